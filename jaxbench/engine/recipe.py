@@ -1,0 +1,107 @@
+"""Which of a configuration's values are traced, and which are compiled in."""
+
+import dataclasses
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from jaxbench.experiment import Arm
+from jaxbench.space import Config, Value, config_key
+
+
+class Modes(NamedTuple):
+    """The float knobs that an arm's code inspects in Python, so that a bare tracer will not do.
+
+    Attributes:
+        positive: Only compared with zero. These are traced as `Positive`.
+        static: Inspected otherwise. Each value needs its own program.
+    """
+
+    positive: frozenset[str] = frozenset()
+    static: frozenset[str] = frozenset()
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """All the configurations of an arm that one program serves."""
+
+    arm: Arm
+    static_key: tuple[tuple[str, str], ...]
+    traced: tuple[str, ...]
+    positive: frozenset[str]
+    static: Mapping[str, Value] = dataclasses.field(compare=False)
+
+    @classmethod
+    def of(cls, arm: Arm, config: Config, modes: Modes) -> "Recipe":
+        """The recipe that serves `config`."""
+        traced = sorted(
+            name
+            for name, value in config.items()
+            if isinstance(value, float)
+            and name not in modes.static
+            and (value > 0 or name not in modes.positive)
+        )
+        static = {name: value for name, value in config.items() if name not in traced}
+        return cls(arm, config_key(static), tuple(traced), modes.positive, static)
+
+    def knobs(self, traced: Mapping[str, Any]) -> dict[str, Any]:
+        """Every hyperparameter, as the arm's functions receive it."""
+        marked = {k: Positive(v) if k in self.positive else v for k, v in traced.items()}
+        return {**self.static, **marked}
+
+
+def _bare(value: Any) -> Any:
+    return value.tracer if isinstance(value, Positive) else value
+
+
+def _arithmetic(op: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    return (lambda a, b: op(_bare(a), _bare(b))), (lambda a, b: op(_bare(b), _bare(a)))
+
+
+def _comparison(op: Callable[[Any, Any], Any]) -> Any:
+    def compare(value: "Positive", other: Any) -> Any:
+        known = isinstance(other, int | float) and other <= 0
+        return op(1, 0) if known else op(value.tracer, _bare(other))
+
+    return compare
+
+
+class Positive:
+    """A traced number that can tell Python it is above zero.
+
+    Code such as `optax.warmup_cosine_decay_schedule` asks `if peak == 0.0` and then only does
+    arithmetic. Answering that one question saves compiling a program for every step size.
+    """
+
+    __array_ufunc__ = None  # NumPy scalars then defer to the reflected operators below.
+
+    def __init__(self, tracer: Any) -> None:
+        self.tracer = tracer
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __neg__(self) -> Any:
+        return -self.tracer
+
+    __add__, __radd__ = _arithmetic(operator.add)
+    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
+    __pow__, __rpow__ = _arithmetic(operator.pow)
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+
+
+def discover_modes(config: Config, traces: Callable[[Modes], bool]) -> Modes:
+    """Try each float knob alone, to find the most general way in which it can be passed."""
+    floats = frozenset(name for name, value in config.items() if isinstance(value, float))
+    positive, static = set(), set()
+    for name in sorted(floats):
+        others = floats - {name}
+        if not traces(Modes(static=others)):
+            works = traces(Modes(positive=frozenset([name]), static=others))
+            (positive if works else static).add(name)
+    modes = Modes(frozenset(positive), frozenset(static))
+    return modes if traces(modes) else Modes(static=floats)

@@ -1,0 +1,55 @@
+"""The protocol that the engine trains by: three pure functions, and the problem they work on."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+
+from jaxbench.models.base import Forward, Weights
+
+Probes: TypeAlias = Mapping[str, Any]
+"""Named arrays that a run records."""
+
+
+class Batch(NamedTuple):
+    """Inputs, targets, and the key for the model's own noise, such as dropout."""
+
+    x: jax.Array
+    y: jax.Array
+    key: jax.Array
+
+
+class Problem(NamedTuple):
+    """What a learner may use. It holds no test data.
+
+    Attributes:
+        loss: `(params, state, batch) -> (loss, forward)` in training mode, penalty included.
+            `forward` has the model's `outputs`, new `state` and `activations`.
+        predict: `(weights, x) -> outputs` in evaluation mode.
+        batch: The training batch of a given step. Steps beyond the last start again.
+        validation: The validation inputs and targets.
+        validation_loss: `weights -> loss` over the validation split, in evaluation mode.
+        steps: The length of training.
+    """
+
+    loss: Callable[[Any, Any, Batch], tuple[jax.Array, Forward]]
+    predict: Callable[[Weights, jax.Array], jax.Array]
+    batch: Callable[[Any], Batch]
+    validation: tuple[jax.Array, jax.Array]
+    validation_loss: Callable[[Weights], jax.Array]
+    steps: int
+
+
+class Learner(NamedTuple):
+    """A training method. An arm's function may return one in place of an optax transform.
+
+    Attributes:
+        init: `(problem, weights, key) -> state`, from the seed's initial weights.
+        step: `(problem, state, batch, key) -> (state, probes)`.
+        finish: `(problem, state) -> (weights, probes)`: the weights to score if training stopped
+            here. It is called at every point of the learning curve; the last call's probes are kept.
+    """
+
+    init: Callable[[Problem, Weights, jax.Array], Any]
+    step: Callable[[Problem, Any, Batch, jax.Array], tuple[Any, Probes]]
+    finish: Callable[[Problem, Any], tuple[Weights, Probes]]

@@ -1,0 +1,1 @@
+"""The built-in networks, and one calling convention for every kind of model."""

@@ -1,0 +1,31 @@
+"""A pair of plain functions as a `Model`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxbench.models.base import Forward, Model, Weights, mode_flags, parameter_names
+
+
+def adapt(init_fn: Callable[..., Any], apply_fn: Callable[..., Any]) -> Model:
+    """Adapt either of two forms, told apart by whether `apply_fn` has five parameters.
+
+    Stateless: `init(key[, x]) -> params` and `apply(params, x[, key][, train]) -> y`.
+    Stateful: `init(key, x) -> (params, state)`, `apply(params, state, key, x, train) -> (y, state)`.
+    """
+    names = parameter_names(apply_fn)
+    stateful = len(names) == 5
+
+    def init(key: jax.Array, x: jax.Array) -> Weights:
+        made = init_fn(key) if len(parameter_names(init_fn)) == 1 else init_fn(key, x)
+        return Weights(*made) if stateful else Weights(made, {})
+
+    def apply(weights: Weights, key: jax.Array, x: jax.Array, train: bool) -> Forward:
+        if stateful:
+            outputs, state = apply_fn(*weights, key, x, train)
+            return Forward(outputs, state, {})
+        keys = {name: key for name in names if name in ("key", "rng")}
+        return Forward(apply_fn(weights.params, x, **keys, **mode_flags(names, train)), {}, {})
+
+    return Model(init, apply)

@@ -1,0 +1,134 @@
+"""Which configurations to try next. Pure functions of a space and the trials so far."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from jaxbench.evidence import Trial, badness
+from jaxbench.space import STEP, Config, Log, Space, Value, config_key, log_axes
+
+FULL_GRID = 24
+"""A starting grid up to this size is tried whole; a larger one is searched an axis at a time."""
+
+REACH = 4.0
+"""How far a log axis may grow beyond its starting range, in decades each way."""
+
+PLATEAU = 1e-3
+"""An edge that beats its neighbour by less than this share has not really won."""
+
+
+class Goal(NamedTuple):
+    """The metric's direction, and the score of a model that has learned nothing, if known."""
+
+    higher_is_better: bool
+    constant: float | None = None
+
+
+def rank(trial: Trial, higher_is_better: bool) -> tuple[int, float, float]:
+    """A sort key that puts the best trial first. The loss breaks ties."""
+    loss = trial.loss if trial.loss is not None and math.isfinite(trial.loss) else math.inf
+    return *badness(trial.scores, higher_is_better), loss
+
+
+def best_trial(trials: Sequence[Trial], higher_is_better: bool) -> Trial:
+    """The best of `trials`, and of equals the earliest."""
+    return min(trials, key=lambda trial: rank(trial, higher_is_better))
+
+
+def _fresh(configs: Iterable[Config], trials: Sequence[Trial]) -> list[Config]:
+    tried = {config_key(trial.config) for trial in trials}
+    return list({config_key(c): c for c in configs if config_key(c) not in tried}.values())
+
+
+def _values(space: Space, name: str, trials: Sequence[Trial]) -> list[Any]:
+    """An axis as it now stands: its starting values and any that it has grown by."""
+    axis = space[name]
+    if not isinstance(axis, Log):
+        return list(axis)
+    tried: list[Any] = [trial.config[name] for trial in trials]
+    return sorted({*axis.start(), *tried})
+
+
+def start(space: Space) -> list[Config]:
+    """The first configurations: the whole grid if it is small, else the step size's axis."""
+    axes = {name: _values(space, name, []) for name in space}
+    if math.prod(map(len, axes.values())) > FULL_GRID:
+        first = next(iter(log_axes(space) or space))
+        axes = {name: v if name == first else [v[len(v) // 2]] for name, v in axes.items()}
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _line(trials: Sequence[Trial], through: Config, name: str) -> list[Trial]:
+    """The trials that differ from `through` only in `name`, in order of it."""
+    rest = config_key(through, without=name)
+    line = [trial for trial in trials if config_key(trial.config, without=name) == rest]
+    return sorted(line, key=lambda trial: trial.config[name])  # type: ignore[arg-type, return-value]
+
+
+def _really_beats(edge: Trial, neighbour: Trial, goal: Goal) -> bool:
+    failed, mean = badness(edge.scores, goal.higher_is_better)
+    other_failed, other_mean = badness(neighbour.scores, goal.higher_is_better)
+    return failed < other_failed or other_mean - mean > PLATEAU * abs(other_mean)
+
+
+def _growth(line: Sequence[Trial], best: Trial, goal: Goal, is_step_size: bool) -> list[int]:
+    """The ends at which a log axis should grow: -1 for the lower and 1 for the upper."""
+    failed, mean = badness(best.scores, goal.higher_is_better)
+    if failed == len(best.scores):
+        return [-1] if is_step_size else []
+    if best is line[0] and _really_beats(best, line[1], goal):
+        return [-1]
+    if best is line[-1] and _really_beats(best, line[-2], goal):
+        return [1]
+    if is_step_size and goal.constant is not None and len({trial.loss for trial in line}) > 1:
+        # Far from a useful step size nothing learns, and the flat scores point nowhere.
+        constant = -goal.constant if goal.higher_is_better else goal.constant
+        if mean > constant - 0.05 * abs(constant):
+            return [-1, 1]
+    return []
+
+
+def _beyond(axis: Log, edge: Any, end: int) -> list[Value]:
+    value = axis.clip(edge * 10 ** (end * STEP))
+    reach = max(math.log10(value / axis.high), math.log10(axis.low / value))
+    return [value] if reach < REACH + 0.01 else []
+
+
+def extend(space: Space, trials: Sequence[Trial], goal: Goal) -> list[Config]:
+    """The next configurations; none once the best one is the best on every axis through it."""
+    best = best_trial(trials, goal.higher_is_better)
+    axes = log_axes(space)
+    grown: list[Config] = []
+    for name, axis in axes.items():
+        line = _line(trials, best.config, name)
+        if len(line) == len(_values(space, name, trials)):
+            for end in _growth(line, best, goal, is_step_size=name == next(iter(axes))):
+                edge = line[0 if end < 0 else -1].config[name]
+                grown += [{**best.config, name: value} for value in _beyond(axis, edge, end)]
+    # Other axes wait until the range has settled, so that they are searched only where it ends.
+    crossing = (
+        {**best.config, name: value} for name in space for value in _values(space, name, trials)
+    )
+    return _fresh(grown, trials) or _fresh(crossing, trials)
+
+
+def refine(space: Space, trials: Sequence[Trial], count: int, goal: Goal) -> list[Config]:
+    """Up to `count` more configurations, which halve the gaps near the best on its log axes."""
+    best = best_trial(trials, goal.higher_is_better).config
+    axes = log_axes(space)
+    points: dict[str, list[Any]] = {
+        name: [trial.config[name] for trial in _line(trials, best, name)] for name in axes
+    }
+
+    def worth(name: str, low: float, high: float) -> float:
+        distance = abs(math.log10(math.sqrt(low * high) / best[name]))  # type: ignore[operator]
+        return math.log10(high / low) / (STEP + distance)
+
+    configs: list[Config] = []
+    while axes and len(configs) < count:
+        gaps = [(name, *gap) for name in axes for gap in itertools.pairwise(sorted(points[name]))]
+        name, low, high = max(gaps, key=lambda gap: worth(*gap))
+        points[name].append(axes[name].clip(math.sqrt(low * high)))
+        configs.append({**best, name: points[name][-1]})
+    return _fresh(configs, trials)

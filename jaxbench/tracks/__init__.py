@@ -1,0 +1,1 @@
+"""Learning problems: data for each seed, a loss, a metric and reference scores."""

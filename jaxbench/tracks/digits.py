@@ -1,0 +1,17 @@
+"""`vision`: 1,797 handwritten digits (Alpaydin and Kaynak, UCI), as scikit-learn ships them."""
+
+from sklearn.datasets import load_digits
+
+from jaxbench.tracks.track import Track
+
+_digits = load_digits()
+
+TRACK = Track.from_arrays(
+    _digits.images[..., None],
+    _digits.target,
+    task="classification",
+    name="vision",
+    model="cnn_small",
+    epochs=10,
+    batch_size=32,
+)

@@ -1,0 +1,166 @@
+"""The `Track`: a learning problem that both arms are trained and scored on."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from jaxbench import catalog
+from jaxbench.errors import InputError, require_count
+from jaxbench.tracks import arrays, references, text
+from jaxbench.tracks.data import TEST, TRAIN, Draw, as_draw
+from jaxbench.tracks.references import Predictor
+
+_REFERENCE_ROWS = 20_000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Track:
+    """Data for each seed, a loss to train on and a metric to judge by.
+
+    Attributes:
+        name: Shown in reports.
+        draw: From a `numpy.random.Generator` to one seed's `jb.Splits`. It runs on the host.
+        loss: `(outputs, targets) -> scalar`, in JAX.
+        metric: Likewise, over a whole split. The loss by default.
+        metric_name: Shown in reports.
+        higher_is_better: The metric's direction.
+        model: The model of arms that bring none: anything that `Arm(model=)` takes.
+        outputs: The size of the model's last axis: target columns, classes or tokens.
+        epochs: Passes over the training split.
+        batch_size: Examples in a step. A pass leaves out its last, incomplete batch.
+        references: More predictors `(train_x, train_y, test_x) -> outputs` to report. The names
+            `constant` and `linear` replace the built-in ones, which the audit compares with.
+        ideal: The best score that any model can expect, if it is known.
+        notes: Facts about the data that a report should state.
+    """
+
+    name: str
+    draw: Callable[[np.random.Generator], Any]
+    loss: Callable[[Any, Any], Any]
+    _: dataclasses.KW_ONLY
+    metric: Callable[[Any, Any], Any] | None = None
+    metric_name: str = "loss"
+    higher_is_better: bool = False
+    model: Any = "mlp_tiny"
+    outputs: int = 1
+    epochs: int = 30
+    batch_size: int = 50
+    references: Mapping[str, Predictor] = dataclasses.field(default_factory=dict)
+    ideal: float | None = None
+    notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("outputs", "epochs", "batch_size"):
+            require_count(name, getattr(self, name))
+        if not all(map(callable, (self.draw, self.loss, self.metric or self.loss))):
+            raise InputError("A track's draw, loss and metric must be functions.")
+        if self.higher_is_better and self.metric is None:
+            raise InputError("A loss is minimised. Give metric= along with higher_is_better=True.")
+
+    @staticmethod
+    def named(name: str) -> "Track":
+        """A built-in track. Change its fields with `dataclasses.replace`."""
+        track: Track = catalog.resolve("track", name, catalog.TRACKS)
+        return track
+
+    @classmethod
+    def from_arrays(
+        cls, x: Any, y: Any, *, task: str | None = None, test: Any = None, **fields: Any
+    ) -> Self:
+        """A track over arrays, split anew for each seed and standardised from the training rows.
+
+        Args:
+            x: Inputs, one example along the first axis.
+            y: Numbers to predict, or class labels of any kind.
+            task: "regression" (MSE) or "classification" (accuracy); inferred if left out.
+            test: A fixed test set `(x, y)`. Otherwise a fifth of the rows, drawn for each seed.
+            **fields: Any field of `Track`, such as `epochs` or `model`.
+        """
+        return cls(**{"name": "arrays", **arrays.from_arrays(x, y, task, test), **fields})
+
+    @classmethod
+    def from_table(
+        cls,
+        source: Any,
+        target: str | int,
+        *,
+        task: str | None = None,
+        test: Any = None,
+        group: str | int | None = None,
+        time: str | int | None = None,
+        drop: Sequence[str | int] = (),
+        decimal: str | None = None,
+        **fields: Any,
+    ) -> Self:
+        """A track over a table. Its `notes` say what was inferred, encoded and left out.
+
+        Args:
+            source: A CSV, TSV, JSON, JSON Lines or xlsx file, or a pandas DataFrame.
+            target: The column to predict, by name or by number (from 0; -1 is the last).
+            task: "regression" or "classification"; inferred if left out.
+            test: A second table, used as the fixed test set.
+            group: A column whose rows must stay in one split, such as a patient.
+            time: A column to order by: training rows come first, test rows last.
+            drop: Columns not to use as features.
+            decimal: "." or ",", for files in which that is ambiguous.
+            **fields: Any field of `Track`.
+        """
+        from jaxbench.tracks import table  # Imports pandas.
+
+        columns = table.Roles(target, group, time, [drop] if isinstance(drop, str) else drop)
+        return cls(**{**table.from_table(source, columns, task, test, decimal), **fields})
+
+    @classmethod
+    def from_text(cls, path: str | os.PathLike[str], *, context: int = 32, **fields: Any) -> Self:
+        """Character-level modelling of a text file, scored in nats a character.
+
+        Args:
+            path: The file.
+            context: The characters in one example.
+            **fields: Any field of `Track`.
+        """
+        return cls(**{**text.from_text(path, context), **fields})
+
+
+def as_track(track: Track | str, epochs: int | None = None) -> Track:
+    """Look `track` up if it is a name, and set its length of training."""
+    if isinstance(track, str):
+        track = Track.named(track)
+    if not isinstance(track, Track):
+        raise InputError(
+            f"track must be a name or a jb.Track, not {type(track).__name__}. "
+            "For your own data use jb.Track.from_arrays or jb.Track.from_table."
+        )
+    return track if epochs is None else dataclasses.replace(track, epochs=epochs)
+
+
+def draw_data(track: Track, rng: np.random.Generator) -> Draw:
+    """One seed's data, checked against the track."""
+    draw = as_draw(track.draw(rng))
+    if draw.pool is None and track.outputs > 1:
+        for _, y in draw.parts:
+            if y.dtype.kind == "i" and not 0 <= y.min() <= y.max() < track.outputs:
+                raise InputError(
+                    f"The labels run from {y.min()} to {y.max()}, but outputs={track.outputs}. "
+                    "Number classes from 0 and set outputs to their count, or use float targets."
+                )
+    return draw
+
+
+def reference_scores(
+    track: Track, draw: Draw, part: int = TEST, only: str | None = None
+) -> dict[str, float]:
+    """The score of each reference predictor, fitted on at most 20,000 training rows."""
+    size = int(draw.size(TRAIN))
+    x, y = draw.take(TRAIN, np.linspace(0, size - 1, min(size, _REFERENCE_ROWS)).astype(int))
+    test_x, test_y = draw.take(part, np.arange(draw.size(part)))
+    predictors = references.defaults(x, y, track.outputs) | dict(track.references)
+    metric = track.metric or track.loss
+    return {
+        name: draw.unit * float(metric(np.asarray(predict(x, y, test_x), np.float32), test_y))
+        for name, predict in predictors.items()
+        if only in (None, name)
+    }

@@ -1,0 +1,22 @@
+"""A trainer together with its surroundings: the run folder, its lock and the progress bar."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxbench import folders, progress
+from jaxbench.engine import hosts
+from jaxbench.engine.store import Store
+from jaxbench.engine.trainer import Trainer
+from jaxbench.tracks.track import Track
+
+
+@contextlib.contextmanager
+def workspace(track: Track, root: int, out: str | os.PathLike[str] | None) -> Iterator[Trainer]:
+    """A trainer that saves its work in `out`, which no other command may use meanwhile."""
+    with contextlib.ExitStack() as stack:
+        if out is not None and hosts.is_primary():
+            stack.enter_context(folders.claim(Path(out)))
+        store = None if out is None else Store(Path(out))
+        yield stack.enter_context(Trainer(track, root, store, stack.enter_context(progress.bar())))
