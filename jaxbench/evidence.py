@@ -87,6 +87,7 @@ class Evidence:
         ideal: The best possible score, if known.
         margin: The share of the baseline's score within which a difference is negligible.
         math_passed: The result of the idea's analytic check, if it has one.
+        rivals: How many arms were tested against this baseline, with Holm's correction.
         tuned_apart: Whether tuning is known to have used only validation data and other seeds.
     """
 
@@ -98,6 +99,7 @@ class Evidence:
     ideal: float | None = None
     margin: float = 0.01
     math_passed: bool | None = None
+    rivals: int = 1
     tuned_apart: bool = False
 
     @property
@@ -140,3 +142,15 @@ def compare_scores(
     worst = -math.inf if higher_is_better else math.inf
     a, b = (np.where(np.isfinite(scores), scores, worst) for scores in (baseline, idea))
     return (stats.paired_test if paired else stats.unpaired_test)(a, b, alpha=alpha)
+
+
+def corrected(family: Sequence[Evidence]) -> list[Evidence]:
+    """Comparisons with one baseline, with Holm's p-values in place of their own."""
+    tests = [evidence.comparison for evidence in family if evidence.comparison]
+    if len(tests) < len(family):
+        return list(family)
+    adjusted = stats.holm([test.p_value for test in tests])
+    return [
+        dataclasses.replace(e, comparison=dataclasses.replace(test, p_value=p), rivals=len(family))
+        for e, test, p in zip(family, tests, adjusted, strict=True)
+    ]

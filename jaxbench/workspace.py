@@ -9,6 +9,7 @@ from jaxbench import folders, progress
 from jaxbench.engine import hosts
 from jaxbench.engine.store import Store
 from jaxbench.engine.trainer import Trainer
+from jaxbench.report import records, report
 from jaxbench.tracks.track import Track
 
 
@@ -20,3 +21,10 @@ def workspace(track: Track, root: int, out: str | os.PathLike[str] | None) -> It
             stack.enter_context(folders.claim(Path(out)))
         store = None if out is None else Store(Path(out))
         yield stack.enter_context(Trainer(track, root, store, stack.enter_context(progress.bar())))
+
+
+def publish(document: records.Document, out: str | os.PathLike[str] | None) -> report.Report:
+    """The report of `document`. Of several processes, only the first writes it."""
+    if hosts.is_primary():
+        return report.issue(document, out)
+    return report.Report(records.strict({**document, "files": []}), None if out is None else Path(out))

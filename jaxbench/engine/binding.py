@@ -72,11 +72,10 @@ def _learner(made: Any) -> Learner:
 
 
 def _for_cpu(model: Model) -> Model:
-    def apply(*arguments: Any) -> Any:
-        call = functools.partial(model.apply, *arguments)
-        return jaxprs.call_rewritten(call, cpu_rules.convolve_by_matmul)
-
-    return model._replace(apply=apply)
+    return Model(
+        jaxprs.rewritten(model.init, cpu_rules.flat_random_bits),
+        jaxprs.rewritten(model.apply, cpu_rules.convolve_by_matmul),
+    )
 
 
 def _problem(

@@ -35,6 +35,18 @@ def unbatch_lapack(eqn: Any) -> Callable[..., Any] | None:
     return one_at_a_time
 
 
+def flat_random_bits(eqn: Any) -> Callable[..., Any] | None:
+    """Draw the same bits as a vector: fused into a 4-D kernel, they take seconds to compile."""
+    if eqn.primitive.name != "random_bits" or len(eqn.params["shape"]) < 2:
+        return None
+
+    def flat(key: jax.Array) -> Any:
+        bits = eqn.primitive.bind(key, **{**eqn.params, "shape": (math.prod(eqn.params["shape"]),)})
+        return jax.lax.optimization_barrier(bits).reshape(eqn.outvars[0].aval.shape)
+
+    return flat
+
+
 def convolve_by_matmul(eqn: Any) -> Callable[..., Any] | None:
     """Gather patches and multiply: inside a loop, XLA's own gradient is about ten times slower."""
     if eqn.primitive.name != "conv_general_dilated":

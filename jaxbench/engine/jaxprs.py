@@ -88,8 +88,12 @@ def _rewrite(jaxpr: Any, rule: Rule) -> Any:
     return jaxpr.replace(eqns=eqns)
 
 
-def call_rewritten(function: Callable[[], Any], rule: Rule) -> Any:
-    """The result of `function()`, with every operation that `rule` matches replaced."""
-    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)()
-    results = core.jaxpr_as_fun(_rewrite(jaxpr, rule))()
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+def rewritten(function: Callable[..., Any], rule: Rule) -> Callable[..., Any]:
+    """`function`, with every operation that `rule` matches replaced."""
+
+    def call(*arguments: Any) -> Any:
+        jaxpr, shapes = jax.make_jaxpr(lambda: function(*arguments), return_shape=True)()
+        results = core.jaxpr_as_fun(_rewrite(jaxpr, rule))()
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return call

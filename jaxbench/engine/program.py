@@ -18,7 +18,7 @@ from jaxbench.engine import cpu_rules, jaxprs
 from jaxbench.engine.backend import Backend, Plan
 from jaxbench.engine.inputs import Feed, digest, nbytes, shapes_of
 from jaxbench.engine.recipe import Recipe
-from jaxbench.engine.run import Carry, Given, Run, build_run
+from jaxbench.engine.run import Carry, Given, Run, build_run, in_one_go
 from jaxbench.experiment import model_of
 
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
@@ -95,19 +95,15 @@ def _over_slots(run: Run, backend: Backend) -> Callable[..., Carry]:
 
     def in_turn(counts: Any, given: Given, carry: Carry, *shared: Any) -> Any:
         def one(slot: jax.Array, carries: Carry) -> Any:
-            own = jax.tree.map(lambda rows: rows[slot], (given, carries))
-            result = run.advance(*own, *shared)
-            return jax.tree.map(lambda rows, row: rows.at[slot].set(row), carries, result)
+            read = functools.partial(jax.lax.dynamic_index_in_dim, index=slot, keepdims=False)
+            write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=slot, axis=0)
+            result = run.advance(*jax.tree.map(read, (given, carries)), *shared)
+            return jax.tree.map(write, carries, result)
 
         return jax.lax.fori_loop(0, counts[0], one, carry)
 
     share = side_by_side if backend.vectorise else in_turn
-
-    def train(*arguments: Any) -> Any:
-        call = functools.partial(share, *arguments)
-        return jaxprs.call_rewritten(call, cpu_rules.unbatch_lapack) if backend.on_cpu else call()
-
-    return train
+    return jaxprs.rewritten(share, cpu_rules.unbatch_lapack) if backend.on_cpu else share
 
 
 def _trace(run: Run, plan: Plan, feed: Feed, backend: Backend) -> Any:
@@ -160,6 +156,8 @@ def program_for(
         held = nbytes(run.given) + 3 * nbytes(run.carry)
         backend.calls_that_fit(held + nbytes(feed.pool))
         plan = backend.plan(feed.steps, run.step_flops, held, run.working_bytes)
+        if plan.segment == feed.steps:
+            run = in_one_go(run, feed.steps)
         traced = _trace(run, plan, feed, backend)
         lowered = traced.lower()
         fingerprint = _fingerprint(traced, lowered, run)

@@ -38,9 +38,9 @@ class Carry(NamedTuple):
 
 
 class Run(NamedTuple):
-    """`advance(given, carry, pool, start, stop) -> carry`, with the shapes and costs of a run.
+    """`advance(given, carry, pool, begin, end) -> carry`, with the shapes and costs of a run.
 
-    The carry that is passed in is ignored when `start` is 0.
+    The carry that is passed in is ignored when `begin` is 0.
     """
 
     advance: Callable[..., Carry]
@@ -49,6 +49,16 @@ class Run(NamedTuple):
     parameters: int
     step_flops: int
     working_bytes: int
+
+
+def in_one_go(run: Run, steps: int) -> Run:
+    """`run` for calls that go from start to finish. Passing no state saves much compiling."""
+
+    def advance(given: Given, carry: Carry, pool: Any, begin: jax.Array, end: jax.Array) -> Carry:
+        blank = jax.tree.map(jnp.zeros_like, run.carry)
+        return run.advance(given, blank, pool, jnp.int32(0), jnp.int32(steps))._replace(state=[])
+
+    return run._replace(advance=advance, carry=run.carry._replace(state=[]))
 
 
 def curve_steps(feed: Feed) -> np.ndarray:

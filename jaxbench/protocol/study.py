@@ -67,21 +67,25 @@ class Study:
     references: Mapping[str, Sequence[float]]
     curve_steps: Sequence[int]
     batch_size: int
+    resumed: int
 
-    def evidence(self, rival: int, alpha: float | None = None) -> Evidence:
-        """Arm number `rival` as the idea, against the first arm as the baseline."""
-        baseline, idea = self.arms[0].evidence, self.arms[rival].evidence
+    def evidence(self) -> list[Evidence]:
+        """Each later arm as the idea, against the first as the baseline."""
+        baseline, *ideas = (arm.evidence for arm in self.arms)
         higher = self.track.higher_is_better
-        return Evidence(
-            baseline,
-            idea,
-            higher,
-            compare_scores(baseline.scores, idea.scores, higher, alpha or self.settings.alpha),
-            self.references,
-            self.track.ideal,
-            self.settings.margin,
-            tuned_apart=True,
-        )
+        return [
+            Evidence(
+                baseline,
+                idea,
+                higher,
+                compare_scores(baseline.scores, idea.scores, higher, self.settings.alpha),
+                self.references,
+                self.track.ideal,
+                self.settings.margin,
+                tuned_apart=True,
+            )
+            for idea in ideas
+        ]
 
 
 def arm_name(arm: Arm, fallback: str) -> str:
@@ -149,4 +153,5 @@ def conduct(arms: Mapping[str, Arm], settings: Settings, trainer: Trainer) -> St
         {name: [scores[name] for scores in references] for name in references[0]},
         curve_steps(feed).tolist(),
         feed.batch_size,
+        trainer.resumed,
     )

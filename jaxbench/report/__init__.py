@@ -1,0 +1,1 @@
+"""Reports: one JSON document for each result, and every view of it."""

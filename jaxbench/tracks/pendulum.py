@@ -14,9 +14,9 @@ from jaxbench.tracks import metrics
 from jaxbench.tracks.data import Splits
 from jaxbench.tracks.track import Track
 
-GRAVITY = 4.0
-DAMPING = 0.2
-DRY_FRICTION = 0.5
+GRAVITY = 9.81
+DAMPING = 0.3
+DRY_FRICTION = 1.0
 MAX_CONTROL = 2.0
 INTERVAL = 0.4
 WINDOW = 4

@@ -1,0 +1,71 @@
+"""Per-seed scores as tidy rows and CSV, and a table as LaTeX."""
+
+import csv
+import io
+import math
+from typing import Any
+
+from jaxbench.report import records
+from jaxbench.report.page import Table
+from jaxbench.report.records import Document
+from jaxbench.report.text import printable
+
+_LATEX = {
+    **{char: "\\" + char for char in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+def rows(document: Document) -> list[dict[str, Any]]:
+    """One dict for each arm and seed. A diverged run's score is NaN."""
+    labels = records.body(document).get("seed_labels")
+    found = []
+    for arm in records.arms(document):
+        for k, score in enumerate(arm["full"]["per_seed"]):
+            row = {"arm": arm["name"], "seed": labels[k] if labels else k, "score": _float(score)}
+            if "per_seed_cfg" in arm:
+                row["validation"] = _float(arm["per_seed_validation"][k])
+                row |= {f"cfg_{name}": value for name, value in arm["per_seed_cfg"][k].items()}
+            found.append(row)
+    return found
+
+
+def _float(score: float | None) -> float:
+    return math.nan if score is None else score
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if risky else cell
+
+
+def as_csv(document: Document) -> str:
+    """`rows` as CSV, with all text quoted."""
+    found = rows(document)
+    names = list(dict.fromkeys(["arm", "seed", "score", *(name for row in found for name in row)]))
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(names)
+    writer.writerows([_inert(row.get(name, "")) for name in names] for row in found)
+    return buffer.getvalue()
+
+
+def as_latex(table: Table) -> str:
+    """`table` as a booktabs tabular."""
+    header, *body = (
+        " & ".join("".join(_LATEX.get(c, c) for c in printable(cell)) for cell in row) + r" \\"
+        for row in (table.header, *table.rows)
+    )
+    opening = rf"\begin{{tabular}}{{{'l' * len(table.header)}}}"
+    lines = [opening, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"

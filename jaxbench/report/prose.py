@@ -1,0 +1,84 @@
+"""The sentences of a verdict, made from the measured figures."""
+
+import math
+from collections.abc import Sequence
+
+from jaxbench import verdict
+from jaxbench.errors import listing
+from jaxbench.evidence import ArmEvidence, Evidence, Finding, finite_mean
+from jaxbench.verdict import Verdict
+
+
+def number(value: float | None, sign: str = "", missing: str = "n/a") -> str:
+    """`value` to four digits."""
+    if value is None or math.isnan(value):
+        return missing
+    return f"{0.0 if abs(value) < 1e-300 else value:{sign}.4g}"
+
+
+def interval(ci: Sequence[float | None]) -> str:
+    """An interval whose missing ends are unbounded."""
+    return f"[{number(ci[0], '+', '-inf')}, {number(ci[1], '+', '+inf')}]"
+
+
+def score(arm: ArmEvidence) -> str:
+    """An arm's mean score, or what there is of it if runs diverged."""
+    failed = sum(not math.isfinite(value) for value in arm.scores)
+    if not failed:
+        return number(arm.mean)
+    rest = f"{number(finite_mean(arm.scores))} where finite, " if failed < len(arm.scores) else ""
+    return f"{rest}{failed} of {len(arm.scores)} diverged"
+
+
+def headline(evidence: Evidence, judged: Verdict, findings: Sequence[Finding], metric: str) -> str:
+    """The verdict in one sentence."""
+    idea, baseline, test = evidence.idea.name, evidence.baseline.name, evidence.comparison
+    blocking = dict.fromkeys(f.code for f in findings if f.severity == "blocking")
+    if blocking:
+        return f"Not judged: the comparison of {idea} with {baseline} is faulty ({listing(blocking)})."
+    if test is None:
+        return f"Not judged: the report lacks the per-seed scores to test {idea} against {baseline}."
+    p = f"(p = {test.p_value:.2g})"
+    if judged.practical == "negligible":
+        margin = f"{100 * evidence.margin:g}%"
+        return f"Negligible: {idea} and {baseline} differ by less than {margin} in {metric} {p}."
+    if judged.practical == "inconclusive":
+        return f"Inconclusive: no significant difference between {idea} and {baseline} {p}."
+    opening = f"Helps: {idea} beats" if judged.worked else f"Harms: {idea} loses to"
+    if test.on_ranks or not evidence.scale > 0:
+        return f"{opening} {baseline} on {metric} {p}."
+    share = 100 * abs(test.delta_mean) / evidence.scale
+    size = f"{share:.3g}%" if share < 1000 else number(abs(test.delta_mean))
+    return f"{opening} {baseline}, with {size} {'higher' if test.delta_mean > 0 else 'lower'} {metric} {p}."
+
+
+def effect(evidence: Evidence) -> str:
+    """The difference, its interval and the test, in a sentence or two."""
+    test = evidence.comparison
+    if test is None:
+        return "The statistics could not be recomputed."
+    level = f"{100 * (1 - test.alpha):g}% interval {interval(test.ci)}"
+    kind = "exact" if test.exact else "Monte Carlo"
+    name = f"{kind} {'sign-flip' if test.diffs else 'two-sample permutation'} test"
+    what = "Median shift" if test.on_ranks else "Mean difference"
+    name += " on ranks, because runs diverged" if test.on_ranks else ""
+    text = f"{what}, idea minus baseline: {number(test.estimate, '+')}, {level} ({name})."
+    if test.diffs:
+        wins = sum(evidence.sign * diff < 0 for diff in test.diffs)
+        text += f" The idea won {wins} of {len(test.diffs)} pairs."
+    if verdict.practical(evidence) == "inconclusive" and (needed := verdict.seeds_to_settle(evidence)):
+        text += f" About {needed[0]} seeds would detect a difference of {needed[1]:.3g}."
+    return text
+
+
+def sentences(
+    evidence: Evidence, judged: Verdict, findings: Sequence[Finding], metric: str
+) -> dict[str, object]:
+    """A document's `headline`, `verdict` and `metrics`."""
+    first, detail = headline(evidence, judged, findings, metric), effect(evidence)
+    scores = {role: f"{arm.name}: {metric} {score(arm)}" for role, arm in evidence.arms.items()}
+    return {
+        "headline": first,
+        "verdict": f"{first} {scores['baseline']}; {scores['idea']}. {detail}",
+        "metrics": {**scores, "paired_delta": detail},
+    }

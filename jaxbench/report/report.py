@@ -1,0 +1,165 @@
+"""The `Report` that every command returns, and its folder."""
+
+import copy
+import html
+import json
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxbench import files, folders
+from jaxbench.errors import InputError, unknown
+from jaxbench.report import exports, page, records, text
+from jaxbench.report.records import Document
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from jaxbench.models.base import Weights
+
+FILES = ("report.json", "report.md", "report.html", "report.csv", "report.tex")
+_VOLATILE = ("runtime_sec", "seconds", "resumed_runs", "how_to_run", "files")
+
+
+class Report:
+    """The result of `run`, `race`, `compare` or `audit`. Printing it gives the summary.
+
+    Attributes:
+        folder: Where it was saved or loaded from; None if nowhere.
+    """
+
+    def __init__(self, document: Document, folder: Path | None = None) -> None:
+        self._document = document
+        self.folder = folder
+
+    @property
+    def worked(self) -> bool:
+        """Whether the idea won, or in a race whether any rival beat the first arm."""
+        return bool(self._document["worked"])
+
+    def __str__(self) -> str:
+        return text.terminal(page.of(self._document))
+
+    def __repr__(self) -> str:
+        return f"<Report: {text.printable(self._document['headline'])}>"
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles apart from the notebook's.
+        style = "width:100%;height:44em;border:0"
+        return f'<iframe sandbox style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
+
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of `report.json`."""
+        return copy.deepcopy(dict(self._document))
+
+    def to_markdown(self) -> str:
+        """The contents of `report.md`."""
+        return text.markdown(page.of(self._document))
+
+    def to_html(self) -> str:
+        """The contents of `report.html`: one file that needs no network."""
+        from jaxbench.report import web
+
+        return web.render(self._document)
+
+    def to_csv(self) -> str:
+        """The per-seed scores, one row for each arm and seed."""
+        return exports.as_csv(self._document)
+
+    def to_latex(self) -> str:
+        """The results table, for the booktabs package."""
+        return exports.as_latex(page.of(self._document).results)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each arm and seed: its test score, validation score and configuration."""
+        import pandas as pd
+
+        return pd.DataFrame(exports.rows(self._document))
+
+    def figures(self) -> "dict[str, Figure]":
+        """The report's plots by name, as matplotlib figures."""
+        from jaxbench.report import figures
+
+        return {plot.name: plot.figure for plot in figures.of(self._document)}
+
+    def weights(self, arm: str, seed: int = 0) -> "Weights":
+        """The trained weights of the run that `seed` chose, from the folder's checkpoints.
+
+        Args:
+            arm: An arm's name, or "baseline" or "idea".
+            seed: The seed's position, from 0.
+        """
+        from jaxbench.engine.store import Store
+
+        arms = records.arms(self._document)
+        named = {"baseline": arms[0], "idea": arms[1]} | {record["name"]: record for record in arms}
+        if arm not in named:
+            raise unknown("arm", arm, named)
+        ids = named[arm].get("run_ids")
+        if self.folder is None or not ids or not ids[0]:
+            raise InputError("Weights are kept only by a run or race with out=. Run it again so.")
+        if seed not in range(len(ids)):
+            raise InputError(f"seed must be a position from 0 to {len(ids) - 1}, not {seed!r}.")
+        folder = self.folder.absolute()
+        found = Store(folder.parents[1] if folder.parent.name == folders.EARLIER else folder)
+        weights = found.weights(ids[seed])
+        if weights is None:
+            raise InputError(
+                f"The checkpoints in {self.folder} lack this run or are damaged. "
+                "Run the experiment again with the same folder."
+            )
+        return weights
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the report's files. A different report that is there moves to `earlier/`."""
+        document = {**self._document, "files": list(FILES)}
+        as_json = json.dumps(document, indent=1, allow_nan=False) + "\n"
+        views = (as_json, self.to_markdown(), self.to_html(), self.to_csv(), self.to_latex())
+        folders.write(Path(folder), dict(zip(FILES, views, strict=True)), self._is_in)
+
+    def _is_in(self, folder: Path) -> bool:
+        try:
+            return bool(_lasting(load(folder)._document) == _lasting(self._document))
+        except InputError:
+            return False
+
+
+def _lasting(value: Any) -> Any:
+    """`value` without what changes when the same experiment is repeated."""
+    if isinstance(value, dict):
+        return {name: _lasting(item) for name, item in value.items() if name not in _VOLATILE}
+    return [_lasting(item) for item in value] if isinstance(value, list) else value
+
+
+def issue(document: Document, out: str | os.PathLike[str] | None) -> Report:
+    """A report of `document`, saved in `out`. If saving fails it warns, so the result survives."""
+    unsaved = Report(records.strict({**document, "files": []}))
+    if out is None:
+        return unsaved
+    try:
+        unsaved.save(out)
+    except InputError as error:
+        warnings.warn(str(error), stacklevel=1)
+        return unsaved
+    return Report({**unsaved._document, "files": list(FILES)}, Path(out))
+
+
+def load(path: str | os.PathLike[str]) -> Report:
+    """Read a report back from its folder, or from its `report.json`."""
+    file = Path(path) / FILES[0] if Path(path).is_dir() else Path(path)
+    not_ours = InputError(
+        f"{file} is not a whole jaxbench report. For one from another tool, use `jaxbench audit`."
+    )
+    content = files.read_text(file)
+    try:
+        document = json.loads(content)
+        version = int(records.body(document)["format_version"])
+        if version <= records.FORMAT_VERSION:
+            page.of(document)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise not_ours from None
+    if version > records.FORMAT_VERSION:
+        raise InputError(f"{file} has format {version}, from a newer jaxbench. Upgrade to read it.")
+    return Report(document, file.parent)

@@ -1,0 +1,75 @@
+"""A page for the terminal and as Markdown. Users' text stays text in both."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+from jaxbench.evidence import Finding
+from jaxbench.report.page import Page, Table
+
+_WIDTH = 100
+
+
+def printable(text: str) -> str:
+    """`text` on one line, without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text)
+
+
+def label(finding: Finding) -> str:
+    """A finding's code and arm."""
+    return finding.code + (f" ({finding.arm})" if finding.arm else "")
+
+
+def _wrapped(text: str, first: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=" " * len(first),
+        break_on_hyphens=False,
+    )
+
+
+def _aligned(table: Table) -> Iterator[str]:
+    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def terminal(page: Page) -> str:
+    """The summary, whose first line is the verdict."""
+    lines = [printable(page.headline), _wrapped(page.effect), "", page.results.title]
+    lines += [*_aligned(page.results), "", "Findings" if page.findings else "Findings: none"]
+    lines += [_wrapped(f"{f.severity} {label(f)}: {f.message}", "  - ") for f in page.findings]
+    for notes in page.notes:
+        if notes.essential:
+            lines += [notes.title, *(_wrapped(line, "  - ") for line in notes.lines)]
+    return "\n".join(lines)
+
+
+def _escaped(text: str) -> str:
+    text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = re.sub(r"([\\`*_\[\]|~$#@]|:(?=//)|(?<=www)\.)", r"\\\1", text)
+    return re.sub(r"^(\s*\d*)([-+.)=])(?=\s|$)", r"\1\\\2", text)  # It would start a list.
+
+
+def _table(table: Table) -> Iterator[str]:
+    yield from (f"## {_escaped(table.title)}", "")
+    for row in (table.header, ["---"] * len(table.header), *table.rows):
+        yield "| " + " | ".join(map(_escaped, row)) + " |"
+    yield ""
+
+
+def markdown(page: Page) -> str:
+    """The whole page, without its plots."""
+    lines = [f"# {_escaped(page.title)}", "", f"**{_escaped(page.headline)}**", ""]
+    lines += [_escaped(page.effect), "", "## Findings", ""]
+    found = [f"- **{f.severity}** {_escaped(f'{label(f)}: {f.message}')}" for f in page.findings]
+    lines += [*(found or ["None."]), ""]
+    for table in (page.results, *page.details):
+        lines += _table(table)
+    for notes in page.notes:
+        lines += [f"## {notes.title}", "", *(f"- {_escaped(line)}" for line in notes.lines), ""]
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", page.command))])
+    return "\n".join([*lines, "## To reproduce", "", fence, page.command, fence, ""])
