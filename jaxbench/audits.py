@@ -11,6 +11,7 @@ from jaxbench import files, verdict
 from jaxbench.auditing import reader, rules
 from jaxbench.errors import listing
 from jaxbench.evidence import Evidence, Finding
+from jaxbench.invocation import how_to_run
 from jaxbench.report import prose, records
 from jaxbench.report.report import Report, issue
 from jaxbench.space import is_number
@@ -110,7 +111,7 @@ def audit(
             "assumed": reading.assumed,
             "metric": metric,
             "paired": body.get("paired") is not False,
-            "how_to_run": records.how_to_run("audit", repr(name)),
+            "how_to_run": how_to_run("audit", repr(name)),
             "limitations": "Only the report was read. Its code and data were not seen or rerun.",
             "environment": records.environment(),
             "arms": [records.arm(a) for a in (first.baseline, *(e.idea for e in reading.family))],

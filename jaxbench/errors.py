@@ -58,7 +58,7 @@ def _library_roots() -> tuple[str, ...]:
 
 
 def _is_users(filename: str) -> bool:
-    if filename.startswith(("<frozen", "<string>")):
+    if filename.startswith(("<frozen", "<string>")) or filename.endswith((".pyx", ".pxi")):
         return False
     return not os.path.realpath(filename).startswith(_library_roots())
 

@@ -100,7 +100,9 @@ class Experiment:
 def require_arm(arm: object) -> Arm:
     """Insist on an `Arm`."""
     if not isinstance(arm, Arm):
-        raise InputError(f"Expected a jb.Arm, not a {type(arm).__name__}. Write jb.Arm(optax.adam).")
+        raise InputError(
+            f"Expected a jb.Arm, not a {type(arm).__name__}. Write jb.Arm(optax.adam)."
+        )
     return arm
 
 

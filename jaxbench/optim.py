@@ -105,7 +105,9 @@ def from_optax(
             optimizer = transform.init(params)
         return _State(params, weights.state, _reseed(optimizer, key))
 
-    def step(problem: Problem, state: _State, batch: Batch, key: jax.Array) -> tuple[_State, Probes]:
+    def step(
+        problem: Problem, state: _State, batch: Batch, key: jax.Array
+    ) -> tuple[_State, Probes]:
         def loss(params: Any) -> Any:
             return problem.loss(params, state.model, batch)
 
@@ -129,7 +131,9 @@ def from_optax(
             "key": key,
         }
         updates, optimizer = _update(transform, grads, state, extras)
-        probes = probe(Step(params, grads, updates, optimizer, forward.activations)) if probe else {}
+        probes = (
+            probe(Step(params, grads, updates, optimizer, forward.activations)) if probe else {}
+        )
         new = _State(optax.apply_updates(state.params, updates), forward.state, optimizer)
         return new, {"loss": value, **probes}
 

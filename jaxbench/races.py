@@ -15,6 +15,7 @@ from jaxbench.errors import InputError, listing
 from jaxbench.evidence import ArmEvidence, Evidence, badness, corrected
 from jaxbench.experiment import Arm, prepare, require_arm
 from jaxbench.protocol.study import Settings, Study, arm_name, conduct
+from jaxbench.invocation import how_to_run
 from jaxbench.report import prose, records, training
 from jaxbench.report.report import Report
 from jaxbench.tracks.track import Track
@@ -109,7 +110,7 @@ def _document(study: Study, seconds: float) -> dict[str, Any]:
         "verdict": f"{headline} {method}",
         "worked": any(entry["practical_verdict"] == "helps" for entry in ranking),
         "ranking": ranking,
-        "how_to_run": records.how_to_run("race", f"{names}, track", **dataclasses.asdict(settings)),
+        "how_to_run": how_to_run("race", f"{names}, track", **dataclasses.asdict(settings)),
         "limitations": "\n".join(limits),
         **training.setup(study, seconds),
         **records.standard(family[0], settings.alpha, rules.by_name(family, audits)),

@@ -14,6 +14,7 @@ from jaxbench.errors import InputError
 from jaxbench.evidence import Check
 from jaxbench.experiment import Experiment, prepare
 from jaxbench.protocol.study import Settings, Study, arm_name, conduct
+from jaxbench.invocation import how_to_run
 from jaxbench.report import prose, records, training
 from jaxbench.report.report import Report
 from jaxbench.workspace import publish, workspace
@@ -52,7 +53,7 @@ def _document(
         **prose.sentences(evidence, judged, findings, study.track.metric_name),
         **records.outcome(judged),
         "mechanism_ok": None if confirmed is None else int(confirmed),
-        "how_to_run": records.how_to_run("run", "experiment", **dataclasses.asdict(settings)),
+        "how_to_run": how_to_run("run", "experiment", **dataclasses.asdict(settings)),
         "limitations": "\n".join(training.limitations(study)),
         "bench_report": {
             "bench_version": 1,

@@ -41,7 +41,9 @@ Axis: TypeAlias = Log | tuple[Value, ...]
 Space: TypeAlias = Mapping[str, Axis]
 
 
-def log(low: float, high: float, *, bounds: tuple[float | None, float | None] = (None, None)) -> Log:
+def log(
+    low: float, high: float, *, bounds: tuple[float | None, float | None] = (None, None)
+) -> Log:
     """An axis that starts on [low, high] and grows while one of its edges wins.
 
     Args:

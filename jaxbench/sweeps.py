@@ -42,7 +42,9 @@ class Sweep:
 
 
 def _checked(configs: Any, arm: Arm, track: Track) -> list[Config]:
-    if not (isinstance(configs, Sequence) and configs and all(isinstance(c, Mapping) for c in configs)):
+    if not (
+        isinstance(configs, Sequence) and configs and all(isinstance(c, Mapping) for c in configs)
+    ):
         raise InputError("configs must be a list of dicts, such as [{'learning_rate': 0.01}].")
     plain = [{name: plain_value(name, value) for name, value in c.items()} for c in configs]
     floats = {name for c in plain for name, value in c.items() if isinstance(value, float)}

@@ -35,7 +35,9 @@ def leader(evidence: Evidence) -> str | None:
     if test and (test.ci[0] > 0 or test.ci[1] < 0):
         return "idea" if evidence.sign * test.ci[0] < 0 else "baseline"
     baseline, idea = (
-        badness(arm.scores or [math.nan if arm.mean is None else arm.mean], evidence.higher_is_better)
+        badness(
+            arm.scores or [math.nan if arm.mean is None else arm.mean], evidence.higher_is_better
+        )
         for arm in evidence.arms.values()
     )
     return None if baseline == idea else "idea" if idea < baseline else "baseline"

@@ -27,4 +27,6 @@ def publish(document: records.Document, out: str | os.PathLike[str] | None) -> r
     """The report of `document`. Of several processes, only the first writes it."""
     if hosts.is_primary():
         return report.issue(document, out)
-    return report.Report(records.strict({**document, "files": []}), None if out is None else Path(out))
+    return report.Report(
+        records.strict({**document, "files": []}), None if out is None else Path(out)
+    )

@@ -73,7 +73,9 @@ def _nested(value: object) -> Iterator[tuple[str, Any]]:
 
 
 def _score(value: object) -> float:
-    if value is None or (isinstance(value, str) and value.lower().lstrip("-")[:3] in ("nan", "inf")):
+    if value is None or (
+        isinstance(value, str) and value.lower().lstrip("-")[:3] in ("nan", "inf")
+    ):
         return math.nan
     if not is_number(value):
         raise InputError(f"The report has {value!r} where a score belongs. Scores must be numbers.")

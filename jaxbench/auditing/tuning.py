@@ -38,7 +38,9 @@ def _edge_pairs(arm: ArmEvidence, knob: str) -> list[tuple[Trial, Trial]]:
     best: Any = (arm.best or {})[knob]
     values: set[Any] = {trial.config[knob] for trial in arm.sweep if knob in trial.config}
     # Two values are a choice, not a range; and nothing lies beyond zero.
-    if len(values) < (2 if knob == arm.step_size else 3) or not all(map(is_number, values | {best})):
+    if len(values) < (2 if knob == arm.step_size else 3) or not all(
+        map(is_number, values | {best})
+    ):
         return []
     if best == 0 or best not in (min(values), max(values)):
         return []

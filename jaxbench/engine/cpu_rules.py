@@ -80,4 +80,6 @@ def _patch_product(result: Any, params: Any, x: jax.Array, kernel: jax.Array) ->
         precision=params["precision"],
         preferred_element_type=result.dtype,
     ).reshape(*stacked.shape[:-1], -1)
-    return product.transpose(np.argsort([result_axes[0], *result_axes[2:], result_axes[1]]).tolist())
+    return product.transpose(
+        np.argsort([result_axes[0], *result_axes[2:], result_axes[1]]).tolist()
+    )

@@ -59,7 +59,11 @@ def adapt(module: nn.Module) -> Model:
         mutable = [*weights.state, "intermediates"]
         with _in_mode(module, train) as (moded, flags):
             outputs, changed = moded.apply(
-                variables, x, rngs=_rngs(key), mutable=mutable, **flags  # type: ignore[arg-type]
+                variables,
+                x,
+                rngs=_rngs(key),
+                mutable=mutable,
+                **flags,  # type: ignore[arg-type]
             )
         state = dict(changed)
         activations = state.pop("intermediates", {})

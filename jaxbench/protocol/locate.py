@@ -46,7 +46,9 @@ def locate(
 
     def evaluate(proposals: Sequence[Sequence[Config]]) -> None:
         wanted = [(k, config) for k, configs in enumerate(proposals) for config in configs]
-        results = iter(train([Job(arms[k], config, seed) for k, config in wanted for seed in seeds]))
+        results = iter(
+            train([Job(arms[k], config, seed) for k, config in wanted for seed in seeds])
+        )
         for k, config in wanted:
             runs = [next(results) for _ in seeds]
             trials[k].append(_trial(config, runs))

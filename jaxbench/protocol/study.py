@@ -103,7 +103,9 @@ def _result(
     _, program = trainer.compiler(entrant.arm, tuned.best)
     runs = len(tuned.trials) * locate.TUNING_SEEDS + final.trained
     scores = tuple(run.test for run in final.runs)
-    varied = [name for name, axis in entrant.space.items() if not isinstance(axis, tuple) or axis[1:]]
+    varied = [
+        name for name, axis in entrant.space.items() if not isinstance(axis, tuple) or axis[1:]
+    ]
     return ArmResult(
         evidence=ArmEvidence(
             name=name,

@@ -35,9 +35,13 @@ def headline(evidence: Evidence, judged: Verdict, findings: Sequence[Finding], m
     idea, baseline, test = evidence.idea.name, evidence.baseline.name, evidence.comparison
     blocking = dict.fromkeys(f.code for f in findings if f.severity == "blocking")
     if blocking:
-        return f"Not judged: the comparison of {idea} with {baseline} is faulty ({listing(blocking)})."
+        return (
+            f"Not judged: the comparison of {idea} with {baseline} is faulty ({listing(blocking)})."
+        )
     if test is None:
-        return f"Not judged: the report lacks the per-seed scores to test {idea} against {baseline}."
+        return (
+            f"Not judged: the report lacks the per-seed scores to test {idea} against {baseline}."
+        )
     p = f"(p = {test.p_value:.2g})"
     if judged.practical == "negligible":
         margin = f"{100 * evidence.margin:g}%"
@@ -66,7 +70,9 @@ def effect(evidence: Evidence) -> str:
     if test.diffs:
         wins = sum(evidence.sign * diff < 0 for diff in test.diffs)
         text += f" The idea won {wins} of {len(test.diffs)} pairs."
-    if verdict.practical(evidence) == "inconclusive" and (needed := verdict.seeds_to_settle(evidence)):
+    if verdict.practical(evidence) == "inconclusive" and (
+        needed := verdict.seeds_to_settle(evidence)
+    ):
         text += f" About {needed[0]} seeds would detect a difference of {needed[1]:.3g}."
     return text
 

@@ -1,6 +1,5 @@
 """The parts that all kinds of report document share, as strict JSON values."""
 
-import contextvars
 import math
 import platform
 from collections.abc import Mapping, Sequence
@@ -17,9 +16,6 @@ Document: TypeAlias = Mapping[str, Any]
 
 FORMAT_VERSION = 1
 
-command: contextvars.ContextVar[str | None] = contextvars.ContextVar("command", default=None)
-"""The shell command being carried out, if the caller is the command line."""
-
 
 def strict(value: Any) -> Any:
     """`value` in plain JSON types, with null for every number that is not finite."""
@@ -34,12 +30,6 @@ def strict(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if value is None or isinstance(value, int | str) else str(value)
-
-
-def how_to_run(function: str, subject: str, **arguments: object) -> str:
-    """The shell command if there is one, and else the Python call."""
-    given = [f"{name}={value!r}" for name, value in arguments.items() if value is not None]
-    return command.get() or f"jb.{function}({', '.join([subject, *given])})"
 
 
 def direction(higher_is_better: bool) -> str:

@@ -33,7 +33,9 @@ def seeds_needed(sd: float, effect: float, *, alpha: float = 0.05, power: float 
         raise InputError(f"Give a finite sd >= 0 and a non-zero effect, not {sd} and {effect}.")
     counts = range(fewest_pairs(alpha), 10**15)
     enough = bisect.bisect_left(
-        counts, True, key=lambda n: detectable(sd / math.sqrt(n), n - 1, alpha, power) <= abs(effect)
+        counts,
+        True,
+        key=lambda n: detectable(sd / math.sqrt(n), n - 1, alpha, power) <= abs(effect),
     )
     return counts.start + enough
 

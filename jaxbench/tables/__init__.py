@@ -1,0 +1,1 @@
+"""One reader for tables as people save them. Built on pandas; does not import JAX."""

@@ -78,9 +78,7 @@ def _fetch(arrays: Any, fitted: Any, rows: Any) -> Examples:
     return x, (y - fitted[2]) * fitted[3] if len(fitted) > 2 else y
 
 
-def _draw(
-    data: Dataset, pool: Pool, split: splitting.Splitter, rng: np.random.Generator
-) -> Draw:
+def _draw(data: Dataset, pool: Pool, split: splitting.Splitter, rng: np.random.Generator) -> Draw:
     x, y = pool.arrays
     parts, padded = split(rng)
     if data.given_test:

@@ -46,7 +46,9 @@ def from_text(path: str | os.PathLike[str], context: int) -> dict[str, Any]:
             "Replace the rarest ones."
         )
     passages = np.searchsorted(alphabet, points).astype(np.int32).reshape(count, context + 1)
-    draw = functools.partial(_draw, Pool((passages,), _fetch), splitting.at_random(np.zeros(count), 2))
+    draw = functools.partial(
+        _draw, Pool((passages,), _fetch), splitting.at_random(np.zeros(count), 2)
+    )
     rows = draw(np.random.default_rng(0)).length(0)
     note = (
         f"The text is cut into {count} passages that do not overlap. Each seed draws its own "

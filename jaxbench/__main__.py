@@ -1,0 +1,5 @@
+"""`python -m jaxbench`."""
+
+from jaxbench.cli import main
+
+main()

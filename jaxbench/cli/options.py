@@ -1,0 +1,69 @@
+"""The flags that several commands share, and the track that the data flags describe."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+from typer import Option
+
+from jaxbench.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxbench.tracks.track import Track
+
+Seed = Annotated[int, Option(help="The root of every random stream.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="Write the report here; resume from here.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Check = Annotated[bool, Option("--check", help="Exit with status 1 unless the idea won.")]
+Protocol = Annotated[str, Option(help="retune, or fixed to skip tuning again in every seed.")]
+Alpha = Annotated[float, Option(help="The level of the test.")]
+Margin = Annotated[float, Option(help="A difference within this share is negligible.")]
+Epochs = Annotated[int | None, Option(help="The length of training.")]
+Distributed = Annotated[bool, Option("--distributed", help="Join a job of several processes.")]
+TrackName = Annotated[str | None, Option(metavar="NAME", help="A built-in track.")]
+Data = Annotated[Path | None, Option(metavar="FILE", help="Your own table, in place of a track.")]
+Target = Annotated[str | None, Option(metavar="COLUMN", help="A name, or a number from 0.")]
+Task = Annotated[str | None, Option(help="regression or classification; inferred if left out.")]
+Test = Annotated[Path | None, Option(metavar="FILE", help="A fixed test set.")]
+Group = Annotated[str | None, Option(metavar="COLUMN", help="Keep its groups within one split.")]
+Time = Annotated[str | None, Option(metavar="COLUMN", help="Split in order of this column.")]
+Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave it out. Repeatable.")]
+Decimal = Annotated[str | None, Option(metavar="MARK", help="'.' or ',', if that is ambiguous.")]
+
+
+class TableFlags(NamedTuple):
+    """The flags that describe --data, named as in `Track.from_table`."""
+
+    target: str | None
+    task: str | None
+    test: Path | None
+    group: str | None
+    time: str | None
+    drop: list[str] | None
+    decimal: str | None
+
+
+def chosen_track(name: str | None, data: Path | None, flags: TableFlags) -> "Track | str | None":
+    """The track that the flags ask for, if any."""
+    given = {flag: value for flag, value in flags._asdict().items() if value not in (None, [])}
+    if data is None:
+        if given:
+            raise InputError(f"--{next(iter(given))} describes a table. Give it with --data FILE.")
+        return name
+    if name is not None:
+        raise InputError("Give --track or --data, not both.")
+    if flags.target is None:
+        raise InputError("--data needs --target COLUMN, the column to predict.")
+    from jaxbench.tracks.track import Track
+
+    return Track.from_table(data, **given)
+
+
+def conditions(clauses: list[str] | None) -> dict[str, str]:
+    """The --where flags as a dict."""
+    parsed: dict[str, str] = {}
+    for clause in clauses or ():
+        column, equals, value = clause.partition("=")
+        if not equals or column in parsed:
+            raise InputError(f"--where takes COLUMN=VALUE, once for a column, not {clause!r}.")
+        parsed[column] = value
+    return parsed

@@ -1,0 +1,51 @@
+"""Running a command's work and showing its report."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jaxbench.report.report import Report
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep standard output for the report, whatever Python or native code prints meanwhile."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def deliver(
+    work: "Callable[[], Report | None]", out: Path | None, as_json: bool, check: bool
+) -> None:
+    """Do the work, print the report, and exit with the status that it calls for.
+
+    `work` returns None in the processes of a distributed job that are not the first.
+    """
+    try:
+        with _stdout_to_stderr():
+            report = work()
+    except KeyboardInterrupt:
+        advice = "The same command carries on." if out else "With --out, finished work is kept."
+        print(f"Interrupted. {advice}", file=sys.stderr)
+        sys.exit(130)
+    if report is None:
+        return
+    print(json.dumps(report.to_dict(), indent=1, allow_nan=False) if as_json else report)
+    if out and report.folder is None:
+        sys.exit(2)
+    if out:
+        print(f"Report: {out / 'report.html'}", file=sys.stderr if as_json else sys.stdout)
+    if check and not report.worked:
+        sys.exit(1)

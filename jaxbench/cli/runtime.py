@@ -1,0 +1,69 @@
+"""Process-wide JAX settings, which the command line makes and the library never does."""
+
+import os
+import stat
+import warnings
+from pathlib import Path
+
+from jaxbench.errors import InputError
+
+CACHE_BYTES = 500_000_000
+_ADDRESS, _COUNT, _RANK = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
+
+
+def cache_folder() -> Path | None:
+    """A folder that only this user can write to, since a cached program is code that they run."""
+    chosen = os.environ.get("JAXBENCH_CACHE")
+    if chosen == "off":
+        return None
+    try:
+        base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = Path(chosen) if chosen else base / "jaxbench"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except (OSError, RuntimeError):  # With no usable home there is simply no cache.
+        return None
+    shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or shared):
+        warnings.warn(
+            f"Others can write to {folder}, so it is not used as a compile cache. "
+            "Make it private with chmod 700, or set JAXBENCH_CACHE to another folder or to off.",
+            stacklevel=1,
+        )
+        return None
+    return folder
+
+
+def _join_job() -> None:
+    import jax
+
+    address, count, rank = (os.environ.get(name) for name in (_ADDRESS, _COUNT, _RANK))
+    try:
+        if address and count and rank:
+            jax.distributed.initialize(
+                address,
+                int(count),
+                int(rank),
+                coordinator_bind_address=address,
+                cluster_detection_method="deactivate",
+            )
+        else:
+            jax.distributed.initialize()
+    except ValueError as error:
+        raise InputError(
+            f"Cannot join a distributed job ({error}). Launch it with srun or mpirun, or set "
+            f"{_ADDRESS}, {_COUNT} and {_RANK}."
+        ) from None
+
+
+def start(distributed: bool) -> bool:
+    """Set JAX up. Returns whether this is the process that shows the report."""
+    import jax
+
+    if not jax.config.jax_compilation_cache_dir and (folder := cache_folder()):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if distributed:
+        _join_job()
+    return not distributed or jax.process_index() == 0

@@ -1,0 +1,86 @@
+"""How every plot looks: its size, colours, labels and scales."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxbench.report.text import printable
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+"""Okabe and Ito's palette for colour-blind readers. Markers repeat the distinction."""
+
+MARKERS = "osD^vP<>"
+GREY = "#666666"
+
+
+def style(arm: int) -> dict[str, Any]:
+    """The colour and marker of the arm at this position."""
+    return {"color": COLOURS[arm % len(COLOURS)], "marker": MARKERS[arm % len(MARKERS)]}
+
+
+def plain(text: str, most: int = 26) -> str:
+    """A user's text as a short label that matplotlib will not read as mathematics."""
+    text = printable(text)
+    return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
+
+
+def floats(values: Any) -> np.ndarray:
+    """JSON numbers as an array, with NaN for null."""
+    return np.array(values, dtype=np.float64)
+
+
+def canvas(x: str, y: str = "", height: float = 3.1) -> tuple[Figure, Axes]:
+    """An empty plot, small enough to read at the width of a phone."""
+    figure = Figure(figsize=(4.6, height), layout="constrained")
+    axes = figure.add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set(xlabel=plain(x, 52), ylabel=plain(y, 36))
+    axes.grid(color="#eeeeee")
+    axes.set_axisbelow(True)
+    return figure, axes
+
+
+def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
+    """A legend above the plot, where it hides no data."""
+    if entries:
+        handles, names = zip(*entries, strict=True)
+        labels = [plain(name) for name in names]
+        columns = 3 if max(map(len, labels)) < 14 else 2
+        place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns}
+        axes.legend(handles, labels, frameon=False, fontsize=9, borderaxespad=0.1, **place)
+
+
+def fit_scale(axes: Axes, series: Iterable[Any], worst: float | None = None) -> None:
+    """Choose the y scale. Values far beyond `worst`, as from runs that blew up, go off the edge."""
+    values = np.concatenate([np.empty(0), *(np.ravel(one) for one in series)])
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return
+    limit = 4 * abs(worst) if worst else 1e4 * np.median(abs(values))
+    shown = values[abs(values) <= limit] if np.any(abs(values) <= limit) and limit else values
+    low, high = shown.min(), shown.max()
+    if low > 0 and high > 6 * low:
+        axes.set_yscale("log")
+        axes.set_ylim(low / 1.2, high * 1.2)
+        if high < 300 * low:
+            axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_locator(ticker.NullLocator())
+    else:
+        room = 0.08 * (high - low) or 0.05 * abs(high) or 1
+        axes.set_ylim(low - room, high + room)
+        axes.yaxis.set_major_formatter("{x:g}")
+
+
+def mark_off_scale(axes: Axes, x: Any, y: np.ndarray, colour: str, higher_is_better: bool) -> None:
+    """Put a cross on the worse edge for each point that diverged or lies beyond the scale."""
+    low, high = axes.get_ylim()
+    lost = np.asarray(x)[~((low <= y) & (y <= high))]
+    edge = list(itertools.repeat(0.0 if higher_is_better else 1.0, len(lost)))
+    place = axes.get_xaxis_transform()
+    axes.plot(lost, edge, "x", color=colour, transform=place, clip_on=False, markeredgewidth=2)
