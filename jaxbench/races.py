@@ -93,12 +93,12 @@ def _document(study: Study, seconds: float) -> dict[str, Any]:
     ranking.sort(key=lambda entry: badness(entry["per_seed"], study.track.higher_is_better))
     headline = _headline(ranking, family, study.track.metric_name)
     method = (
-        f"Each rival is tested against {family[0].baseline.name} on {settings.seeds} paired seeds, "
-        f"with Holm's correction for {len(family)}; the intervals are not corrected."
+        f"Rivals are tested against {family[0].baseline.name} on {settings.seeds} paired seeds."
     )
     if len(family) > 1:
         method += (
-            " Correction needs more than the usual 8 seeds, so a race of this size takes "
+            f" Holm's correction for {len(family)} rivals applies to the p-values, not the "
+            "intervals. It needs more than the usual 8 seeds, so a race of this size takes "
             f"{default_seeds(len(family))} by default."
         )
     names = repr([arm.evidence.name for arm in study.arms])

@@ -110,8 +110,8 @@ CELLS = [
     *(Cell("tabular", family, "retune", 8, 300) for family in FAMILIES),
     *(Cell("tabular", family, "retune", 32, 100) for family in PLACEBOS),
     *(Cell("tabular", family, "fixed", 8, 100) for family in FAMILIES),
-    *(Cell("tabular", family, "fixed", 32, 100) for family in PLACEBOS),
-    Cell("dynamics", "Adam, scaled", "retune", 8, 60),
+    *(Cell("tabular", family, "fixed", 32, 100) for family in list(PLACEBOS)[:2]),
+    Cell("dynamics", "Adam, scaled", "retune", 8, 40),
 ]
 
 

@@ -27,10 +27,9 @@ class Reading(NamedTuple):
     assumed: list[str]
 
 
-def _is_report(value: object) -> bool:
-    return isinstance(value, dict) and (
-        "bench_report" in value or "arms" in value or {"baseline", "idea"} <= value.keys()
-    )
+def _is_report(value: Mapping[str, Any]) -> bool:
+    has_arms = all(isinstance(value.get(role), dict) for role in ("baseline", "idea"))
+    return has_arms or "bench_report" in value or "arms" in value
 
 
 def find_json(text: str, source: str) -> Mapping[str, Any]:
@@ -72,14 +71,12 @@ def _nested(value: object) -> Iterator[tuple[str, Any]]:
         yield from _nested(child)
 
 
-def _score(value: object) -> float:
-    if value is None or (
-        isinstance(value, str) and value.lower().lstrip("-")[:3] in ("nan", "inf")
-    ):
-        return math.nan
-    if not is_number(value):
-        raise InputError(f"The report has {value!r} where a score belongs. Scores must be numbers.")
-    return float(value) if math.isfinite(value) else math.nan  # type: ignore[arg-type]
+def _score(value: Any) -> float:
+    try:
+        score = math.nan if value is None else float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"The report has {value!r:.40} where a number belongs. Mend it.") from None
+    return score if math.isfinite(score) else math.nan
 
 
 def _scores(values: object) -> tuple[float, ...]:
@@ -142,7 +139,7 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
         mean=float(np.mean(scores)) if scores else _score(stated),
         best=_hashable(best) if best or "best_cfg" in record else None,
         sweep=sweep,
-        step_size=record.get("step_size") or step_size_in(knobs),
+        step_size=record["step_size"] if record.get("step_size") in knobs else step_size_in(knobs),
         trials=trials if isinstance(trials, int) else None,
         cost=Cost(*cost) if all(map(is_number, cost)) else None,  # type: ignore[arg-type]
     )
@@ -156,7 +153,7 @@ def _references(
             name: _scores(entry.get("per_seed")) if isinstance(entry, Mapping) else (_score(entry),)
             for name, entry in given.items()
         }
-    if body.get("track") == "tabular" and not higher:
+    if str(body.get("track")).strip().lower() == "tabular" and not higher:
         assumed.append(
             "The track `tabular` is taken to be Friedman #1 with noise sd 1, scored as MSE in "
             f"original units: a constant predictor scores {FRIEDMAN['constant'][0]} and a linear "

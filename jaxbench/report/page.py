@@ -45,7 +45,7 @@ def _mean(full: Document) -> str:
     scores = full["per_seed"]
     failed = scores.count(None)
     if not failed:
-        spread = "" if full["std"] is None else f" ± {full['std']:.2g}"
+        spread = "" if full["std"] is None else f" ± {number(full['std'], digits=2)}"
         return number(full["mean"]) + spread
     rest = [score for score in scores if score is not None]
     finite = f"{number(finite_mean(rest))} on {len(rest)}; " if rest else ""
@@ -79,7 +79,7 @@ def _results(document: Document) -> Table:
 def _ranking(document: Document) -> Table:
     rows = []
     for place, entry in enumerate(document["ranking"], start=1):
-        test, own = entry["comparison"], interval(entry["ci"]).replace("+", "")
+        test, own = entry["comparison"], interval(entry["ci"], sign="")
         against = ["", "", "baseline"]
         if test:
             gap = f"{number(test['estimate'], '+')} {interval(test['ci'])}"

@@ -9,16 +9,18 @@ from jaxbench.evidence import ArmEvidence, Evidence, Finding, finite_mean
 from jaxbench.verdict import Verdict
 
 
-def number(value: float | None, sign: str = "", missing: str = "n/a") -> str:
-    """`value` to four digits."""
+def number(value: float | None, sign: str = "", missing: str = "n/a", digits: int = 4) -> str:
+    """`value` to a few digits, with no exponent for the thousands and millions."""
     if value is None or math.isnan(value):
         return missing
-    return f"{0.0 if abs(value) < 1e-300 else value:{sign}.4g}"
+    if abs(value) < 1e-300:
+        return "0"
+    return f"{float(f'{value:.{digits}g}'):{sign}.7g}"
 
 
-def interval(ci: Sequence[float | None]) -> str:
+def interval(ci: Sequence[float | None], sign: str = "+") -> str:
     """An interval whose missing ends are unbounded."""
-    return f"[{number(ci[0], '+', '-inf')}, {number(ci[1], '+', '+inf')}]"
+    return f"[{number(ci[0], sign, '-inf')}, {number(ci[1], sign, '+inf')}]"
 
 
 def score(arm: ArmEvidence) -> str:
@@ -73,7 +75,7 @@ def effect(evidence: Evidence) -> str:
     if verdict.practical(evidence) == "inconclusive" and (
         needed := verdict.seeds_to_settle(evidence)
     ):
-        text += f" About {needed[0]} seeds would detect a difference of {needed[1]:.3g}."
+        text += f" About {needed[0]} seeds would detect a difference of {number(needed[1])}."
     return text
 
 

@@ -1,6 +1,7 @@
 """What a cell means: a number in some notation, a missing value, or text."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -41,8 +42,12 @@ def decimal_mark(sample: Iterable[str], default: str | None) -> str | None:
 
 
 def folded(name: object) -> str:
-    """`name` without its letter case and stray spaces."""
-    return " ".join(str(name).split()).casefold()
+    """`name` without its letter case, stray spaces and Unicode spelling."""
+    return _tidy(str(name)).casefold()
+
+
+def _tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).split())
 
 
 class Column(NamedTuple):
@@ -110,7 +115,7 @@ def column(name: str, cells: "pd.Series", mark: str | None) -> Column:
     if cells.dtype.kind in "iuf":
         return Column(name, cells.to_numpy(np.float64, na_value=np.nan))
     codes, distinct = pd.factorize(cells.astype(str).where(cells.notna()))
-    words = [" ".join(word.split()) for word in distinct]
+    words = [_tidy(word) for word in distinct]
     mark = mark or decimal_mark(words, None)
     values = [_number(word, mark) for word in words]
     in_percent = {word.endswith("%") for word in words if readings(word)}

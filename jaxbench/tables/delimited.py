@@ -82,9 +82,10 @@ def _separator(lines: Sequence[str], source: str, decimal: str | None) -> str:
     head = [line for line in lines[: 10 * _SAMPLE] if line.strip()][:_SAMPLE]
     fits = {separator: _fit(head, separator) for separator in (_ONE_COLUMN, *_SEPARATORS)}
     separator = max(fits, key=lambda candidate: round(fits[candidate], 6))
-    data = [line.strip() for line in head if not re.search(r"[^\d\s,+eE-]", line)]
+    data = [line.strip() for line in head if line.strip()[0] in "+-0123456789"]
     is_two_names = any(line.count(",") == 1 and re.search("[a-df-z]", line, re.I) for line in head)
-    if separator != "," or is_two_names or not all("," in cells.readings(cell) for cell in data):
+    is_numbers = len(data) > len(head) / 2 and all("," in cells.readings(cell) for cell in data)
+    if separator != "," or is_two_names or not is_numbers:
         return separator
     # Each line reads both as two whole numbers and as one number with a decimal comma.
     wholes = [line.partition(",")[0] for line in data]
@@ -113,6 +114,11 @@ def _is_caption(row: Sequence[str], width: int) -> bool:
     if not filled or cells.readings(filled[0].strip()) or cells.is_blank(filled[0].strip()):
         return False
     return width > 1 and len(filled) == 1 and bool(row[0].strip())
+
+
+def _is_units(row: Sequence[str]) -> bool:
+    """Whether `row` holds nothing but units, such as "(kg)"."""
+    return any(row) and all(re.fullmatch(r"|[(\[].*[)\]]", cell) for cell in row)
 
 
 def _top(sample: Sequence[_Record], width: int) -> tuple[int, bool]:
@@ -188,6 +194,8 @@ def _parse(lines: Sequence[str], source: str, decimal: str | None, separator: st
     spaced = separator in (_WIDE_GAPS, _ANY_GAPS)
     lines, separator = _tabbed(lines, separator)
     sample = _sample(lines, separator)
+    units = [record for record in sample[1:10] if _is_units(record.cells)][:1]
+    sample = [record for record in sample if record not in units]
     width = _width(sample)
     if width > MAX_COLUMNS:
         raise InputError(
@@ -209,7 +217,8 @@ def _parse(lines: Sequence[str], source: str, decimal: str | None, separator: st
     spans, skipped = _body(lines, separator, body[0].start, width, source)
     if not spans:
         raise InputError(f"{source} has no rows of data. Check that it is the right file.")
-    skipped = [record.start + 1 for record in sample[: first - has_header]] + skipped
+    above = [*sample[: first - has_header], *(r for r in units if r.start < body[0].start)]
+    skipped = [record.start + 1 for record in above] + skipped
     usual = "," if separator == ";" and not any("." in "".join(r.cells) for r in body) else None
     mark = decimal or cells.decimal_mark((cell for row in body for cell in row.cells), usual)
     text = "\n".join("\n".join(lines[start:stop]) for start, stop in spans).encode()

@@ -41,22 +41,27 @@ def _days(labels: np.ndarray, **notation: object) -> np.ndarray | None:
     return np.asarray((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), np.float64)
 
 
+def _dates(labels: np.ndarray) -> np.ndarray | None:
+    """Dates as days; None if the labels are not dates, or if day and month could be swapped."""
+    first = next(filter(None, labels), "")
+    if not re.search(r"\d+([-/.])\d+\1\d+|^\d{4}-\d\d$|\d.*\b\d{4}\b", first):
+        return None
+    orders = [False] if re.match(r"\d{4}", first) else [True, False]
+    found = [days for order in orders if (days := _days(labels, dayfirst=order)) is not None]
+    if not found:
+        return _days(labels, format="ISO8601")
+    return found[0] if np.array_equal(found[0], found[-1], equal_nan=True) else None
+
+
 def times(table: Table, column: Column) -> np.ndarray:
     """A time column as numbers."""
-    if column.is_numeric:
-        return table.numbers(column)
-    labels = column.labels()
-    if (iso := _days(labels, format="ISO8601")) is not None:
-        return iso
-    found = [d for first in (True, False) if (d := _days(labels, dayfirst=first)) is not None]
-    if not found or not np.array_equal(
-        *(np.argsort(d, kind="stable") for d in (found[0], found[-1]))
-    ):
+    days = table.numbers(column) if column.is_numeric else _dates(column.labels())
+    if days is None:
         raise InputError(
             f"{table.source}: the order of {column.name!r} is not clear from values such as "
-            f"{labels[0]!r}. Use numbers, or dates written as 2024-01-31."
+            f"{column.labels()[0]!r}. Use numbers, or dates written as 2024-01-31."
         )
-    return found[0]
+    return days
 
 
 def _is_identifier(column: Column, values: np.ndarray) -> bool:
@@ -99,8 +104,7 @@ def _feature(tables: Sequence[Table], name: str) -> _Feature | None:
         column, values = _values(tables, name)
     except InputError as error:
         raise InputError(f"{error} Or leave the column out with --drop.") from None
-    dated = not column.is_numeric and re.match(r"\d{4}-\d\d-\d\d", next(filter(None, values), ""))
-    if dated and (days := _days(values, format="ISO8601")) is not None:
+    if not column.is_numeric and (days := _dates(values)) is not None:
         return _Feature(name, days)
     if _is_identifier(column, values[: len(tables[0].lines)]):
         return None

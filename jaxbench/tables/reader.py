@@ -35,8 +35,9 @@ class Table:
 
     def find(self, name: str | int) -> Column | None:
         """The column called `name`, in any letter case."""
-        exact = [column for column in self.columns if column.name == name]
-        close = exact or [column for column in self.columns if folded(column.name) == folded(name)]
+        close: list[Column] = []
+        for form in (str, folded, lambda text: folded(str(text).replace("_", " "))):
+            close = close or [c for c in self.columns if form(c.name) == form(name)]
         if len(close) > 1:
             raise InputError(f"{self.source} has {len(close)} columns called {name!r}. Rename one.")
         return close[0] if close else None
@@ -89,7 +90,9 @@ def _parse(path: Path, decimal: str | None) -> delimited.Parsed:
         return structured.from_workbook(raw, path.name, decimal)
     text = files.decode(raw, path)
     del raw
-    if re.match(r'\s*(\{\s*["}]|\[\s*([-\d"\[\]{]|null|NaN))', text):
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(
+        r'\s*(\{\s*["}]|\[\s*([-\d"\[\]{]|null|NaN))', text
+    ):
         return structured.from_json(text, path.name, decimal)
     return delimited.parse(text, path.name, decimal)
 

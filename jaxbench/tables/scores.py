@@ -86,6 +86,18 @@ def _seed_column(table: Table, request: Request) -> Column | None:
     return found[0] if found else None
 
 
+def _summaries(table: Table, seeds: Column | None) -> np.ndarray:
+    """Which rows say "mean", "total" or the like in place of a seed."""
+
+    def says_so(column: Column) -> np.ndarray:
+        return np.array([bool(re.fullmatch(_SUMMARY, folded(word))) for word in column.labels()])
+
+    first = table.columns[0]
+    if seeds is None:  # In a column of methods, "mean" or "max" may well be one.
+        return says_so(first) & first.is_numeric
+    return says_so(seeds) | (says_so(first) & ~seeds.labels().astype(bool))
+
+
 def _prepared(table: Table, request: Request) -> tuple[Table, list[str]]:
     """The table without rows such as "mean", once it is known to hold one row for each run."""
     seeds = _seed_column(table, request)
@@ -97,10 +109,8 @@ def _prepared(table: Table, request: Request) -> tuple[Table, list[str]]:
             "or tuning trials are not independent runs. Give one final score for each method and "
             f"seed. If they are seeds after all, pass --seed-column {progress[0]}."
         )
-    first = seeds or table.columns[0]
-    summary = np.array([bool(re.fullmatch(_SUMMARY, folded(label))) for label in first.labels()])
-    # In a column of methods, "mean" or "max" may well be one.
-    if not summary.any() or (seeds is None and not first.is_numeric):
+    summary = _summaries(table, seeds)
+    if not summary.any():
         return table, []
     note = f"{table.source}: {table.where(summary)} holds a summary, not a run, and was left out."
     return table.select(~summary), [note]
@@ -153,8 +163,8 @@ def _two_of(names: Sequence[str], request: Request, source: str) -> tuple[str, s
     if baseline is None or idea is None:
         if len(names) != 2:
             raise InputError(
-                f"{source} has {len(names)} methods ({listing(names)}), and a comparison needs "
-                "two. Name them with --baseline and --idea, or give a second file."
+                f"{source} offers {listing(names) or 'no method'}, and a comparison needs two "
+                "methods. Name them with --baseline and --idea, or give a second file."
             )
         first, second = map(folded, names)
         swap = baseline and folded(baseline) == second or idea and folded(idea) == first

@@ -75,7 +75,7 @@ def from_json(text: str, source: str, decimal: str | None) -> Parsed:
 
 
 def from_workbook(raw: bytes, source: str, decimal: str | None) -> Parsed:
-    """The first sheet that has any cells."""
+    """The sheet with the most cells."""
     try:
         with warnings.catch_warnings(action="ignore"):
             book = pd.read_excel(
@@ -88,10 +88,10 @@ def from_workbook(raw: bytes, source: str, decimal: str | None) -> Parsed:
     sheets = {name: sheet for name, sheet in book.items() if sheet.size}
     if not sheets:
         raise InputError(f"{source} has no cells. Check that it is the right file.")
-    name, sheet = next(iter(sheets.items()))
+    name, sheet = max(sheets.items(), key=lambda item: item[1].size)
     sheet = sheet.fillna("").loc[:, (sheet != "").any()]
     text = io.StringIO()
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(sheet.to_numpy().tolist())
     parsed = delimited.parse(text.getvalue(), source, decimal, separator="\t")
-    note = f"{source} has {len(sheets)} sheets; only the first, {name!r}, was read."
+    note = f"{source} has {len(sheets)} sheets; only the largest, {name!r}, was read."
     return parsed._replace(notes=[*parsed.notes, *[note] * (len(sheets) > 1)])

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def _draw(pool: Pool, split: splitting.Splitter, rng: np.random.Generator) -> Dr
 def from_text(path: str | os.PathLike[str], context: int) -> dict[str, Any]:
     """The fields of `Track.from_text`."""
     require_count("context", context, least=2)
-    text = files.read_text(Path(path))
+    text = unicodedata.normalize("NFC", files.read_text(Path(path)))
     count = len(text) // (context + 1)
     if count < _MIN_PASSAGES:
         raise InputError(
