@@ -14,8 +14,8 @@ from jaxbench.auditing import rules
 from jaxbench.errors import InputError, listing
 from jaxbench.evidence import ArmEvidence, Evidence, badness, corrected
 from jaxbench.experiment import Arm, prepare, require_arm
-from jaxbench.protocol.study import Settings, Study, arm_name, conduct
 from jaxbench.invocation import how_to_run
+from jaxbench.protocol.study import Settings, Study, arm_name, conduct
 from jaxbench.report import prose, records, training
 from jaxbench.report.report import Report
 from jaxbench.tracks.track import Track

@@ -13,8 +13,8 @@ from jaxbench.auditing import rules
 from jaxbench.errors import InputError
 from jaxbench.evidence import Check
 from jaxbench.experiment import Experiment, prepare
-from jaxbench.protocol.study import Settings, Study, arm_name, conduct
 from jaxbench.invocation import how_to_run
+from jaxbench.protocol.study import Settings, Study, arm_name, conduct
 from jaxbench.report import prose, records, training
 from jaxbench.report.report import Report
 from jaxbench.workspace import publish, workspace

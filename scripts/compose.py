@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-
-import jaxbench as jb
 from jaxbench.ideas.double_bracket import NarrowMLP, double_bracket
 from jaxbench.ideas.entropy_cooling import entropy_cooling
 from jaxbench.ideas.predictive_gain import predictive_gain
+
+import jaxbench as jb
 
 CHAINS = {
     "clip, scale_by_adam, predictive_gain": optax.chain(

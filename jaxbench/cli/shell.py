@@ -1,5 +1,7 @@
 """The process around a command: its errors, warnings and exit status."""
 
+import atexit
+import gc
 import shlex
 import sys
 import warnings
@@ -27,14 +29,18 @@ def _short(error: Exception) -> str | None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with 0 if it did its job, 1 if --check failed, 2 for bad input."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:  # The process is ours.
+        arguments = sys.argv[1:]
+        # Importing and tracing make many lasting objects, which the collector would scan in vain.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
     token = invocation.command.set(shlex.join(["jaxbench", *arguments]))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            app(arguments, prog_name="jaxbench")
+            app(list(arguments), prog_name="jaxbench")
     except Exception as error:
         message = None if errors.debugging() else _short(error)
         if message is None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxbench import catalog
 from jaxbench.errors import InputError
 from jaxbench.seeds import Seed, Stream
 from jaxbench.tracks.data import TRAIN, Draw
@@ -106,3 +107,12 @@ class Feed:
 def _inputs(seed: Seed, draw: Draw, order: Any) -> Inputs:
     keys = Keys(*map(seed.key_data, (Stream.INIT, Stream.MODEL, Stream.ALGORITHM)))
     return Inputs(keys, order, draw.parts, draw.fitted, draw.sizes)
+
+
+_built_in_feed = functools.lru_cache(maxsize=2)(Feed)
+
+
+def feed_for(track: Track, root: int) -> Feed:
+    """A feed. A built-in track's data cannot change, so its last two feeds are kept for reuse."""
+    built_in = track.name in catalog.TRACKS and track is Track.named(track.name)
+    return _built_in_feed(track, root) if built_in else Feed(track, root)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxbench.engine import backend, hosts, program, store
 from jaxbench.engine.chunk import Chunk, Workshop, train_chunk
 from jaxbench.engine.compiler import Compiler
-from jaxbench.engine.inputs import Feed
+from jaxbench.engine.inputs import feed_for
 from jaxbench.engine.outcome import Job, Outcome
 from jaxbench.engine.program import Program
 from jaxbench.engine.recipe import Recipe
@@ -35,7 +35,7 @@ class Trainer:
     def __init__(
         self, track: Track, root: int, saved: store.Store | None, progress: Progress
     ) -> None:
-        self.feed = Feed(track, root)
+        self.feed = feed_for(track, root)
         self.backend = backend.detect()
         self.compiler = Compiler(self.feed, self.backend)
         self.resumed = 0

@@ -167,7 +167,7 @@ def _two_of(names: Sequence[str], request: Request, source: str) -> tuple[str, s
                 "methods. Name them with --baseline and --idea, or give a second file."
             )
         first, second = map(folded, names)
-        swap = baseline and folded(baseline) == second or idea and folded(idea) == first
+        swap = (baseline and folded(baseline) == second) or (idea and folded(idea) == first)
         if baseline is None and idea is None:
             swap = bool(re.search("baseline|control", second) or re.fullmatch("idea|ours", first))
         ordered = names[::-1] if swap else names

@@ -16,6 +16,8 @@ from jaxbench.tables.delimited import Parsed
 
 
 def _frame(value: Any) -> "pd.DataFrame":
+    if isinstance(value, pd.Series):
+        value = value.to_frame("score" if value.name is None else value.name)
     if isinstance(value, pd.DataFrame):
         return value.reset_index() if any(value.index.names) else value
     if isinstance(value, Mapping):

@@ -32,6 +32,7 @@ def _trainer(
 
         return jax_loop.trainer(track, data, LR)
     import torch
+
     from peers import torch_training
 
     torch.set_num_threads(int(threads))

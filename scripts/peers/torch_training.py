@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from peers.torch_models import build
 from torch import Tensor
 from torch.nn import functional as F
+
+from peers.torch_models import build
 
 Optimizer = Callable[[list[Tensor], Any], Callable[[], Any]]
 """From parameters and hyperparameters (floats, or a tensor of runs for each) to a step."""

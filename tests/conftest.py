@@ -1,0 +1,58 @@
+import json
+import os
+import tempfile
+
+import pytest
+
+# One compile cache for the whole session, shared with its workers and subprocesses. Many tests
+# train the same small programs, and compiling is most of their time.
+if "JAXBENCH_TEST_CACHE" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="jaxbench-tests-")
+    os.environ["JAXBENCH_TEST_CACHE"] = _cache.name
+os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["JAXBENCH_TEST_CACHE"]
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(10**10)  # With a limit, JAX locks its writes.
+os.environ["JAXBENCH_CACHE"] = "off"
+
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process, and give its exit status, output and error output."""
+    from jaxbench.cli import main
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as exit_:
+            main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        return exit_.value.code, captured.out, captured.err
+
+    return call
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write text, bytes or JSON data to a new file."""
+
+    def call(content, name="data.csv"):
+        if not isinstance(content, str | bytes):
+            content = json.dumps(content)
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def healthy():
+    """A real win, with nothing wrong."""
+    import optax
+
+    import jaxbench as jb
+
+    return jb.run(jb.Experiment("tabular", jb.Arm(optax.sgd), jb.Arm(optax.adam)))

@@ -1,0 +1,185 @@
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from helpers import LINE, draw_line, toy
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxbench as jb
+from jaxbench.engine.outcome import Outcome
+from jaxbench.protocol import confirm, search
+from jaxbench.protocol.locate import locate
+from jaxbench.seeds import Seed
+from jaxbench.space import as_space, config_key
+
+LR = jb.log(1e-3, 1e-2)
+
+
+def located(score, *spaces, goal=search.Goal(False)):  # noqa: B008
+    """Search a known function in place of training."""
+
+    def train(jobs):
+        assert all(job.seed.tuning for job in jobs)
+        return [Outcome(s := score(**job.config), s, math.nan, None, {}, 0.0, "") for job in jobs]
+
+    return locate([None] * len(spaces), [as_space(s) for s in spaces], 0, goal, train)
+
+
+def bowl(centre):
+    return lambda lr, **_: 1 + math.log10(lr / centre) ** 2
+
+
+@given(st.floats(-6, 1), st.booleans())
+def test_the_range_extends_to_the_optimum(exponent, higher):
+    score = (lambda lr: -bowl(10**exponent)(lr)) if higher else bowl(10**exponent)
+    (found,) = located(score, {"lr": LR}, goal=search.Goal(higher))
+    assert abs(math.log10(found.best["lr"]) - exponent) <= 0.2501
+
+
+def test_a_plateau_is_not_a_win():
+    assert len(located(lambda lr: 1 + 1e-3 * lr, {"lr": LR})[0].trials) == 3
+
+
+def test_extension_stops_at_the_bounds_or_the_limit():
+    bounded = jb.log(1e-3, 1e-2, bounds=(None, 0.2))
+    assert located(lambda lr: -lr, {"lr": bounded})[0].best == {"lr": 0.2}
+    assert located(lambda lr: -lr, {"lr": LR})[0].best["lr"] == pytest.approx(100, rel=1e-4)
+
+
+def test_the_search_escapes_divergence_and_step_sizes_that_learn_nothing():
+    def cliff(lr):
+        return math.nan if lr > 2e-5 else bowl(1e-6)(lr)
+
+    def flat_start(lr):
+        return 25 - 24 * math.exp(-3 * math.log10(lr) ** 2)
+
+    assert located(cliff, {"lr": LR})[0].best["lr"] == pytest.approx(1e-6, rel=1e-3)
+    (found,) = located(flat_start, {"lr": LR}, goal=search.Goal(False, constant=25))
+    assert found.best["lr"] == pytest.approx(1, rel=1e-3)
+
+
+def test_a_list_is_tried_as_given_and_the_other_arm_catches_up():
+    listed = {"lr": [0.5, 0.2, 0.5, 1, 3, 4, 5, 6, 7, 8, 9]}
+    fixed, refined = located(bowl(4e-3), listed, {"lr": LR})
+    assert [trial.config["lr"] for trial in fixed.trials] == [0.5, 0.2, 1, 3, 4, 5, 6, 7, 8, 9]
+    assert len({config_key(trial.config) for trial in refined.trials}) == 10
+    assert refined.best["lr"] == pytest.approx(4e-3, rel=0.1)
+
+
+def test_many_axes_are_not_a_full_product():
+    def score(lr, **knobs):
+        return bowl(0.1)(lr) + sum((value - 3) ** 2 for value in knobs.values())
+
+    (found,) = located(score, {"lr": LR} | {f"k{n}": [0, 1, 2, 3] for n in range(5)})
+    assert found.best == pytest.approx({"lr": 0.1} | {f"k{n}": 3 for n in range(5)}, rel=1e-4)
+    assert len(found.trials) < 150
+
+
+def trials(space, centre, seed, retuned=("lr",), count=5):
+    entrant = confirm.Entrant(None, as_space(space), centre, retuned)
+    return confirm.trial_configs(entrant, Seed(0, seed), count)
+
+
+def test_trials_are_half_a_decade_apart_with_a_shared_uniform_offset():
+    shifts = []
+    for seed in range(300):
+        ours, theirs = (
+            np.log10([c["lr"] / at for c in trials({"lr": LR}, {"lr": at}, seed)])
+            for at in (1e-3, 0.7)
+        )
+        np.testing.assert_allclose(np.diff(ours), 0.5, atol=1e-5)
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+        shifts.append(ours[2])
+    np.testing.assert_allclose(np.quantile(shifts, [0, 0.5, 1]), [-0.25, 0, 0.25], atol=0.03)
+
+
+def test_trials_respect_bounds_and_form_a_latin_hypercube():
+    space = {"lr": jb.log(0.1, 0.5, bounds=(None, 1)), "kind": ["a", "b"], "held": [1, 2]}
+    configs = trials(space, {"lr": 0.9, "kind": "a", "held": 2}, 3, ("lr", "kind"), count=10)
+    np.testing.assert_allclose(np.diff(np.log10([c["lr"] for c in configs])), 0.25, atol=1e-5)
+    assert max(c["lr"] for c in configs) <= 1
+    assert sorted((c["kind"], c["held"]) for c in configs) == [("a", 2)] * 5 + [("b", 2)] * 5
+
+
+def bench(*arguments, **options):
+    return jb.run(*arguments, **options).to_dict()["bench_report"]
+
+
+def test_tuned_adam_on_tabular(healthy):
+    idea = healthy.to_dict()["bench_report"]["idea"]
+    assert idea["mean"] < 4
+    assert idea["best_cfg"]["learning_rate"] > 0.01
+
+
+@pytest.mark.parametrize("own_arrays", [False, True])
+def test_the_test_targets_change_no_choice(own_arrays):
+    def track(change):
+        (x, y), _, (test_x, test_y), _ = draw_line(np.random.default_rng(0))
+        if own_arrays:
+            return jb.Track.from_arrays(
+                x, y, test=(test_x, change(test_y)), model=LINE.model, epochs=9
+            )
+
+        def draw(rng):
+            splits = draw_line(rng)
+            return splits._replace(test=(splits.test[0], change(splits.test[1])))
+
+        return dataclasses.replace(LINE, draw=draw)
+
+    true, false = (
+        bench(toy(jb.Arm(optax.adam), track=track(f))) for f in (lambda y: y, lambda y: 9 - y)
+    )
+    for role in ("baseline", "idea"):
+        for key in ("sweep", "best_cfg", "per_seed_cfg"):
+            assert true[role][key] == false[role][key]
+        assert true[role]["full"]["mean"] < false[role]["full"]["mean"] / 10
+
+
+def test_each_seed_reports_its_best_trial_by_validation():
+    idea = bench(toy(jb.Arm(optax.adam)))["idea"]
+    configs = trials({"learning_rate": LR}, idea["best_cfg"], 5, ("learning_rate",))
+    grid = jb.sweep(LINE, jb.Arm(optax.adam), configs, seeds=6)
+    best = np.nanargmin(grid.validation[:, 5])
+    assert (idea["per_seed_cfg"][5], idea["per_seed"][5]) == (configs[best], grid.test[best, 5])
+
+
+def test_more_seeds_keep_the_earlier_pairs_and_a_new_root_moves_them():
+    few, more, moved = (
+        bench(toy(jb.Arm(optax.adam)), **options)["comparison"]["per_seed_diffs"]
+        for options in ({"seeds": 6}, {"seeds": 70}, {"seeds": 6, "seed": 1})
+    )
+    assert more[:6] == few
+    assert len(set(more) | set(moved)) == 76
+
+
+def test_retuning_more_axes_gives_both_arms_the_same_trials():
+    body = bench(toy(jb.Arm(optax.adam, {"b1": [0.5, 0.9]}, retune=["b1"])))
+    assert body["idea"]["retuned"] == ["learning_rate", "b1"]
+    assert body["idea"]["trials_per_seed"] == body["baseline"]["trials_per_seed"] == 10
+
+
+def test_the_fixed_protocol_says_what_it_does_not_cover():
+    report = jb.run(toy(jb.Arm(optax.adam)), protocol="fixed").to_dict()
+    idea = report["bench_report"]["idea"]
+    assert idea["per_seed_cfg"] == [idea["best_cfg"]] * 8
+    assert "tuning luck is not covered" in report["limitations"]
+
+
+def test_a_diverged_seed_is_never_dropped():
+    def fragile(lr, key):
+        return optax.sgd(jnp.where(jax.random.uniform(key) < 0.3, jnp.nan, lr))
+
+    weak = jb.Arm(lambda lr: optax.chain(optax.add_decayed_weights(1.0), optax.sgd(lr)))
+    report = jb.run(toy(jb.Arm(fragile), weak))
+    body = report.to_dict()["bench_report"]
+    failed = body["idea"]["per_seed"].count(None)
+    assert 0 < failed < 8
+    assert (body["comparison"]["n_pairs"], body["comparison"]["idea_wins"]) == (8, 8 - failed)
+    assert body["comparison"]["on_ranks"]
+    assert not report.worked, "It wins wherever it is finite, but its failures count."
+    assert "on ranks" in str(report)
