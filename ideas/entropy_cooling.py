@@ -53,7 +53,7 @@ def feedback_rate(entropy: Any, kappa: float = 30.0) -> jax.Array:
 def entropy_cooling(
     learning_rate: float, rate: Callable[[Any], Any] = feedback_rate, sigma: float = 0.03
 ) -> optax.GradientTransformationExtraArgs:
-    """The search, from λ = 1. It starts a chain, ignores gradients, and takes `value_fn` and `key`."""
+    """The search, from λ = 1. It ignores gradients, and takes `value_fn` and `key`."""
 
     def update(updates: Any, state: Any, params: Any, *, value_fn: Any, key: Any, **_: Any) -> Any:
         flat, unravel = ravel_pytree(params)
@@ -104,7 +104,7 @@ def mechanism_check(idea: Mapping[str, np.ndarray], baseline: Mapping[str, np.nd
     rate, entropy = -np.diff(np.log(temperature))[warm], idea["entropy"][:, 1:][warm]
     halfway = abs(rate - (FAST + SLOW) / 2) < (FAST - SLOW) / 10
     high, low, transition = (
-        np.mean(values) if values.size else np.nan
+        float(np.mean(values)) if values.size else np.nan
         for values in (rate[entropy > 0.7], rate[entropy < 0.3], POPULATION ** entropy[halfway])
     )
     claim = "Training visits both regimes and the transition, each within 10% of its prediction."

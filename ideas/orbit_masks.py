@@ -98,7 +98,7 @@ def math_check(
         group = orbit(tuple(range(CHANNELS)), generators)
         expected.append(sum(_permuted(m, g) == m for m in MASKS for g in group) / len(group))
     rng = np.random.default_rng(0)
-    x, a, bias, b, c = (rng.normal(size=s) for s in [(8, 4), (4, 6), 6, (6, 64), (64, 1)])
+    x, a, bias, b, c = (rng.normal(size=s) for s in [(8, 4), (4, 6), (6,), (6, 64), (64, 1)])
 
     def outputs(order: np.ndarray) -> np.ndarray:
         layers = [(a[:, order], bias[order]), (b[order], np.zeros(64)), (c, np.zeros(1))]

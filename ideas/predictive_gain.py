@@ -63,7 +63,9 @@ def predictive_gain(
         free = back((there(state.gain) + eta * alignment + rho * there(learning_rate)) / (1 + rho))
         gain = jnp.clip(free, learning_rate / 10, learning_rate * 10)
         scaled = [-gain[layer] * leaf for layer, leaf in zip(layers, leaves, strict=True)]
-        return structure.unflatten(scaled), GainState(updates, gain, alignment, gain != free)
+        return jax.tree.unflatten(structure, scaled), GainState(
+            updates, gain, alignment, gain != free
+        )
 
     return optax.GradientTransformation(init, update)
 

@@ -17,7 +17,7 @@ from jaxbench.report import prose, records
 from jaxbench.report.report import Report, issue
 from jaxbench.tables import pairing, reader, scores
 
-_HIGHER = "acc|accuracy|rewards?|returns?|auc|auroc|f1|precision|recall|bleu|rouge|r2|map|iou|psnr|success"
+_HIGHER = "acc(uracy)?|rewards?|returns?|au(ro)?c|f1|precision|recall|bleu|r2|m?iou|psnr|success"
 _LOWER = "loss|err|error|r?mse|mae|perplexity|ppl|nll|wer|fid|regret|latency"
 
 
@@ -33,8 +33,8 @@ def _direction_findings(names: Sequence[str], higher_is_better: bool) -> Iterato
         if higher != lower and higher != higher_is_better:
             assumed, fix = ("higher", "Leave out") if higher_is_better else ("lower", "Pass")
             message = (
-                f"{assumed.capitalize()} was taken to be better, but the name {name!r} suggests the "
-                f"opposite. {fix} --higher-is-better if so: it reverses the verdict."
+                f"{assumed.capitalize()} was taken to be better, but the name {name!r} suggests "
+                f"the opposite. {fix} --higher-is-better if so: it reverses the verdict."
             )
             yield Finding("direction", "warning", None, message)
         if higher or lower:

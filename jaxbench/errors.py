@@ -9,7 +9,6 @@ import site
 import sysconfig
 import traceback
 from collections.abc import Iterable
-from pathlib import Path
 from types import TracebackType
 
 
@@ -54,7 +53,7 @@ def debugging() -> bool:
 @functools.cache
 def _library_roots() -> tuple[str, ...]:
     roots = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return tuple(os.path.realpath(root) + os.sep for root in [*roots, Path(__file__).parent])
+    return tuple(os.path.realpath(root) + os.sep for root in [*roots, os.path.dirname(__file__)])
 
 
 def _is_users(filename: str) -> bool:

@@ -14,7 +14,7 @@ from jaxbench.space import Config
 class Check(NamedTuple):
     """The result of an idea's own check: whether it held, what it claims, and the figures."""
 
-    passed: bool
+    passed: bool | np.bool_
     claim: str = ""
     observed: Mapping[str, Any] | None = None
 

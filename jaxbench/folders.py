@@ -41,7 +41,7 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 def write(folder: Path, texts: Mapping[str, str], is_same: Callable[[Path], bool]) -> None:
-    """Write `texts` by file name. Files of those names go to `earlier/N` unless `is_same(folder)`."""
+    """Write `texts` by file name, first copying such files to `earlier/N` unless `is_same`."""
     with claim(folder):
         try:
             present = [name for name in texts if (folder / name).exists()]

@@ -47,7 +47,7 @@ class Learner(NamedTuple):
         init: `(problem, weights, key) -> state`, from the seed's initial weights.
         step: `(problem, state, batch, key) -> (state, probes)`.
         finish: `(problem, state) -> (weights, probes)`: the weights to score if training stopped
-            here. It is called at every point of the learning curve; the last call's probes are kept.
+            here. It is called at each point of the learning curve; its last probes are kept.
     """
 
     init: Callable[[Problem, Weights, jax.Array], Any]

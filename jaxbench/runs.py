@@ -41,9 +41,11 @@ def _document(
     study: Study, name: str | None, math: Check | None, mechanism: Check | None, seconds: float
 ) -> dict[str, Any]:
     settings = study.settings
-    evidence = dataclasses.replace(study.evidence()[0], math_passed=math and math.passed)
+    evidence = dataclasses.replace(
+        study.evidence()[0], math_passed=bool(math.passed) if math else None
+    )
     findings = rules.examine(evidence).findings
-    confirmed = None if mechanism is None else mechanism.passed
+    confirmed = None if mechanism is None else bool(mechanism.passed)
     retuned = all(arm.retuned or not arm.not_retuned for arm in study.arms)
     judged = verdict.judge(evidence, findings, confirmed, retuned and settings.protocol != "fixed")
     baseline, idea = (training.arm(arm, study) for arm in study.arms)

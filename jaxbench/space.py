@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -65,7 +65,7 @@ def log(
     return Log(float(low), float(high), (float(least), float(most)))
 
 
-def is_number(value: object) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     """Whether `value` is a real number and not a flag."""
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 

@@ -146,8 +146,11 @@ def test_a_penalty_is_added_to_the_loss():
 
 def test_a_race_ranks_corrects_and_takes_enough_seeds():
     def handicapped(share):
-        return jb.Arm(lambda lr, share: optax.chain(optax.add_decayed_weights(share), optax.sgd(lr)),
-                      {"share": [share]}, name=f"decay {share}")  # fmt: skip
+        return jb.Arm(
+            lambda lr, share: optax.chain(optax.add_decayed_weights(share), optax.sgd(lr)),
+            {"share": [share]},
+            name=f"decay {share}",
+        )
 
     report = jb.race(["SGD", *(handicapped(k / 2) for k in range(8, 0, -1))], LINE)
     document = report.to_dict()

@@ -107,7 +107,7 @@ def _sweep(
             Trial({**best, step_size: value}, float(np.mean(scores)), scores)
             for value, scores in runs.items()
         )
-    axes = {
+    axes: dict[str, Any] = {
         knob: _first(record, f"sweep_{knob}", f"sweep_{knob}s")
         or elsewhere.get(f"{role}_{knob}_union")
         for knob in best

@@ -112,7 +112,7 @@ def inert_knob(evidence: Evidence) -> Results:
                 yield Fault(
                     role,
                     f"All {len(lines[0])} values of {knob} gave the same score, "
-                    f"{lines[0][0].mean:.6g}. Check that it reaches the update, or stop sweeping it.",
+                    f"{lines[0][0].mean:.6g}. Check that it reaches the update, or drop it.",
                     blocks=knob == arm.step_size,
                 )
 

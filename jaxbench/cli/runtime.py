@@ -60,7 +60,7 @@ def start(distributed: bool) -> bool:
     """Set JAX up. Returns whether this is the process that shows the report."""
     import jax
 
-    if not jax.config.jax_compilation_cache_dir and (folder := cache_folder()):
+    if not jax.config.values["jax_compilation_cache_dir"] and (folder := cache_folder()):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

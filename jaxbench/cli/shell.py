@@ -12,7 +12,7 @@ from jaxbench import errors, invocation
 from jaxbench.cli.commands import app
 
 
-def _show_warning(message: Warning | str, *_: Any) -> None:
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 

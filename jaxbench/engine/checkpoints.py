@@ -12,14 +12,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbench.engine.inputs import digest
+from jaxbench.engine.inputs import as_bytes, digest
 
+_PLAIN = "arrays.npz"
 _one_at_a_time = threading.Lock()
 
 
 @contextlib.contextmanager
 def _orbax() -> Iterator[Any]:
-    """Orbax, set so that each process works alone and keeps its own errors off the terminal."""
+    """Orbax, set so that a process reads alone, and keeps its own errors off the terminal."""
     with _one_at_a_time:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             from orbax.checkpoint import v1
@@ -40,27 +41,45 @@ def _checksum(tree: Mapping[str, np.ndarray]) -> np.ndarray:
     return np.frombuffer(digest(tree[name] for name in sorted(tree)), np.uint8)
 
 
+def _save_alone(path: Path, tree: Mapping[str, Any]) -> None:
+    """Write without orbax, which needs every process of a distributed job to join each save."""
+    temporary = path.with_suffix(".tmp")
+    temporary.mkdir()
+    np.savez(temporary / _PLAIN, **tree)
+    temporary.rename(path)
+
+
 def save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """Write `arrays` to the new directory `path`, which appears whole or not at all."""
-    # Orbax takes neither empty arrays nor every name, so a manifest describes numbered arrays.
+    # Not every name, type or empty array can be stored, so a manifest describes numbered bytes.
     manifest = [[name, array.shape, array.dtype.name] for name, array in arrays.items()]
-    tree = {f"a{i}": array for i, array in enumerate(arrays.values()) if array.size}
+    tree = {f"a{i}": as_bytes(array) for i, array in enumerate(arrays.values()) if array.size}
     tree["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+    tree["checksum"] = _checksum(tree)
+    if jax.process_count() > 1:
+        _save_alone(path, tree)
+        return
     with _orbax() as orbax:
-        orbax.save(path.absolute(), {**tree, "checksum": _checksum(tree)})
+        orbax.save(path.absolute(), tree)
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    if (path / _PLAIN).exists():
+        with np.load(path / _PLAIN) as file:
+            return dict(file)
+    with _orbax() as orbax:
+        return dict(orbax.load(path.absolute()))
 
 
 def load(path: Path) -> dict[str, np.ndarray] | None:
     """The arrays at `path`, or None if they cannot be read or are not what was written."""
-    with _orbax() as orbax:
-        try:
-            tree = dict(orbax.load(path.absolute()))
-            if not np.array_equal(tree.pop("checksum"), _checksum(tree)):
-                return None
-        except Exception:  # Damage shows as anything from a JSON error to a storage error.
-            return None
-    manifest = json.loads(tree["manifest"].tobytes())
+    try:
+        tree = _read(path)
+    except Exception:  # Damage shows as anything from a JSON error to a storage error.
+        return None
+    if not np.array_equal(tree.pop("checksum", ()), _checksum(tree)):
+        return None
     return {
-        name: tree[f"a{i}"] if np.prod(shape) else np.zeros(shape, dtype)
-        for i, (name, shape, dtype) in enumerate(manifest)
+        name: np.frombuffer(tree.get(f"a{i}", b""), dtype).reshape(shape)
+        for i, (name, shape, dtype) in enumerate(json.loads(tree["manifest"].tobytes()))
     }

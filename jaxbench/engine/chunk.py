@@ -79,7 +79,7 @@ def train_chunk(chunk: Chunk, shop: Workshop) -> list[Outcome]:
     shapes, structure = jax.tree.flatten(program.carry)
     saved = store.partial(chunk.ids) if store and program.plan.segment < steps else None
     step, leaves = saved or (0, [np.zeros((total, *one.shape), one.dtype) for one in shapes])
-    carry = structure.unflatten(leaves)
+    carry = jax.tree.unflatten(structure, leaves)
     shop.on_progress(len(rows) * step / steps)
 
     program.executable.result()

@@ -46,12 +46,17 @@ def nbytes(tree: Any) -> int:
     return sum(int(leaf.size) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    """The memory of `array`, in C order."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
 def digest(arrays: Iterable[Any]) -> bytes:
     """A hash of the shapes, types and contents of `arrays`."""
     state = hashlib.sha256()
     for array in map(np.asarray, arrays):
         state.update(f"{array.shape}{array.dtype}".encode())
-        state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        state.update(as_bytes(array).data)
     return state.digest()
 
 

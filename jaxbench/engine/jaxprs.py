@@ -56,7 +56,7 @@ def flops(jaxpr: Any) -> int:
     for eqn in jaxpr.eqns:
         inner = [flops(program) for program in _inner(eqn)]
         nested = max(inner) if eqn.primitive.name == "cond" else sum(inner)
-        total += _own_flops(eqn) + nested * (eqn.params["length"] if "length" in eqn.params else 1)
+        total += _own_flops(eqn) + nested * eqn.params.get("length", 1)
     return total
 
 
@@ -72,6 +72,7 @@ def _rewrite(jaxpr: Any, rule: Rule) -> Any:
     if not isinstance(jaxpr, core.Jaxpr):  # Before JAX 0.12, ClosedJaxpr is a wrapper class.
         return jaxpr.replace(jaxpr=_rewrite(jaxpr.jaxpr, rule))
     eqns = []
+    eqn: Any
     for eqn in jaxpr.eqns:
         if replacement := rule(eqn):
             shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars]

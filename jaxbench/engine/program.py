@@ -109,15 +109,16 @@ def _over_slots(run: Run, backend: Backend) -> Callable[..., Carry]:
 def _trace(run: Run, plan: Plan, feed: Feed, backend: Backend) -> Any:
     devices = len(backend.devices)
     train = _over_slots(run, backend)
+    placement: dict[str, Any] = {}
     if devices > 1:
         split, whole = shardings(backend)
         specs = (split.spec,) * 3 + (whole.spec,) * 3
         train = jax.shard_map(
             train, mesh=split.mesh, in_specs=specs, out_specs=split.spec, check_vma=False
         )
-        jitted = jax.jit(train, in_shardings=(split,) * 3 + (whole,) * 3, out_shardings=split)
-    else:
-        jitted = jax.jit(train)
+        placement = {"in_shardings": (split,) * 3 + (whole,) * 3, "out_shardings": split}
+    # Were unused inputs dropped, programs that read different knobs could have the same text.
+    jitted = jax.jit(train, keep_unused=True, **placement)
     rows = jax.tree.map(
         lambda one: jax.ShapeDtypeStruct((devices * plan.slots, *one.shape), one.dtype),
         (run.given, run.carry),
@@ -128,8 +129,8 @@ def _trace(run: Run, plan: Plan, feed: Feed, backend: Backend) -> Any:
 
 
 def _fingerprint(traced: Any, lowered: Any, run: Run) -> str:
-    """A hash of what the program computes, its constants and the names of its probes included."""
-    state = hashlib.sha256(f"{jax.__version__}{run.carry}{lowered.as_text()}".encode())
+    """A hash of what the program computes, with its constants and its knobs' and probes' names."""
+    state = hashlib.sha256(f"{jax.__version__}{run.given}{run.carry}{lowered.as_text()}".encode())
     constants = (c for c in traced.jaxpr.consts if isinstance(c, np.ndarray))
     state.update(digest(constants))
     if any("callback" in eqn.primitive.name for eqn in jaxprs.equations(traced.jaxpr)):

@@ -97,7 +97,7 @@ class Positive:
 def discover_modes(config: Config, traces: Callable[[Modes], bool]) -> Modes:
     """Try each float knob alone, to find the most general way in which it can be passed."""
     floats = frozenset(name for name, value in config.items() if isinstance(value, float))
-    positive, static = set(), set()
+    positive, static = set[str](), set[str]()
     for name in sorted(floats):
         others = floats - {name}
         if not traces(Modes(static=others)):

@@ -83,9 +83,12 @@ def _pack(state: Any, like: Any) -> list[jax.Array]:
 
 def _unpack(arrays: list[jax.Array], like: Any) -> Any:
     shapes, structure = jax.tree.flatten(like)
-    return structure.unflatten(
-        jax.random.wrap_key_data(array, dtype=shape.dtype) if _is_key(shape) else array
-        for array, shape in zip(arrays, shapes, strict=True)
+    return jax.tree.unflatten(
+        structure,
+        [
+            jax.random.wrap_key_data(array, dtype=shape.dtype) if _is_key(shape) else array
+            for array, shape in zip(arrays, shapes, strict=True)
+        ],
     )
 
 

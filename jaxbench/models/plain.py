@@ -12,7 +12,8 @@ def adapt(init_fn: Callable[..., Any], apply_fn: Callable[..., Any]) -> Model:
     """Adapt either of two forms, told apart by whether `apply_fn` has five parameters.
 
     Stateless: `init(key[, x]) -> params` and `apply(params, x[, key][, train]) -> y`.
-    Stateful: `init(key, x) -> (params, state)`, `apply(params, state, key, x, train) -> (y, state)`.
+    Stateful: `init(key, x) -> (params, state)` and
+    `apply(params, state, key, x, train) -> (y, state)`.
     """
     names = parameter_names(apply_fn)
     stateful = len(names) == 5

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -41,7 +41,7 @@ def _worst(body: Document) -> float | None:
 
 def _effect(body: Document, arms: Sequence[Document]) -> Iterator[Plot]:
     standings = {entry["name"]: entry["comparison"] for entry in body.get("ranking", ())}
-    tests = [standings.get(arm["name"], body.get("comparison")) for arm in arms[1:]]
+    tests: list[Any] = [standings.get(arm["name"], body.get("comparison")) for arm in arms[1:]]
     if None in tests:
         return
     side = "right" if _higher(body) else "left"

@@ -55,7 +55,8 @@ def headline(evidence: Evidence, judged: Verdict, findings: Sequence[Finding], m
         return f"{opening} {baseline} on {metric} {p}."
     share = 100 * abs(test.delta_mean) / evidence.scale
     size = f"{share:.3g}%" if share < 1000 else number(abs(test.delta_mean))
-    return f"{opening} {baseline}, with {size} {'higher' if test.delta_mean > 0 else 'lower'} {metric} {p}."
+    side = "higher" if test.delta_mean > 0 else "lower"
+    return f"{opening} {baseline}, with {size} {side} {metric} {p}."
 
 
 def effect(evidence: Evidence) -> str:

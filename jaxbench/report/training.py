@@ -80,7 +80,7 @@ def limitations(study: Study) -> list[str]:
     models = listing(dict.fromkeys(result.model for result in study.arms))
     lines = [
         f"Only {study.track.name} with {models} was tested, for {study.curve_steps[-1]} steps at "
-        f"batch size {study.batch_size}. Other data, models or lengths may rank the arms differently."
+        f"batch size {study.batch_size}. Other data, models or lengths may change the ranking."
     ]
     if study.settings.protocol == "fixed":
         lines.append(
@@ -92,8 +92,8 @@ def limitations(study: Study) -> list[str]:
             name, held = result.evidence.name, listing(result.not_retuned)
             if result.retuned and held:
                 lines.append(
-                    f"For {name}, each seed re-tuned {listing(result.retuned)}, while {held} stayed "
-                    "as located; tuning luck there is not covered."
+                    f"For {name}, each seed re-tuned {listing(result.retuned)}, while {held} "
+                    "stayed as located; tuning luck there is not covered."
                 )
             elif held:
                 lines.append(

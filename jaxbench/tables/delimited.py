@@ -235,7 +235,6 @@ def _parse(lines: Sequence[str], source: str, decimal: str | None, separator: st
         skipinitialspace=True,
         skip_blank_lines=False,
         low_memory=False,
-        float_precision="round_trip" if len(text) < 5_000_000 else None,
     )
     if len(frame) != len(spans):
         raise InputError(f"{source} has quotation marks that do not pair up. Mend them.")

@@ -92,10 +92,10 @@ def _require_same_layout(baseline: Runs, idea: Runs) -> None:
             "failed run, add a seed column, or pass --unpaired if the runs share no seeds."
         )
     gaps = [np.diff(lines) > 1 for lines in (a, b)]
-    if gaps[0].any() and gaps[1].any() and not np.array_equal(*gaps):
+    if gaps[0].any() and gaps[1].any() and not np.array_equal(gaps[0], gaps[1]):
         raise InputError(
-            f"{baseline.table.source} and {idea.table.source} have blank lines in different places, "
-            "so their rows may not line up. Write NaN for a failed run, or remove the blank lines."
+            f"{baseline.table.source} and {idea.table.source} have blank lines in different "
+            "places, so their rows may not line up. Write NaN for a failed run, or remove them."
         )
 
 

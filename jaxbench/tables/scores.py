@@ -1,6 +1,7 @@
 """Finding each arm's runs in a wide table, a long table, or a file of its own."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,8 +11,14 @@ from jaxbench.errors import InputError, listing, unknown
 from jaxbench.tables.cells import Column, folded
 from jaxbench.tables.reader import Table
 
-_SEED = (r"(.*[\W_])?seeds?([\W_]?(id|no|num|number))?|randomseed|random.state", "pair|fold|rep(licate)?|run(.?id)?")  # fmt: skip
-_METHOD = ("method|variant|arm|algo(rithm)?|optimi[sz]er", "model|agent|system|condition|config|name|group")  # fmt: skip
+_SEED = (
+    r"(.*[\W_])?seeds?([\W_]?(id|no|num|number))?|randomseed|random.state",
+    "pair|fold|rep(licate)?|run(.?id)?",
+)
+_METHOD = (
+    "method|variant|arm|algo(rithm)?|optimi[sz]er",
+    "model|agent|system|condition|config|name|group",
+)
 _PROGRESS = (r"(.*[\W_])?(time)?(step|epoch|iter|iteration|episode)|trial(.?(id|number))?|number",)
 _SUMMARY = r"mean|average|avg|median|std|sd|stdev|sem|min|max|sum|total"
 
@@ -103,11 +110,12 @@ def _prepared(table: Table, request: Request) -> tuple[Table, list[str]]:
     seeds = _seed_column(table, request)
     progress = [c.name for c in _named(table.columns, _PROGRESS) if len(_distinct(c)) > 1]
     if seeds is None and progress:
+        lacks = "" if _named(table.columns, _METHOD) else " and no method column"
         raise InputError(
-            f"{table.source} has no seed column{'' if _named(table.columns, _METHOD) else ' and no method column'}: "
-            f"its rows ({table.where(np.arange(len(table.lines)))}) count {progress[0]!r}, and steps "
-            "or tuning trials are not independent runs. Give one final score for each method and "
-            f"seed. If they are seeds after all, pass --seed-column {progress[0]}."
+            f"{table.source} has no seed column{lacks}: its rows "
+            f"({table.where(np.arange(len(table.lines)))}) count {progress[0]!r}, and steps or "
+            "tuning trials are not independent runs. Give one final score for each method and "
+            f"seed. If they are seeds after all, pass --seed-column {shlex.quote(progress[0])}."
         )
     summary = _summaries(table, seeds)
     if not summary.any():
@@ -130,7 +138,7 @@ def _metric_column(table: Table, request: Request, *others: Column | None) -> Co
     if len(found) != 1:
         raise InputError(
             f"{table.source} has {len(found)} columns that could hold the score"
-            f"{': ' * bool(found)}{listing(column.name for column in found)}. Name it with --metric."
+            f"{': ' * bool(found)}{listing(column.name for column in found)}. Use --metric."
         )
     return found[0]
 
@@ -195,8 +203,8 @@ def in_one_table(table: Table, request: Request) -> tuple[Runs, Runs, list[str]]
         return baseline, idea, notes
     if (unnamed := np.equal(methods.labels(), None)).any():  # type: ignore[call-overload]
         raise InputError(
-            f"{table.source}, {table.where(unnamed)}: {methods.name!r} is empty. Name the method in "
-            "every row."
+            f"{table.source}, {table.where(unnamed)}: {methods.name!r} is empty. Name the method "
+            "in every row."
         )
     names = _two_of(_distinct(methods), request, table.source)
     scores = _metric_column(table, request, seeds, methods)

@@ -1,4 +1,4 @@
-"""The built-in models in PyTorch. `stock` picks fused layers that `torch.func.vmap` cannot batch."""
+"""The built-in models in PyTorch. `stock` picks fused layers, which vmap cannot batch."""
 
 import torch
 from torch import Tensor, nn

@@ -110,5 +110,5 @@ def test_every_truncation_is_refused(write):
         {"metrics": {"baseline": "6.6", "idea": "5.8"}} | report() | {"files": []}, indent=1
     )
     for end in range(0, len(text), 7):
-        with pytest.raises(jb.InputError, match="cut short|no complete"):
+        with pytest.raises(jb.InputError, match=r"cut short|no complete"):
             jb.audit(write(text[:end]))

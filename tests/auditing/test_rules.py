@@ -30,7 +30,7 @@ CASES = [
         "edge_optimum",
         "idea",
         "warning",
-        toy(CAPPED, jb.Arm(lambda lr: optax.chain(optax.add_decayed_weights(4.0), optax.sgd(lr)))),
+        toy(CAPPED, jb.Arm(lambda lr: optax.chain(optax.add_decayed_weights(20.0), optax.sgd(lr)))),
         {},
     ),
     ("inert_knob", "idea", "blocking", toy(DEAF), {}),

@@ -62,13 +62,22 @@ def test_race_and_run_on_a_table(cli, write):
         ("def f(:\n", "line 1"),
         ("import no_such_module", "import no_such_module"),
         (TOY + "experiment = toy(jb.Arm(optax.adam(0.1)))", "built optimizer"),
-        (TOY + "def f(lr):\n    return optax.sgd(lr / undefined)\nexperiment = toy(jb.Arm(f))", "line 4, in f"),
-        (TOY + "experiment = toy(jb.Arm(optax.sgd, model=(lambda k: jb, lambda p, x: x)))", "cannot be trained"),
-        (TOY + "import jax.numpy as jnp\nexperiment = toy(jb.Arm(optax.sgd, model=(\n"
-         "lambda k: jnp.ones(7),\nlambda w, x: x @ w)))", "x @ w"),
+        (
+            TOY + "def f(lr):\n    return optax.sgd(lr / undefined)\nexperiment = toy(jb.Arm(f))",
+            "line 4, in f",
+        ),
+        (
+            TOY + "experiment = toy(jb.Arm(optax.sgd, model=(lambda k: jb, lambda p, x: x)))",
+            "cannot be trained",
+        ),
+        (
+            TOY + "import jax.numpy as jnp\nexperiment = toy(jb.Arm(optax.sgd, model=(\n"
+            "lambda k: jnp.ones(7),\nlambda w, x: x @ w)))",
+            "x @ w",
+        ),
     ],
     ids=range(7),
-)  # fmt: skip
+)
 def test_a_faulty_idea_file_gets_a_short_error(cli, write, source, words):
     status, out, err = cli("run", write(source, "idea.py"))
     assert (status, out) == (2, "")
@@ -83,7 +92,7 @@ def test_a_faulty_idea_file_gets_a_short_error(cli, write, source, words):
         ("run predictive_gian", "Did you mean 'predictive_gain'"),
         ("run absent.py", "no file absent.py"),
         ("run predictive_gain --track imagenet", "tabular, vision"),
-        ("run predictive_gain --seeds many", "many"),
+        ("run predictive_gain --seeds many", "--seeds"),
         ("race adam sgd --data x.csv", "--target"),
         ("race adam sgd --target y", "--data"),
         ("race adam sgd --data absent.csv --target y", "Cannot read absent.csv"),
@@ -125,8 +134,11 @@ def test_the_compile_cache_is_private(tmp_path, monkeypatch):
 
 
 def test_the_command_line_fills_a_bounded_cache(tmp_path, write):
-    idea = write(TOY + "import jax\nassert jax.config.jax_compilation_cache_max_size == 500_000_000\n"
-                 "experiment = toy(jb.Arm(optax.adam))", "idea.py")  # fmt: skip
+    idea = write(
+        TOY + "import jax\nassert jax.config.jax_compilation_cache_max_size == 500_000_000\n"
+        "experiment = toy(jb.Arm(optax.adam))",
+        "idea.py",
+    )
     python(
         "-m",
         "jaxbench",

@@ -55,7 +55,7 @@ def test_stacked_factorisations_are_unbatched_at_any_depth():
         return inside, linalg.qr(a)[1], linalg.solve(a, a @ a), linalg.cholesky(a)
 
     safe = jaxprs.rewritten(factorise, cpu_rules.unbatch_lapack)
-    calls = [e for e in jaxprs.equations(jax.make_jaxpr(safe)(stack))]
+    calls = jaxprs.equations(jax.make_jaxpr(safe)(stack))
     ranks = {e.invars[0].aval.ndim for e in calls if e.primitive.name in jaxprs.LINEAR_ALGEBRA}
     assert ranks == {2}
     eigenvalues, r, solved, lower = jax.jit(safe)(stack)

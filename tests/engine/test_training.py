@@ -80,6 +80,14 @@ def test_changed_globals_and_constants_are_never_served_a_stale_program():
     assert jb.sweep(LINE, arm, [{"lr": 0.01}], seeds=1).test[0] == pytest.approx(before[1])
 
 
+def test_programs_that_differ_only_in_which_knob_they_read_are_told_apart():
+    first, second = (
+        jb.sweep(LINE, jb.Arm(optimizer), [{"a": 0.001, "b": 0.05}], seeds=1).test[0, 0]
+        for optimizer in (lambda a, b: optax.sgd(a), lambda a, b: optax.sgd(b))
+    )
+    assert second < first / 10
+
+
 def test_results_do_not_depend_on_chunks_or_segments(monkeypatch):
     arm, configs = jb.Arm(optax.noisy_sgd), RATES
     whole = jb.sweep(LINE, arm, configs, seeds=70)

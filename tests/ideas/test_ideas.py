@@ -131,5 +131,5 @@ def test_the_optimizers_compose_in_optax_chains():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/compose.py"))
     for chain in script["CHAINS"].values():
         assert isinstance(chain, optax.GradientTransformation)
-        losses = script["train"](chain, steps=100)
+        losses = script["train"](chain)
         assert losses[-1] < losses[0] / 2

@@ -25,7 +25,8 @@ FORMS = {
     "comma": CLEAN,
     "tab": CLEAN.replace(",", "\t"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
-    "quoted decimal commas": 'seed,method,loss\n0,café,"1,5"\n1,café,\n2,b,"-1.250,25"\n3,b,"0,002"\n',
+    "quoted decimal commas": 'seed,method,loss\n0,café,"1,5"\n'
+    '1,café,\n2,b,"-1.250,25"\n3,b,"0,002"\n',
     "thousands": CLEAN.replace("-1250.25", '"-1,250.25"'),
     "spaces": CLEAN.replace(",", "   "),
     "single spaces": CLEAN.replace(",", " "),

@@ -1,0 +1,148 @@
+import csv
+import io
+import json
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+from helpers import toy, validate
+
+import jaxbench as jb
+
+NASTY = "<script>alert(1)</script>|=1+1_%"
+OLD = np.linspace(1, 2, 8)
+
+
+@pytest.fixture(scope="module")
+def nasty():
+    idea = jb.Arm(optax.adam, name=NASTY)
+    return jb.run(toy(idea, jb.Arm(optax.sgd, name="=cmd() $x^$ \x1b[2J")))
+
+
+def test_the_report_is_a_superset_of_version_1(healthy):
+    document = healthy.to_dict()
+    validate(document)
+    body = document["bench_report"]
+    baseline, idea = (np.array(body[role]["full"]["per_seed"]) for role in ("baseline", "idea"))
+    test = body["comparison"]
+    assert body["idea"]["std"] == body["idea"]["full"]["std"] == pytest.approx(idea.std(ddof=0))
+    assert test["per_seed_diffs"] == pytest.approx(idea - baseline)
+    assert test["mde"] == pytest.approx(2.3646 * (idea - baseline).std(ddof=1) / 8**0.5, rel=1e-4)
+    assert test["mde_rel_pct"] == pytest.approx(100 * test["mde"] / baseline.mean())
+    assert (document["confidence"], body["idea"]["cost"]["parameters"]) == (10, 4929)
+    assert f"{100 * (1 - idea.mean() / baseline.mean()):.3g}% lower MSE" in document["verdict"]
+
+
+def test_a_report_loads_back_and_gives_tables_and_figures(healthy, tmp_path):
+    healthy.save(tmp_path)
+    loaded = jb.load(tmp_path)
+    assert loaded.to_dict() | {"files": []} == healthy.to_dict()
+    assert str(loaded) == str(healthy)
+    frame = loaded.to_frame()
+    assert list(frame) == ["arm", "seed", "score", "validation", "cfg_learning_rate"]
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "report.csv"), frame)
+    again = jb.compare(tmp_path / "report.csv").to_dict()["comparison"]
+    assert again["ci"] == pytest.approx(healthy.to_dict()["bench_report"]["comparison"]["ci"])
+    figures = loaded.figures()
+    assert list(figures) == ["effect", "seeds", "tuning", "curves", "gap", "probe:loss"]
+    assert any(
+        np.array_equal(line.get_ydata(), frame.score[:8]) for line in figures["seeds"].axes[0].lines
+    )
+    assert loaded._repr_html_().startswith("<iframe sandbox")
+
+
+@pytest.mark.parametrize("kind", ["run", "race", "compare", "audit"])
+def test_format_1_stays_loadable(kind):
+    """These files were written by version 0.1.0. They must never be regenerated."""
+    folder = Path(__file__).parents[1] / "data/format_1" / kind
+    stored, report = json.loads((folder / "report.json").read_text()), jb.load(folder)
+    assert report.to_dict().items() >= stored.items()
+    assert str(report).startswith(stored["headline"])
+    assert report.to_html().count("<img") >= 2
+    assert jb.audit(folder).worked == report.worked
+    assert len(report.to_frame()) >= 12
+
+
+def test_format_1_weights_stay_loadable():
+    weights = jb.load(Path(__file__).parents[1] / "data/format_1/run").weights("idea", 1)
+    np.testing.assert_allclose(weights.params["w"][:, 0], [1, -2, 0.5], atol=0.25)
+
+
+def test_loading_something_else_names_the_remedy(write):
+    with pytest.raises(jb.InputError, match="jaxbench audit"):
+        jb.load(write({"bench_report": {"bench_version": 1}}))
+    with pytest.raises(jb.InputError, match="newer jaxbench"):
+        jb.load(write({"format_version": 99}))
+
+
+def test_a_foreign_report_in_the_folder_is_kept(tmp_path):
+    (tmp_path / "report.md").write_text("my notes")
+    jb.compare(OLD, OLD / 2, out=tmp_path)
+    assert (tmp_path / "earlier/1/report.md").read_text() == "my notes"
+
+
+def test_names_stay_text(nasty):
+    assert "<script" not in nasty.to_html()
+    assert "&lt;script&gt;alert(1)&lt;/script&gt;|=1+1_%" in nasty.to_html()
+    assert "\x1b" not in str(nasty)
+
+    markdown = nasty.to_markdown()
+    assert "<script" not in markdown
+    row = next(line for line in markdown.splitlines() if line.startswith("| &lt;script"))
+    assert re.split(r"(?<!\\)\|", row)[1] == r" &lt;script&gt;alert(1)&lt;/script&gt;\|=1+1\_% "
+
+    names = {row[0] for row in csv.reader(io.StringIO(nasty.to_csv()))}
+    assert names == {"arm", NASTY, "'=cmd() $x^$ \x1b[2J"}
+
+    latex = r"\textless{}script\textgreater{}alert(1)\textless{}/script\textgreater{}\textbar{}=1+1\_\% &"
+    assert latex in nasty.to_latex()
+
+
+def test_how_to_run_is_safely_quoted(cli, write):
+    table = write(pd.DataFrame({"old": OLD, NASTY: OLD / 2}).to_csv(index=False), "a b;c.csv")
+    arguments = ["compare", str(table), "--idea", NASTY, "--json"]
+    command = json.loads(cli(*arguments)[1])["how_to_run"]
+    assert shlex.split(command) == ["jaxbench", *arguments]
+    assert f"'{NASTY}'" in command
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e9])
+def test_extreme_and_diverged_scores_are_drawn(scale):
+    idea = scale * np.array([0.9, 1.1, np.nan, 1e25, 1.0, 1.2, 1.3, 1.1])
+    axes = jb.compare(scale * OLD, idea, keep_failed=True).figures()["seeds"].axes[0]
+    low, high = axes.get_ylim()
+    assert 0.5 * scale < low < 0.9 * scale < 2 * scale < high < 3 * scale
+    assert sum(len(line.get_xdata()) for line in axes.lines if line.get_marker() == "x") == 2
+
+
+def test_the_page_in_a_browser(nasty, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    program = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
+    if program is None and not os.environ.get("CI"):
+        pytest.skip("Chromium is not on the PATH.")
+    nasty.save(tmp_path)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        for width, height in [(1280, 800), (375, 700)]:
+            page, events = browser.new_page(viewport={"width": width, "height": height}), []
+            page.on("dialog", events.append)
+            page.on("request", lambda request, events=events: events.append(request.url))
+            page.goto((tmp_path / "report.html").as_uri())
+            assert events == [page.url], "Nothing is fetched, and no script runs."
+            assert page.inner_text("h1").count(NASTY) == 1
+            for part in ("h1", "#effect img", "#findings li"):
+                assert page.locator(part).first.bounding_box()["y"] < height
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate("[...document.images].filter(i => i.naturalWidth > 0).length") == 6
+        browser.close()
