@@ -138,9 +138,7 @@ def compare(
         )
         findings.append(Finding("paired_by_row", "warning", None, message))
     judged = verdict.judge(evidence, findings)
-    stated = (
-        f"Assumed that {records.direction(higher_is_better)}, and that {a.name} is the baseline."
-    )
+    stated = f"Assumed that {records.direction(higher_is_better)}."
     given = [repr(str(s)) if isinstance(s, str | os.PathLike) else "scores" for s in sources]
     flags = {"higher_is_better": higher_is_better, "unpaired": unpaired, "keep_failed": keep_failed}
     options = request._asdict() | {name: value or None for name, value in flags.items()}

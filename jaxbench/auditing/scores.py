@@ -37,7 +37,9 @@ def not_learned(evidence: Evidence) -> Results:
             yield Unchecked(f"it needs the {role}'s score and the constant predictor's")
         elif gains:
             constant = finite_mean(evidence.references["constant"])
-            room = abs(constant - (evidence.ideal or 0.0))
+            # Zero is the natural end of a loss, but says nothing about how high a score can go.
+            unbounded = evidence.higher_is_better and evidence.ideal is None
+            room = 0.0 if unbounded else abs(constant - (evidence.ideal or 0.0))
             if not (np.mean(gains) > LEARNED * room and exceeds_noise(gains, 2)):
                 yield Fault(
                     role,

@@ -13,7 +13,7 @@ from jaxbench.evidence import ArmEvidence, Evidence, Trial, badness
 from jaxbench.space import config_key, describe, is_number
 
 STILL_IMPROVING = 0.01
-"""An edge must beat its neighbour by this share, and by three standard errors, to be a fault."""
+"""An edge must beat every other value by this share to be a fault."""
 
 
 def _each_swept(evidence: Evidence, check: Any) -> Results:
@@ -33,50 +33,54 @@ def _lines(sweep: Sequence[Trial], knob: str) -> Iterator[list[Trial]]:
     return (list(line.values()) for line in lines.values() if len(line) > 1)
 
 
-def _edge_pairs(arm: ArmEvidence, knob: str) -> list[tuple[Trial, Trial]]:
-    """Trials at the best value of `knob` with their inner neighbours, if that value is an edge."""
-    best: Any = (arm.best or {})[knob]
+def _edge_pairs(arm: ArmEvidence, knob: str, higher_is_better: bool) -> list[tuple[Trial, Trial]]:
+    """If the best value of `knob` is an edge: trials there and their runners-up, best first."""
+    best = (arm.best or {})[knob]
     values: set[Any] = {trial.config[knob] for trial in arm.sweep if knob in trial.config}
     # Two values are a choice, not a range; and nothing lies beyond zero.
-    if len(values) < (2 if knob == arm.step_size else 3) or not all(
-        map(is_number, values | {best})
-    ):
+    if len(values) < (2 if knob == arm.step_size else 3) or not all(map(is_number, values)):
         return []
     if best == 0 or best not in (min(values), max(values)):
         return []
-    nearest_first = (
-        sorted(line, key=lambda trial: abs(best - trial.config[knob]))
+
+    def rank(trial: Trial) -> tuple[int, float]:
+        return badness([trial.mean or 0.0], higher_is_better)
+
+    pairs = [
+        (edge, min((trial for trial in line if trial is not edge), key=rank))
         for line in _lines(arm.sweep, knob)
-    )
-    return [(line[0], line[1]) for line in nearest_first if line[0].config[knob] == best]
+        for edge in line
+        if edge.config[knob] == best
+    ]
+    return sorted(pairs, key=lambda pair: rank(pair[0]))
 
 
-def _improves(edge: Trial, inner: Trial, sign: int) -> bool:
+def _improves(edge: Trial, inner: Trial, sign: int, is_step_size: bool) -> bool:
     if edge.mean is None or inner.mean is None:
         return True
     if not math.isfinite(inner.mean):
         return math.isfinite(edge.mean)
-    gain = sign * (inner.mean - edge.mean)
-    paired = len(edge.scores) == len(inner.scores) > 1
-    gains = (sign * np.subtract(inner.scores, edge.scores)).tolist() if paired else [gain]
-    return gain > STILL_IMPROVING * abs(inner.mean) and exceeds_noise(gains, 3)
+    if not sign * (inner.mean - edge.mean) > STILL_IMPROVING * abs(inner.mean):
+        return False
+    # The step size always matters. Another knob's edge may have won by luck alone.
+    if is_step_size or not len(edge.scores) == len(inner.scores) > 1:
+        return True
+    pairs = zip(inner.scores, edge.scores, strict=True)
+    return exceeds_noise([sign * (a - b) / (abs(a) + abs(b) or 1) for a, b in pairs], 3)
 
 
 def edge_optimum(evidence: Evidence) -> Results:
     """The best value is at the edge of what was tried, and still improving."""
     ahead = verdict.leader(evidence)
 
-    def rank(pair: tuple[Trial, Trial]) -> tuple[int, float]:
-        return badness([pair[0].mean or 0.0], evidence.higher_is_better)
-
     def check(role: str, arm: ArmEvidence) -> Results:
         if arm.best is None:
             yield Unchecked(f"the {role}'s chosen configuration is not given")
         for knob in arm.best or ():
-            pair = min(_edge_pairs(arm, knob), key=rank, default=None)
-            if pair is None or not _improves(*pair, evidence.sign):
+            pairs = _edge_pairs(arm, knob, evidence.higher_is_better)
+            if not (pairs and _improves(*pairs[0], evidence.sign, knob == arm.step_size)):
                 continue
-            edge, inner = pair
+            edge, inner = pairs[0]
             trend = "the sweep gives no scores to show that it had levelled off"
             if edge.mean is not None and inner.mean is not None:
                 trend = (

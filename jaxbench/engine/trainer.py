@@ -13,7 +13,7 @@ import numpy as np
 from jaxbench.engine import backend, hosts, program, store
 from jaxbench.engine.chunk import Chunk, Workshop, train_chunk
 from jaxbench.engine.compiler import Compiler
-from jaxbench.engine.inputs import feed_for
+from jaxbench.engine.inputs import feed_for, nbytes
 from jaxbench.engine.outcome import Job, Outcome
 from jaxbench.engine.program import Program
 from jaxbench.engine.recipe import Recipe
@@ -37,6 +37,7 @@ class Trainer:
     ) -> None:
         self.feed = feed_for(track, root)
         self.backend = backend.detect()
+        self.backend.calls_that_fit(3 * nbytes(self.feed.shapes))  # Before any are made.
         self.compiler = Compiler(self.feed, self.backend)
         self.resumed = 0
         self._store = saved

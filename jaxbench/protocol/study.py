@@ -18,7 +18,7 @@ from jaxbench.protocol import confirm, locate, search
 from jaxbench.seeds import Seed
 from jaxbench.space import Config, log_axes, step_size_in
 from jaxbench.tracks.data import VALIDATION
-from jaxbench.tracks.track import Track, reference_scores
+from jaxbench.tracks.track import Track, score_references
 
 PROTOCOLS = ("retune", "fixed")
 
@@ -133,7 +133,7 @@ def conduct(arms: Mapping[str, Arm], settings: Settings, trainer: Trainer) -> St
     feed, track = trainer.feed, trainer.feed.track
     spaces = [experiment.search_space(arm, track) for arm in arms.values()]
     tuning_draws = [feed(seed)[0] for seed in locate.tuning_seeds(settings.seed)]
-    floors = [reference_scores(track, draw, VALIDATION, only="constant") for draw in tuning_draws]
+    floors = [score_references(track, draw, VALIDATION, only="constant") for draw in tuning_draws]
     constant = float(np.mean([floor["constant"] for floor in floors])) if floors[0] else None
     goal = search.Goal(track.higher_is_better, constant)
     tuning = functools.partial(trainer.train, "tuning")
@@ -146,7 +146,7 @@ def conduct(arms: Mapping[str, Arm], settings: Settings, trainer: Trainer) -> St
     seeds = [Seed(settings.seed, number) for number in range(settings.seeds)]
     confirming = functools.partial(trainer.train, "confirming", keep_weights=True)
     confirmed = confirm.confirm(entrants, seeds, track.higher_is_better, confirming)
-    references = [reference_scores(track, feed(seed)[0]) for seed in seeds]
+    references = [score_references(track, feed(seed)[0]) for seed in seeds]
     stages = zip(arms, entrants, located, confirmed, strict=True)
     return Study(
         track,

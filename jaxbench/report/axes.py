@@ -52,7 +52,7 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
         labels = [plain(name) for name in names]
         columns = 3 if max(map(len, labels)) < 14 else 2
         place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns}
-        axes.legend(handles, labels, frameon=False, fontsize=9, borderaxespad=0.1, **place)
+        axes.legend(handles, labels, frameon=False, fontsize=9, borderaxespad=0.4, **place)
 
 
 def fit_scale(axes: Axes, series: Iterable[Any], worst: float | None = None) -> None:

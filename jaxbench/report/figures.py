@@ -119,7 +119,10 @@ def _tuning(body: Document, arms: Sequence[Document]) -> Iterator[Plot]:
         return
     scored = "validation " if body.get("tuned_on") else "sweep "
     figure, axes = look.canvas("step size", scored + body["metric"])
-    means = [floats([trial["mean"] for trial in trials]) for trials in swept.values()]
+    means = [
+        floats([np.nanmean(floats(trial.get("per_seed", [trial["mean"]]))) for trial in trials])
+        for trials in swept.values()
+    ]
     marks = floats([scores["mean"] for scores in body["references"].values()])
     axes.set_xscale("log")
     look.fit_scale(axes, [*means, marks], _worst(body))
@@ -133,7 +136,8 @@ def _tuning(body: Document, arms: Sequence[Document]) -> Iterator[Plot]:
         entries.append((axes.plot(steps, envelope, markersize=4, **style)[0], arms[k]["name"]))
         chosen = [config_key(trial["cfg"]) == config_key(best) for trial in trials]
         axes.plot(x[chosen], y[chosen], "*", color=style["color"], markersize=15, mec="black")
-        look.mark_off_scale(axes, x, y, style["color"], _higher(body))
+        whole = floats([trial["mean"] for trial in trials])  # NaN if any seed diverged.
+        look.mark_off_scale(axes, x, whole, style["color"], _higher(body))
     _references(axes, body)
     look.legend(axes, entries)
     caption = (

@@ -80,13 +80,15 @@ def _ranking(document: Document) -> Table:
     rows = []
     for place, entry in enumerate(document["ranking"], start=1):
         test, own = entry["comparison"], interval(entry["ci"], sign="")
-        against = ["", "", "baseline"]
+        against = ["", ""]
         if test:
             gap = f"{number(test['estimate'], '+')} {interval(test['ci'])}"
-            against = [gap, f"{entry['p_holm']:.2g}", entry["practical_verdict"]]
+            against = [gap, f"{entry['p_holm']:.2g}"]
         score = _mean(entry) if entry["mean"] is None else f"{number(entry['mean'])} {own}"
-        rows.append([str(place), entry["name"], score, *against])
-    header = ["rank", "arm", document["metric"], "minus baseline", "Holm p", "verdict"]
+        rows.append(
+            [str(place), entry["name"], entry["practical_verdict"] or "baseline", score, *against]
+        )
+    header = ["rank", "arm", "verdict", document["metric"], "minus baseline", "Holm p"]
     level = f"{100 * (1 - document['alpha']):g}% intervals"
     return Table(f"Ranking ({document['metric_direction']}; {level})", header, rows)
 

@@ -80,7 +80,11 @@ def _seed_column(table: Table, request: Request) -> Column | None:
     if request.seed_column is not None:
         return table.column(request.seed_column)
     if not table.has_header and len(table.columns) > 1:
-        wholes = [c for c in table.columns[:-1] if c.text is None and np.all(c.numbers % 1 == 0)]
+        wholes = [
+            c
+            for c in table.columns[:-1]
+            if c.text is None and np.all(c.numbers == c.numbers.round())
+        ]
         counts = len(table.columns) > 2 or np.all(np.diff(np.sort(table.columns[0].numbers)) == 1)
         return wholes[0] if wholes and counts else None
     arms = {folded(name) for name in (request.baseline, request.idea, request.metric) if name}
@@ -120,6 +124,8 @@ def _prepared(table: Table, request: Request) -> tuple[Table, list[str]]:
     summary = _summaries(table, seeds)
     if not summary.any():
         return table, []
+    if summary.all():
+        raise InputError(f"{table.source} holds only summaries. Give the score of every seed.")
     note = f"{table.source}: {table.where(summary)} holds a summary, not a run, and was left out."
     return table.select(~summary), [note]
 
@@ -220,6 +226,8 @@ def in_own_table(table: Table, name: str, request: Request) -> tuple[Runs, list[
         lines = np.repeat(table.lines, len(values))
         table = Table(table.source, [Column("0", values)], lines, False, table.notes)
     table, notes = _prepared(table, request)
+    if table.has_header and len(table.columns) == 1:
+        notes.append(f"{table.source}: {table.columns[0].name!r} was read as a header.")
     seeds = _seed_column(table, request)
     for column in _named([c for c in table.columns if not c.is_numeric], _METHOD[:1]):
         if len(_distinct(column)) > 1:

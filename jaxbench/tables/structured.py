@@ -43,6 +43,8 @@ def _frame(value: Any) -> "pd.DataFrame":
     rows = value.tolist() if hasattr(value, "tolist") else list(value)
     if rows and all(isinstance(row, Mapping) for row in rows):
         return pd.json_normalize(rows)
+    if len(set(map(np.shape, rows))) > 1:
+        raise ValueError("its rows differ in length")
     return pd.DataFrame([row.tolist() if hasattr(row, "tolist") else row for row in rows])
 
 

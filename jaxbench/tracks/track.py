@@ -1,6 +1,7 @@
 """The `Track`: a learning problem that both arms are trained and scored on."""
 
 import dataclasses
+import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -9,7 +10,8 @@ import numpy as np
 
 from jaxbench import catalog
 from jaxbench.errors import InputError, require_count
-from jaxbench.tracks import arrays, references, text
+from jaxbench.seeds import Seed, Stream
+from jaxbench.tracks import arrays, metrics, references, text
 from jaxbench.tracks.data import TEST, TRAIN, Draw, as_draw
 from jaxbench.tracks.references import Predictor
 
@@ -59,6 +61,14 @@ class Track:
             raise InputError("A track's draw, loss and metric must be functions.")
         if self.higher_is_better and self.metric is None:
             raise InputError("A loss is minimised. Give metric= along with higher_is_better=True.")
+
+    def reference_scores(self, *, seeds: int = 8, seed: int = 0) -> dict[str, float]:
+        """Each reference predictor's mean test score, on the seeds that `jb.run` confirms on."""
+        require_count("seeds", seeds)
+        require_count("seed", seed, least=0)
+        streams = (Seed(seed, number).generator(Stream.DATA) for number in range(seeds))
+        scores = [score_references(self, draw_data(self, rng)) for rng in streams]
+        return {name: float(np.mean([one[name] for one in scores])) for name in scores[0]}
 
     @staticmethod
     def named(name: str) -> "Track":
@@ -150,7 +160,7 @@ def draw_data(track: Track, rng: np.random.Generator) -> Draw:
     return draw
 
 
-def reference_scores(
+def score_references(
     track: Track, draw: Draw, part: int = TEST, only: str | None = None
 ) -> dict[str, float]:
     """The score of each reference predictor, fitted on at most 20,000 training rows."""
@@ -158,9 +168,14 @@ def reference_scores(
     x, y = draw.take(TRAIN, np.linspace(0, size - 1, min(size, _REFERENCE_ROWS)).astype(int))
     test_x, test_y = draw.take(part, np.arange(draw.size(part)))
     predictors = references.defaults(x, y, track.outputs) | dict(track.references)
-    metric = track.metric or track.loss
+    metric, xp = track.metric or track.loss, np
+    if (
+        getattr(metric, "__module__", None) != metrics.__name__
+    ):  # A user's metric is written for JAX.
+        xp = importlib.import_module("jax.numpy")
     return {
-        name: draw.unit * float(metric(np.asarray(predict(x, y, test_x), np.float32), test_y))
+        name: draw.unit
+        * float(metric(xp.asarray(predict(x, y, test_x), np.float32), xp.asarray(test_y)))
         for name, predict in predictors.items()
         if only in (None, name)
     }

@@ -11,6 +11,11 @@ from helpers import LINE, findings, toy, validate
 import jaxbench as jb
 from jaxbench.auditing.rules import RULES
 
+
+def decayed(lr, decay):
+    return optax.chain(optax.add_decayed_weights(decay), optax.sgd(lr))
+
+
 SGD, ADAM = jb.Arm(optax.sgd), jb.Arm(optax.adam)
 SHRUNK = jb.Arm(lambda lr: optax.chain(optax.add_decayed_weights(1.0), optax.sgd(lr)))
 UPHILL = jb.Arm(lambda lr: optax.sgd(-lr))
@@ -25,6 +30,14 @@ CASES = [
     ("not_learned", "idea", "warning", toy(UPHILL), {}),
     ("below_linear", "baseline", "warning", toy(SGD, SHRUNK), {}),
     ("edge_optimum", "baseline", "blocking", toy(SGD, CAPPED), {}),
+    (
+        "edge_optimum",
+        "idea",
+        "blocking",
+        toy(jb.Arm(optax.sgd, {"learning_rate": [1e-4, 1e-3]})),
+        {},
+    ),
+    ("edge_optimum", "idea", "blocking", toy(jb.Arm(decayed, {"decay": [1.0, 2.0, 3.0]})), {}),
     ("edge_optimum", "idea", "blocking", toy(CAPPED), {}),
     (
         "edge_optimum",

@@ -150,6 +150,8 @@ def test_a_run_that_cannot_fit_is_refused():
     giant = (lambda key: jnp.zeros((10**6, 10**6)), lambda w, x: x @ w[:3, :1])
     with pytest.raises(jb.InputError, match="does not fit in memory"):
         jb.sweep(LINE, jb.Arm(optax.sgd, model=giant), RATES)
+    with pytest.raises(jb.InputError, match="does not fit in memory"):
+        jb.run(toy(jb.Arm(optax.sgd), epochs=10**10))
 
 
 def test_a_fault_in_the_users_code_shows_only_their_line():

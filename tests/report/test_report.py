@@ -100,7 +100,8 @@ def test_names_stay_text(nasty):
     names = {row[0] for row in csv.reader(io.StringIO(nasty.to_csv()))}
     assert names == {"arm", NASTY, "'=cmd() $x^$ \x1b[2J"}
 
-    latex = r"\textless{}script\textgreater{}alert(1)\textless{}/script\textgreater{}\textbar{}=1+1\_\% &"
+    latex = r"\textless{}script\textgreater{}alert(1)"
+    latex += r"\textless{}/script\textgreater{}\textbar{}=1+1\_\% &"
     assert latex in nasty.to_latex()
 
 

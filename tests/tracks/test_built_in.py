@@ -9,7 +9,7 @@ from jaxbench import catalog
 from jaxbench.auditing.reader import FRIEDMAN
 from jaxbench.seeds import Seed, Stream
 from jaxbench.tracks import markov, pendulum
-from jaxbench.tracks.track import draw_data, reference_scores
+from jaxbench.tracks.track import draw_data, score_references
 
 
 def drawn(track, number):
@@ -40,15 +40,14 @@ class TestContract:
         )
         sign = -1 if track.higher_is_better else 1
         score = grid.test[np.argmin(sign * grid.validation.mean(axis=1))].mean()
-        references = [reference_scores(track, drawn(track, number)) for number in range(3)]
-        constant, linear = (np.mean([r[key] for r in references]) for key in ("constant", "linear"))
-        assert sign * score < sign * linear < sign * constant
+        references = track.reference_scores(seeds=3)
+        assert sign * score < sign * references["linear"] < sign * references["constant"]
         assert track.ideal is None or sign * score > sign * track.ideal
 
 
 def test_tabular_references_are_in_original_units():
     track = jb.Track.named("tabular")
-    scores = [reference_scores(track, drawn(track, number)) for number in range(200)]
+    scores = [score_references(track, drawn(track, number)) for number in range(200)]
     for name, (assumed,) in FRIEDMAN.items():
         assert np.mean([one[name] for one in scores]) == pytest.approx(assumed, rel=0.02)
     train, _, test, unit = track.draw(Seed(0, 0).generator(Stream.DATA))
@@ -109,6 +108,6 @@ def test_the_integrator_matches_scipy(friction):
 def test_persistence_is_a_reference():
     track = jb.Track.named("dynamics")
     x, y = drawn(track, 0).take(2, slice(None))
-    assert reference_scores(track, drawn(track, 0))["persistence"] == pytest.approx(
+    assert score_references(track, drawn(track, 0))["persistence"] == pytest.approx(
         np.mean((x[:, -1, :2] - y) ** 2)
     )

@@ -10,7 +10,7 @@ from helpers import LINE, LINEAR, draw_line, findings, toy
 import jaxbench as jb
 from jaxbench.seeds import Seed, Stream
 from jaxbench.tables import features
-from jaxbench.tracks.track import draw_data, reference_scores
+from jaxbench.tracks.track import draw_data, score_references
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(100, 3))
@@ -68,7 +68,7 @@ def test_classification_is_stratified():
             np.unique(labels[part], return_counts=True)[1].tolist() for part in rows(track, seed)
         ]
         assert counts == [[48, 9, 3], [16, 3, 1], [16, 3, 1]]
-    assert reference_scores(track, drawn(track))["constant"] == pytest.approx(0.8)
+    assert score_references(track, drawn(track))["constant"] == pytest.approx(0.8)
 
 
 def test_groups_stay_together_and_time_runs_forward():
@@ -108,7 +108,7 @@ def test_a_test_file_is_matched_by_name_and_headerless_targets_by_number(write):
     test = write(FRAME[80:][["y", "c", "b", "a"]].to_csv(index=False), "test.csv")
     track = jb.Track.from_table(write(FRAME[:80].to_csv(index=False)), "y", test=test)
     assert rows(track, 0)[2].tolist() == rows(track, 1)[2].tolist() == list(range(80, 100))
-    assert reference_scores(track, drawn(track))["linear"] < 0.2
+    assert score_references(track, drawn(track))["linear"] < 0.2
     bare = jb.Track.from_table(write(FRAME.to_csv(index=False, header=False)), -1)
     assert "column 3" in bare.notes[0]
 
@@ -160,7 +160,7 @@ def test_text_is_modelled_by_character(write):
     x, y = drawn(track).take(0, slice(None))
     np.testing.assert_array_equal(x[:, 1:], y[:, :-1])
     score = jb.sweep(track, jb.Arm(optax.adam), [{"learning_rate": 0.01}], seeds=1).test[0, 0]
-    assert 0.15 < score < 0.4 < reference_scores(track, drawn(track))["constant"]
+    assert 0.15 < score < 0.4 < score_references(track, drawn(track))["constant"]
 
 
 def test_limits(monkeypatch):

@@ -1,0 +1,28 @@
+# Each target sets up what it needs in $(VENV). Only Python 3.11 or later and make are required.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.has-jaxbench
+	$(BIN)/jaxbench run predictive_gain --out runs/predictive_gain
+
+test: $(VENV)/.has-extra-test
+	$(BIN)/pytest -n auto --maxprocesses 4 -q
+
+lint: $(VENV)/.has-extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-jaxbench: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.has-extra-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

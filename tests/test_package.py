@@ -1,0 +1,111 @@
+import ast
+import dataclasses
+import doctest
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import typer.main
+from helpers import python
+from jaxbench.ideas import double_bracket, entropy_cooling, predictive_gain
+
+import jaxbench as jb
+from jaxbench.cli.commands import app
+
+ROOT = Path(__file__).parents[1]
+
+LAYERS = [
+    "version errors invocation progress seeds",
+    "stats space catalog files knobs",
+    "evidence folders",
+    "verdict",
+    "auditing tables",
+    "tracks models",
+    "learner",
+    "optim experiment",
+    "engine",
+    "protocol",
+    "report",
+    "workspace optimizers",
+    "runs races sweeps comparisons audits",
+    "cli",
+    "__main__ __init__",
+]
+
+
+def signature(function):
+    found = inspect.signature(function)
+    parameters = [
+        parameter.replace(annotation=parameter.empty, default=stable(parameter.default))
+        for parameter in found.parameters.values()
+    ]
+    return str(found.replace(parameters=parameters, return_annotation=found.empty))
+
+
+def stable(default):
+    return default.__name__ if inspect.isfunction(default) else default
+
+
+def interface():
+    public = {
+        name: getattr(jb, name) for name in jb.__all__ if name not in ("stats", "__version__")
+    }
+    public |= {f"stats.{name}": getattr(jb.stats, name) for name in jb.stats.__all__}
+    for module in (double_bracket, entropy_cooling, predictive_gain):
+        name = module.__name__.rpartition(".")[2]
+        public[f"ideas.{name}.{name}"] = getattr(module, name)
+    for name, value in public.items():
+        yield name + ("" if value in (jb.InputError, jb.Report) else signature(value))
+        if dataclasses.is_dataclass(value) or value is jb.Report:
+            for member, held in vars(value).items():
+                if member[0] != "_" and isinstance(held, property):
+                    yield f"{name}.{member}"
+                elif member[0] != "_" and inspect.isroutine(getattr(value, member)):
+                    yield f"{name}.{member}{signature(getattr(value, member))}"
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = [flag for parameter in command.params for flag in parameter.opts if flag[0] == "-"]
+        yield " ".join(["jaxbench", name, *flags])
+
+
+def test_the_public_interface_is_pinned():
+    assert list(interface()) == (ROOT / "tests/data/public_interface.txt").read_text().splitlines()
+
+
+def test_the_reference_page_names_everything_public():
+    page = (ROOT / "docs/reference.md").read_text()
+    for line in interface():
+        words = (
+            line.split()[1:]
+            if line.startswith("jaxbench ")
+            else re.findall(r"(\w+)(?:\(|$)", line)[:1]
+        )
+        assert [word for word in words if word not in page] == []
+
+
+def test_imports_point_one_way():
+    depth = {name: k for k, layer in enumerate(LAYERS) for name in layer.split()}
+    for path in (ROOT / "jaxbench").rglob("*.py"):
+        own = path.relative_to(ROOT / "jaxbench").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxbench"):
+                for other in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                    assert other == own or depth[other] < depth[own], f"{path.name} imports {other}"
+
+
+def test_the_library_changes_no_jax_setting():
+    code = """
+import os, jax, optax
+before = dict(jax.config.values), dict(os.environ)
+import jaxbench as jb
+from helpers import toy
+jb.run(toy(jb.Arm(optax.adam)))
+print(before == (dict(jax.config.values), dict(os.environ)))
+"""
+    assert python("-c", code) == "True\n"
+
+
+@pytest.mark.parametrize("module", ["power", "significance"])
+def test_docstring_examples(module):
+    results = doctest.testmod(getattr(jb.stats, module))
+    assert (results.failed, results.attempted) == (0, 2)
