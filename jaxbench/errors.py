@@ -1,14 +1,16 @@
 """Bad input, and how a failure in the user's own code is told from one in ours."""
 
+import contextlib
 import difflib
 import functools
+import logging
 import math
 import numbers
 import os
 import site
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import TracebackType
 
 
@@ -43,6 +45,17 @@ def require_fraction(name: str, value: object, *, zero: bool = False) -> None:
     number = float(value) if isinstance(value, numbers.Real) else math.nan
     if not (0 < number < 1 or (zero and number == 0)):
         raise InputError(f"{name} must lie between 0 and 1 (0.05 means 5%), not {value!r}.")
+
+
+@contextlib.contextmanager
+def silenced(logger_name: str) -> Iterator[None]:
+    """Drop a library's log messages for a while."""
+    logger = logging.getLogger(logger_name)
+    disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = disabled
 
 
 def debugging() -> bool:

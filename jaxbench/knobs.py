@@ -19,6 +19,18 @@ def name_of(function: object, fallback: str) -> str:
     return fallback if name == "<lambda>" else name
 
 
+def _transparent(function: Any) -> Any:
+    """`function` with a class replaced by its `__init__`, which a metaclass can hide."""
+    if isinstance(function, functools.partial) and not hasattr(function, "__signature__"):
+        return functools.partial(_transparent(function.func), *function.args, **function.keywords)
+    return functools.partial(function.__init__, None) if inspect.isclass(function) else function
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """The parameters of a function, a class or a partial application of either."""
+    return inspect.signature(_transparent(function)).parameters
+
+
 @dataclasses.dataclass(frozen=True)
 class Receiver:
     """The keyword parameters of one of an arm's functions.
@@ -40,7 +52,7 @@ class Receiver:
         cls, role: str, function: Callable[..., Any], offered: Collection[str], skip: int = 0
     ) -> "Receiver":
         """Read `function`'s signature past its first `skip` parameters."""
-        parameters = list(inspect.signature(function).parameters.values())[skip:]
+        parameters = list(parameters_of(function).values())[skip:]
         hidden = ("parent", "name", "rngs") if role == "model" else ()
         defaults = {
             p.name: p.default

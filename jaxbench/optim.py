@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxbench.errors import silenced
 from jaxbench.learner import Batch, Learner, Probes, Problem
 from jaxbench.models.base import Weights
 
@@ -99,7 +100,8 @@ def from_optax(
 
     def init(problem: Problem, weights: Weights, key: jax.Array) -> _State:
         params = weights.params
-        optimizer = transform.init(params)
+        with silenced("absl"):  # Lookahead warns of plain parameters, which is how we find it.
+            optimizer = transform.init(params)
         if _parts(optimizer, optax.LookaheadState):
             params = optax.LookaheadParams.init_synced(params)
             optimizer = transform.init(params)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
@@ -13,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxbench.engine.inputs import as_bytes, digest
+from jaxbench.errors import silenced
 
 _PLAIN = "arrays.npz"
 _one_at_a_time = threading.Lock()
@@ -28,13 +28,8 @@ def _orbax() -> Iterator[Any]:
         alone = v1.options.MultiprocessingOptions(
             primary_host=process, active_processes={process}, barrier_sync_key_prefix=f"p{process}"
         )
-        logger = logging.getLogger("absl")
-        disabled, logger.disabled = logger.disabled, True
-        try:
-            with v1.Context(multiprocessing_options=alone):
-                yield v1
-        finally:
-            logger.disabled = disabled
+        with silenced("absl"), v1.Context(multiprocessing_options=alone):
+            yield v1
 
 
 def _checksum(tree: Mapping[str, np.ndarray]) -> np.ndarray:

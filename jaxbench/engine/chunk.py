@@ -60,7 +60,8 @@ def _stack(chunk: Chunk, feed: Feed, rows: np.ndarray, total: int) -> tuple[Give
 
 def _call(program: Program, *arguments: Any) -> Carry:
     try:
-        carry: Carry = jax.block_until_ready(program.executable.result()(*arguments))
+        with jax.enable_x64(program.x64):  # The caller may have set it for their own thread only.
+            carry: Carry = jax.block_until_ready(program.executable.result()(*arguments))
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

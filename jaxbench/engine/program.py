@@ -39,6 +39,7 @@ class Program:
     carry: Carry
     parameters: int
     step_flops: int
+    x64: bool = dataclasses.field(default_factory=lambda: jax.config.values["jax_enable_x64"])
 
 
 _programs: collections.OrderedDict[Hashable, Program] = collections.OrderedDict()

@@ -1,6 +1,5 @@
 """The calling convention that linen, NNX and plain models are adapted to."""
 
-import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -27,11 +26,6 @@ class Model(NamedTuple):
 
     init: Callable[[jax.Array, jax.Array], Weights]
     apply: Callable[[Weights, jax.Array, jax.Array, bool], Forward]
-
-
-def parameter_names(function: Callable[..., Any]) -> list[str]:
-    """The names in `function`'s signature."""
-    return list(inspect.signature(function).parameters)
 
 
 def mode_flags(names: Iterable[str], train: bool) -> dict[str, bool]:

@@ -8,8 +8,10 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+from flax.core import DenyList
 
-from jaxbench.models.base import Forward, Model, Weights, mode_flags, parameter_names
+from jaxbench.knobs import parameters_of
+from jaxbench.models.base import Forward, Model, Weights, mode_flags
 
 _MODAL_LAYERS = {nn.Dropout: "deterministic", nn.BatchNorm: "use_running_average"}
 
@@ -32,7 +34,7 @@ def _set_mode(train: bool, call: Callable[..., Any], args: Any, kwargs: Any, con
 def _in_mode(module: nn.Module, train: bool) -> Iterator[tuple[nn.Module, dict[str, bool]]]:
     """The module and call arguments for a mode. A module with no flag has its layers set."""
     fields = mode_flags((field.name for field in dataclasses.fields(module)), train)
-    arguments = mode_flags(parameter_names(module.__call__), train)  # type: ignore[operator]
+    arguments = mode_flags(parameters_of(module.__call__), train)  # type: ignore[operator]
     if arguments:
         yield module, arguments
     elif fields:
@@ -46,17 +48,24 @@ def _rngs(key: jax.Array) -> dict[str, jax.Array]:
     return {"params": key}  # Flax derives any stream that it is not given from this one.
 
 
+def _sown(collection: Any) -> bool:
+    """Whether `sow` made the collection. Its tuples grow at every call, so it cannot be state."""
+    entries = jax.tree.leaves(collection, is_leaf=lambda entry: isinstance(entry, tuple))
+    return all(type(entry) is tuple for entry in entries)
+
+
 def adapt(module: nn.Module) -> Model:
-    """What the module sows into "intermediates" becomes its activations."""
+    """The activations are the module's "intermediates", and any other sown collection by name."""
 
     def init(key: jax.Array, x: jax.Array) -> Weights:
         with _in_mode(module, train=True) as (moded, flags):
             variables = dict(moded.init(_rngs(key), x, **flags))  # type: ignore[arg-type]
-        return Weights(variables.pop("params", {}), variables)
+        params = variables.pop("params", {})
+        return Weights(params, {name: held for name, held in variables.items() if not _sown(held)})
 
     def apply(weights: Weights, key: jax.Array, x: jax.Array, train: bool) -> Forward:
         variables = {"params": weights.params, **weights.state}
-        mutable = [*weights.state, "intermediates"]
+        mutable = DenyList("params")
         with _in_mode(module, train) as (moded, flags):
             outputs, changed = moded.apply(
                 variables,
@@ -65,8 +74,8 @@ def adapt(module: nn.Module) -> Model:
                 mutable=mutable,
                 **flags,  # type: ignore[arg-type]
             )
-        state = dict(changed)
-        activations = state.pop("intermediates", {})
-        return Forward(outputs, state, activations)
+        sown = {name: held for name, held in changed.items() if name not in weights.state}
+        state = {name: changed[name] for name in weights.state}
+        return Forward(outputs, state, {**sown.pop("intermediates", {}), **sown})
 
     return Model(init, apply)

@@ -81,7 +81,7 @@ class Transformer(nn.Module):
         positions = self.param("positions", nn.initializers.normal(0.2), (length, self.width))
         x = nn.Embed(self.outputs, self.width)(tokens) + positions[None]
         x = x.reshape(batch * length, self.width)
-        past = np.tri(length, dtype=bool)
+        past = np.tri(length, dtype=bool)[None, None]
         for _ in range(self.depth):
             mixed = nn.Dense(3 * self.width, use_bias=False)(nn.LayerNorm()(x))
             q, k, v = mixed.reshape(batch, length, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)

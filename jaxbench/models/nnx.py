@@ -7,7 +7,8 @@ import jax
 from flax import nnx
 
 from jaxbench.errors import InputError
-from jaxbench.models.base import Forward, Model, Weights, mode_flags, parameter_names
+from jaxbench.knobs import parameters_of
+from jaxbench.models.base import Forward, Model, Weights, mode_flags
 
 
 def adapt(construct: Callable[..., Any]) -> Model:
@@ -28,7 +29,7 @@ def adapt(construct: Callable[..., Any]) -> Model:
         module = build(key)
         nnx.update(module, weights.params, weights.state)
         (module.train if train else module.eval)()
-        names = parameter_names(module.__call__)  # type: ignore[operator]
+        names = parameters_of(module.__call__)  # type: ignore[operator]
         arguments: dict[str, Any] = mode_flags(names, train)
         if "rngs" in names:
             arguments["rngs"] = nnx.Rngs(jax.random.fold_in(key, 2**31 - 1))

@@ -5,7 +5,8 @@ from typing import Any
 
 import jax
 
-from jaxbench.models.base import Forward, Model, Weights, mode_flags, parameter_names
+from jaxbench.knobs import parameters_of
+from jaxbench.models.base import Forward, Model, Weights, mode_flags
 
 
 def adapt(init_fn: Callable[..., Any], apply_fn: Callable[..., Any]) -> Model:
@@ -15,11 +16,11 @@ def adapt(init_fn: Callable[..., Any], apply_fn: Callable[..., Any]) -> Model:
     Stateful: `init(key, x) -> (params, state)` and
     `apply(params, state, key, x, train) -> (y, state)`.
     """
-    names = parameter_names(apply_fn)
+    names = parameters_of(apply_fn)
     stateful = len(names) == 5
 
     def init(key: jax.Array, x: jax.Array) -> Weights:
-        made = init_fn(key) if len(parameter_names(init_fn)) == 1 else init_fn(key, x)
+        made = init_fn(key) if len(parameters_of(init_fn)) == 1 else init_fn(key, x)
         return Weights(*made) if stateful else Weights(made, {})
 
     def apply(weights: Weights, key: jax.Array, x: jax.Array, train: bool) -> Forward:

@@ -31,7 +31,8 @@ def factory(spec: Any) -> Any:
         return clone
     if _is_pair(spec):
         return lambda: spec
-    if any(kind.__module__.startswith("flax.nnx") for kind in type(spec).__mro__):
+    is_nnx = any(kind.__module__.startswith("flax.nnx") for kind in type(spec).__mro__)
+    if is_nnx and not inspect.isclass(spec):
         raise InputError(
             "model= is a built NNX module, but every seed needs its own weights. "
             "Pass its constructor, such as model=lambda rngs: MyNet(10, rngs=rngs)."
@@ -54,7 +55,7 @@ def name_of(spec: Any) -> str:
 def build(spec: Any, arguments: Mapping[str, Any]) -> Model:
     """Call the factory of `spec` with `arguments`, and adapt what it makes."""
     make = functools.partial(factory(spec), **arguments)
-    if "rngs" in inspect.signature(make).parameters:
+    if "rngs" in knobs.parameters_of(factory(spec)):
         from jaxbench.models import nnx
 
         return nnx.adapt(make)

@@ -71,11 +71,15 @@ def _moments(x: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean, np.sqrt(squares / np.maximum(count, 1))
 
 
+def _standardised(values: Any, mean: Any, gain: Any) -> Any:
+    xp = values.__array_namespace__()
+    values = (values - xp.broadcast_to(mean, values.shape)) * xp.broadcast_to(gain, values.shape)
+    return xp.where(values == values, values, 0)  # A missing feature becomes the training mean.
+
+
 def _fetch(arrays: Any, fitted: Any, rows: Any) -> Examples:
     x, y = arrays[0][rows], arrays[1][rows]
-    x = (x - fitted[0]) * fitted[1]
-    x = x.__array_namespace__().where(x == x, x, 0)  # A missing feature becomes the training mean.
-    return x, (y - fitted[2]) * fitted[3] if len(fitted) > 2 else y
+    return _standardised(x, *fitted[:2]), _standardised(y, *fitted[2:]) if fitted[2:] else y
 
 
 def _draw(data: Dataset, pool: Pool, split: splitting.Splitter, rng: np.random.Generator) -> Draw:

@@ -17,5 +17,6 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
     """The mean negative log-likelihood of `labels`, in nats."""
     xp = logits.__array_namespace__()
     logits = logits - logits.max(axis=-1, keepdims=True)
-    picked = xp.where(labels[..., None] == xp.arange(logits.shape[-1]), logits, 0).sum(axis=-1)
+    classes = xp.broadcast_to(xp.arange(logits.shape[-1]), logits.shape)
+    picked = xp.where(labels[..., None] == classes, logits, 0).sum(axis=-1)
     return (xp.log(xp.exp(logits).sum(axis=-1)) - picked).mean()

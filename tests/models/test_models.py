@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import flax.linen as nn
 import jax
@@ -139,3 +140,46 @@ def test_the_transformer_cannot_see_the_future():
 
     moved = np.abs(logits(changed) - logits(tokens)).max(axis=-1) > 0
     assert moved.tolist() == [[False] * 9 + [True] * 7, [False] * 16]
+
+
+def test_an_nnx_class_gets_its_sizes_and_knobs():
+    from flax import nnx
+
+    class Net(nnx.Module):
+        def __init__(self, inputs, outputs, *, rngs, gain=1.0):
+            self.layer, self.gain = nnx.Linear(inputs, outputs, rngs=rngs), gain
+
+        def __call__(self, x):
+            return self.gain * self.layer(x)
+
+    configs = [{"learning_rate": 0.1, "gain": gain} for gain in (0.0, 1.0)]
+    deaf, own = jb.sweep(LINE, jb.Arm(optax.sgd, model=Net), configs, seeds=1).test[:, 0]
+    stock = jb.Arm(optax.sgd, model=functools.partial(nnx.Linear, 3, 1))
+    assert jb.sweep(LINE, stock, [{"learning_rate": 0.1}], seeds=1).test[0, 0] == pytest.approx(own)
+    assert own < deaf / 10
+
+
+def test_a_penalty_reads_what_the_model_sows():
+    class Sower(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            self.sow("intermediates", "three", 3.0)
+            self.sow("losses", "four", 4.0)
+            return nn.Dense(1)(x)
+
+    def penalty(params, activations):
+        return activations["three"][0] * activations["losses"]["four"][0]
+
+    plain, penalised = (
+        jb.sweep(TRACK, jb.Arm(optax.sgd, model=Sower(), penalty=p), seeds=1).probes["loss"]
+        for p in (None, penalty)
+    )
+    np.testing.assert_allclose(penalised - plain, 12, rtol=1e-5)
+
+
+def test_a_callers_strict_and_double_precision_settings_are_respected():
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    track = jb.Track.from_arrays(x, x[:, :2], epochs=1)
+    arm = jb.Arm(optax.sgd, model=nn.Dense(2, param_dtype=np.float64))
+    with jax.enable_x64(True), jax.numpy_rank_promotion("raise"):
+        assert jb.sweep(track, arm, seeds=1).probes["loss"].dtype == np.float64
