@@ -37,6 +37,11 @@ class MaskedMLP(nn.Module):
         return nn.Dense(self.outputs)(x)
 
 
+def masked_mlp_tiny(outputs: int) -> MaskedMLP:
+    """The model of both arms, under the name that reports give it."""
+    return MaskedMLP(outputs)
+
+
 def cyclic(block: Sequence[int] = range(CHANNELS)) -> list[Word]:
     """The generator that rotates the channels of `block`."""
     moves = dict(zip(block, [*block[1:], block[0]], strict=True))
@@ -131,7 +136,7 @@ def mechanism_check(idea: Mapping[str, np.ndarray], baseline: Mapping[str, np.nd
 
 experiment = jb.Experiment(
     track="tabular",
-    model=MaskedMLP,
+    model=masked_mlp_tiny,
     baseline=jb.Arm(lambda lr: prune(lr, MASKS), name="all_masks"),
     idea=jb.Arm(lambda lr: prune(lr, canonical_masks(symmetric())), name="orbit_masks"),
     math_check=math_check,
