@@ -61,7 +61,7 @@ def run(
     decimal: o.Decimal = None,
     distributed: o.Distributed = False,
 ) -> None:
-    """Tune an idea and its baseline, train paired seeds, and give a verdict."""
+    """Judge an idea against its tuned baseline."""
     table = o.TableFlags(target, task, test, group, time, drop, decimal)
 
     def work() -> "jb.Report | None":
@@ -110,7 +110,7 @@ def race(
     decimal: o.Decimal = None,
     distributed: o.Distributed = False,
 ) -> None:
-    """Tune several optimizers alike, rank them, and test each against the first."""
+    """Rank tuned optimizers, and test each against the first."""
     table = o.TableFlags(target, task, test, group, time, drop, decimal)
 
     def work() -> "jb.Report | None":
@@ -190,7 +190,7 @@ def audit(
     as_json: o.Json = False,
     check: o.Check = False,
 ) -> None:
-    """Recompute a report's statistics and look for faults in its experiment."""
+    """Recompute a report and look for faults in its experiment."""
     output.deliver(lambda: jb.audit(report, out=out), out, as_json, check)
 
 

@@ -89,8 +89,13 @@ class Study:
 
 
 def arm_name(arm: Arm, fallback: str) -> str:
-    """The arm's own name, or else its function's."""
-    return str(arm.name or knobs.name_of(arm.optimizer, fallback))
+    """The arm's own name, or else those of its parts, such as "adam + Residual"."""
+    parts = [knobs.name_of(arm.optimizer, fallback)]
+    if arm.model is not None:
+        parts.append(resolve.name_of(arm.model))
+    if arm.penalty is not None:
+        parts.append(knobs.name_of(arm.penalty, "penalty"))
+    return str(arm.name or " + ".join(parts))
 
 
 def _result(

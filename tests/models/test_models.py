@@ -183,3 +183,11 @@ def test_a_callers_strict_and_double_precision_settings_are_respected():
     arm = jb.Arm(optax.sgd, model=nn.Dense(2, param_dtype=np.float64))
     with jax.enable_x64(True), jax.numpy_rank_promotion("raise"):
         assert jb.sweep(track, arm, seeds=1).probes["loss"].dtype == np.float64
+
+
+def test_an_arm_is_named_after_its_parts():
+    def ridge(params):
+        return 0.0
+
+    arm = jb.Arm(optax.sgd, model=nn.Dense(1), penalty=ridge)
+    assert jb.run(toy(arm, track=TRACK), seeds=2).to_dict()["name"] == "sgd + Dense + ridge"
