@@ -59,21 +59,22 @@ def _headline(ranking: Sequence[dict[str, Any]], family: Sequence[Evidence], met
     first = family[0].baseline
     top = next(a for a in (first, *(e.idea for e in family)) if a.name == ranking[0]["name"])
     phrases = {
-        "helps": "better",
-        "harms": "worse",
-        "negligible": "negligibly different",
-        "inconclusive": "not significantly different",
-        verdict.NOT_JUDGED: "not judged",
+        "helps": "Better than",
+        "harms": "Worse than",
+        "negligible": "Negligibly different from",
+        "inconclusive": "Not significantly different from",
+        verdict.NOT_JUDGED: "Not judged against",
     }
     groups = {
-        phrase: [entry["name"] for entry in ranking if entry["practical_verdict"] == outcome]
-        for outcome, phrase in phrases.items()
+        outcome: [entry["name"] for entry in ranking if entry["practical_verdict"] == outcome]
+        for outcome in phrases
     }
-    parts = [f"{phrase}: {listing(names)}" for phrase, names in groups.items() if names]
-    if len(groups["not judged"]) == len(family):
+    if len(groups[verdict.NOT_JUDGED]) == len(family):
         return f"Not judged: every comparison with {first.name} is faulty."
-    leads = f"{top.name} ranks first ({metric} {prose.score(top)})."
-    return f"{leads} Against {first.name}, {'; '.join(parts)}."
+    parts = [
+        f"{phrases[k]} {first.name}: {listing(names)}." for k, names in groups.items() if names
+    ]
+    return " ".join([f"{top.name} ranks first ({metric} {prose.score(top)}).", *parts])
 
 
 def _document(study: Study, seconds: float) -> dict[str, Any]:

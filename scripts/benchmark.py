@@ -34,6 +34,7 @@ from jaxbench.protocol import confirm, locate
 from jaxbench.seeds import Seed
 
 RUNS = {"tabular": 64, "vision": 16, "dynamics": 16, "sequence": 16}
+ROUNDS = 2
 PEERS = {
     "eager": "PyTorch, one run after another",
     "vmapped": "torch.func.vmap, fused Adam",
@@ -104,12 +105,17 @@ def _thread_counts(contender: str) -> list[int]:
     return sorted({1, cores}) if contender == "eager" else [cores]
 
 
-def _contend(contender: str, track: str, data: Path) -> dict[str, float]:
-    tries = [
-        measure(PYTHON, "-m", "peers", contender, track, data, n) for n in _thread_counts(contender)
-    ]
-    results = [json.loads(one.output) | {"megabytes": one.megabytes} for one in tries]
-    return dict(min(results, key=lambda result: result["warm"]))
+def _contend(track: str, data: Path) -> dict[str, dict[str, float]]:
+    """Each contender's fastest process. They take turns, since a shared machine's speed drifts."""
+    tries: dict[str, list[Any]] = {contender: [] for contender in ("jaxbench", *PEERS)}
+    for _ in range(ROUNDS):
+        for contender, results in tries.items():
+            for threads in _thread_counts(contender):
+                done = measure(PYTHON, "-m", "peers", contender, track, data, threads)
+                results.append(json.loads(done.output) | {"megabytes": done.megabytes})
+    return {
+        name: min(results, key=lambda result: result["warm"]) for name, results in tries.items()
+    }
 
 
 def models(folder: Path, tracks: Sequence[str]) -> None:
@@ -123,9 +129,9 @@ def models(folder: Path, tracks: Sequence[str]) -> None:
             data = export(feed, [Seed(0, n) for n in range(RUNS[name])], folder / f"{name}.npz")
             recipe = Recipe.of(jb.Arm(optax.adam), {"learning_rate": 0.01}, Modes())
             flops = run.build_run(recipe, feed, on_cpu=True).step_flops * feed.steps * RUNS[name]
-            ours = _contend("jaxbench", name, data)
+            results = _contend(name, data)
             for contender, title in {"jaxbench": "**jaxbench**", **PEERS}.items():
-                result = ours if contender == "jaxbench" else _contend(contender, name, data)
+                result, ours = results[contender], results["jaxbench"]
                 if not 2 / 3 < result["score"] / ours["score"] < 3 / 2:
                     raise SystemExit(f"{title} scores {result['score']}, jaxbench {ours['score']}.")
                 yield (

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 LR = 0.01
-WARM_SECONDS = 4.0
+WARM_SECONDS = 3.0
 
 
 def _trainer(

@@ -71,7 +71,9 @@ def test_format_1_stays_loadable(kind):
 
 def test_format_1_weights_stay_loadable():
     weights = jb.load(Path(__file__).parents[1] / "data/format_1/run").weights("idea", 1)
-    np.testing.assert_allclose(weights.params["w"][:, 0], [0.630917, -1.385551, 0.737531], atol=1e-6)
+    np.testing.assert_allclose(
+        weights.params["w"][:, 0], [0.630917, -1.385551, 0.737531], atol=1e-6
+    )
 
 
 def test_loading_something_else_names_the_remedy(write):
