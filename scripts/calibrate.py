@@ -119,7 +119,7 @@ CELLS = [
     *(Cell("tabular", family, "retune", 32, 100) for family in PLACEBOS),
     *(Cell("tabular", family, "fixed", 8, 100) for family in PLACEBOS),
     *(Cell("tabular", family, "fixed", 32, 100) for family in list(PLACEBOS)[:2]),
-    Cell("dynamics", "Adam, scaled", "retune", 8, 40),
+    Cell("dynamics", "Adam, scaled", "retune", 8, 120),
 ]
 
 
