@@ -41,6 +41,14 @@ class Program:
     step_flops: int
     x64: bool = dataclasses.field(default_factory=lambda: jax.config.values["jax_enable_x64"])
 
+    @functools.cached_property
+    def device_bytes(self) -> int:
+        """What a call needs on each device, or 0 if XLA cannot say. Asking takes milliseconds."""
+        use = self.executable.result().memory_analysis()
+        if not use:
+            return 0
+        return int(use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes)
+
 
 _programs: collections.OrderedDict[Hashable, Program] = collections.OrderedDict()
 

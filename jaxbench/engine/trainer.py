@@ -131,11 +131,8 @@ class Trainer:
     def _execute(
         self, chunks: dict[tuple[int, ...], Chunk], keep_weights: bool
     ) -> Iterator[tuple[tuple[int, ...], list[Outcome]]]:
-        workers = self.backend.workers
-        for compiled in {chunk.program for chunk in chunks.values()}:
-            if use := compiled.executable.result().memory_analysis():
-                held = use.argument_size_in_bytes + use.output_size_in_bytes
-                workers = min(workers, self.backend.calls_that_fit(held + use.temp_size_in_bytes))
+        largest = max((chunk.program.device_bytes for chunk in chunks.values()), default=0)
+        workers = min(self.backend.workers, self.backend.calls_that_fit(largest))
         devices, stop = len(self.backend.devices), threading.Event()
         shop = Workshop(
             self.feed, self._pool, devices, self._store, keep_weights, stop, self._progress.advance
