@@ -66,6 +66,8 @@ class ArmEvidence:
         step_size: The name of the step-size knob.
         trials: The runs that each seed chose its own configuration from.
         cost: What it used.
+        windows: Those runs' validation scores on each seed, by rising step size; empty unless the
+            step size was tuned again.
     """
 
     name: str
@@ -76,6 +78,7 @@ class ArmEvidence:
     step_size: str | None = None
     trials: int | None = None
     cost: Cost | None = None
+    windows: tuple[tuple[float, ...], ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

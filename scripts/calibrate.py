@@ -69,6 +69,22 @@ def other_noise(factor: float) -> Arms:
     return noisy(1), noisy(2)
 
 
+def _ill_conditioned(rng: np.random.Generator) -> jb.Splits:
+    x = rng.normal(size=(3, 200, 20)) * np.geomspace(1, 0.03, 20)
+    return jb.Splits(*zip(x, x.sum(axis=-1) + 0.1 * rng.normal(size=(3, 200)), strict=True))
+
+
+LEAST_SQUARES = jb.Track(
+    "least squares",
+    _ill_conditioned,
+    lambda outputs, targets: optax.squared_error(outputs, targets).mean(),
+    model=(lambda key: jax.numpy.zeros((20, 1)), lambda weights, x: x @ weights),
+    epochs=10,
+    batch_size=50,
+)
+"""The hard case: little noise, and SGD improves with its step size right up to divergence."""
+
+
 def momentum(lr: float) -> Any:
     """SGD with the customary momentum."""
     return optax.sgd(lr, momentum=0.9)
@@ -120,6 +136,7 @@ CELLS = [
     *(Cell("tabular", family, "fixed", 8, 100) for family in PLACEBOS),
     *(Cell("tabular", family, "fixed", 32, 100) for family in list(PLACEBOS)[:2]),
     Cell("dynamics", "Adam, scaled", "retune", 8, 120),
+    Cell(LEAST_SQUARES.name, "SGD, scaled", "retune", 8, 300),
 ]
 
 
@@ -127,7 +144,8 @@ def experiment(cell: Cell, number: int) -> Result:
     """Run the cell's experiment number `number`."""
     root = zlib.crc32(repr((*cell[:4], number)).encode())
     factor = float(10 ** np.random.default_rng(root).uniform(-1, 1))
-    setup = jb.Experiment(cell.track, *FAMILIES[cell.family](factor))
+    track = LEAST_SQUARES if cell.track == LEAST_SQUARES.name else cell.track
+    setup = jb.Experiment(track, *FAMILIES[cell.family](factor))
     report = jb.run(setup, seeds=cell.seeds, seed=root, protocol=cell.protocol).to_dict()
     bench = report["bench_report"]
     test, baseline = bench["comparison"], bench["baseline"]["full"]["mean"]
@@ -147,6 +165,7 @@ def row(cell: Cell, results: list[Result]) -> str:
     cells = [
         *map(str, (*cell[:4], count)),
         f"{hits / count:.1%} ({low:.1%} to {high:.1%})",
+        f"{np.mean([result.significant and not result.blocked for result in results]):.1%}",
         f"{np.mean([result.won for result in results]):.1%}",
         f"{np.nanmedian([result.gain for result in results]):+.1%}",
         f"{np.mean([bool(result.findings) for result in results]):.0%}",
@@ -167,8 +186,8 @@ def main() -> None:
         options.log.parent.mkdir(parents=True, exist_ok=True)
         options.log.touch()
         done = dict(map(json.loads, options.log.read_text().splitlines()))
-    columns = "track|family|protocol|seeds|experiments|significant (95% interval)|helps|median gain"
-    columns += "|any finding|blocked"
+    columns = "track|family|protocol|seeds|experiments|significant (95% interval)|and not blocked"
+    columns += "|helps|median gain|any finding|blocked"
     print(f"| {columns.replace('|', ' | ')} |\n" + "|---" * (columns.count("|") + 1) + "|")
     for cell in CELLS:
         if options.only not in f"{cell.track} {cell.family}":

@@ -132,7 +132,7 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
     sweep = tuple(t._replace(config=_hashable(t.config)) for t in _sweep(role, record, body, best))
     knobs = [*best, *(knob for trial in sweep for knob in trial.config)]
     cost = [_mapping(record.get("cost")).get(name) for name in Cost._fields]
-    trials = record.get("trials_per_seed")
+    trials, windows = record.get("trials_per_seed"), record.get("per_seed_trials")
     return ArmEvidence(
         name=str(record.get("name", role)),
         scores=scores,
@@ -142,6 +142,7 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
         step_size=record["step_size"] if record.get("step_size") in knobs else step_size_in(knobs),
         trials=trials if isinstance(trials, int) else None,
         cost=Cost(*cost) if all(map(is_number, cost)) else None,  # type: ignore[arg-type]
+        windows=tuple(map(_scores, windows)) if isinstance(windows, list) else (),
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxbench.auditing import scores, tuning
+from jaxbench.auditing import cliffs, scores, tuning
 from jaxbench.auditing.base import Fault, Rule
 from jaxbench.evidence import Evidence, Finding
 
@@ -17,6 +17,7 @@ RULES: tuple[Rule, ...] = (
     tuning.inert_knob,
     tuning.unequal_budget,
     tuning.duplicate_config,
+    cliffs.tuning_luck,
     scores.identical_arms,
     scores.capacity_mismatch,
     scores.underpowered,

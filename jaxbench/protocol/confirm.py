@@ -35,12 +35,11 @@ class Entrant(NamedTuple):
 
 
 class Confirmed(NamedTuple):
-    """An arm's chosen configuration and run on each seed, and what finding them took."""
+    """An arm's chosen configuration and run on each seed, and every trial's validation score."""
 
     configs: list[Config]
     runs: list[Outcome]
-    trials: int
-    trained: int
+    windows: list[tuple[float, ...]]
     seconds: float
 
 
@@ -87,7 +86,7 @@ def confirm(
 ) -> list[Confirmed]:
     """Train every entrant's trials on every seed, and keep each seed's best by validation."""
     count = TRIALS * max(1, *(len(entrant.retuned) for entrant in entrants))
-    results = [Confirmed([], [], 0, 0, 0.0) for _ in entrants]
+    results = [Confirmed([], [], [], 0.0) for _ in entrants]
     for first in range(0, len(seeds), _SEEDS_AT_ONCE):
         groups = [
             (k, seed, trial_configs(entrant, seed, count))
@@ -103,8 +102,7 @@ def confirm(
             results[k] = Confirmed(
                 [*so_far.configs, config],
                 [*so_far.runs, run],
-                max(so_far.trials, len(runs)),
-                so_far.trained + len(runs),
+                [*so_far.windows, tuple(one.validation for one in runs)],
                 so_far.seconds + sum(one.seconds for one in runs),
             )
     return results

@@ -106,7 +106,7 @@ def _result(
     trainer: Trainer,
 ) -> ArmResult:
     _, program = trainer.compiler(entrant.arm, tuned.best)
-    runs = len(tuned.trials) * locate.TUNING_SEEDS + final.trained
+    runs = len(tuned.trials) * locate.TUNING_SEEDS + sum(map(len, final.windows))
     scores = tuple(run.test for run in final.runs)
     varied = [
         name for name, axis in entrant.space.items() if not isinstance(axis, tuple) or axis[1:]
@@ -119,8 +119,9 @@ def _result(
             best=tuned.best,
             sweep=tuned.trials,
             step_size=next(iter(log_axes(entrant.space)), None) or step_size_in(varied),
-            trials=final.trials,
+            trials=max(map(len, final.windows)),
             cost=Cost(program.parameters, program.step_flops, runs, tuned.seconds + final.seconds),
+            windows=tuple(final.windows) if entrant.retuned and log_axes(entrant.space) else (),
         ),
         model=resolve.name_of(experiment.model_of(entrant.arm, trainer.feed.track)),
         retuned=entrant.retuned,

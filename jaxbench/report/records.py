@@ -58,6 +58,7 @@ def arm(evidence: ArmEvidence) -> dict[str, Any]:
         "sweep": [_trial(trial) for trial in evidence.sweep],
         "full": summary(evidence.scores) | {"mean": evidence.mean},
         "trials_per_seed": evidence.trials,
+        "per_seed_trials": evidence.windows,
         "cost": evidence.cost,
     }
 

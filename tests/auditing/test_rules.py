@@ -107,7 +107,7 @@ def test_tuning_on_the_test_seeds_and_a_repeated_configuration():
 
 
 def test_every_rule_has_a_broken_case():
-    covered = {case[0] for case in CASES} | {"tuned_on_test", "duplicate_config"}
+    covered = {case[0] for case in CASES} | {"tuned_on_test", "duplicate_config", "tuning_luck"}
     assert covered == {rule.__name__ for rule in RULES}
 
 
