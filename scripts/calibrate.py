@@ -71,7 +71,8 @@ def other_noise(factor: float) -> Arms:
 
 def _ill_conditioned(rng: np.random.Generator) -> jb.Splits:
     x = rng.normal(size=(3, 200, 20)) * np.geomspace(1, 0.03, 20)
-    return jb.Splits(*zip(x, x.sum(axis=-1) + 0.1 * rng.normal(size=(3, 200)), strict=True))
+    y = x.sum(axis=-1) + 0.1 * rng.normal(size=(3, 200))
+    return jb.Splits((x[0], y[0]), (x[1], y[1]), (x[2], y[2]))
 
 
 LEAST_SQUARES = jb.Track(
@@ -135,7 +136,7 @@ CELLS = [
     *(Cell("tabular", family, "retune", 32, 100) for family in PLACEBOS),
     *(Cell("tabular", family, "fixed", 8, 100) for family in PLACEBOS),
     *(Cell("tabular", family, "fixed", 32, 100) for family in list(PLACEBOS)[:2]),
-    Cell("dynamics", "Adam, scaled", "retune", 8, 120),
+    Cell("dynamics", "Adam, scaled", "retune", 8, 80),
     Cell(LEAST_SQUARES.name, "SGD, scaled", "retune", 8, 300),
 ]
 
