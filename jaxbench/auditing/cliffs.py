@@ -55,7 +55,7 @@ def tuning_luck(evidence: Evidence) -> Results:
     if abs(test.delta_mean) < luck:
         yield Fault(
             None,
-            "Both arms do best just short of a step size that fails, where merely rescaling the "
+            "Both arms do best just short of a far worse step size, where merely rescaling the "
             f"step size can make a difference of {luck:.3g} on {count} seeds. The observed one is "
             f"{abs(test.delta_mean):.3g}. About "
             f"{stats.seeds_needed(sd, test.delta_mean, alpha=alpha)} seeds would tell them apart.",

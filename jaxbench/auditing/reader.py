@@ -18,6 +18,8 @@ from jaxbench.space import is_number, step_size_in
 FRIEDMAN = {"constant": (24.9,), "linear": (7.1,)}
 """Mean test MSE on Friedman #1 with unit noise, of its mean and of least squares on 400 rows."""
 
+_DECIMAL = re.compile(r"\d*\.?\d+(e[-+]?\d+)?", re.IGNORECASE)
+
 
 class Reading(NamedTuple):
     """A report's comparisons, its own statement of the result, and what had to be assumed."""
@@ -101,7 +103,7 @@ def _sweep(
     if isinstance(listed, list):
         return tuple(_trial(entry) for entry in listed if isinstance(entry, Mapping))
     nearby, step_size = _mapping(elsewhere.get(f"{role}_nearby_settings")), step_size_in(best)
-    if step_size and nearby and all(re.fullmatch(r"\d*\.?\d+(e-?\d+)?", key) for key in nearby):
+    if step_size and nearby and all(map(_DECIMAL.fullmatch, nearby)):
         runs = {float(value): _scores(scores) for value, scores in nearby.items() if scores}
         return tuple(
             Trial({**best, step_size: value}, float(np.mean(scores)), scores)
@@ -117,8 +119,17 @@ def _sweep(
     return tuple(Trial({**best, **dict(zip(axes, point, strict=True))}, None) for point in grid)
 
 
+def _knob(name: str, value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    # YAML reads 1e-3 as text, and reports inherit that from their configuration files.
+    if isinstance(value, str) and step_size_in([name]) and _DECIMAL.fullmatch(value):
+        return float(value)
+    return value
+
+
 def _hashable(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {k: json.dumps(v) if isinstance(v, list | dict) else v for k, v in config.items()}
+    return {name: _knob(name, value) for name, value in config.items()}
 
 
 def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:

@@ -1,6 +1,7 @@
 """Named arrays on disk, through orbax. A damaged checkpoint reads as a missing one."""
 
 import contextlib
+import hashlib
 import json
 import threading
 import warnings
@@ -15,6 +16,7 @@ from jaxbench.engine.inputs import as_bytes, digest
 from jaxbench.errors import silenced
 
 _PLAIN = "arrays.npz"
+_HASHES = "hashes.json"
 _one_at_a_time = threading.Lock()
 
 
@@ -34,6 +36,25 @@ def _orbax() -> Iterator[Any]:
 
 def _checksum(tree: Mapping[str, np.ndarray]) -> np.ndarray:
     return np.frombuffer(digest(tree[name] for name in sorted(tree)), np.uint8)
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _record_hashes(path: Path) -> None:
+    files = [file for file in path.rglob("*") if file.is_file()]
+    hashes = {file.relative_to(path).as_posix(): _file_hash(file) for file in files}
+    (path / _HASHES).write_text(json.dumps(hashes))
+
+
+def _require_intact(path: Path) -> None:
+    """Keep damaged files from orbax, whose reads then print tracebacks from other threads."""
+    if (path / _HASHES).exists():  # It is written last, and the arrays have a checksum anyway.
+        for name, expected in json.loads((path / _HASHES).read_text()).items():
+            if _file_hash(path / name) != expected:
+                raise OSError(f"{path / name} has changed.")
 
 
 def _save_alone(path: Path, tree: Mapping[str, Any]) -> None:
@@ -56,12 +77,14 @@ def save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
         return
     with _orbax() as orbax:
         orbax.save(path.absolute(), tree)
+    _record_hashes(path)
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
     if (path / _PLAIN).exists():
         with np.load(path / _PLAIN) as file:
             return dict(file)
+    _require_intact(path)
     with _orbax() as orbax:
         return dict(orbax.load(path.absolute()))
 

@@ -59,6 +59,15 @@ def test_a_sweep_is_found_wherever_it_lies(layout):
     assert found == {("tuned_on_test", "idea"), ("edge_optimum", "idea")}
 
 
+def test_step_sizes_written_as_text_are_numbers():
+    trials = [
+        {"cfg": {"lr": lr}, "mean": mean} for lr, mean in {"1e-3": 9, "3E-3": 8, "0.01": 7}.items()
+    ]
+    assert codes(report(idea={"cfg": {"lr": "1e-2"}, "sweep": trials})) == {
+        ("edge_optimum", "idea")
+    }
+
+
 def test_a_report_with_only_means_and_grids():
     thin = {
         "best_cfg": {"lr": 0.01, "mu": 1.0},

@@ -165,6 +165,14 @@ def test_a_damaged_checkpoint_is_recomputed(tmp_path, damage):
     assert len(list(tmp_path.glob("checkpoints/*/done-*"))) == 2 * before
 
 
+def test_damaged_files_never_reach_orbax_whose_errors_are_noisy(tmp_path, monkeypatch):
+    checkpoints.save(tmp_path / "saved", {"x": np.arange(5)})
+    np.testing.assert_array_equal(checkpoints.load(tmp_path / "saved")["x"], np.arange(5))
+    next(tmp_path.glob("saved/**/d/*")).write_bytes(b"damage")
+    monkeypatch.setattr(checkpoints, "_orbax", lambda: pytest.fail("Orbax was asked."))
+    assert checkpoints.load(tmp_path / "saved") is None
+
+
 def test_a_full_disk_costs_the_files_but_not_the_verdict(tmp_path, monkeypatch, cli, write):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
