@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from jaxbench.report.text import printable
@@ -55,6 +56,15 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
         axes.legend(handles, labels, frameon=False, fontsize=9, borderaxespad=0.4, **place)
 
 
+def log_ticks(axis: Axis, decades: float) -> None:
+    """Label 1, 2 and 5 on a log axis that spans under `decades`, and else only powers of ten."""
+    low, high = axis.get_view_interval()
+    if high < low * 10**decades:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(ticker.NullLocator())
+
+
 def fit_scale(axes: Axes, series: Iterable[Any], worst: float | None = None) -> None:
     """Choose the y scale. Values far beyond `worst`, as from runs that blew up, go off the edge."""
     values = np.concatenate([np.empty(0), *(np.ravel(one) for one in series)])
@@ -67,10 +77,7 @@ def fit_scale(axes: Axes, series: Iterable[Any], worst: float | None = None) -> 
     if low > 0 and high > 6 * low:
         axes.set_yscale("log")
         axes.set_ylim(low / 1.2, high * 1.2)
-        if high < 300 * low:
-            axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-            axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_locator(ticker.NullLocator())
+        log_ticks(axes.yaxis, decades=2.6)
     else:
         room = 0.08 * (high - low) or 0.05 * abs(high) or 1
         axes.set_ylim(low - room, high + room)

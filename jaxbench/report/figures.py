@@ -124,6 +124,8 @@ def _tuning(body: Document, arms: Sequence[Document]) -> Iterator[Plot]:
         for trials in swept.values()
     ]
     marks = floats([scores["mean"] for scores in body["references"].values()])
+    # A reference that is all but exact would flatten the curves.
+    marks = marks[~(abs(marks) < np.nanmin(abs(np.concatenate(means))) / 100)]
     axes.set_xscale("log")
     look.fit_scale(axes, [*means, marks], _worst(body))
     entries = []
@@ -138,6 +140,7 @@ def _tuning(body: Document, arms: Sequence[Document]) -> Iterator[Plot]:
         axes.plot(x[chosen], y[chosen], "*", color=style["color"], markersize=15, mec="black")
         whole = floats([trial["mean"] for trial in trials])  # NaN if any seed diverged.
         look.mark_off_scale(axes, x, whole, style["color"], _higher(body))
+    look.log_ticks(axes.xaxis, decades=1.5)
     _references(axes, body)
     look.legend(axes, entries)
     caption = (

@@ -69,6 +69,17 @@ def test_format_1_stays_loadable(kind):
     assert len(report.to_frame()) >= 12
 
 
+def test_a_narrow_sweep_and_an_exact_reference_leave_the_tuning_plot_readable():
+    sweep = [{"cfg": {"lr": lr}, "mean": 1 / lr} for lr in (0.001, 0.003, 0.006)]
+    arms = {role: {"sweep": sweep, "per_seed": list(OLD)} for role in ("baseline", "idea")}
+    figure = jb.audit(arms | {"references": {"linear": 1e-15}}).figures()["tuning"]
+    figure.draw_without_rendering()
+    (axes,) = figure.axes
+    boxes = [label.get_window_extent() for label in axes.get_xticklabels(which="both")]
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert axes.get_ylim()[0] > 1
+
+
 def test_format_1_weights_stay_loadable():
     weights = jb.load(Path(__file__).parents[1] / "data/format_1/run").weights("idea", 1)
     np.testing.assert_allclose(
