@@ -7,24 +7,24 @@ statistics and the command line start without JAX.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxbench.version import __version__
+from jaxbench.spec.version import __version__
 
 if TYPE_CHECKING:
     from jaxbench import stats
-    from jaxbench.audits import audit
-    from jaxbench.comparisons import compare
-    from jaxbench.errors import InputError
-    from jaxbench.evidence import Check
-    from jaxbench.experiment import Arm, Experiment
-    from jaxbench.learner import Batch, Learner, Problem
+    from jaxbench.api.audit import audit
+    from jaxbench.api.compare import compare
+    from jaxbench.api.race import race
+    from jaxbench.api.run import run
+    from jaxbench.api.sweep import Sweep, sweep
+    from jaxbench.judge.evidence import Check
+    from jaxbench.learners.learner import Batch, Learner, Problem
+    from jaxbench.learners.optim import Step, from_optax
     from jaxbench.models.base import Weights
     from jaxbench.models.networks import model
-    from jaxbench.optim import Step, from_optax
-    from jaxbench.races import race
     from jaxbench.report.report import Report, load
-    from jaxbench.runs import run
-    from jaxbench.space import log
-    from jaxbench.sweeps import Sweep, sweep
+    from jaxbench.spec.errors import InputError
+    from jaxbench.spec.experiment import Arm, Experiment
+    from jaxbench.spec.space import log
     from jaxbench.tracks.data import Splits
     from jaxbench.tracks.track import Track
 
@@ -35,20 +35,20 @@ __all__ = [
 ]  # fmt: skip
 
 _MODULES = {
-    "audits": ["audit"],
-    "comparisons": ["compare"],
-    "errors": ["InputError"],
-    "evidence": ["Check"],
-    "experiment": ["Arm", "Experiment"],
-    "learner": ["Batch", "Learner", "Problem"],
+    "api.audit": ["audit"],
+    "api.compare": ["compare"],
+    "spec.errors": ["InputError"],
+    "judge.evidence": ["Check"],
+    "spec.experiment": ["Arm", "Experiment"],
+    "learners.learner": ["Batch", "Learner", "Problem"],
     "models.base": ["Weights"],
     "models.networks": ["model"],
-    "optim": ["Step", "from_optax"],
-    "races": ["race"],
+    "learners.optim": ["Step", "from_optax"],
+    "api.race": ["race"],
     "report.report": ["Report", "load"],
-    "runs": ["run"],
-    "space": ["log"],
-    "sweeps": ["Sweep", "sweep"],
+    "api.run": ["run"],
+    "spec.space": ["log"],
+    "api.sweep": ["Sweep", "sweep"],
     "tracks.data": ["Splits"],
     "tracks.track": ["Track"],
 }

@@ -25,13 +25,13 @@ import numpy as np
 import optax
 
 import jaxbench as jb
-from jaxbench import experiment
 from jaxbench.cli import ideas
 from jaxbench.engine import backend, run
 from jaxbench.engine.inputs import Feed
 from jaxbench.engine.recipe import Modes, Recipe
 from jaxbench.protocol import confirm, locate
-from jaxbench.seeds import Seed
+from jaxbench.spec import experiment
+from jaxbench.spec.seeds import Seed
 
 RUNS = {"tabular": 64, "vision": 16, "dynamics": 16, "sequence": 16}
 ROUNDS = 2

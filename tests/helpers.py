@@ -16,7 +16,7 @@ import optax
 
 import jaxbench as jb
 from jaxbench.engine.inputs import Feed
-from jaxbench.seeds import Seed
+from jaxbench.spec.seeds import Seed
 
 
 def draw_line(rng):

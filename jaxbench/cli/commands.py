@@ -10,9 +10,9 @@ import typer
 from typer import Argument, Option
 
 import jaxbench as jb
-from jaxbench import catalog
 from jaxbench.cli import ideas, output, runtime
 from jaxbench.cli import options as o
+from jaxbench.spec import catalog
 
 app = typer.Typer(
     add_completion=False,

@@ -7,11 +7,11 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxbench import files
-from jaxbench.errors import InputError, unknown
+from jaxbench.spec.errors import InputError, unknown
+from jaxbench.tables import files
 
 if TYPE_CHECKING:
-    from jaxbench.experiment import Experiment
+    from jaxbench.spec.experiment import Experiment
 
 
 def built_in() -> dict[str, Path]:
@@ -44,7 +44,7 @@ def load(path: Path) -> "Experiment":
     """Run the file, as `python` would, and take its `experiment`."""
     import dataclasses
 
-    from jaxbench.experiment import Experiment
+    from jaxbench.spec.experiment import Experiment
 
     module = sys.modules["jaxbench_idea"] = types.ModuleType("jaxbench_idea")
     module.__file__ = str(path)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from typer import Option
 
-from jaxbench.errors import InputError
+from jaxbench.spec.errors import InputError
 
 if TYPE_CHECKING:
     from jaxbench.tracks.track import Track

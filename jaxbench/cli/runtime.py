@@ -5,7 +5,7 @@ import stat
 import warnings
 from pathlib import Path
 
-from jaxbench.errors import InputError
+from jaxbench.spec.errors import InputError
 
 CACHE_BYTES = 500_000_000
 _ADDRESS, _COUNT, _RANK = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"

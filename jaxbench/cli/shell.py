@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from jaxbench import errors, invocation
+from jaxbench.api import invocation
 from jaxbench.cli.commands import app
+from jaxbench.spec import errors
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

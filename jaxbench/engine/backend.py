@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxbench.errors import InputError
+from jaxbench.spec.errors import InputError
 
 CPU_CALL_FLOPS = 1e11
 """About a second of one core. It bounds what a kill loses and how long Ctrl-C takes."""

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxbench import experiment, knobs, optim
-from jaxbench.engine import cpu_rules, jaxprs
+from jaxbench.engine import jaxprs
+from jaxbench.engine.cpu import rewrites
 from jaxbench.engine.inputs import Inputs
-from jaxbench.errors import InputError
-from jaxbench.learner import Batch, Learner, Problem
+from jaxbench.learners import optim
+from jaxbench.learners.learner import Batch, Learner, Problem
 from jaxbench.models import resolve
 from jaxbench.models.base import Forward, Model, Weights
+from jaxbench.spec import experiment, knobs
+from jaxbench.spec.errors import InputError
 from jaxbench.tracks.data import TRAIN, VALIDATION, Draw
 from jaxbench.tracks.track import Track
 
@@ -73,8 +75,8 @@ def _learner(made: Any) -> Learner:
 
 def _for_cpu(model: Model) -> Model:
     return Model(
-        jaxprs.rewritten(model.init, cpu_rules.flat_random_bits),
-        jaxprs.rewritten(model.apply, cpu_rules.convolve_by_matmul),
+        jaxprs.rewritten(model.init, rewrites.flat_random_bits),
+        jaxprs.rewritten(model.apply, rewrites.convolve_by_matmul),
     )
 
 

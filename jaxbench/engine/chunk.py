@@ -14,7 +14,7 @@ from jaxbench.engine.inputs import Feed
 from jaxbench.engine.outcome import Job, Outcome
 from jaxbench.engine.program import Program
 from jaxbench.engine.run import Carry, Given
-from jaxbench.engine.store import Store
+from jaxbench.storage.store import Store
 
 SAVE_EVERY = 5.0
 """The least time between saves of a chunk in progress, in seconds."""

@@ -3,14 +3,14 @@
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
-from jaxbench import errors
 from jaxbench.engine.backend import Backend
 from jaxbench.engine.inputs import Feed
 from jaxbench.engine.program import Program, program_for
 from jaxbench.engine.recipe import Modes, Recipe, discover_modes
 from jaxbench.engine.run import build_run
-from jaxbench.experiment import Arm
-from jaxbench.space import Config
+from jaxbench.spec import errors
+from jaxbench.spec.experiment import Arm
+from jaxbench.spec.space import Config
 
 _MANY_PROGRAMS = 12
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxbench import catalog
-from jaxbench.errors import InputError
-from jaxbench.seeds import Seed, Stream
+from jaxbench.spec import catalog
+from jaxbench.spec.errors import InputError
+from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.tracks.data import TRAIN, Draw
 from jaxbench.tracks.track import Track, draw_data
 

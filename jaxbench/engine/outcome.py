@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from jaxbench.engine.run import Carry
-from jaxbench.experiment import Arm
 from jaxbench.models.base import Weights
-from jaxbench.seeds import Seed
-from jaxbench.space import Config
+from jaxbench.spec.experiment import Arm
+from jaxbench.spec.seeds import Seed
+from jaxbench.spec.space import Config
 
 _PROBE, _WEIGHT = "probe:", "weight:"
 

@@ -14,12 +14,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxbench.engine import cpu_rules, jaxprs
+from jaxbench.engine import jaxprs
 from jaxbench.engine.backend import Backend, Plan
+from jaxbench.engine.cpu import rewrites
 from jaxbench.engine.inputs import Feed, digest, nbytes, shapes_of
 from jaxbench.engine.recipe import Recipe
 from jaxbench.engine.run import Carry, Given, Run, build_run, in_one_go
-from jaxbench.experiment import model_of
+from jaxbench.spec.experiment import model_of
 
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 _REMEMBERED = 64
@@ -112,7 +113,7 @@ def _over_slots(run: Run, backend: Backend) -> Callable[..., Carry]:
         return jax.lax.fori_loop(0, counts[0], one, carry)
 
     share = side_by_side if backend.vectorise else in_turn
-    return jaxprs.rewritten(share, cpu_rules.unbatch_lapack) if backend.on_cpu else share
+    return jaxprs.rewritten(share, rewrites.unbatch_lapack) if backend.on_cpu else share
 
 
 def _trace(run: Run, plan: Plan, feed: Feed, backend: Backend) -> Any:

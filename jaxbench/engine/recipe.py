@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from jaxbench.experiment import Arm
-from jaxbench.space import Config, Value, config_key
+from jaxbench.spec.experiment import Arm
+from jaxbench.spec.space import Config, Value, config_key
 
 
 class Modes(NamedTuple):

@@ -11,8 +11,8 @@ from jaxbench.engine import jaxprs
 from jaxbench.engine.binding import Bound, bind
 from jaxbench.engine.inputs import Feed, Inputs, shapes_of
 from jaxbench.engine.recipe import Recipe
-from jaxbench.errors import InputError
 from jaxbench.models.base import Weights
+from jaxbench.spec.errors import InputError
 from jaxbench.tracks.data import TEST, VALIDATION, Draw
 
 CURVE_POINTS = 10

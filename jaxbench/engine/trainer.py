@@ -10,15 +10,16 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jaxbench.engine import backend, hosts, program, store
+from jaxbench.engine import backend, hosts, program
 from jaxbench.engine.chunk import Chunk, Workshop, train_chunk
 from jaxbench.engine.compiler import Compiler
 from jaxbench.engine.inputs import feed_for, nbytes
 from jaxbench.engine.outcome import Job, Outcome
 from jaxbench.engine.program import Program
 from jaxbench.engine.recipe import Recipe
-from jaxbench.errors import InputError
-from jaxbench.space import config_key
+from jaxbench.spec.errors import InputError
+from jaxbench.spec.space import config_key
+from jaxbench.storage import store
 from jaxbench.tracks.track import Track
 
 

@@ -10,8 +10,8 @@ import flax.linen as nn
 import jax
 from flax.core import DenyList
 
-from jaxbench.knobs import parameters_of
 from jaxbench.models.base import Forward, Model, Weights, mode_flags
+from jaxbench.spec.knobs import parameters_of
 
 _MODAL_LAYERS = {nn.Dropout: "deterministic", nn.BatchNorm: "use_running_average"}
 

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbench import catalog
+from jaxbench.spec import catalog
 
 
 def model(name: str, outputs: int = 1) -> nn.Module:

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 from flax import nnx
 
-from jaxbench.errors import InputError
-from jaxbench.knobs import parameters_of
 from jaxbench.models.base import Forward, Model, Weights, mode_flags
+from jaxbench.spec.errors import InputError
+from jaxbench.spec.knobs import parameters_of
 
 
 def adapt(construct: Callable[..., Any]) -> Model:

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from jaxbench.knobs import parameters_of
 from jaxbench.models.base import Forward, Model, Weights, mode_flags
+from jaxbench.spec.knobs import parameters_of
 
 
 def adapt(init_fn: Callable[..., Any], apply_fn: Callable[..., Any]) -> Model:

@@ -8,10 +8,10 @@ from typing import Any
 
 import flax.linen as nn
 
-from jaxbench import catalog, knobs
-from jaxbench.errors import InputError
 from jaxbench.models import linen, plain
 from jaxbench.models.base import Model
+from jaxbench.spec import catalog, knobs
+from jaxbench.spec.errors import InputError
 
 
 def _is_pair(spec: object) -> bool:

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbench.engine.outcome import Job, Outcome
-from jaxbench.evidence import Trial
-from jaxbench.experiment import Arm
+from jaxbench.judge.evidence import Trial
 from jaxbench.protocol import search
 from jaxbench.protocol.locate import Train
-from jaxbench.seeds import Seed, Stream
-from jaxbench.space import STEP, Axis, Config, Log, Space, Value, config_key
+from jaxbench.spec.experiment import Arm
+from jaxbench.spec.seeds import Seed, Stream
+from jaxbench.spec.space import STEP, Axis, Config, Log, Space, Value, config_key
 
 TRIALS = 5
 """The trials on each seed, for each axis that the arm with the most re-tunes."""

@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jaxbench.engine.outcome import Job, Outcome
-from jaxbench.evidence import Trial
-from jaxbench.experiment import Arm
+from jaxbench.judge.evidence import Trial
 from jaxbench.protocol import search
-from jaxbench.seeds import Seed
-from jaxbench.space import Config, Space
+from jaxbench.spec.experiment import Arm
+from jaxbench.spec.seeds import Seed
+from jaxbench.spec.space import Config, Space
 
 TUNING_SEEDS = 4
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from jaxbench.evidence import Trial, badness
-from jaxbench.space import STEP, Config, Log, Space, Value, config_key, log_axes
+from jaxbench.judge.evidence import Trial, badness
+from jaxbench.spec.space import STEP, Config, Log, Space, Value, config_key, log_axes
 
 FULL_GRID = 24
 """A starting grid up to this size is tried whole; a larger one is searched an axis at a time."""

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxbench import experiment, knobs
 from jaxbench.engine.outcome import stacked_probes
 from jaxbench.engine.run import curve_steps
 from jaxbench.engine.trainer import Trainer
-from jaxbench.errors import require_count, require_fraction, unknown
-from jaxbench.evidence import ArmEvidence, Cost, Evidence, compare_scores
-from jaxbench.experiment import Arm
+from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores
 from jaxbench.models import resolve
 from jaxbench.protocol import confirm, locate, search
-from jaxbench.seeds import Seed
-from jaxbench.space import Config, log_axes, step_size_in
+from jaxbench.spec import experiment, knobs
+from jaxbench.spec.errors import require_count, require_fraction, unknown
+from jaxbench.spec.experiment import Arm
+from jaxbench.spec.seeds import Seed
+from jaxbench.spec.space import Config, log_axes, step_size_in
 from jaxbench.tracks.data import VALIDATION
 from jaxbench.tracks.track import Track, score_references
 

@@ -9,12 +9,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxbench.evidence import finite_mean
+from jaxbench.judge.evidence import finite_mean
 from jaxbench.report import axes as look
 from jaxbench.report import records
 from jaxbench.report.axes import GREY, floats
 from jaxbench.report.records import Document
-from jaxbench.space import config_key, is_number
+from jaxbench.spec.space import config_key, is_number
 
 _MOST_PROBES = 10
 _CROSSES = "A cross on the edge is a run that diverged or lies off the scale."

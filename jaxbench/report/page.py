@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxbench.evidence import Finding, finite_mean
+from jaxbench.judge.evidence import Finding, finite_mean
 from jaxbench.report import records
 from jaxbench.report.prose import interval, number
 from jaxbench.report.records import Document
-from jaxbench.space import describe
+from jaxbench.spec.space import describe
 
 
 class Table(NamedTuple):

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from jaxbench import verdict
-from jaxbench.errors import listing
-from jaxbench.evidence import ArmEvidence, Evidence, Finding, finite_mean
-from jaxbench.verdict import Verdict
+from jaxbench.judge import verdict
+from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding, finite_mean
+from jaxbench.judge.verdict import Verdict
+from jaxbench.spec.errors import listing
 
 
 def number(value: float | None, sign: str = "", missing: str = "n/a", digits: int = 4) -> str:

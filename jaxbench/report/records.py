@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxbench.evidence import ArmEvidence, Evidence, Finding, Trial
-from jaxbench.verdict import Verdict
-from jaxbench.version import __version__
+from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding, Trial
+from jaxbench.judge.verdict import Verdict
+from jaxbench.spec.version import __version__
 
 Document: TypeAlias = Mapping[str, Any]
 """A JSON object as `report.schema.json` describes it."""

@@ -8,10 +8,11 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxbench import files, folders
-from jaxbench.errors import InputError, unknown
 from jaxbench.report import exports, page, records, text
 from jaxbench.report.records import Document
+from jaxbench.spec.errors import InputError, unknown
+from jaxbench.storage import folders
+from jaxbench.tables import files
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,7 +92,7 @@ class Report:
             arm: An arm's name, or "baseline" or "idea".
             seed: The seed's position, from 0.
         """
-        from jaxbench.engine.store import Store
+        from jaxbench.storage.store import Store
 
         arms = records.arms(self._document)
         named = {"baseline": arms[0], "idea": arms[1]} | {record["name"]: record for record in arms}

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from jaxbench.evidence import Finding
+from jaxbench.judge.evidence import Finding
 from jaxbench.report.page import Page, Table
 
 _WIDTH = 100

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbench.errors import listing
 from jaxbench.protocol.locate import TUNING_SEEDS
 from jaxbench.protocol.study import ArmResult, Study
 from jaxbench.report import records
+from jaxbench.spec.errors import listing
 
 _PROBE_POINTS = 60
 _PROBE_VALUES = 16

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from jaxbench.errors import InputError, require_fraction
+from jaxbench.spec.errors import InputError, require_fraction
 
 
 def detectable(standard_error: float, dof: float, alpha: float, power: float) -> float:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxbench.errors import InputError, listing, require_fraction
+from jaxbench.spec.errors import InputError, listing, require_fraction
 from jaxbench.stats import pivots, ranks
 from jaxbench.stats.power import detectable
 

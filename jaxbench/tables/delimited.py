@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from jaxbench.errors import InputError, listing
+from jaxbench.spec.errors import InputError, listing
 from jaxbench.tables import cells
 
 MAX_COLUMNS = 2_000

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxbench.errors import InputError, listing
+from jaxbench.spec.errors import InputError, listing
 from jaxbench.tables.cells import Column
 from jaxbench.tables.reader import Table
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbench.errors import InputError, listing
+from jaxbench.spec.errors import InputError, listing
 from jaxbench.tables.scores import Runs
 
 

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxbench import files
-from jaxbench.errors import InputError, listing, unknown
-from jaxbench.tables import cells, delimited, structured
+from jaxbench.spec.errors import InputError, listing, unknown
+from jaxbench.tables import cells, delimited, files, structured
 from jaxbench.tables.cells import Column, folded
 
 

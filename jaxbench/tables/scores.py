@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbench.errors import InputError, listing, unknown
+from jaxbench.spec.errors import InputError, listing, unknown
 from jaxbench.tables.cells import Column, folded
 from jaxbench.tables.reader import Table
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbench.errors import InputError
+from jaxbench.spec.errors import InputError
 from jaxbench.tables import delimited
 from jaxbench.tables.delimited import Parsed
 

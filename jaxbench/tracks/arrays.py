@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbench.errors import InputError, unknown
+from jaxbench.spec.errors import InputError, unknown
 from jaxbench.tracks import metrics, splitting
 from jaxbench.tracks.data import Draw, Examples, Pool, numeric, require_aligned
 

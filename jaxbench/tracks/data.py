@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxbench.errors import InputError, listing
+from jaxbench.spec.errors import InputError, listing
 
 Examples: TypeAlias = tuple[Any, Any]
 """Inputs and targets, with one example along the first axis of each."""

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxbench.errors import InputError
+from jaxbench.spec.errors import InputError
 
 
 class Rows(NamedTuple):

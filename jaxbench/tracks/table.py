@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxbench.errors import InputError, listing
+from jaxbench.spec.errors import InputError, listing
 from jaxbench.tables import features, reader
 from jaxbench.tables.reader import Table
 from jaxbench.tracks import arrays

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxbench import files
-from jaxbench.errors import InputError, require_count
+from jaxbench.spec.errors import InputError, require_count
+from jaxbench.tables import files
 from jaxbench.tracks import arrays, metrics, splitting
 from jaxbench.tracks.data import Draw, Examples, Pool
 

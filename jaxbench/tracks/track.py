@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxbench import catalog
-from jaxbench.errors import InputError, require_count
-from jaxbench.seeds import Seed, Stream
+from jaxbench.spec import catalog
+from jaxbench.spec.errors import InputError, require_count
+from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.tracks import arrays, metrics, references, text
 from jaxbench.tracks.data import TEST, TRAIN, Draw, as_draw
 from jaxbench.tracks.references import Predictor

@@ -8,7 +8,8 @@ import numpy as np
 import optax
 
 import jaxbench as jb
-from jaxbench.engine import cpu_rules, jaxprs
+from jaxbench.engine import jaxprs
+from jaxbench.engine.cpu import rewrites
 
 
 def trainer(name: str, data: Mapping[str, np.ndarray], lr: float) -> Callable[[], list[float]]:
@@ -17,7 +18,7 @@ def trainer(name: str, data: Mapping[str, np.ndarray], lr: float) -> Callable[[]
     model, optimizer = jb.model(track.model, track.outputs), optax.adam(lr)
     forward: Callable[..., Any] = model.apply
     if jax.default_backend() == "cpu":  # The peer gets the fast form of convolution too.
-        forward = jaxprs.rewritten(forward, cpu_rules.convolve_by_matmul)
+        forward = jaxprs.rewritten(forward, rewrites.convolve_by_matmul)
 
     def measure(function: Any, params: Any, x: Any, y: Any) -> Any:
         outputs = forward(params, x)

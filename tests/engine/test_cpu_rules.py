@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from helpers import python
 
-from jaxbench.engine import cpu_rules, jaxprs
+from jaxbench.engine import jaxprs
+from jaxbench.engine.cpu import rewrites
 
 
 def names(function, *arguments):
@@ -24,7 +25,7 @@ def test_convolutions_keep_their_values_and_gradients(layer, shape):
     x = rng.normal(size=shape).astype(np.float32)
     shapes = jax.eval_shape(layer.init, jax.random.key(0), x)
     params = jax.tree.map(lambda s: rng.normal(size=s.shape).astype(np.float32), shapes)
-    fast = jaxprs.rewritten(layer.apply, cpu_rules.convolve_by_matmul)
+    fast = jaxprs.rewritten(layer.apply, rewrites.convolve_by_matmul)
     assert "conv_general_dilated" not in names(fast, params, x)
 
     def results(apply):
@@ -41,7 +42,7 @@ def test_channel_first_convolutions():
     def convolve(x, kernel):
         return jax.lax.conv(x, kernel, (1, 2), "VALID")
 
-    fast = jax.jit(jaxprs.rewritten(convolve, cpu_rules.convolve_by_matmul))
+    fast = jax.jit(jaxprs.rewritten(convolve, rewrites.convolve_by_matmul))
     np.testing.assert_allclose(fast(x, kernel), convolve(x, kernel), atol=1e-4)
 
 
@@ -54,7 +55,7 @@ def test_stacked_factorisations_are_unbatched_at_any_depth():
         inside = jax.lax.cond(a.sum() > 0, lambda: linalg.eigh(a)[0], lambda: linalg.svd(a)[1])
         return inside, linalg.qr(a)[1], linalg.solve(a, a @ a), linalg.cholesky(a)
 
-    safe = jaxprs.rewritten(factorise, cpu_rules.unbatch_lapack)
+    safe = jaxprs.rewritten(factorise, rewrites.unbatch_lapack)
     calls = jaxprs.equations(jax.make_jaxpr(safe)(stack))
     ranks = {e.invars[0].aval.ndim for e in calls if e.primitive.name in jaxprs.LINEAR_ALGEBRA}
     assert ranks == {2}

@@ -9,8 +9,8 @@ import pytest
 from helpers import LINE, LINEAR, finish, mse, python, seed_data, start_python, toy
 
 import jaxbench as jb
-from jaxbench import files
-from jaxbench.engine import checkpoints
+from jaxbench.storage import checkpoints
+from jaxbench.tables import files
 
 IDEA = """
 import optax, jaxbench as jb
@@ -22,7 +22,9 @@ experiment = toy(jb.Arm(optax.adam))
 VICTIM = f"""{IDEA}
 import os, sys
 from jaxbench.cli import main
-from jaxbench.engine import backend, checkpoints, chunk
+from jaxbench.engine import backend
+from jaxbench.storage import checkpoints
+from jaxbench.engine import chunk
 
 backend.CPU_CALL_FLOPS, chunk.SAVE_EVERY = 1.5e7, 0
 moment, count, number = sys.argv[2], int(sys.argv[3]), int(sys.argv[4])

@@ -89,7 +89,7 @@ def test_dropout_and_batch_statistics(kind):
 
 
 def test_sam_updates_batch_statistics_once_and_saved_weights_reproduce_the_score(tmp_path):
-    from jaxbench.optimizers import available
+    from jaxbench.learners.optimizers import available
 
     arm = jb.Arm(available()["sam"], {"learning_rate": [0.05]}, model=Flagged())
     report = jb.run(toy(arm, arm, TRACK), seeds=2, out=tmp_path)

@@ -14,8 +14,8 @@ import jaxbench as jb
 from jaxbench.engine.outcome import Outcome
 from jaxbench.protocol import confirm, search
 from jaxbench.protocol.locate import locate
-from jaxbench.seeds import Seed
-from jaxbench.space import as_space, config_key
+from jaxbench.spec.seeds import Seed
+from jaxbench.spec.space import as_space, config_key
 
 LR = jb.log(1e-3, 1e-2)
 

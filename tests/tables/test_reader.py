@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxbench as jb
-from jaxbench import files
+from jaxbench.tables import files
 from jaxbench.tables.reader import read
 
 CLEAN = "seed,method,loss\n0,café,1.5\n1,café,NA\n2,b,-1250.25\n3,b,0.002\n"

@@ -5,9 +5,9 @@ from scipy.integrate import solve_ivp
 from sklearn.linear_model import LinearRegression
 
 import jaxbench as jb
-from jaxbench import catalog
-from jaxbench.auditing.reader import FRIEDMAN
-from jaxbench.seeds import Seed, Stream
+from jaxbench.judge.foreign import FRIEDMAN
+from jaxbench.spec import catalog
+from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.tracks import markov, pendulum
 from jaxbench.tracks.track import draw_data, score_references
 

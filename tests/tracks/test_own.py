@@ -8,7 +8,7 @@ import pytest
 from helpers import LINE, LINEAR, draw_line, findings, toy
 
 import jaxbench as jb
-from jaxbench.seeds import Seed, Stream
+from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.tables import features
 from jaxbench.tracks.track import draw_data, score_references
 

@@ -1,0 +1,1 @@
+"""One file for each entry point, and what they share."""

@@ -1,0 +1,121 @@
+"""`jb.audit`: the kit's own rules, applied to a report from anywhere."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxbench.api.invocation import how_to_run
+from jaxbench.judge import audit as rules
+from jaxbench.judge import foreign, verdict
+from jaxbench.judge.evidence import Evidence, Finding
+from jaxbench.report import prose, records
+from jaxbench.report.report import Report, issue
+from jaxbench.spec.errors import listing
+from jaxbench.spec.space import is_number
+from jaxbench.tables import files
+
+
+def _misreported(evidence: Evidence, stated: Any) -> Iterator[Finding]:
+    """Where the report's own statistics differ from those that its scores give."""
+    test = evidence.comparison
+    if test is None or not isinstance(stated, Mapping):
+        return
+    p, delta = stated.get("p_value"), stated.get("delta_mean")
+    wrong = []
+    # A Monte Carlo p-value from a few thousand draws is only this close to the exact one.
+    if is_number(p) and abs(p - test.p_value) > 4 * math.sqrt(test.p_value / 2000):
+        wrong.append(f"p = {p:.4g} for {test.p_value:.4g}")
+    if is_number(delta) and not math.isclose(delta, test.delta_mean, rel_tol=0.01, abs_tol=1e-12):
+        wrong.append(f"a mean difference of {delta:.4g} for {test.delta_mean:.4g}")
+    found = verdict.statistical(evidence)
+    claims = (verdict.BETTER, verdict.WORSE, verdict.NO_DIFFERENCE)
+    if stated.get("verdict") in claims and stated["verdict"] != found:
+        wrong.append(f"'{stated['verdict']}' for '{found}'")
+    if wrong:
+        message = f"The report states {listing(wrong)}. Use the figures from its per-seed scores."
+        yield Finding("misreported", "warning", None, message)
+
+
+def _pair(reading: foreign.Reading, found: rules.Audit, metric: str) -> dict[str, Any]:
+    evidence, body = reading.family[0], reading.body
+    findings = [*found.findings, *_misreported(evidence, body.get("comparison"))]
+    signature = body.get("mechanism_signature")
+    confirmed = signature.get("confirmed") if isinstance(signature, Mapping) else None
+    mechanism = None if confirmed is None else bool(confirmed)
+    judged = verdict.judge(evidence, findings, mechanism, body.get("protocol") == "retune")
+    return {
+        **prose.sentences(evidence, judged, findings, metric),
+        **records.outcome(judged),
+        "findings": findings,
+        "comparison": records.comparison(evidence, judged),
+    }
+
+
+def _race(reading: foreign.Reading, audits: list[rules.Audit]) -> dict[str, Any]:
+    outcomes = {
+        evidence.idea.name: verdict.judge(evidence, found.findings).practical
+        for evidence, found in zip(reading.family, audits, strict=True)
+    }
+    results = "; ".join(f"{name}: {outcome}" for name, outcome in outcomes.items())
+    headline = f"Against {reading.family[0].baseline.name}, {results}."
+    return {
+        "headline": headline,
+        "verdict": headline,
+        "worked": "helps" in outcomes.values(),
+        "findings": rules.by_name(reading.family, audits),
+        "comparison": None,
+    }
+
+
+def _load(source: Any) -> tuple[str, Mapping[str, Any]]:
+    if isinstance(source, Report):
+        return "report", source.to_dict()
+    if isinstance(source, Mapping):
+        return "report", foreign.find_json(json.dumps(records.strict(source)), "The dict")
+    path = Path(source)
+    path = path / "report.json" if path.is_dir() else path
+    return path.name, foreign.find_json(files.read_text(path), str(path))
+
+
+def audit(
+    report: Report | Mapping[str, Any] | str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Recompute a report's statistics from its per-seed scores, and apply every audit rule.
+
+    Args:
+        report: A report, a dict, a run folder, or a file that holds a report or a bare
+            `bench_report` as JSON, with or without text around it.
+        out: A folder for the audit's own report.
+    """
+    name, document = _load(report)
+    reading = foreign.read(document)
+    first, body = reading.family[0], reading.body
+    audits = [rules.examine(evidence) for evidence in reading.family]
+    metric = str(body.get("metric", "score"))
+    result = _pair(reading, audits[0], metric) if len(audits) == 1 else _race(reading, audits)
+    not_checked = list(dict.fromkeys(line for found in audits for line in found.not_checked))
+    if first.comparison is None:
+        not_checked.insert(0, "statistics: they need both arms' per-seed scores.")
+    alpha = first.comparison.alpha if first.comparison else 0.05
+    return issue(
+        {
+            "kind": "audit",
+            "name": name,
+            **records.standard(first, alpha, ()),
+            **result,
+            "not_checked": not_checked,
+            "assumed": reading.assumed,
+            "metric": metric,
+            "paired": body.get("paired") is not False,
+            "how_to_run": how_to_run("audit", repr(name)),
+            "limitations": "Only the report was read. Its code and data were not seen or rerun.",
+            "environment": records.environment(),
+            "arms": [records.arm(a) for a in (first.baseline, *(e.idea for e in reading.family))],
+        },
+        out,
+    )

@@ -1,1 +1,0 @@
-"""The rules that an experiment must pass, and reading reports from anywhere to apply them."""

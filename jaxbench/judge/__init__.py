@@ -1,0 +1,1 @@
+"""Evidence in, findings and a decision out. Imports no JAX."""

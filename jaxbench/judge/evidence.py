@@ -1,0 +1,159 @@
+"""What an experiment measured: the frozen data that the audit judges and the report shows."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from jaxbench import stats
+from jaxbench.spec.space import Config
+
+
+class Check(NamedTuple):
+    """The result of an idea's own check: whether it held, what it claims, and the figures."""
+
+    passed: bool | np.bool_
+    claim: str = ""
+    observed: Mapping[str, Any] | None = None
+
+
+class Finding(NamedTuple):
+    """A fault in an experiment. `arm` is None if it concerns neither arm alone."""
+
+    code: str
+    severity: Literal["warning", "blocking"]
+    arm: str | None
+    message: str
+
+
+class Trial(NamedTuple):
+    """One configuration's tuning result. NaN stands for a diverged run.
+
+    Attributes:
+        config: The hyperparameters.
+        mean: The mean score, or None if a report from elsewhere does not give it.
+        scores: The validation score on each tuning seed, if known.
+        loss: The mean validation loss, which tells apart equal scores of a coarse metric.
+    """
+
+    config: Config
+    mean: float | None
+    scores: tuple[float, ...] = ()
+    loss: float | None = None
+
+
+class Cost(NamedTuple):
+    """What an arm used. `seconds` is training time, summed over the cores or devices in use."""
+
+    parameters: int
+    flops_per_step: int
+    runs: int
+    seconds: float
+
+
+@dataclasses.dataclass(frozen=True)
+class ArmEvidence:
+    """One arm's results. A report from elsewhere may leave most of them unknown.
+
+    Attributes:
+        name: What the user calls it.
+        scores: The test score on each seed; NaN if it diverged.
+        mean: Their mean, or None if unknown.
+        best: The located configuration.
+        sweep: Every configuration that was tried to find it.
+        step_size: The name of the step-size knob.
+        trials: The runs that each seed chose its own configuration from.
+        cost: What it used.
+        windows: Those runs' validation scores on each seed, by rising step size; empty unless the
+            step size was tuned again.
+    """
+
+    name: str
+    scores: tuple[float, ...] = ()
+    mean: float | None = None
+    best: Config | None = None
+    sweep: tuple[Trial, ...] = ()
+    step_size: str | None = None
+    trials: int | None = None
+    cost: Cost | None = None
+    windows: tuple[tuple[float, ...], ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """Two arms and their comparison.
+
+    Attributes:
+        references: Each reference predictor's test scores, for each seed or as one figure.
+        ideal: The best possible score, if known.
+        margin: The share of the baseline's score within which a difference is negligible.
+        math_passed: The result of the idea's analytic check, if it has one.
+        rivals: How many arms were tested against this baseline, with Holm's correction.
+        tuned_apart: Whether tuning is known to have used only validation data and other seeds.
+    """
+
+    baseline: ArmEvidence
+    idea: ArmEvidence
+    higher_is_better: bool
+    comparison: stats.Comparison | None
+    references: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
+    ideal: float | None = None
+    margin: float = 0.01
+    math_passed: bool | None = None
+    rivals: int = 1
+    tuned_apart: bool = False
+
+    @property
+    def arms(self) -> dict[str, ArmEvidence]:
+        """The arms by role."""
+        return {"baseline": self.baseline, "idea": self.idea}
+
+    @property
+    def sign(self) -> int:
+        """Multiplies a score or a difference so that lower is better."""
+        return -1 if self.higher_is_better else 1
+
+    @property
+    def scale(self) -> float:
+        """The size of the baseline's score, which relative effects are shares of."""
+        return abs(finite_mean(self.baseline.scores or [self.baseline.mean or 0.0]))
+
+
+def finite_mean(scores: Sequence[float]) -> float:
+    """The mean of the finite scores; NaN if there is none."""
+    finite = [score for score in scores if math.isfinite(score)]
+    return float(np.mean(finite)) if finite else math.nan
+
+
+def badness(scores: Sequence[float], higher_is_better: bool) -> tuple[int, float]:
+    """A sort key that puts the best first: fewest diverged runs, then the best mean."""
+    failed = sum(not math.isfinite(score) for score in scores)
+    mean = 0.0 if failed == len(scores) else finite_mean(scores)
+    return failed, -mean if higher_is_better else mean
+
+
+def compare_scores(
+    baseline: Sequence[float],
+    idea: Sequence[float],
+    higher_is_better: bool,
+    alpha: float,
+    paired: bool = True,
+) -> stats.Comparison:
+    """Test two arms' scores, counting any that is not finite as the worst possible."""
+    worst = -math.inf if higher_is_better else math.inf
+    a, b = (np.where(np.isfinite(scores), scores, worst) for scores in (baseline, idea))
+    return (stats.paired_test if paired else stats.unpaired_test)(a, b, alpha=alpha)
+
+
+def corrected(family: Sequence[Evidence]) -> list[Evidence]:
+    """Comparisons with one baseline, with Holm's p-values in place of their own."""
+    tests = [evidence.comparison for evidence in family if evidence.comparison]
+    if len(tests) < len(family):
+        return list(family)
+    adjusted = stats.holm([test.p_value for test in tests])
+    return [
+        dataclasses.replace(e, comparison=dataclasses.replace(test, p_value=p), rivals=len(family))
+        for e, test, p in zip(family, tests, adjusted, strict=True)
+    ]

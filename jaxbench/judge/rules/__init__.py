@@ -1,0 +1,1 @@
+"""The audit's rules. Each is a function from evidence to faults."""

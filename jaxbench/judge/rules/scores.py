@@ -1,0 +1,160 @@
+"""Rules about the arms' final scores and costs."""
+
+import math
+
+import numpy as np
+
+from jaxbench.judge import verdict
+from jaxbench.judge.evidence import ArmEvidence, Evidence, finite_mean
+from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
+from jaxbench.spec.errors import listing
+from jaxbench.stats.power import fewest_pairs
+
+LEARNED = 0.05
+"""An arm must cover this share of the way from the constant predictor to the ideal score."""
+
+CAPACITY = 1.2
+COARSE = 0.2
+"""Eight seeds should find a gain of this share. An open question is a fault if they could not."""
+
+
+def _gains(evidence: Evidence, arm: ArmEvidence, reference: str) -> list[float] | None:
+    """The arm's finite advantages over a reference, by seed if possible; None if unknown."""
+    scores = arm.scores or ([] if arm.mean is None else [arm.mean])
+    others = evidence.references.get(reference)
+    if not (scores and others and np.isfinite(others).all()):
+        return None
+    paired = others if len(others) == len(scores) else np.mean(others)
+    gains = evidence.sign * np.subtract(paired, scores)
+    return list(gains[np.isfinite(gains)].tolist())
+
+
+def not_learned(evidence: Evidence) -> Results:
+    """An arm is not clearly better than the constant predictor."""
+    for role, arm in evidence.arms.items():
+        gains = _gains(evidence, arm, "constant")
+        if gains is None:
+            yield Unchecked(f"it needs the {role}'s score and the constant predictor's")
+        elif gains:
+            constant = finite_mean(evidence.references["constant"])
+            # Zero is the natural end of a loss, but says nothing about how high a score can go.
+            unbounded = evidence.higher_is_better and evidence.ideal is None
+            room = 0.0 if unbounded else abs(constant - (evidence.ideal or 0.0))
+            if not (np.mean(gains) > LEARNED * room and exceeds_noise(gains, 2)):
+                yield Fault(
+                    role,
+                    f"Its score, {constant - evidence.sign * np.mean(gains):.4g}, is not clearly "
+                    f"better than a constant predictor's {constant:.4g}. Train for longer, widen "
+                    "the step-size range, or check the model and the data.",
+                    blocks=role == "baseline",
+                )
+
+
+def below_linear(evidence: Evidence) -> Results:
+    """The baseline loses to a linear model."""
+    gains = _gains(evidence, evidence.baseline, "linear")
+    if gains is None:
+        yield Unchecked("it needs the baseline's score and a linear model's")
+    elif gains and exceeds_noise([-gain for gain in gains], 2):
+        linear = finite_mean(evidence.references["linear"])
+        yield Fault(
+            "baseline",
+            f"Its score, {linear - evidence.sign * np.mean(gains):.4g}, is worse than a linear "
+            f"model's {linear:.4g}, so beating it says little. Change the length of training or "
+            "the model.",
+        )
+
+
+def diverged(evidence: Evidence) -> Results:
+    """A seed ended with no finite score. Tuning trials that diverge only rank last."""
+    for role, arm in evidence.arms.items():
+        failed = [seed for seed, score in enumerate(arm.scores) if not math.isfinite(score)]
+        if not arm.scores:
+            yield Unchecked(f"the {role}'s per-seed scores are not given")
+        elif failed:
+            yield Fault(
+                role,
+                f"{len(failed)} of {len(arm.scores)} runs ended with no finite score (index "
+                f"{listing(failed)}). Each counts as the worst score, and the test is on ranks. "
+                "Lower the step size, clip the gradients, or look for a NaN in the update.",
+                blocks=role == "baseline" and len(failed) == len(arm.scores),
+            )
+
+
+def identical_arms(evidence: Evidence) -> Results:
+    """Both arms gave the same scores."""
+    a, b = evidence.baseline.scores, evidence.idea.scores
+    if not (a and b):
+        yield Unchecked("it needs both arms' per-seed scores")
+    elif len(a) == len(b) and np.allclose(a, b, rtol=1e-7, atol=0):
+        yield Fault(
+            "idea",
+            f"Both arms have the same score on all {len(a)} seeds. Check that the idea is wired "
+            "in, and that the task is hard enough to tell them apart.",
+        )
+
+
+def capacity_mismatch(evidence: Evidence) -> Results:
+    """Parameters or compute differ by more than 20%."""
+    a, b = evidence.baseline.cost, evidence.idea.cost
+    if a is None or b is None:
+        yield Unchecked("the arms' parameter counts and compute are not given")
+        return
+    sizes = {
+        "parameters": (a.parameters, b.parameters),
+        "FLOPs a step": (a.flops_per_step, b.flops_per_step),
+    }
+    facts = [
+        f"{idea:,} {what} against the baseline's {baseline:,}"
+        for what, (baseline, idea) in sizes.items()
+        if max(baseline, idea) > CAPACITY * min(baseline, idea)
+    ]
+    if facts:
+        yield Fault(
+            "idea",
+            f"It has {', and '.join(facts)}. A difference may come from size or compute alone; "
+            "also compare with a baseline of equal cost.",
+        )
+
+
+def underpowered(evidence: Evidence) -> Results:
+    """The seeds cannot settle the question."""
+    test = evidence.comparison
+    if test is None:
+        yield Unchecked("it needs per-seed scores")
+        return
+    least, count = fewest_pairs(test.alpha / evidence.rivals), len(test.diffs)
+    settle = verdict.seeds_to_settle(evidence)
+    remedy = "Add seeds."
+    if settle:
+        remedy = f"About {settle[0]} seeds would detect a difference of {settle[1]:.3g}."
+    if test.significant:
+        return
+    if count and count < least:
+        family = f" after correcting for {evidence.rivals} rivals" if evidence.rivals > 1 else ""
+        yield Fault(
+            None,
+            f"{count} pairs cannot reach p <= {test.alpha:g}{family}, whatever the scores; that "
+            f"takes at least {least}. {remedy}",
+        )
+    elif not count and not test.on_ranks and math.isinf(test.ci[0]):
+        yield Fault(None, f"So few runs cannot reach p <= {test.alpha:g}. Use four or more an arm.")
+    elif verdict.practical(evidence) == "inconclusive" and test.mde_80 > COARSE * evidence.scale:
+        yield Fault(
+            None,
+            f"These seeds reliably detect only a difference above {test.mde_80:.3g}, against a "
+            f"baseline score of {evidence.scale:.3g}. {remedy}",
+        )
+
+
+def math_check_failed(evidence: Evidence) -> Results:
+    """The idea's own analytic check fails."""
+    if evidence.math_passed is None:
+        yield Unchecked("no math check is reported")
+    elif not evidence.math_passed:
+        yield Fault(
+            "idea",
+            "The math check failed, so what was trained is not the idea as stated. "
+            "Mend the implementation or the check.",
+            blocks=True,
+        )

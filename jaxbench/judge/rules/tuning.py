@@ -1,0 +1,190 @@
+"""Rules about how the arms were tuned."""
+
+import collections
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxbench.judge import verdict
+from jaxbench.judge.evidence import ArmEvidence, Evidence, Trial, badness
+from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
+from jaxbench.spec.space import config_key, describe, is_number
+
+STILL_IMPROVING = 0.01
+"""An edge must beat every other value by this share to be a fault."""
+
+
+def _each_swept(evidence: Evidence, check: Any) -> Results:
+    for role, arm in evidence.arms.items():
+        if arm.sweep:
+            yield from check(role, arm)
+        else:
+            yield Unchecked(f"the {role}'s sweep is not given")
+
+
+def _lines(sweep: Sequence[Trial], knob: str) -> Iterator[list[Trial]]:
+    """Each set of trials that differ in `knob` alone."""
+    lines: dict[object, dict[str, Trial]] = collections.defaultdict(dict)
+    for trial in sweep:
+        if knob in trial.config:
+            lines[config_key(trial.config, without=knob)][repr(trial.config[knob])] = trial
+    return (list(line.values()) for line in lines.values() if len(line) > 1)
+
+
+def _edge_pairs(arm: ArmEvidence, knob: str, higher_is_better: bool) -> list[tuple[Trial, Trial]]:
+    """If the best value of `knob` is an edge: trials there and their runners-up, best first."""
+    best = (arm.best or {})[knob]
+    values: set[Any] = {trial.config[knob] for trial in arm.sweep if knob in trial.config}
+    # Two values are a choice, not a range; and nothing lies beyond zero.
+    if len(values) < (2 if knob == arm.step_size else 3) or not all(map(is_number, values)):
+        return []
+    if best == 0 or best not in (min(values), max(values)):
+        return []
+
+    def rank(trial: Trial) -> tuple[int, float]:
+        return badness([trial.mean or 0.0], higher_is_better)
+
+    pairs = [
+        (edge, min((trial for trial in line if trial is not edge), key=rank))
+        for line in _lines(arm.sweep, knob)
+        for edge in line
+        if edge.config[knob] == best
+    ]
+    return sorted(pairs, key=lambda pair: rank(pair[0]))
+
+
+def _improves(edge: Trial, inner: Trial, sign: int, is_step_size: bool) -> bool:
+    if edge.mean is None or inner.mean is None:
+        return True
+    if not math.isfinite(inner.mean):
+        return math.isfinite(edge.mean)
+    if not sign * (inner.mean - edge.mean) > STILL_IMPROVING * abs(inner.mean):
+        return False
+    # The step size always matters. Another knob's edge may have won by luck alone.
+    if is_step_size or not len(edge.scores) == len(inner.scores) > 1:
+        return True
+    pairs = zip(inner.scores, edge.scores, strict=True)
+    return exceeds_noise([sign * (a - b) / (abs(a) + abs(b) or 1) for a, b in pairs], 3)
+
+
+def edge_optimum(evidence: Evidence) -> Results:
+    """The best value is at the edge of what was tried, and still improving."""
+    ahead = verdict.leader(evidence)
+
+    def check(role: str, arm: ArmEvidence) -> Results:
+        if arm.best is None:
+            yield Unchecked(f"the {role}'s chosen configuration is not given")
+        for knob in arm.best or ():
+            pairs = _edge_pairs(arm, knob, evidence.higher_is_better)
+            if not (pairs and _improves(*pairs[0], evidence.sign, knob == arm.step_size)):
+                continue
+            edge, inner = pairs[0]
+            trend = "the sweep gives no scores to show that it had levelled off"
+            if edge.mean is not None and inner.mean is not None:
+                trend = (
+                    f"it was still improving, to {edge.mean:.4g} from {inner.mean:.4g} at "
+                    f"{describe({knob: inner.config[knob]})}"
+                )
+            yield Fault(
+                role,
+                f"The best value, {describe({knob: edge.config[knob]})}, is at the edge of those "
+                f"tried, and {trend}. Widen the range or its bounds, or use jb.log.",
+                blocks=ahead not in (None, role),
+            )
+
+    return _each_swept(evidence, check)
+
+
+def _same_result(a: Trial, b: Trial) -> bool:
+    first, second = ([t.mean, t.loss or 0.0, *t.scores] for t in (a, b))
+    return len(first) == len(second) and np.allclose(first, second, rtol=1e-9, atol=0)  # type: ignore[arg-type]
+
+
+def inert_knob(evidence: Evidence) -> Results:
+    """A swept knob changes nothing."""
+
+    def check(role: str, arm: ArmEvidence) -> Results:
+        if any(trial.mean is None for trial in arm.sweep):
+            yield Unchecked(f"the {role}'s sweep has no scores")
+            return
+        finite = [trial for trial in arm.sweep if math.isfinite(trial.mean or 0.0)]
+        for knob in dict.fromkeys(knob for trial in finite for knob in trial.config):
+            lines = list(_lines(finite, knob))
+            if lines and all(_same_result(line[0], other) for line in lines for other in line):
+                yield Fault(
+                    role,
+                    f"All {len(lines[0])} values of {knob} gave the same score, "
+                    f"{lines[0][0].mean:.6g}. Check that it reaches the update, or drop it.",
+                    blocks=knob == arm.step_size,
+                )
+
+    return _each_swept(evidence, check)
+
+
+def _counts(arm: ArmEvidence) -> collections.Counter[object]:
+    return collections.Counter(config_key(trial.config) for trial in arm.sweep)
+
+
+def unequal_budget(evidence: Evidence) -> Results:
+    """The arms had different numbers of configurations."""
+    if not (evidence.baseline.sweep and evidence.idea.sweep):
+        yield Unchecked("it needs the sweeps of both arms")
+        return
+    budgets = {
+        "distinct configurations": [len(_counts(arm)) for arm in evidence.arms.values()],
+        "trials on each seed": [arm.trials or 1 for arm in evidence.arms.values()],
+    }
+    unequal = {what: counts for what, counts in budgets.items() if counts[0] != counts[1]}
+    if unequal:
+        more = any(idea > baseline for baseline, idea in unequal.values())
+        won = verdict.leader(evidence) == "idea" and (
+            evidence.comparison is None or evidence.comparison.significant
+        )
+        facts = "; ".join(f"{a} against {b} {what}" for what, (a, b) in unequal.items())
+        yield Fault(
+            "idea" if more else "baseline",
+            f"The baseline and the idea were not tuned alike: {facts}. Give each arm a jb.log "
+            "axis, which is refined until the budgets match, or lists of equal length.",
+            blocks=more and won,
+        )
+
+
+def duplicate_config(evidence: Evidence) -> Results:
+    """A configuration was counted twice."""
+
+    def check(role: str, arm: ArmEvidence) -> Results:
+        counts = _counts(arm)
+        if repeated := [trial for trial in arm.sweep if counts[config_key(trial.config)] > 1]:
+            yield Fault(
+                role,
+                f"The sweep lists {len(arm.sweep)} configurations but only {len(counts)} differ: "
+                f"{describe(repeated[0].config)} is repeated. Replace it with a new value.",
+            )
+
+    return _each_swept(evidence, check)
+
+
+def tuned_on_test(evidence: Evidence) -> Results:
+    """Selection used the test metric or the final seeds, as a sweep mean gives away."""
+
+    def check(role: str, arm: ArmEvidence) -> Results:
+        means = [trial.mean for trial in arm.sweep if trial.mean is not None]
+        if not (means and arm.scores):
+            yield Unchecked(f"it needs the {role}'s sweep scores and per-seed scores")
+        for count in range(1, len(arm.scores) + 1):
+            final = float(np.mean(arm.scores[:count]))
+            # A coarse metric such as accuracy can repeat a single value by chance.
+            telling = len(set(arm.scores[:count])) > 1 or float(f"{final:.5g}") != final
+            if telling and any(math.isclose(mean, final, rel_tol=1e-7) for mean in means):
+                yield Fault(
+                    role,
+                    f"A sweep score, {final:.8g}, equals the mean of the first {count} final "
+                    "scores, so tuning used the test metric and the final seeds. Tune on "
+                    "validation data and separate seeds.",
+                    blocks=True,
+                )
+                return
+
+    return iter(()) if evidence.tuned_apart else _each_swept(evidence, check)

@@ -1,0 +1,102 @@
+"""From a comparison and its findings to the words of a verdict."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbench import stats
+from jaxbench.judge.evidence import Evidence, Finding, badness
+
+BETTER = "idea better (significant)"
+WORSE = "idea worse (significant)"
+NO_DIFFERENCE = "no significant difference"
+NOT_JUDGED = "not judged"
+
+
+class Verdict(NamedTuple):
+    """The report's `comparison.verdict`, `practical_verdict`, `system_verdict` and `confidence`."""
+
+    statistical: str
+    practical: str
+    system: str
+    confidence: int
+
+    @property
+    def worked(self) -> bool:
+        """Whether the idea won."""
+        return self.practical == "helps"
+
+
+def leader(evidence: Evidence) -> str | None:
+    """The role that is ahead, significantly or not; None if neither is known to be."""
+    test = evidence.comparison
+    if test and (test.ci[0] > 0 or test.ci[1] < 0):
+        return "idea" if evidence.sign * test.ci[0] < 0 else "baseline"
+    baseline, idea = (
+        badness(
+            arm.scores or [math.nan if arm.mean is None else arm.mean], evidence.higher_is_better
+        )
+        for arm in evidence.arms.values()
+    )
+    return None if baseline == idea else "idea" if idea < baseline else "baseline"
+
+
+def statistical(evidence: Evidence) -> str:
+    """What the test alone says."""
+    if not (evidence.comparison and evidence.comparison.significant):
+        return NO_DIFFERENCE
+    return BETTER if leader(evidence) == "idea" else WORSE
+
+
+def practical(evidence: Evidence) -> str:
+    """What the test says once the margin is taken into account, were nothing blocking."""
+    if evidence.comparison is None:
+        return NOT_JUDGED
+    if max(map(abs, evidence.comparison.ci)) <= evidence.margin * evidence.scale:
+        return "negligible"
+    return {BETTER: "helps", WORSE: "harms", NO_DIFFERENCE: "inconclusive"}[statistical(evidence)]
+
+
+def seeds_to_settle(evidence: Evidence) -> tuple[int, float] | None:
+    """The paired seeds that would detect the observed effect, or the margin if that is larger.
+
+    Also returns that effect. None if the spread of the differences is unknown.
+    """
+    test = evidence.comparison
+    if test is None or test.on_ranks or not test.diffs:
+        return None
+    effect = max(abs(test.delta_mean), evidence.margin * evidence.scale)
+    if not effect > 0:
+        return None
+    sd, alpha = float(np.std(test.diffs, ddof=1)), test.alpha / evidence.rivals
+    return max(len(test.diffs) + 1, stats.seeds_needed(sd, effect, alpha=alpha)), effect
+
+
+def _confidence(evidence: Evidence, outcome: str, warnings: int, retuned: bool) -> int:
+    """10, less a few points for each reason to doubt; 1 only if there is no verdict."""
+    test = evidence.comparison
+    if test is None or outcome == NOT_JUDGED:
+        return 1
+    narrowly = outcome in ("helps", "harms") and test.p_value > test.alpha / 5
+    return max(2, 10 - 4 * (outcome == "inconclusive") - narrowly - 2 * (not retuned) - warnings)
+
+
+def judge(
+    evidence: Evidence,
+    findings: Sequence[Finding],
+    mechanism: bool | None = None,
+    retuned: bool = False,
+) -> Verdict:
+    """The verdict. `retuned` says whether every seed tuned both arms again."""
+    blocked = any(finding.severity == "blocking" for finding in findings)
+    outcome = NOT_JUDGED if blocked else practical(evidence)
+    if outcome == NOT_JUDGED:
+        system = "invalid"
+    elif outcome == "helps":
+        system = "partial" if mechanism is False else "worked"
+    else:
+        system = "partial" if mechanism else "failed"
+    confidence = _confidence(evidence, outcome, len(findings), retuned)
+    return Verdict(statistical(evidence), outcome, system, confidence)

@@ -1,0 +1,1 @@
+"""Users' optimizers and arms, adapted to one protocol."""

@@ -1,0 +1,44 @@
+"""The names of everything built in. Imports nothing heavy, so that listing them is instant."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from jaxbench.spec.errors import unknown
+
+
+class Entry(NamedTuple):
+    """Where something is defined, as `module:name`, and one line about it."""
+
+    target: str
+    summary: str
+
+
+TRACKS = {
+    "tabular": Entry("jaxbench.tracks.friedman:TRACK", "Friedman #1 regression; mlp_tiny; MSE"),
+    "vision": Entry("jaxbench.tracks.digits:TRACK", "8x8 handwritten digits; cnn_small; accuracy"),
+    "sequence": Entry(
+        "jaxbench.tracks.markov:TRACK", "next token of a Markov source; transformer_tiny; nats"
+    ),
+    "dynamics": Entry(
+        "jaxbench.tracks.pendulum:SMOOTH", "next state of a controlled pendulum; rnn_small; MSE"
+    ),
+    "dynamics_friction": Entry(
+        "jaxbench.tracks.pendulum:FRICTION", "the pendulum with dry friction; rnn_small; MSE"
+    ),
+}
+
+MODELS = {
+    "mlp_tiny": Entry("jaxbench.models.networks:MLP", "64-64 ReLU MLP"),
+    "cnn_small": Entry("jaxbench.models.networks:CNN", "two 3x3 convolutions and a linear layer"),
+    "rnn_small": Entry("jaxbench.models.networks:GRU", "32-unit GRU"),
+    "transformer_tiny": Entry("jaxbench.models.networks:Transformer", "one causal block, width 32"),
+}
+
+
+def resolve(kind: str, name: str, entries: Mapping[str, Entry]) -> Any:
+    """Import the entry called `name`."""
+    if name not in entries:
+        raise unknown(kind, name, entries)
+    module, attribute = entries[name].target.split(":")
+    return getattr(importlib.import_module(module), attribute)

@@ -1,0 +1,106 @@
+"""Bad input, and how a failure in the user's own code is told from one in ours."""
+
+import contextlib
+import difflib
+import functools
+import logging
+import math
+import numbers
+import os
+import site
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+from types import TracebackType
+
+
+class InputError(ValueError):
+    """Something the caller gave cannot be used. The message names the cause and the fix."""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Join `items` with commas, counting those beyond the first `most`."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`."""
+    valid = list(choices)
+    close = difflib.get_close_matches(str(name), valid, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    options = f"Choose from: {listing(valid, 40)}." if valid else "There is none to choose from."
+    return InputError(f"Unknown {kind} {name!r}.{hint} {options}")
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    """Insist on a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_fraction(name: str, value: object, *, zero: bool = False) -> None:
+    """Insist on a number between 0 and 1; `zero` admits 0 itself."""
+    number = float(value) if isinstance(value, numbers.Real) else math.nan
+    if not (0 < number < 1 or (zero and number == 0)):
+        raise InputError(f"{name} must lie between 0 and 1 (0.05 means 5%), not {value!r}.")
+
+
+@contextlib.contextmanager
+def silenced(logger_name: str) -> Iterator[None]:
+    """Drop a library's log messages for a while."""
+    logger = logging.getLogger(logger_name)
+    disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = disabled
+
+
+def debugging() -> bool:
+    """Whether the user asked for whole tracebacks."""
+    return os.environ.get("JAXBENCH_DEBUG", "0") not in ("", "0")
+
+
+@functools.cache
+def _library_roots() -> tuple[str, ...]:
+    roots = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    ours = os.path.dirname(os.path.dirname(__file__))
+    return tuple(os.path.realpath(root) + os.sep for root in [*roots, ours])
+
+
+def _is_users(filename: str) -> bool:
+    if filename.startswith(("<frozen", "<string>")) or filename.endswith((".pyx", ".pxi")):
+        return False
+    return not os.path.realpath(filename).startswith(_library_roots())
+
+
+def user_traceback(error: BaseException) -> TracebackType | None:
+    """The part of `error`'s traceback that lies in the user's files, if any does."""
+    entries = []
+    entry = error.__traceback__
+    while entry is not None:
+        if _is_users(entry.tb_frame.f_code.co_filename):
+            entries.append(entry)
+        entry = entry.tb_next
+    kept = None
+    for entry in reversed(entries):
+        kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return kept
+
+
+def summary(error: BaseException) -> str:
+    """The type and first paragraph of `error`."""
+    paragraph = str(error).strip().split("\n\n")[0].splitlines()[:4]
+    return f"{type(error).__name__}: " + "\n".join(paragraph)[:600]
+
+
+def describe_user_error(error: BaseException) -> str | None:
+    """The user's lines that led to `error` and its message; None if no line is theirs."""
+    if isinstance(error, SyntaxError):
+        return "".join(traceback.format_exception_only(error)).rstrip()
+    frames = user_traceback(error)
+    if frames is None:
+        return None
+    return "".join(traceback.format_tb(frames)[-3:]) + summary(error)

@@ -1,0 +1,147 @@
+"""What a user writes: arms, and the experiment that compares two of them."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxbench.judge.evidence import Check
+from jaxbench.models import resolve
+from jaxbench.spec import knobs
+from jaxbench.spec.errors import InputError, unknown
+from jaxbench.spec.space import Axis, as_space, log, log_axes
+from jaxbench.tracks.track import Track, as_track
+
+STEP_NAMES = ("steps", "num_steps", "total_steps")
+"""An optimizer function's parameter by any of these names gets the length of training."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Arm:
+    """One method, and the hyperparameters to tune it over.
+
+    Attributes:
+        optimizer: A function from hyperparameters to an optax transform or a `jb.Learner`. If it
+            has a parameter `steps` or `key`, that gets the length of training or a random key.
+        space: For each hyperparameter, a `jb.log` axis or a list. The first `jb.log` axis is the
+            step size. If left out, the optimizer's first parameter starts on `jb.log(1e-3, 1e-2)`.
+        model: A name, a flax linen module, an NNX constructor, an `(init, apply)` pair, or a
+            function of hyperparameters that returns a module or a pair. If it has a parameter
+            `inputs` or `outputs`, that gets the size of the data's or the output's last axis.
+        penalty: `(params, ...) -> scalar`, added to the training loss. It may take `activations`.
+        retune: Axes to tune again on every seed, besides the step size.
+        name: Shown in reports.
+    """
+
+    optimizer: Callable[..., Any]
+    space: Mapping[str, Any] | None = None
+    _: dataclasses.KW_ONLY
+    model: Any = None
+    penalty: Callable[..., Any] | None = None
+    retune: Sequence[str] = ()
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.optimizer):
+            built = hasattr(self.optimizer, "init")
+            raise InputError(
+                f"Arm got {'a built optimizer' if built else repr(self.optimizer)} where a "
+                "function belongs, so nothing could be tuned. Write jb.Arm(optax.adam), or "
+                "jb.Arm(lambda lr: optax.chain(..., optax.adam(lr)))."
+            )
+        if not (self.penalty is None or callable(self.penalty)):
+            raise InputError("penalty must be a function (params, ...) -> scalar.")
+        if self.model is not None:
+            resolve.factory(self.model)
+        if self.space is not None:
+            object.__setattr__(self, "space", as_space(self.space))
+        retune = (self.retune,) if isinstance(self.retune, str) else tuple(self.retune)
+        object.__setattr__(self, "retune", retune)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Experiment:
+    """A baseline and an idea on one track.
+
+    Attributes:
+        track: A name or a `jb.Track`.
+        baseline: The arm to beat.
+        idea: The arm on trial.
+        model: The model of arms that bring none, in place of the track's.
+        epochs: The length of training, in place of the track's.
+        math_check: `() -> jb.Check`, run before training. If it fails, the verdict is withheld.
+        mechanism_check: `(idea, baseline) -> jb.Check`, given each arm's probes from its chosen
+            runs, as arrays `[seed, step, ...]`, or `[seed, ...]` for those from `finish`.
+        name: Shown in reports.
+    """
+
+    track: Track | str
+    baseline: Arm
+    idea: Arm
+    _: dataclasses.KW_ONLY
+    model: Any = None
+    epochs: int | None = None
+    math_check: Callable[[], Check | bool] | None = None
+    mechanism_check: (
+        Callable[[Mapping[str, np.ndarray], Mapping[str, np.ndarray]], Check | bool] | None
+    ) = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        track = prepare(self.track, self.model, self.epochs)
+        for arm in (self.baseline, self.idea):
+            search_space(require_arm(arm), track)
+        for name in ("math_check", "mechanism_check"):
+            if not (getattr(self, name) is None or callable(getattr(self, name))):
+                raise InputError(f"{name} must be a function that returns jb.Check; don't call it.")
+
+
+def require_arm(arm: object) -> Arm:
+    """Insist on an `Arm`."""
+    if not isinstance(arm, Arm):
+        raise InputError(
+            f"Expected a jb.Arm, not a {type(arm).__name__}. Write jb.Arm(optax.adam)."
+        )
+    return arm
+
+
+def prepare(track: Track | str, model: Any, epochs: int | None) -> Track:
+    """The track with an experiment's own model and length of training."""
+    track = as_track(track, epochs)
+    return track if model is None else dataclasses.replace(track, model=model)
+
+
+def model_of(arm: Arm, track: Track) -> Any:
+    """The model that `arm` trains on `track`."""
+    return track.model if arm.model is None else arm.model
+
+
+def receivers(arm: Arm, track: Track) -> list[knobs.Receiver]:
+    """The arm's optimizer, its model and, if it has one, its penalty."""
+    found = [
+        knobs.Receiver.of("optimizer", arm.optimizer, (*STEP_NAMES, "key")),
+        knobs.Receiver.of("model", resolve.factory(model_of(arm, track)), ("inputs", "outputs")),
+    ]
+    if arm.penalty is not None:
+        found.append(knobs.Receiver.of("penalty", arm.penalty, ("activations",), skip=1))
+    return found
+
+
+def search_space(arm: Arm, track: Track) -> dict[str, Axis]:
+    """The arm's space, with the default step-size axis where one is needed."""
+    functions = receivers(arm, track)
+    space = dict(arm.space or {})
+    first = next(iter(functions[0].tunable), None)
+    if first and first not in space and (not space or first in functions[0].required):
+        space = {first: log(1e-3, 1e-2), **space}
+    knobs.route(functions, space)
+    for name in arm.retune:
+        if name not in space:
+            raise unknown("axis to retune", name, space)
+    return space
+
+
+def retuned_axes(arm: Arm, space: Mapping[str, Axis]) -> tuple[str, ...]:
+    """The axes that every seed tunes again: the step size, then those that the arm names."""
+    return tuple(dict.fromkeys([*list(log_axes(space))[:1], *arm.retune]))

@@ -1,0 +1,97 @@
+"""Sending each hyperparameter, by name, to whichever of an arm's functions takes it."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from jaxbench.spec.errors import InputError, unknown
+
+_EMPTY = inspect.Parameter.empty
+
+
+def name_of(function: object, fallback: str) -> str:
+    """The name of a function or class, or `fallback` if it has none worth showing."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", "<lambda>")
+    return fallback if name == "<lambda>" else name
+
+
+def _transparent(function: Any) -> Any:
+    """`function` with a class replaced by its `__init__`, which a metaclass can hide."""
+    if isinstance(function, functools.partial) and not hasattr(function, "__signature__"):
+        return functools.partial(_transparent(function.func), *function.args, **function.keywords)
+    return functools.partial(function.__init__, None) if inspect.isclass(function) else function
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """The parameters of a function, a class or a partial application of either."""
+    return inspect.signature(_transparent(function)).parameters
+
+
+@dataclasses.dataclass(frozen=True)
+class Receiver:
+    """The keyword parameters of one of an arm's functions.
+
+    Attributes:
+        role: "optimizer", "model" or "penalty".
+        defaults: Each parameter's default, or `inspect.Parameter.empty`.
+        supplied: The parameters that the kit fills in, unless they are hyperparameters.
+        open: Whether it has `**kwargs`.
+    """
+
+    role: str
+    defaults: Mapping[str, Any]
+    supplied: frozenset[str]
+    open: bool
+
+    @classmethod
+    def of(
+        cls, role: str, function: Callable[..., Any], offered: Collection[str], skip: int = 0
+    ) -> "Receiver":
+        """Read `function`'s signature past its first `skip` parameters."""
+        parameters = list(parameters_of(function).values())[skip:]
+        hidden = ("parent", "name", "rngs") if role == "model" else ()
+        defaults = {
+            p.name: p.default
+            for p in parameters
+            if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in hidden
+        }
+        unset = [name for name, default in defaults.items() if default is _EMPTY or default is None]
+        supplied = frozenset(unset).intersection(offered)
+        return cls(role, defaults, supplied, any(p.kind is p.VAR_KEYWORD for p in parameters))
+
+    @property
+    def tunable(self) -> list[str]:
+        """The parameters that the kit does not fill in."""
+        return [name for name in self.defaults if name not in self.supplied]
+
+    @property
+    def required(self) -> list[str]:
+        """The parameters that only a hyperparameter can fill."""
+        return [name for name in self.tunable if self.defaults[name] is _EMPTY]
+
+    def arguments(self, knobs: Mapping[str, Any], offers: Mapping[str, Any]) -> dict[str, Any]:
+        """The keyword arguments to call the function with, given the knobs routed to it."""
+        return {name: offers[name] for name in self.supplied} | dict(knobs)
+
+
+def route(receivers: Sequence[Receiver], knobs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The knobs of each role. A name that no function lists goes to those with `**kwargs`."""
+    routed: dict[str, dict[str, Any]] = {receiver.role: {} for receiver in receivers}
+    for name, value in knobs.items():
+        takers = [r for r in receivers if name in r.defaults] or [r for r in receivers if r.open]
+        if not takers:
+            raise unknown("hyperparameter", name, (n for r in receivers for n in r.tunable))
+        for receiver in takers:
+            routed[receiver.role][name] = value
+    for receiver in receivers:
+        for name in receiver.required:
+            if name not in knobs:
+                raise InputError(
+                    f"The {receiver.role} needs a value for {name!r}. "
+                    "Add it to the hyperparameters, or give it a default."
+                )
+    return routed
