@@ -16,16 +16,15 @@ if TYPE_CHECKING:
     from jaxbench.api.race import race
     from jaxbench.api.run import run
     from jaxbench.api.sweep import Sweep, sweep
-    from jaxbench.judge.evidence import Check
     from jaxbench.learners.learner import Batch, Learner, Problem
     from jaxbench.learners.optim import Step, from_optax
     from jaxbench.models.base import Weights
     from jaxbench.models.networks import model
     from jaxbench.report.report import Report, load
     from jaxbench.spec.errors import InputError
-    from jaxbench.spec.experiment import Arm, Experiment
+    from jaxbench.spec.experiment import Arm, Check, Experiment
     from jaxbench.spec.space import log
-    from jaxbench.tracks.data import Splits
+    from jaxbench.tracks.source import Splits
     from jaxbench.tracks.track import Track
 
 __all__ = [
@@ -38,8 +37,7 @@ _MODULES = {
     "api.audit": ["audit"],
     "api.compare": ["compare"],
     "spec.errors": ["InputError"],
-    "judge.evidence": ["Check"],
-    "spec.experiment": ["Arm", "Experiment"],
+    "spec.experiment": ["Arm", "Check", "Experiment"],
     "learners.learner": ["Batch", "Learner", "Problem"],
     "models.base": ["Weights"],
     "models.networks": ["model"],
@@ -49,7 +47,7 @@ _MODULES = {
     "api.run": ["run"],
     "spec.space": ["log"],
     "api.sweep": ["Sweep", "sweep"],
-    "tracks.data": ["Splits"],
+    "tracks.source": ["Splits"],
     "tracks.track": ["Track"],
 }
 

@@ -1,5 +1,6 @@
 """`jb.audit`: the kit's own rules, applied to a report from anywhere."""
 
+import dataclasses
 import json
 import math
 import os
@@ -11,14 +12,15 @@ from jaxbench.api.invocation import how_to_run
 from jaxbench.judge import audit as rules
 from jaxbench.judge import foreign, verdict
 from jaxbench.judge.evidence import Evidence, Finding
-from jaxbench.report import prose, records
+from jaxbench.report import records, serial
+from jaxbench.report.document import Document, Front, Reach
 from jaxbench.report.report import Report, issue
 from jaxbench.spec.errors import listing
 from jaxbench.spec.space import is_number
 from jaxbench.tables import files
 
 
-def _misreported(evidence: Evidence, stated: Any) -> Iterator[Finding]:
+def _misreported(evidence: Evidence, stated: object) -> Iterator[Finding]:
     """Where the report's own statistics differ from those that its scores give."""
     test = evidence.comparison
     if test is None or not isinstance(stated, Mapping):
@@ -39,42 +41,42 @@ def _misreported(evidence: Evidence, stated: Any) -> Iterator[Finding]:
         yield Finding("misreported", "warning", None, message)
 
 
-def _pair(reading: foreign.Reading, found: rules.Audit, metric: str) -> dict[str, Any]:
+def _decision(reading: foreign.Reading, found: rules.Audit) -> verdict.Decision:
     evidence, body = reading.family[0], reading.body
     findings = [*found.findings, *_misreported(evidence, body.get("comparison"))]
     signature = body.get("mechanism_signature")
     confirmed = signature.get("confirmed") if isinstance(signature, Mapping) else None
     mechanism = None if confirmed is None else bool(confirmed)
-    judged = verdict.judge(evidence, findings, mechanism, body.get("protocol") == "retune")
-    return {
-        **prose.sentences(evidence, judged, findings, metric),
-        **records.outcome(judged),
-        "findings": findings,
-        "comparison": records.comparison(evidence, judged),
-    }
+    return verdict.judge(evidence, findings, mechanism, body.get("protocol") == "retune")
 
 
-def _race(reading: foreign.Reading, audits: list[rules.Audit]) -> dict[str, Any]:
+def _document(name: str, reading: foreign.Reading, audits: list[rules.Audit]) -> Document:
+    family, first, call = reading.family, reading.family[0], how_to_run("audit", repr(name))
+    limits = "Only the report was read. Its code and data were not seen or rerun."
+    decision = _decision(reading, audits[0])
+    findings = decision.findings if len(family) == 1 else rules.by_name(family, audits)
+    alpha = first.comparison.alpha if first.comparison else 0.05
+    basis = records.basis(first, findings, str(reading.body.get("metric", "score")), alpha)
+    basis = dataclasses.replace(basis, paired=reading.body.get("paired") is not False)
+    if len(family) == 1:
+        return records.of_pair("audit", name, decision, basis, call, limits)
     outcomes = {
         evidence.idea.name: verdict.judge(evidence, found.findings).practical
-        for evidence, found in zip(reading.family, audits, strict=True)
+        for evidence, found in zip(family, audits, strict=True)
     }
-    results = "; ".join(f"{name}: {outcome}" for name, outcome in outcomes.items())
-    headline = f"Against {reading.family[0].baseline.name}, {results}."
-    return {
-        "headline": headline,
-        "verdict": headline,
-        "worked": "helps" in outcomes.values(),
-        "findings": rules.by_name(reading.family, audits),
-        "comparison": None,
-    }
+    results = "; ".join(f"{rival}: {outcome}" for rival, outcome in outcomes.items())
+    headline, worked = f"Against {first.baseline.name}, {results}.", "helps" in outcomes.values()
+    arms = [records.arm(arm) for arm in (first.baseline, *(evidence.idea for evidence in family))]
+    return Document(Front("audit", name, headline, headline, worked, call, limits), basis, arms)
 
 
-def _load(source: Any) -> tuple[str, Mapping[str, Any]]:
+def _load(
+    source: Report | Mapping[str, Any] | str | os.PathLike[str],
+) -> tuple[str, Mapping[str, Any]]:
     if isinstance(source, Report):
         return "report", source.to_dict()
     if isinstance(source, Mapping):
-        return "report", foreign.find_json(json.dumps(records.strict(source)), "The dict")
+        return "report", foreign.find_json(json.dumps(serial.strict(source)), "The dict")
     path = Path(source)
     path = path / "report.json" if path.is_dir() else path
     return path.name, foreign.find_json(files.read_text(path), str(path))
@@ -92,30 +94,11 @@ def audit(
             `bench_report` as JSON, with or without text around it.
         out: A folder for the audit's own report.
     """
-    name, document = _load(report)
-    reading = foreign.read(document)
-    first, body = reading.family[0], reading.body
+    name, stored = _load(report)
+    reading = foreign.read(stored)
     audits = [rules.examine(evidence) for evidence in reading.family]
-    metric = str(body.get("metric", "score"))
-    result = _pair(reading, audits[0], metric) if len(audits) == 1 else _race(reading, audits)
     not_checked = list(dict.fromkeys(line for found in audits for line in found.not_checked))
-    if first.comparison is None:
+    if reading.family[0].comparison is None:
         not_checked.insert(0, "statistics: they need both arms' per-seed scores.")
-    alpha = first.comparison.alpha if first.comparison else 0.05
-    return issue(
-        {
-            "kind": "audit",
-            "name": name,
-            **records.standard(first, alpha, ()),
-            **result,
-            "not_checked": not_checked,
-            "assumed": reading.assumed,
-            "metric": metric,
-            "paired": body.get("paired") is not False,
-            "how_to_run": how_to_run("audit", repr(name)),
-            "limitations": "Only the report was read. Its code and data were not seen or rerun.",
-            "environment": records.environment(),
-            "arms": [records.arm(a) for a in (first.baseline, *(e.idea for e in reading.family))],
-        },
-        out,
-    )
+    reach = Reach(reading.assumed, not_checked)
+    return issue(dataclasses.replace(_document(name, reading, audits), reach=reach), out)

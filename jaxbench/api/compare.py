@@ -1,5 +1,6 @@
 """`jb.compare`: a verdict on scores from runs that were trained elsewhere. Does not import JAX."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from jaxbench.api.invocation import how_to_run
 from jaxbench.judge import audit as rules
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding, compare_scores
-from jaxbench.report import prose, records
+from jaxbench.report import records
 from jaxbench.report.report import Report, issue
 from jaxbench.spec.errors import InputError, require_fraction
 from jaxbench.tables import pairing, reader, scores
@@ -137,37 +138,28 @@ def compare(
             "share seeds, pass --unpaired."
         )
         findings.append(Finding("paired_by_row", "warning", None, message))
-    judged = verdict.judge(evidence, findings)
     stated = f"Assumed that {records.direction(higher_is_better)}."
     given = [repr(str(s)) if isinstance(s, str | os.PathLike) else "scores" for s in sources]
     flags = {"higher_is_better": higher_is_better, "unpaired": unpaired, "keep_failed": keep_failed}
     options = request._asdict() | {name: value or None for name, value in flags.items()}
-    return issue(
-        {
-            "kind": "compare",
-            "name": f"{b.name} against {a.name}",
-            **prose.sentences(evidence, judged, findings, label),
-            **records.outcome(judged),
-            **records.standard(evidence, alpha, findings),
-            "comparison": records.comparison(evidence, judged),
-            "metric": label,
-            "paired": not unpaired,
-            "seed_labels": matched.seeds,
-            "notes": [stated, *notes, *matched.notes],
-            "how_to_run": how_to_run(
-                "compare",
-                ", ".join(given),
-                **options,
-                where=where,
-                decimal=decimal,
-                alpha=alpha,
-                margin=margin,
-            ),
-            "limitations": "Only the scores were seen. Whether both arms were tuned alike, on "
-            "validation data, is not checked, and tuning luck is not covered.",
-            "environment": records.environment(),
-            "baseline": records.arm(a),
-            "idea": records.arm(b),
-        },
-        out,
+    call = how_to_run(
+        "compare",
+        ", ".join(given),
+        **options,
+        where=where,
+        decimal=decimal,
+        alpha=alpha,
+        margin=margin,
     )
+    basis = dataclasses.replace(
+        records.basis(evidence, findings, label, alpha),
+        notes=[stated, *notes, *matched.notes],
+        paired=not unpaired,
+        seed_labels=matched.seeds,
+    )
+    limits = (
+        "Only the scores were seen. Whether both arms were tuned alike, on validation data, is not "
+        "checked, and tuning luck is not covered."
+    )
+    name, decision = f"{b.name} against {a.name}", verdict.judge(evidence, findings)
+    return issue(records.of_pair("compare", name, decision, basis, call, limits), out)

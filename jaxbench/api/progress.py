@@ -3,24 +3,27 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 
 class Bar:
     """Counts runs. With no display it does nothing."""
 
-    def __init__(self, display: Any = None) -> None:
+    def __init__(self, display: "Progress | None" = None) -> None:
         self._display = display
         self._task = display.add_task("compiling", total=None) if display else None
 
     def expect(self, stage: str, runs: int) -> None:
         """Start counting towards `runs`."""
-        if self._display:
+        if self._display and self._task is not None:
             self._display.update(self._task, description=stage, total=runs, completed=0)
 
     def advance(self, runs: float) -> None:
         """Count finished runs, or parts of them."""
-        if self._display:
+        if self._display and self._task is not None:
             self._display.advance(self._task, runs)
 
 

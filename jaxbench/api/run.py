@@ -4,23 +4,25 @@ import dataclasses
 import os
 import time
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from jaxbench.api.invocation import how_to_run
+from jaxbench.api.study import conduct
 from jaxbench.api.workspace import publish, workspace
-from jaxbench.judge import audit as rules
-from jaxbench.judge import verdict
-from jaxbench.judge.evidence import Check
-from jaxbench.protocol.study import Settings, Study, arm_name, conduct
-from jaxbench.report import prose, records, training
+from jaxbench.engine.precision import products_in
+from jaxbench.judge import audit, verdict
+from jaxbench.judge.study import Study
+from jaxbench.protocol.stages import Settings
+from jaxbench.report import records, training
+from jaxbench.report.document import CheckRecord, Document
 from jaxbench.report.report import Report
 from jaxbench.spec.errors import InputError
-from jaxbench.spec.experiment import Experiment, prepare
+from jaxbench.spec.experiment import Check, Experiment, arm_name
+from jaxbench.tracks.track import prepare
 
 
-def _as_check(name: str, result: Any) -> Check:
+def _as_check(name: str, result: Check | bool) -> CheckRecord:
     check = result if isinstance(result, Check) else Check(result)
     passed = np.asarray(check.passed)
     if passed.dtype != bool or passed.ndim or not isinstance(check.observed, Mapping | None):
@@ -28,46 +30,27 @@ def _as_check(name: str, result: Any) -> Check:
             f"{name} returned {result!r}. Return True, False or jb.Check(passed, claim, observed), "
             "where observed is a dict."
         )
-    return check._replace(passed=bool(passed))
-
-
-def _check_record(check: Check | None, key: str) -> dict[str, Any]:
-    if check is None:
-        return {key: None}
-    return {key: check.passed, "claim": check.claim, "observed": check.observed or {}}
+    return CheckRecord(bool(passed), check.claim, check.observed or {})
 
 
 def _document(
-    study: Study, name: str | None, math: Check | None, mechanism: Check | None, seconds: float
-) -> dict[str, Any]:
-    settings = study.settings
-    evidence = dataclasses.replace(
-        study.evidence()[0], math_passed=bool(math.passed) if math else None
+    study: Study,
+    name: str | None,
+    math: CheckRecord | None,
+    mechanism: CheckRecord | None,
+    call: str,
+) -> Document:
+    evidence = dataclasses.replace(study.evidence()[0], math_passed=math.passed if math else None)
+    findings = audit.examine(evidence).findings
+    retuned = all(arm.tuned.entrant.retuned or not arm.not_retuned for arm in study.arms)
+    covered = retuned and study.settings.protocol != "fixed"
+    decision = verdict.judge(evidence, findings, mechanism.passed if mechanism else None, covered)
+    basis, limits = (
+        training.basis(study, evidence, findings),
+        "\n".join(training.limitations(study)),
     )
-    findings = rules.examine(evidence).findings
-    confirmed = None if mechanism is None else bool(mechanism.passed)
-    retuned = all(arm.retuned or not arm.not_retuned for arm in study.arms)
-    judged = verdict.judge(evidence, findings, confirmed, retuned and settings.protocol != "fixed")
-    baseline, idea = (training.arm(arm, study) for arm in study.arms)
-    return {
-        "kind": "run",
-        "name": name or evidence.idea.name,
-        **prose.sentences(evidence, judged, findings, study.track.metric_name),
-        **records.outcome(judged),
-        "mechanism_ok": None if confirmed is None else int(confirmed),
-        "how_to_run": how_to_run("run", "experiment", **dataclasses.asdict(settings)),
-        "limitations": "\n".join(training.limitations(study)),
-        "bench_report": {
-            "bench_version": 1,
-            **training.setup(study, seconds),
-            **records.standard(evidence, settings.alpha, findings),
-            "comparison": records.comparison(evidence, judged),
-            "mechanism_signature": _check_record(mechanism, "confirmed")
-            | {"math_check": _check_record(math, "pass")},
-            "baseline": baseline,
-            "idea": idea | idea["full"],
-        },
-    }
+    document = records.of_pair("run", name or evidence.idea.name, decision, basis, call, limits)
+    return dataclasses.replace(document, math_check=math, mechanism_check=mechanism)
 
 
 def run(
@@ -79,6 +62,7 @@ def run(
     protocol: str = "retune",
     alpha: float = 0.05,
     margin: float = 0.01,
+    precision: str | None = None,
 ) -> Report:
     """Tune both arms alike, train them on paired seeds, test, audit and report.
 
@@ -91,6 +75,8 @@ def run(
             configuration, which is cheaper but does not cover tuning luck.
         alpha: The level of the test.
         margin: The share of the baseline's score within which a difference is negligible.
+        precision: Of the products in training: "float32", "tensorfloat32", or "bfloat16" with
+            float32 weights and optimizer. By default "tensorfloat32" where the device has it.
     """
     if not isinstance(experiment, Experiment):
         raise InputError(
@@ -104,12 +90,14 @@ def run(
         names = [f"{names[0]} (baseline)", f"{names[1]} (idea)"]
     arms = dict(zip(names, (experiment.baseline, experiment.idea), strict=True))
     math = mechanism = None
-    with workspace(track, seed, out) as trainer:
+    with workspace(track, seed, precision, out) as trainer:
         if experiment.math_check:
-            math = _as_check("math_check", experiment.math_check())
+            with products_in("float32"):
+                math = _as_check("math_check", experiment.math_check())
         study = conduct(arms, settings, trainer)
         if experiment.mechanism_check:
-            observed = experiment.mechanism_check(study.arms[1].probes, study.arms[0].probes)
-            mechanism = _as_check("mechanism_check", observed)
-        document = _document(study, experiment.name, math, mechanism, time.perf_counter() - started)
-        return publish(document, out)
+            baseline, idea = (arm.tuned.confirmed.chosen.probes for arm in study.arms)
+            mechanism = _as_check("mechanism_check", experiment.mechanism_check(idea, baseline))
+        call = how_to_run("run", "experiment", **dataclasses.asdict(settings), precision=precision)
+        document = _document(study, experiment.name, math, mechanism, call)
+        return publish(training.with_training(document, study, time.perf_counter() - started), out)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from jaxbench.api.workspace import workspace
-from jaxbench.engine.outcome import Job, stacked_probes
-from jaxbench.engine.run import curve_steps
 from jaxbench.protocol import search
 from jaxbench.spec import experiment, knobs
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.spec.experiment import Arm
-from jaxbench.spec.seeds import Seed
-from jaxbench.spec.space import Config, is_number, plain_value
-from jaxbench.tracks.track import Track
+from jaxbench.spec.model import ModelSpec
+from jaxbench.spec.runs import Configs, Jobs
+from jaxbench.spec.seeds import Seeds
+from jaxbench.spec.space import Config, plain_value, with_floats
+from jaxbench.tracks.track import Track, prepare
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,20 +41,25 @@ class Sweep:
     probes: Mapping[str, np.ndarray]
 
 
-def _checked(configs: Any, arm: Arm, track: Track) -> list[Config]:
-    if not (
-        isinstance(configs, Sequence) and configs and all(isinstance(c, Mapping) for c in configs)
-    ):
+def _checked(configs: object, arm: Arm, track: Track) -> list[Config]:
+    """`configs` as plain values. It makes few calls for each, as there may be thousands."""
+    listed = configs if isinstance(configs, Sequence) else ()
+    if not (listed and all(issubclass(kind, Mapping) for kind in set(map(type, listed)))):
         raise InputError("configs must be a list of dicts, such as [{'learning_rate': 0.01}].")
-    plain = [{name: plain_value(name, value) for name, value in c.items()} for c in configs]
-    floats = {name for c in plain for name, value in c.items() if isinstance(value, float)}
-    receivers = experiment.receivers(arm, track)
-    for config in plain:
-        knobs.route(receivers, config)
-    return [
-        {k: float(v) if k in floats and is_number(v) else v for k, v in config.items()}  # type: ignore[arg-type]
-        for config in plain
-    ]
+    rows = list(map(dict, listed))
+    receivers = experiment.receivers(arm, track.model)
+    for names in dict.fromkeys(map(tuple, rows)):
+        knobs.route(receivers, dict.fromkeys(names))
+    for name in {name for row in rows for name in row}:
+        having = [row for row in rows if name in row]
+        values = [row[name] for row in having]
+        if set(map(type, values)) <= {float, np.float32, np.float64} and np.isfinite(values).all():
+            values = np.array(values, np.float64).tolist()
+        else:
+            values = with_floats([plain_value(name, value) for value in values])
+        for row, value in zip(having, values, strict=True):
+            row[name] = value
+    return list(rows)
 
 
 def sweep(
@@ -64,9 +69,10 @@ def sweep(
     *,
     seeds: int = 8,
     seed: int = 0,
-    model: Any = None,
+    model: ModelSpec = None,
     epochs: int | None = None,
     out: str | os.PathLike[str] | None = None,
+    precision: str | None = None,
 ) -> Sweep:
     """Train every configuration on every seed.
 
@@ -79,25 +85,26 @@ def sweep(
         model: In place of the track's, if the arm brings none.
         epochs: In place of the track's.
         out: A folder for checkpoints, from which the same call carries on.
+        precision: As in `jb.run`.
     """
     require_count("seeds", seeds)
     require_count("seed", seed, least=0)
-    track, arm = experiment.prepare(track, model, epochs), experiment.require_arm(arm)
+    track, arm = prepare(track, model, epochs), experiment.require_arm(arm)
     if configs is None:
-        configs = search.start(experiment.search_space(arm, track))
+        configs = search.start(experiment.search_space(arm, track.model))
     rows = _checked(configs, arm, track)
-    jobs = [Job(arm, config, Seed(seed, number)) for config in rows for number in range(seeds)]
-    with workspace(track, seed, out) as trainer:
-        runs = trainer.train("training", jobs)
+    jobs = Jobs.grid(arm, Configs.of(rows), Seeds.of(seed, range(seeds)))
+    with workspace(track, seed, precision, out) as trainer:
+        (runs,) = trainer.train("training", [jobs])
 
-    def grid(values: Any) -> np.ndarray:
-        return np.reshape(values, (len(rows), seeds, *np.shape(values[0])))
+    def grid(values: np.ndarray) -> np.ndarray:
+        return values.reshape(len(rows), seeds, *values.shape[1:])
 
     return Sweep(
         configs=rows,
-        validation=grid([run.validation for run in runs]),
-        test=grid([run.test for run in runs]),
-        curves=grid([run.curve for run in runs]),
-        steps=curve_steps(trainer.feed),
-        probes={name: grid(values) for name, values in stacked_probes(runs).items()},
+        validation=grid(runs.validation).copy(),
+        test=grid(runs.test),
+        curves=grid(runs.curves),
+        steps=np.array(trainer.feed.budget.marks),
+        probes={name: grid(values) for name, values in runs.probes.items()},
     )

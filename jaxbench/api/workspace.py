@@ -8,26 +8,30 @@ from pathlib import Path
 from jaxbench.api import progress
 from jaxbench.engine import hosts
 from jaxbench.engine.trainer import Trainer
-from jaxbench.report import records, report
+from jaxbench.report import report
+from jaxbench.report.document import Document
 from jaxbench.storage import folders
 from jaxbench.storage.store import Store
 from jaxbench.tracks.track import Track
 
 
 @contextlib.contextmanager
-def workspace(track: Track, root: int, out: str | os.PathLike[str] | None) -> Iterator[Trainer]:
+def workspace(
+    track: Track, root: int, precision: str | None, out: str | os.PathLike[str] | None
+) -> Iterator[Trainer]:
     """A trainer that saves its work in `out`, which no other command may use meanwhile."""
     with contextlib.ExitStack() as stack:
         if out is not None and hosts.is_primary():
             stack.enter_context(folders.claim(Path(out)))
         store = None if out is None else Store(Path(out))
-        yield stack.enter_context(Trainer(track, root, store, stack.enter_context(progress.bar())))
+        bar = stack.enter_context(progress.bar())
+        yield stack.enter_context(Trainer(track, root, precision, store, bar))
 
 
-def publish(document: records.Document, out: str | os.PathLike[str] | None) -> report.Report:
+def publish(document: Document, out: str | os.PathLike[str] | None) -> report.Report:
     """The report of `document`. Of several processes, only the first writes it."""
     if hosts.is_primary():
         return report.issue(document, out)
-    return report.Report(
-        records.strict({**document, "files": []}), None if out is None else Path(out)
-    )
+    unsaved = report.issue(document, None)
+    unsaved.folder = None if out is None else Path(out)
+    return unsaved

@@ -60,6 +60,7 @@ def run(
     drop: o.Drop = None,
     decimal: o.Decimal = None,
     distributed: o.Distributed = False,
+    precision: o.Precision = None,
 ) -> None:
     """Judge an idea against its tuned baseline."""
     table = o.TableFlags(target, task, test, group, time, drop, decimal)
@@ -81,6 +82,7 @@ def run(
             protocol=protocol,
             alpha=alpha,
             margin=margin,
+            precision=precision,
         )
         return report if shows else None
 
@@ -109,6 +111,7 @@ def race(
     drop: o.Drop = None,
     decimal: o.Decimal = None,
     distributed: o.Distributed = False,
+    precision: o.Precision = None,
 ) -> None:
     """Rank tuned optimizers, and test each against the first."""
     table = o.TableFlags(target, task, test, group, time, drop, decimal)
@@ -125,6 +128,7 @@ def race(
             protocol=protocol,
             alpha=alpha,
             margin=margin,
+            precision=precision,
         )
         return report if shows else None
 

@@ -18,6 +18,7 @@ Protocol = Annotated[str, Option(help="retune, or fixed to skip tuning again in 
 Alpha = Annotated[float, Option(help="The level of the test.")]
 Margin = Annotated[float, Option(help="A difference within this share is negligible.")]
 Epochs = Annotated[int | None, Option(help="The length of training.")]
+Precision = Annotated[str | None, Option(help="float32, tensorfloat32 or bfloat16.")]
 Distributed = Annotated[bool, Option("--distributed", help="Join a job of several processes.")]
 TrackName = Annotated[str | None, Option(metavar="NAME", help="A built-in track.")]
 Data = Annotated[Path | None, Option(metavar="FILE", help="Your own table, in place of a track.")]

@@ -1,28 +1,20 @@
-"""The hardware at hand, and how much work to give it at once."""
+"""The hardware at hand, and the layout of runs on it."""
 
 import dataclasses
+import functools
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
+import numpy as np
+import psutil
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxbench.spec.errors import InputError
+from jaxbench.engine import choices
+from jaxbench.spec.errors import InputError, unknown
 
-CPU_CALL_FLOPS = 1e11
-"""About a second of one core. It bounds what a kill loses and how long Ctrl-C takes."""
-
-_ACCELERATOR_CALL_FLOPS = 3e13
-_ACCELERATOR_STEP_FLOPS = 1e10  # A wider step would fill the card, so padding would cost time.
-_STEP_OVERHEAD_FLOPS = 1e6
-_CPU_CHUNK_BYTES = 64e6
-
-
-class Plan(NamedTuple):
-    """The runs that each device takes in one call, and the steps that one call advances them."""
-
-    slots: int
-    segment: int
+LAYOUTS = ("wide", "loop")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,44 +24,51 @@ class Backend:
     Attributes:
         devices: Each call is split over all of them.
         cores: The CPU cores that the process may use.
-        memory: Bytes for one call: a device's memory, or on a CPU the machine's.
-        vectorise: Whether a device's runs go side by side (`vmap`) or one after another. A CPU
-            core is as fast without `vmap`, compiles sooner, and can skip unused slots.
+        memory: The bytes of one device.
+        wide: Whether runs go side by side under `vmap`, on data drawn on the device. In the other
+            layout they go in a compiled loop, on data drawn by NumPy. A CPU core is as fast that
+            way, compiles sooner, and skips unused slots.
     """
 
     devices: tuple[Any, ...]
     cores: int
     memory: int
-    vectorise: bool
+    wide: bool
+    choices: choices.Choices
 
     @property
-    def on_cpu(self) -> bool:
-        """Whether the devices are CPUs."""
-        return bool(self.devices[0].platform == "cpu")
+    def platform(self) -> str:
+        """One of "cpu", "gpu" and "tpu"."""
+        return str(self.devices[0].platform)
 
     @property
     def workers(self) -> int:
         """Calls in flight. XLA runs CPU calls from different threads on different cores."""
-        return max(1, self.cores // len(self.devices)) if self.on_cpu else 1
+        if self.platform == "cpu" and not self.wide:
+            return max(1, self.cores // len(self.devices))
+        return self.choices.calls_in_flight
 
-    def plan(self, steps: int, step_flops: int, held_bytes: int, working_bytes: int) -> Plan:
-        """Size a call, from one run's length, cost, inputs and state, and working memory."""
-        step = step_flops + _STEP_OVERHEAD_FLOPS
-        if self.vectorise:
-            fit = self.memory / 4 / (held_bytes + working_bytes)
-            slots = int(max(1, min(128, fit, _ACCELERATOR_STEP_FLOPS / step)))
-            call = _ACCELERATOR_CALL_FLOPS
-        else:
-            call = CPU_CALL_FLOPS
-            slots = int(max(1, min(32, _CPU_CHUNK_BYTES / held_bytes, call / (step * steps))))
-        return Plan(slots, int(max(1, min(steps, call / (step * slots)))))
+    @property
+    def room(self) -> float:
+        """The bytes that one call may take on each device."""
+        return self.choices.memory_share * self.memory / self.workers
 
-    def calls_that_fit(self, device_bytes: int) -> int:
-        """How many calls that need `device_bytes` on each device can be in memory at once."""
-        needed = device_bytes * (len(self.devices) if self.on_cpu else 1)
+    @functools.cached_property
+    def by_run(self) -> NamedSharding:
+        """The placement of an array with a row for each run."""
+        return NamedSharding(Mesh(np.array(self.devices), ("runs",)), PartitionSpec("runs"))
+
+    def put(self, tree: Any, shared: bool = False) -> Any:
+        """Send arrays to the devices: split by row, or a whole copy to each if `shared`."""
+        if len(self.devices) == 1:
+            return jax.device_put(tree)
+        whole = NamedSharding(self.by_run.mesh, PartitionSpec())
+        return jax.device_put(tree, whole if shared else self.by_run)
+
+    def require_room(self, needed: float) -> None:
+        """Insist that one run, which needs this many bytes, fits on a device."""
         if needed > 0.9 * self.memory:
             raise too_large(f"needs about {needed / 1e9:.1f} GB of {self.memory / 1e9:.1f} GB")
-        return max(1, int(0.6 * self.memory / max(needed, 1)))
 
 
 def too_large(how: str) -> InputError:
@@ -95,12 +94,13 @@ def _cores() -> int:
 
 
 def detect() -> Backend:
-    """Look at the machine."""
-    import psutil
-
+    """Look at the machine, and at JAXBENCH_LAYOUT."""
     devices = tuple(jax.local_devices())
     on_cpu = devices[0].platform == "cpu"
-    memory = min([psutil.virtual_memory().total, *_cgroup_limit("memory.max")])
+    layout = os.environ.get("JAXBENCH_LAYOUT") or ("loop" if on_cpu else "wide")
+    if layout not in LAYOUTS:
+        raise unknown("JAXBENCH_LAYOUT", layout, LAYOUTS)
+    memory = min([psutil.virtual_memory().total, *_cgroup_limit("memory.max")]) // len(devices)
     if not on_cpu:
         memory = (devices[0].memory_stats() or {}).get("bytes_limit", memory)
-    return Backend(devices, _cores(), memory, vectorise=not on_cpu)
+    return Backend(devices, _cores(), memory, layout == "wide", choices.current(on_cpu))

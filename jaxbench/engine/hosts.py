@@ -18,9 +18,9 @@ def is_primary() -> bool:
     return jax.process_index() == 0
 
 
-def own_share(count: int) -> range:
+def own_share(count: int) -> np.ndarray:
     """Which of `count` jobs this process trains."""
-    return range(jax.process_index(), count, jax.process_count())
+    return np.arange(jax.process_index(), count, jax.process_count())
 
 
 def gather(value: T) -> list[T]:

@@ -1,78 +1,91 @@
-"""One training run as a pure function, which can stop after any step and carry on later."""
+"""One training run as pure parts: initialise, start, step, finish and score.
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+The first and the last depend on the model alone, so arms that share a model share their programs.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbench.engine import jaxprs
-from jaxbench.engine.binding import Bound, bind
-from jaxbench.engine.inputs import Feed, Inputs, shapes_of
-from jaxbench.engine.recipe import Recipe
+from jaxbench.engine import costs, identity, jaxprs, precision
+from jaxbench.engine.feed import Feed
+from jaxbench.engine.part import Arguments, Part, Tree, nbytes, shapes_of
+from jaxbench.engine.problem import Bound, Setting
 from jaxbench.models.base import Weights
 from jaxbench.spec.errors import InputError
-from jaxbench.tracks.data import TEST, VALIDATION, Draw
+from jaxbench.spec.seeds import Stream
+from jaxbench.tracks.source import TEST, VALIDATION
 
-CURVE_POINTS = 10
-
-
-class Given(NamedTuple):
-    """What differs between the runs of one program."""
-
-    knobs: dict[str, Any]
-    inputs: Inputs
+INDEX = jax.ShapeDtypeStruct((), np.int32)
 
 
-class Carry(NamedTuple):
-    """Everything about a run so far. The validation score is the last point of `curve`."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    """A run's parts. Each shares the pool, and has `(inputs, knobs, ...)` as its own.
 
-    state: list[Any]
-    step_probes: dict[str, Any]
-    curve: Any
-    validation_loss: Any
-    test: Any
-    final_probes: dict[str, Any]
-    weights: Any
-
-
-class Run(NamedTuple):
-    """`advance(given, carry, pool, begin, end) -> carry`, with the shapes and costs of a run.
-
-    The carry that is passed in is ignored when `begin` is 0.
+    Attributes:
+        initialise: Gives the weights. Like `validate` and `test`, it has only the model's knobs.
+        start: Also has those weights, and gives the state as its result.
+        step: Also shares the step's number. It replaces the state, and gives probes.
+        finish: Also has the state, and gives the weights to score and probes.
+        validate: Also has the weights, and gives the metric and the loss.
+        test: Likewise.
     """
 
-    advance: Callable[..., Carry]
-    given: Given
-    carry: Carry
-    parameters: int
-    step_flops: int
-    working_bytes: int
+    initialise: Part
+    start: Part
+    step: Part
+    finish: Part
+    validate: Part
+    test: Part
 
+    def _parts(self) -> list[Part]:
+        return [getattr(self, field.name) for field in dataclasses.fields(self)]
 
-def in_one_go(run: Run, steps: int) -> Run:
-    """`run` for calls that go from start to finish. Passing no state saves much compiling."""
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of what the run computes."""
+        return identity.of_text(*(part.fingerprint for part in self._parts()))
 
-    def advance(given: Given, carry: Carry, pool: Any, begin: jax.Array, end: jax.Array) -> Carry:
-        blank = jax.tree.map(jnp.zeros_like, run.carry)
-        return run.advance(given, blank, pool, jnp.int32(0), jnp.int32(steps))._replace(state=[])
+    @functools.cached_property
+    def parameters(self) -> int:
+        """How many numbers are trained."""
+        return sum(int(leaf.size) for leaf in jax.tree.leaves(self.finish.result[0].params))
 
-    return run._replace(advance=advance, carry=run.carry._replace(state=[]))
+    @functools.cached_property
+    def step_flops(self) -> int:
+        """The arithmetic of one step."""
+        return costs.flops(self.step.jaxpr)
 
+    @functools.cached_property
+    def step_bytes(self) -> int:
+        """The memory traffic of one step."""
+        return costs.written_bytes(self.step.jaxpr)
 
-def curve_steps(feed: Feed) -> np.ndarray:
-    """The steps after which the validation score is recorded; fewer where that is costly."""
-    affordable = feed.steps * feed.batch_size // (2 * feed.example.length(VALIDATION))
-    points = min(feed.steps, CURVE_POINTS, max(4, affordable))
-    return np.arange(1, points + 1) * feed.steps // points
+    @functools.cached_property
+    def held_bytes(self) -> int:
+        """What stays on the device from the first step to the last."""
+        inputs, _, weights = self.validate.takes.own
+        recorded = inputs.order.shape[0] * nbytes(self.step.result) + nbytes(self.finish.result)
+        return nbytes((inputs, weights, self.step.state)) + recorded
+
+    @functools.cached_property
+    def convolves(self) -> bool:
+        """Whether a step has a convolution."""
+        names = (eqn.primitive.name for eqn in jaxprs.equations(self.step.jaxpr))
+        return "conv_general_dilated" in names
 
 
 def _is_key(leaf: Any) -> bool:
     return bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
 
-def _pack(state: Any, like: Any) -> list[jax.Array]:
+def _pack(state: Tree, like: Tree) -> list[jax.Array]:
     """`state` as plain arrays, which can be saved and have the same types at every step."""
     leaves = zip(jax.tree.leaves(state), jax.tree.leaves(like), strict=True)
     return [
@@ -81,12 +94,12 @@ def _pack(state: Any, like: Any) -> list[jax.Array]:
     ]
 
 
-def _unpack(arrays: list[jax.Array], like: Any) -> Any:
+def _unpack(arrays: list[jax.Array], like: Tree) -> Tree:
     shapes, structure = jax.tree.flatten(like)
     return jax.tree.unflatten(
         structure,
         [
-            jax.random.wrap_key_data(array, dtype=shape.dtype) if _is_key(shape) else array
+            jax.random.wrap_key_data(array, impl=shape.dtype._impl) if _is_key(shape) else array
             for array, shape in zip(arrays, shapes, strict=True)
         ],
     )
@@ -98,7 +111,7 @@ def _probes(role: str, result: Any) -> tuple[Any, dict[str, jax.Array]]:
     return result[0], {str(name): jnp.asarray(value) for name, value in result[1].items()}
 
 
-def _require_same_layout(before: Any, after: Any) -> None:
+def _require_same_layout(before: Tree, after: Tree) -> None:
     if jax.tree.map(jnp.shape, before) != jax.tree.map(jnp.shape, after):
         raise InputError(
             "A step changed the structure or shapes of the training state. Make `init` return "
@@ -106,78 +119,79 @@ def _require_same_layout(before: Any, after: Any) -> None:
         )
 
 
-def build_run(recipe: Recipe, feed: Feed, on_cpu: bool) -> Run:
-    """Trace the recipe's functions. This is where a fault in the user's code shows."""
-    track, source, marks = feed.track, feed.example.pool, curve_steps(feed).astype(np.int32)
+def _avals(tree: Tree) -> list[tuple[Any, bool]]:
+    return [(leaf.dtype, getattr(leaf, "weak_type", False)) for leaf in jax.tree.leaves(tree)]
 
-    def bound(given: Given, pool: Any) -> Bound:
-        inputs = given.inputs
-        shared = source and source._replace(arrays=pool)
-        draw = Draw(inputs.parts, pool=shared, fitted=inputs.fitted, sizes=inputs.sizes)
-        return bind(recipe.arm, recipe.knobs(given.knobs), track, draw, inputs, on_cpu)
 
-    # Each part is jitted so that finding its shapes and using it share one trace.
-    @jax.jit
-    def start(given: Given, pool: Any) -> Any:
-        return bound(given, pool).start()
+def _arguments(feed: Feed, names: tuple[str, ...], *more: Tree) -> Arguments:
+    knobs = dict.fromkeys(names, jax.ShapeDtypeStruct((), np.float32))
+    return Arguments(shapes_of(dict(feed.source.pool)), (feed.shapes, knobs, *shapes_of(more)))
 
-    @jax.jit
-    def step(given: Given, pool: Any, state: Any, number: jax.Array) -> Any:
-        return _probes("step", bound(given, pool).step(state, number))
 
-    @jax.jit
-    def assess(given: Given, pool: Any, state: Any) -> Any:
-        parts = bound(given, pool)
-        weights, probes = _probes("finish", parts.finish(state))
-        if not isinstance(weights, Weights):
+def trace_initialise(setting: Setting, feed: Feed) -> Part:
+    """The part that makes a run's first weights."""
+
+    def initialise(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Weights]:
+        return (), Bound(setting, pool, *own).initial_weights()
+
+    with precision.products_in("float32"):
+        return Part.trace(initialise, _arguments(feed, setting.method.traced_by("model")))
+
+
+def trace_scores(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, Part]:
+    """The parts that score such weights on the validation and the test split."""
+
+    def validate(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
+        return (), Bound(setting, pool, *own[:2]).score(own[2], VALIDATION)
+
+    def test(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
+        return (), Bound(setting, pool, *own[:2]).score(own[2], TEST)
+
+    takes = _arguments(feed, setting.method.traced_by("model"), weights)
+    return Part.trace(validate, takes), Part.trace(test, takes)
+
+
+def trace_learner(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, Part, Part]:
+    """The start, step and finish of a run from such weights. A user's fault shows here."""
+
+    def begin(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
+        bound = Bound(setting, pool, *own[:2])
+        learner, problem = bound.learner()
+        return (), learner.init(problem, own[2], bound.key(Stream.ALGORITHM, 2**31 - 2))
+
+    def advance(shared: Tree, own: Tree, state: Tree) -> tuple[Tree, Tree]:
+        bound, number = Bound(setting, shared[0], *own), shared[1]
+        learner, problem = bound.learner()
+        key = bound.key(Stream.ALGORITHM, number)
+        return _probes("step", learner.step(problem, state, bound.batch(number), key))
+
+    def start(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
+        return (), _pack(first(pool, own)[1], like)
+
+    def step(shared: Tree, own: Tree, state: Tree) -> tuple[Tree, Tree]:
+        state, probes = later(shared, own, _unpack(state, like))
+        return _pack(state, like), probes
+
+    def finish(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
+        learner, problem = Bound(setting, pool, *own[:2]).learner()
+        final, probes = _probes("finish", learner.finish(problem, _unpack(own[2], like)))
+        if not isinstance(final, Weights):
             raise InputError("A learner's finish must return (jb.Weights(params, state), probes).")
-        return weights, probes, *parts.score(weights, VALIDATION)
+        return (), (final, probes)
 
-    scalar = jax.ShapeDtypeStruct((), np.float32)
-    given = Given(dict.fromkeys(recipe.traced, scalar), feed.shapes)
-    shapes = (given, shapes_of(feed.pool))
-    first = start.eval_shape(*shapes)
-    traced_step = step.trace(*shapes, first, jax.ShapeDtypeStruct((), np.int32))
-    like, step_probes = shapes_of(traced_step.out_info)
-    _require_same_layout(first, like)
-    weights, final_probes, _, _ = shapes_of(assess.eval_shape(*shapes, like))
-    carry = Carry(
-        state=shapes_of(jax.eval_shape(lambda state: _pack(state, like), like)),
-        step_probes={
-            name: jax.ShapeDtypeStruct((feed.steps, *probe.shape), probe.dtype)
-            for name, probe in step_probes.items()
-        },
-        curve=jax.ShapeDtypeStruct(marks.shape, np.float32),
-        validation_loss=scalar,
-        test=scalar,
-        final_probes=final_probes,
-        weights=weights,
-    )
-
-    def advance(given: Given, carry: Carry, pool: Any, begin: jax.Array, end: jax.Array) -> Carry:
-        def train(number: jax.Array, so_far: Any) -> Any:
-            state, probes = step(given, pool, _unpack(so_far[0], like), number)
-            recorded = {name: so_far[1][name].at[number].set(probes[name]) for name in probes}
-            return _pack(state, like), recorded
-
-        def to_next_mark(position: tuple[jax.Array, Carry]) -> tuple[jax.Array, Carry]:
-            now, carry = position
-            point = jnp.sum(marks <= now)
-            until = jnp.minimum(jnp.asarray(marks)[point], end)
-            state, recorded = jax.lax.fori_loop(now, until, train, (carry.state, carry.step_probes))
-            weights, probes, metric, loss = assess(given, pool, _unpack(state, like))
-            curve = carry.curve.at[point].set(metric)
-            return until, Carry(state, recorded, curve, loss, carry.test, probes, weights)
-
-        state = jax.lax.cond(
-            begin == 0, lambda: _pack(start(given, pool), like), lambda: carry.state
+    names = setting.method.traced
+    pool, own, _ = _arguments(feed, names)
+    with precision.products_in(setting.precision):
+        first = Part.trace(begin, _arguments(feed, names, weights))
+        later = Part.trace(advance, Arguments((pool, INDEX), own, first.result))
+        _require_same_layout(first.result, later.state)
+        like = shapes_of(later.state)
+        if _avals(like) != _avals(first.result):  # The first step settled the state's types.
+            later = Part.trace(advance, Arguments((pool, INDEX), own, like))
+        started = Part.trace(start, first.takes)
+        state = shapes_of(started.result)
+        return (
+            started,
+            Part.trace(step, Arguments((pool, INDEX), own, state)),
+            Part.trace(finish, _arguments(feed, names, state)),
         )
-        position = (begin, carry._replace(state=state))
-        _, carry = jax.lax.while_loop(lambda position: position[0] < end, to_next_mark, position)
-        return carry._replace(test=bound(given, pool).score(carry.weights, TEST)[0])
-
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(weights.params))
-    program = traced_step.jaxpr
-    return Run(
-        advance, given, carry, parameters, jaxprs.flops(program), jaxprs.intermediate_bytes(program)
-    )

@@ -1,148 +1,257 @@
-"""From a list of runs to their outcomes: grouping, chunking, resuming and sharing the work."""
+"""From jobs to runs: grouping, resuming, cutting into calls and narrowing what does not fit."""
 
-import functools
+import collections
 import itertools
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import numpy as np
 
-from jaxbench.engine import backend, hosts, program
-from jaxbench.engine.chunk import Chunk, Workshop, train_chunk
-from jaxbench.engine.compiler import Compiler
-from jaxbench.engine.inputs import feed_for, nbytes
-from jaxbench.engine.outcome import Job, Outcome
-from jaxbench.engine.program import Program
-from jaxbench.engine.recipe import Recipe
+from jaxbench.engine import backend, hosts, identity, plan
+from jaxbench.engine import precision as precisions
+from jaxbench.engine.call import Call, Workshop, train_call
+from jaxbench.engine.feed import feed_for
+from jaxbench.engine.program import program_for
+from jaxbench.engine.tracing import Traced, Tracer
 from jaxbench.spec.errors import InputError
-from jaxbench.spec.space import config_key
-from jaxbench.storage import store
+from jaxbench.spec.runs import Jobs, Runs
+from jaxbench.spec.seeds import Seeds
+from jaxbench.storage.store import DONE, Store
 from jaxbench.tracks.track import Track
 
+_enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
-class Progress(Protocol):
+
+class Listener(Protocol):
     """Hears how the work is going, possibly from several threads."""
 
     def expect(self, stage: str, runs: int) -> None: ...
     def advance(self, runs: float) -> None: ...
 
 
+class _Group(NamedTuple):
+    """The `rows` of the jobs numbered `request`. One run serves them all, from one `step`."""
+
+    request: int
+    rows: np.ndarray
+    traced: Traced
+    seeds: Seeds
+    knobs: dict[str, np.ndarray]
+    ids: np.ndarray
+    step: int = 0
+
+    def take(self, positions: np.ndarray) -> "_Group":
+        knobs = {name: values[positions] for name, values in self.knobs.items()}
+        seeds, ids = self.seeds.take(positions), self.ids[positions]
+        return self._replace(rows=self.rows[positions], seeds=seeds, knobs=knobs, ids=ids)
+
+
+class _Result(NamedTuple):
+    request: int
+    rows: np.ndarray
+    runs: Runs
+
+
+def _is_out_of_memory(error: BaseException | None) -> bool:
+    # XLA has one class for all its errors, and names their status code only in the message.
+    return isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
+
+
 class Trainer:
     """Trains runs on one track. Use it as a context manager."""
 
     def __init__(
-        self, track: Track, root: int, saved: store.Store | None, progress: Progress
+        self,
+        track: Track,
+        root: int,
+        precision: str | None,
+        store: Store | None,
+        listener: Listener,
     ) -> None:
-        self.feed = feed_for(track, root)
-        self.backend = backend.detect()
-        self.backend.calls_that_fit(3 * nbytes(self.feed.shapes))  # Before any are made.
-        self.compiler = Compiler(self.feed, self.backend)
+        self.track, self.backend = track, backend.detect()
+        self.precision = precisions.resolve(precision, self.backend)
+        self.feed = feed_for(track, self.backend, root)
+        self.tracer = Tracer(track, self.feed, self.backend, self.precision)
         self.resumed = 0
-        self._store = saved
-        self._progress = progress
-        self._data_digest = functools.cache(self.feed.fingerprint)
+        self._store, self._listener, self._workers = store, listener, self.backend.workers
+        self._widest: dict[str, float] = collections.defaultdict(lambda: math.inf)
+        self._compiler = ThreadPoolExecutor(self.backend.cores, "jaxbench-compile")
 
-    def __enter__(self) -> "Trainer":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.compiler.close()
+        self._compiler.shutdown(wait=False)
 
-    @functools.cached_property
-    def _pool(self) -> Any:
-        if len(self.backend.devices) == 1:
-            return jax.device_put(self.feed.pool)
-        return jax.device_put(self.feed.pool, program.shardings(self.backend)[1])
-
-    def train(self, stage: str, jobs: Sequence[Job], keep_weights: bool = False) -> list[Outcome]:
-        """The outcome of each job, in order."""
-        served = self._programs(jobs)
-        self._require_agreement(jobs, served)
-        # Runs of one seed go together, so that its data is drawn once.
-        share = sorted(hosts.own_share(len(jobs)), key=lambda i: jobs[i].seed)
-        self._progress.expect(stage, len(share))
-        done: dict[int, Outcome] = {}
-        ids = dict.fromkeys(share, "")
-        if self._store:
-            for i in share:
-                ids[i] = self._run_id(jobs[i], served[i][1], keep_weights)
-                if earlier := self._store.finished(ids[i]):
-                    done[i] = earlier
-            self.resumed += len(done)
-            self._progress.advance(len(done))
-        chunks = {
-            members: Chunk(
-                served[members[0]][1],
-                served[members[0]][0].traced,
-                [jobs[i] for i in members],
-                [ids[i] for i in members],
-            )
-            for members in self._split([i for i in share if i not in done], served)
-        }
-        for members, results in self._execute(chunks, keep_weights):
-            done.update(zip(members, results, strict=True))
-        for others in hosts.gather(done):
-            done = done | others
-        return [done[i] for i in range(len(jobs))]
-
-    def _programs(self, jobs: Sequence[Job]) -> list[tuple[Recipe, Program]]:
-        distinct = {(job.arm, id(job.config)): job for job in jobs}
-        served = {key: self.compiler(job.arm, job.config) for key, job in distinct.items()}
-        return [served[job.arm, id(job.config)] for job in jobs]
-
-    def _require_agreement(
-        self, jobs: Sequence[Job], served: Sequence[tuple[Recipe, Program]]
-    ) -> None:
-        if jax.process_count() > 1 and jobs:
-            asked = [(config_key(job.config), job.seed) for job in jobs]
-            sizes = [(one.parameters, one.step_flops) for _, one in served]
-            view = store.run_id("", self._data_digest(jobs[0].seed), (asked, sizes))
-            if len(set(hosts.gather(view))) > 1:
-                raise InputError(
-                    "The processes are running different experiments. "
-                    "Give each the same files, data and flags."
-                )
-
-    def _run_id(self, job: Job, compiled: Program, keep_weights: bool) -> str:
-        settings = (config_key(job.config), keep_weights)
-        return store.run_id(compiled.fingerprint, self._data_digest(job.seed), settings)
-
-    def _split(
-        self, pending: Sequence[int], served: Sequence[tuple[Recipe, Program]]
-    ) -> list[tuple[int, ...]]:
-        """Chunks of even size, enough to occupy every worker, with the programs taking turns."""
-        groups: dict[Recipe, list[int]] = {}
-        for i in pending:
-            groups.setdefault(served[i][0], []).append(i)
-        workers, chunked = self.backend.workers, []
-        for members in groups.values():
-            plan = served[members[0]][1].plan
-            size = plan.slots * len(self.backend.devices)
-            if plan.segment < self.feed.steps:
-                # A chunk in progress is found again only if a later command cuts it the same way.
-                parts = np.split(members, range(size, len(members), size))
-            else:
-                parts = np.array_split(members, workers * -(-len(members) // (size * workers)))
-            chunked.append([tuple(part.tolist()) for part in parts if len(part)])
-        return [part for turn in itertools.zip_longest(*chunked) for part in turn if part]
-
-    def _execute(
-        self, chunks: dict[tuple[int, ...], Chunk], keep_weights: bool
-    ) -> Iterator[tuple[tuple[int, ...], list[Outcome]]]:
-        largest = max((chunk.program.device_bytes for chunk in chunks.values()), default=0)
-        workers = min(self.backend.workers, self.backend.calls_that_fit(largest))
-        devices, stop = len(self.backend.devices), threading.Event()
-        shop = Workshop(
-            self.feed, self._pool, devices, self._store, keep_weights, stop, self._progress.advance
+    def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
+        """The runs of each request, in its order."""
+        self._require_agreement(requests)
+        self._listener.expect(stage, sum(len(hosts.own_share(len(jobs))) for jobs in requests))
+        results: list[_Result] = []
+        groups = (
+            group for pair in enumerate(requests) for group in self._groups(*pair, keep_weights)
         )
+        pending: Iterator[_Group] | list[_Group]
+        pending = (rest for group in groups for rest in self._unfinished(group, results))
+        while pending:
+            pending = self._round([self._calls(group) for group in pending], keep_weights, results)
+        results = list(itertools.chain(*hosts.gather(results)))
+        return [_in_order([r for r in results if r.request == k]) for k in range(len(requests))]
+
+    def _groups(self, request: int, jobs: Jobs, keep_weights: bool) -> Iterator[_Group]:
+        """This process's share, with the runs of one seed together so that it is drawn once."""
+        share = hosts.own_share(len(jobs))
+        share = share[np.argsort(jobs.seeds.numbers[share], kind="stable")]
+        for traced, positions in self.tracer.split(jobs.arm, jobs.configs.take(share)):
+            rows = share[positions]
+            knobs = {
+                k: jobs.configs.columns[k][rows].astype(np.float32) for k in traced.method.traced
+            }
+            group = _Group(
+                request, rows, traced, jobs.seeds.take(rows), knobs, np.full(len(rows), "")
+            )
+            yield group._replace(ids=self._ids(group, keep_weights)) if self._store else group
+
+    def _ids(self, group: _Group, keep_weights: bool) -> np.ndarray:
+        """Names for what the runs compute. Width, layout and devices have no part in them."""
+        generator = jax.config.values["jax_threefry_partitionable"]
+        facts = (self.feed.fingerprint, self.feed.budget, jax.__version__, generator, keep_weights)
+        computation = identity.of_text(group.traced.written.fingerprint, *facts)[:24]
+        knobs = (values.view(np.uint32) for values in group.knobs.values())
+        words = np.column_stack([self.feed.seed_ids(group.seeds), *knobs]).astype(">u4")
+        text = np.frombuffer(words.tobytes().hex().encode(), f"S{8 * words.shape[1]}")
+        return np.char.add(f"{computation}/", text.astype(str))
+
+    def _unfinished(self, group: _Group, results: list[_Result]) -> Iterator[_Group]:
+        """`group` by the step that its runs were saved at. Finished ones go to `results`."""
+        if self._store is None:
+            yield group
+            return
+        steps = self._store.steps(group.ids)
+        for step in np.unique(steps).tolist():
+            part = group.take(np.flatnonzero(steps == step))
+            if step != DONE:
+                yield part._replace(step=step)
+            elif runs := self._store.finished(part.ids):
+                results.append(_Result(part.request, part.rows, runs))
+                self.resumed += len(runs)
+                self._listener.advance(len(runs))
+            else:
+                yield part
+
+    def _calls(self, group: _Group) -> list[tuple[_Group, Call]]:
+        """Cut `group` into calls of even size, and start compiling their program."""
+        written, most = group.traced.written, self._widest[group.traced.written.fingerprint]
+        count, shape = plan.calls_for(
+            len(group.rows), written, self.feed.budget, self.backend, group.step, most
+        )
+        program = program_for(group.traced.compiled, shape, self.feed, self.backend, self._compiler)
+        parts = map(group.take, np.array_split(np.arange(len(group.rows)), count))
+        return [(p, Call(program, p.seeds, p.knobs, p.ids, p.step)) for p in parts]
+
+    def _narrow(self, group: _Group, call: Call, factor: float) -> None:
+        key, width = group.traced.written.fingerprint, call.program.plan.width
+        self._widest[key] = min(self._widest[key], max(1, width * factor))
+
+    def _fits(self, group: _Group, call: Call) -> bool:
+        """Whether the compiled program leaves room for the other calls; if not, make room."""
+        try:
+            needed = call.program.device_bytes()
+        except jax.errors.JaxRuntimeError as error:
+            if not _is_out_of_memory(error):
+                raise
+            self._recover(group, call, alone=True)
+            return False
+        if needed > self.backend.room and call.program.plan.width > 1:
+            self._narrow(group, call, min(0.8, self.backend.room / needed))
+            return False
+        self.backend.require_room(needed)
+        fitting = int(self.backend.room * self.backend.workers / needed)
+        self._workers = max(1, min(self._workers, fitting))
+        return True
+
+    def _recover(self, group: _Group, call: Call, alone: bool) -> None:
+        """After running out of memory, halve the width, or else run one call at a time."""
+        if call.program.plan.width > 1:
+            self._narrow(group, call, 0.5)
+        elif alone:
+            raise backend.too_large("exhausted the device")
+        else:
+            self._workers = 1
+
+    def _round(
+        self, by_group: list[list[tuple[_Group, Call]]], keep_weights: bool, results: list[_Result]
+    ) -> list[_Group]:
+        """Run the calls, with the groups taking turns. Returns what must be tried narrower."""
+        failed = [[] if self._fits(*calls[0]) else [g for g, _ in calls] for calls in by_group]
+        ready = [[(k, *one) for one in calls] for k, calls in enumerate(by_group) if not failed[k]]
+        stop, workers, x64 = threading.Event(), self._workers, jax.config.values["jax_enable_x64"]
+        shop = Workshop(
+            self.feed, self.backend, self._store, keep_weights, stop, self._listener.advance
+        )
+
+        def attempt(call: Call) -> Runs | None:
+            try:
+                with _enable_x64(x64):  # The caller may have set it for their own thread only.
+                    return train_call(call, shop)
+            except jax.errors.JaxRuntimeError as error:
+                if not _is_out_of_memory(error):
+                    raise
+                return None  # Keeping the error would keep the call's arrays on the device.
+
         threads = ThreadPoolExecutor(workers, "jaxbench-train")
         try:
-            futures = {threads.submit(train_chunk, c, shop): key for key, c in chunks.items()}
+            turns = (one for turn in itertools.zip_longest(*ready) for one in turn if one)
+            futures = {threads.submit(attempt, call): (k, group, call) for k, group, call in turns}
             for future in as_completed(futures):
-                yield futures[future], future.result()
+                k, group, call = futures.pop(future)
+                if (runs := future.result()) is not None:
+                    results.append(_Result(group.request, group.rows, runs))
+                else:
+                    self._recover(group, call, alone=workers == 1)
+                    failed[k].append(group)
         finally:
             stop.set()
             threads.shutdown(cancel_futures=True)
+        return [_merged(groups) for groups in failed if groups]
+
+    def _require_agreement(self, requests: Sequence[Jobs]) -> None:
+        if jax.process_count() == 1:
+            return
+        facts: list[object] = [self.feed.source.scale, self.feed.budget, self.precision]
+        facts.append(identity.digest(jax.tree.leaves(dict(self.feed.source.pool))))
+        for jobs in filter(len, requests):
+            run = self.tracer(jobs.arm, jobs.configs[0]).written
+            columns = {name: column.tolist() for name, column in jobs.configs.columns.items()}
+            data = self.feed.seed_ids(jobs.seeds.take(np.arange(1))).tolist()
+            facts += [columns, jobs.seeds.numbers.tolist(), data, run.parameters, run.step_flops]
+        if len(set(hosts.gather(identity.of_text(*facts)))) > 1:
+            raise InputError(
+                "The processes are running different experiments. "
+                "Give each the same files, data and flags."
+            )
+
+
+def _merged(groups: Sequence[_Group]) -> _Group:
+    """Parts of one group, as one again."""
+    first = groups[0]
+    numbers = np.concatenate([group.seeds.numbers for group in groups])
+    return first._replace(
+        rows=np.concatenate([group.rows for group in groups]),
+        seeds=Seeds(first.seeds.root, numbers, first.seeds.tuning),
+        knobs={
+            name: np.concatenate([group.knobs[name] for group in groups]) for name in first.knobs
+        },
+        ids=np.concatenate([group.ids for group in groups]),
+    )
+
+
+def _in_order(results: Sequence[_Result]) -> Runs:
+    if not results:
+        return Runs.none()
+    order = np.argsort(np.concatenate([result.rows for result in results]))
+    return Runs.join([result.runs for result in results]).take(order)

@@ -1,5 +1,6 @@
 """Applying every rule. To add one, write a function and list it here."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -51,7 +52,7 @@ def examine(evidence: Evidence) -> Audit:
 def by_name(family: Sequence[Evidence], audits: Sequence[Audit]) -> list[Finding]:
     """The findings of a race, each under its arm's name, and the baseline's only once."""
     named = [
-        finding._replace(arm=evidence.arms[_concerned(finding)].name)
+        dataclasses.replace(finding, arm=evidence.arms[_concerned(finding)].name)
         for evidence, audit in zip(family, audits, strict=True)
         for finding in audit.findings
     ]

@@ -3,23 +3,18 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from jaxbench import stats
+from jaxbench.protocol.search import Trial
+from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import Config
 
 
-class Check(NamedTuple):
-    """The result of an idea's own check: whether it held, what it claims, and the figures."""
-
-    passed: bool | np.bool_
-    claim: str = ""
-    observed: Mapping[str, Any] | None = None
-
-
-class Finding(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Finding:
     """A fault in an experiment. `arm` is None if it concerns neither arm alone."""
 
     code: str
@@ -28,28 +23,13 @@ class Finding(NamedTuple):
     message: str
 
 
-class Trial(NamedTuple):
-    """One configuration's tuning result. NaN stands for a diverged run.
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    """What an arm used. `seconds` is training time, summed over the calls in flight."""
 
-    Attributes:
-        config: The hyperparameters.
-        mean: The mean score, or None if a report from elsewhere does not give it.
-        scores: The validation score on each tuning seed, if known.
-        loss: The mean validation loss, which tells apart equal scores of a coarse metric.
-    """
-
-    config: Config
-    mean: float | None
-    scores: tuple[float, ...] = ()
-    loss: float | None = None
-
-
-class Cost(NamedTuple):
-    """What an arm used. `seconds` is training time, summed over the cores or devices in use."""
-
-    parameters: int
-    flops_per_step: int
-    runs: int
+    parameters: int | float
+    flops_per_step: int | float
+    runs: int | float
     seconds: float
 
 
@@ -119,19 +99,6 @@ class Evidence:
     def scale(self) -> float:
         """The size of the baseline's score, which relative effects are shares of."""
         return abs(finite_mean(self.baseline.scores or [self.baseline.mean or 0.0]))
-
-
-def finite_mean(scores: Sequence[float]) -> float:
-    """The mean of the finite scores; NaN if there is none."""
-    finite = [score for score in scores if math.isfinite(score)]
-    return float(np.mean(finite)) if finite else math.nan
-
-
-def badness(scores: Sequence[float], higher_is_better: bool) -> tuple[int, float]:
-    """A sort key that puts the best first: fewest diverged runs, then the best mean."""
-    failed = sum(not math.isfinite(score) for score in scores)
-    mean = 0.0 if failed == len(scores) else finite_mean(scores)
-    return failed, -mean if higher_is_better else mean
 
 
 def compare_scores(

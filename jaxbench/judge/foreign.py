@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbench import stats
-from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, Trial, compare_scores, corrected
+from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores, corrected
+from jaxbench.protocol.search import Trial
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.space import is_number, step_size_in
 
@@ -142,7 +143,7 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
     best = _mapping(_first(record, "best_cfg", "selected_cfg", "cfg", "config"))
     sweep = tuple(t._replace(config=_hashable(t.config)) for t in _sweep(role, record, body, best))
     knobs = [*best, *(knob for trial in sweep for knob in trial.config)]
-    cost = [_mapping(record.get("cost")).get(name) for name in Cost._fields]
+    cost = [_mapping(record.get("cost")).get(name) for name in Cost.__annotations__]
     trials, windows = record.get("trials_per_seed"), record.get("per_seed_trials")
     return ArmEvidence(
         name=str(record.get("name", role)),

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbench import stats
-from jaxbench.judge.evidence import Evidence, Finding, badness
+from jaxbench.judge.evidence import Evidence, Finding
+from jaxbench.spec.runs import badness
 
 BETTER = "idea better (significant)"
 WORSE = "idea worse (significant)"
@@ -15,9 +16,15 @@ NO_DIFFERENCE = "no significant difference"
 NOT_JUDGED = "not judged"
 
 
-class Verdict(NamedTuple):
-    """The report's `comparison.verdict`, `practical_verdict`, `system_verdict` and `confidence`."""
+class Decision(NamedTuple):
+    """A verdict, with the evidence and the findings behind it.
 
+    The last four are a report's `comparison.verdict`, `practical_verdict`, `system_verdict` and
+    `confidence`.
+    """
+
+    evidence: Evidence
+    findings: Sequence[Finding]
     statistical: str
     practical: str
     system: str
@@ -88,7 +95,7 @@ def judge(
     findings: Sequence[Finding],
     mechanism: bool | None = None,
     retuned: bool = False,
-) -> Verdict:
+) -> Decision:
     """The verdict. `retuned` says whether every seed tuned both arms again."""
     blocked = any(finding.severity == "blocking" for finding in findings)
     outcome = NOT_JUDGED if blocked else practical(evidence)
@@ -99,4 +106,4 @@ def judge(
     else:
         system = "partial" if mechanism else "failed"
     confidence = _confidence(evidence, outcome, len(findings), retuned)
-    return Verdict(statistical(evidence), outcome, system, confidence)
+    return Decision(evidence, findings, statistical(evidence), outcome, system, confidence)

@@ -1,13 +1,14 @@
 """Any optax transform as a `Learner`, including those that need more than gradients."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from jaxbench.learners.extras import call_update
 from jaxbench.learners.learner import Batch, Learner, Probes, Problem
 from jaxbench.models.base import Weights
 from jaxbench.spec.errors import silenced
@@ -51,33 +52,6 @@ def _reseed(state: Any, key: jax.Array) -> Any:
         return jax.random.wrap_key_data(new, impl=jax.random.key_impl(leaf)) if typed else new
 
     return jax.tree_util.tree_map_with_path(mix, state)
-
-
-def _update(transform: Any, grads: Any, state: _State, extras: Mapping[str, Any]) -> Any:
-    """Call `update` with every extra argument, or failing that with those it asks for.
-
-    Most transforms ignore extras that they do not know, but line searches, SAM and lookahead
-    reject them, and `chain` hides its members' signatures. So their errors are the only guide.
-    """
-
-    def attempt(names: Any) -> Any:
-        chosen = {name: extras[name] for name in names}
-        return transform.update(grads, state.optimizer, state.params, **chosen)
-
-    try:
-        return attempt(extras)
-    except TypeError as error:
-        if not re.search("unexpected keyword", str(error), re.IGNORECASE):
-            raise
-    given: set[str] = set()
-    while True:
-        try:
-            return attempt(sorted(given))
-        except (TypeError, ValueError) as error:
-            asked = set(re.findall(r"\w+", str(error))).intersection(extras) - given
-            if not asked:
-                raise
-            given |= asked
 
 
 def from_optax(
@@ -132,7 +106,8 @@ def from_optax(
             "activations": forward.activations,
             "key": key,
         }
-        updates, optimizer = _update(transform, grads, state, extras)
+        arguments = (grads, state.optimizer, state.params)
+        updates, optimizer = call_update(transform.update, arguments, extras)
         probes = (
             probe(Step(params, grads, updates, optimizer, forward.activations)) if probe else {}
         )

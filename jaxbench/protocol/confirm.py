@@ -5,18 +5,16 @@ happened to land nearer its optimum. Tuning again in every seed, on a grid that 
 random, turns that luck into noise that the test accounts for.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbench.engine.outcome import Job, Outcome
-from jaxbench.judge.evidence import Trial
-from jaxbench.protocol import search
-from jaxbench.protocol.locate import Train
 from jaxbench.spec.experiment import Arm
-from jaxbench.spec.seeds import Seed, Stream
+from jaxbench.spec.runs import Configs, Jobs, Runs, Train
+from jaxbench.spec.seeds import Seed, Seeds, Stream
 from jaxbench.spec.space import STEP, Axis, Config, Log, Space, Value, config_key
 
 TRIALS = 5
@@ -38,7 +36,7 @@ class Confirmed(NamedTuple):
     """An arm's chosen configuration and run on each seed, and every trial's validation score."""
 
     configs: list[Config]
-    runs: list[Outcome]
+    chosen: Runs
     windows: list[tuple[float, ...]]
     seconds: float
 
@@ -59,7 +57,7 @@ def trial_configs(entrant: Entrant, seed: Seed, count: int) -> list[Config]:
     Five trials of one log axis are half a decade apart, centred on the located value and shifted
     by up to a quarter of a decade. The shift depends on the seed alone, so all arms share it.
     """
-    rng = seed.generator(Stream.OFFSET)
+    rng = seed.generator(Stream.TRIALS)
     configs = [dict(entrant.located) for _ in range(count)]
     for k, name in enumerate(entrant.retuned):
         offset = rng.random()
@@ -69,40 +67,49 @@ def trial_configs(entrant: Entrant, seed: Seed, count: int) -> list[Config]:
     return list({config_key(config): config for config in configs}.values())
 
 
-def _choose(
-    configs: Sequence[Config], runs: Sequence[Outcome], higher_is_better: bool
-) -> tuple[Config, Outcome]:
-    def by_validation(pair: tuple[Config, Outcome]) -> tuple[int, float, float]:
-        config, run = pair
-        trial = Trial(config, run.validation, (run.validation,), run.validation_loss)
-        return search.rank(trial, higher_is_better)
-
-    config, run = min(zip(configs, runs, strict=True), key=by_validation)
-    return config, run if math.isfinite(run.validation) else run._replace(test=math.nan)
+def _choose(trials: Sequence[Sequence[Config]], runs: Runs, higher_is_better: bool) -> Confirmed:
+    """Each seed's best trial by validation score, with ties going to the lower loss."""
+    counts = list(map(len, trials))
+    starts = np.cumsum([0, *counts])
+    errors = -runs.validation if higher_is_better else runs.validation
+    owner = np.repeat(np.arange(len(trials)), counts)
+    best = np.lexsort((runs.validation_loss, errors, owner))[starts[:-1]]  # NaN sorts last.
+    chosen = runs.take(best)
+    return Confirmed(
+        [own[row] for own, row in zip(trials, best - starts[:-1], strict=True)],
+        dataclasses.replace(
+            chosen, test=np.where(np.isnan(chosen.validation), np.nan, chosen.test)
+        ),
+        [tuple(window.tolist()) for window in np.split(runs.validation, starts[1:-1])],
+        float(runs.seconds.sum()),
+    )
 
 
 def confirm(
-    entrants: Sequence[Entrant], seeds: Sequence[Seed], higher_is_better: bool, train: Train
+    entrants: Sequence[Entrant], seeds: Seeds, higher_is_better: bool, train: Train
 ) -> list[Confirmed]:
     """Train every entrant's trials on every seed, and keep each seed's best by validation."""
     count = TRIALS * max(1, *(len(entrant.retuned) for entrant in entrants))
-    results = [Confirmed([], [], [], 0.0) for _ in entrants]
+    batches = []
     for first in range(0, len(seeds), _SEEDS_AT_ONCE):
-        groups = [
-            (k, seed, trial_configs(entrant, seed, count))
-            for k, entrant in enumerate(entrants)
-            for seed in seeds[first : first + _SEEDS_AT_ONCE]
-        ]
-        jobs = [Job(entrants[k].arm, c, seed) for k, seed, configs in groups for c in configs]
-        outcomes = iter(train(jobs))
-        for k, _, configs in groups:
-            runs = [next(outcomes) for _ in configs]
-            config, run = _choose(configs, runs, higher_is_better)
-            so_far = results[k]
-            results[k] = Confirmed(
-                [*so_far.configs, config],
-                [*so_far.runs, run],
-                [*so_far.windows, tuple(one.validation for one in runs)],
-                so_far.seconds + sum(one.seconds for one in runs),
+        batch = seeds.take(np.arange(first, min(len(seeds), first + _SEEDS_AT_ONCE)))
+        trials = [[trial_configs(e, seed, count) for seed in batch.each()] for e in entrants]
+        requests = [
+            Jobs(
+                entrant.arm,
+                Configs.of([config for configs in own for config in configs]),
+                batch.take(np.repeat(np.arange(len(batch)), list(map(len, own)))),
             )
-    return results
+            for entrant, own in zip(entrants, trials, strict=True)
+        ]
+        results = zip(trials, train(requests), strict=True)
+        batches.append([_choose(own, runs, higher_is_better) for own, runs in results])
+    return [
+        Confirmed(
+            [config for part in parts for config in part.configs],
+            Runs.join([part.chosen for part in parts]),
+            [window for part in parts for window in part.windows],
+            sum(part.seconds for part in parts),
+        )
+        for parts in zip(*batches, strict=True)
+    ]

@@ -1,20 +1,16 @@
 """The first stage: every arm's best configuration, on validation data and seeds of its own."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from jaxbench.engine.outcome import Job, Outcome
-from jaxbench.judge.evidence import Trial
 from jaxbench.protocol import search
+from jaxbench.protocol.search import Trial
 from jaxbench.spec.experiment import Arm
-from jaxbench.spec.seeds import Seed
+from jaxbench.spec.runs import Configs, Jobs, Train
+from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, Space
 
 TUNING_SEEDS = 4
-
-Train: TypeAlias = Callable[[Sequence[Job]], list[Outcome]]
 
 
 class Located(NamedTuple):
@@ -25,15 +21,9 @@ class Located(NamedTuple):
     seconds: float
 
 
-def tuning_seeds(root: int) -> list[Seed]:
+def tuning_seeds(root: int) -> Seeds:
     """The seeds that only this stage uses."""
-    return [Seed(root, number, tuning=True) for number in range(TUNING_SEEDS)]
-
-
-def _trial(config: Config, runs: Sequence[Outcome]) -> Trial:
-    scores = tuple(run.validation for run in runs)
-    loss = float(np.mean([run.validation_loss for run in runs]))
-    return Trial(config, float(np.mean(scores)), scores, loss)
+    return Seeds.of(root, range(TUNING_SEEDS), tuning=True)
 
 
 def locate(
@@ -45,14 +35,16 @@ def locate(
     seconds = [0.0] * len(arms)
 
     def evaluate(proposals: Sequence[Sequence[Config]]) -> None:
-        wanted = [(k, config) for k, configs in enumerate(proposals) for config in configs]
-        results = iter(
-            train([Job(arms[k], config, seed) for k, config in wanted for seed in seeds])
-        )
-        for k, config in wanted:
-            runs = [next(results) for _ in seeds]
-            trials[k].append(_trial(config, runs))
-            seconds[k] += sum(run.seconds for run in runs)
+        grids = [Jobs.grid(a, Configs.of(c), seeds) for a, c in zip(arms, proposals, strict=True)]
+        for k, runs in enumerate(train(grids)):
+            scores, losses = (
+                a.reshape(-1, len(seeds)) for a in (runs.validation, runs.validation_loss)
+            )
+            for config, own, loss in zip(proposals[k], scores, losses, strict=True):
+                trials[k].append(
+                    Trial(config, float(own.mean()), tuple(own.tolist()), float(loss.mean()))
+                )
+            seconds[k] += float(runs.seconds.sum())
 
     searches = list(zip(spaces, trials, strict=True))
     proposals = [search.start(space) for space in spaces]

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from jaxbench.judge.evidence import Trial, badness
+from jaxbench.spec.runs import badness
 from jaxbench.spec.space import STEP, Config, Log, Space, Value, config_key, log_axes
 
 FULL_GRID = 24
@@ -16,6 +16,22 @@ REACH = 4.0
 
 PLATEAU = 1e-3
 """An edge that beats its neighbour by less than this share has not really won."""
+
+
+class Trial(NamedTuple):
+    """One configuration's tuning result. NaN stands for a diverged run.
+
+    Attributes:
+        config: The hyperparameters.
+        mean: The mean score, or None if a report from elsewhere does not give it.
+        scores: The validation score on each tuning seed, if known.
+        loss: The mean validation loss, which tells apart equal scores of a coarse metric.
+    """
+
+    config: Config
+    mean: float | None
+    scores: tuple[float, ...] = ()
+    loss: float | None = None
 
 
 class Goal(NamedTuple):

@@ -3,11 +3,9 @@
 import csv
 import io
 import math
-from typing import Any
 
-from jaxbench.report import records
+from jaxbench.report.document import Document
 from jaxbench.report.page import Table
-from jaxbench.report.records import Document
 from jaxbench.report.text import printable
 
 _LATEX = {
@@ -25,16 +23,16 @@ _LATEX = {
 }
 
 
-def rows(document: Document) -> list[dict[str, Any]]:
+def rows(document: Document) -> list[dict[str, object]]:
     """One dict for each arm and seed. A diverged run's score is NaN."""
-    labels = records.body(document).get("seed_labels")
+    labels = document.basis.seed_labels
     found = []
-    for arm in records.arms(document):
-        for k, score in enumerate(arm["full"]["per_seed"]):
-            row = {"arm": arm["name"], "seed": labels[k] if labels else k, "score": _float(score)}
-            if "per_seed_cfg" in arm:
-                row["validation"] = _float(arm["per_seed_validation"][k])
-                row |= {f"cfg_{name}": value for name, value in arm["per_seed_cfg"][k].items()}
+    for arm in document.arms:
+        for k, score in enumerate(arm.full.per_seed):
+            row = {"arm": arm.name, "seed": labels[k] if labels else k, "score": _float(score)}
+            if arm.chosen:
+                row["validation"] = _float(arm.chosen.per_seed_validation[k])
+                row |= {f"cfg_{name}": value for name, value in arm.chosen.per_seed_cfg[k].items()}
             found.append(row)
     return found
 
@@ -43,7 +41,7 @@ def _float(score: float | None) -> float:
     return math.nan if score is None else score
 
 
-def _inert(cell: Any) -> Any:
+def _inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if risky else cell

@@ -1,13 +1,13 @@
 """What a report shows, as plain text and tables that the terminal, Markdown and HTML all draw."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from jaxbench.judge.evidence import Finding, finite_mean
-from jaxbench.report import records
+from jaxbench.judge.evidence import Finding
+from jaxbench.report.document import Document, Summary
 from jaxbench.report.prose import interval, number
-from jaxbench.report.records import Document
+from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import describe
 
 
@@ -41,19 +41,15 @@ class Page(NamedTuple):
     command: str
 
 
-def _mean(full: Document) -> str:
-    scores = full["per_seed"]
+def _mean(full: Summary) -> str:
+    scores = full.per_seed
     failed = scores.count(None)
     if not failed:
-        spread = "" if full["std"] is None else f" ± {number(full['std'], digits=2)}"
-        return number(full["mean"]) + spread
+        spread = "" if full.std is None else f" ± {number(full.std, digits=2)}"
+        return number(full.mean) + spread
     rest = [score for score in scores if score is not None]
     finite = f"{number(finite_mean(rest))} on {len(rest)}; " if rest else ""
     return f"{finite}{failed} diverged"
-
-
-def _config(config: Document | None) -> str:
-    return "" if config is None else describe(config)
 
 
 def _without_empty_columns(table: Table) -> Table:
@@ -63,118 +59,123 @@ def _without_empty_columns(table: Table) -> Table:
 
 
 def _results(document: Document) -> Table:
-    body = records.body(document)
+    basis = document.basis
     rows = [
-        [arm["name"], _mean(arm["full"]), str(arm["full"]["n"] or ""), _config(arm["best_cfg"])]
-        for arm in records.arms(document)
+        [
+            arm.name,
+            _mean(arm.full),
+            str(arm.full.n or ""),
+            "" if arm.best_cfg is None else describe(arm.best_cfg),
+        ]
+        for arm in document.arms
     ]
     rows += [
-        [f"({name} predictor)", number(scores["mean"]), "", ""]
-        for name, scores in body["references"].items()
+        [f"({name} predictor)", number(scores.mean), "", ""]
+        for name, scores in basis.references.items()
     ]
-    header = ["arm", f"{body['metric']} ± sd", "seeds", "located at"]
-    return _without_empty_columns(Table(f"Results ({body['metric_direction']})", header, rows))
+    header = ["arm", f"{basis.metric} ± sd", "seeds", "located at"]
+    return _without_empty_columns(Table(f"Results ({basis.metric_direction})", header, rows))
 
 
 def _ranking(document: Document) -> Table:
-    rows = []
-    for place, entry in enumerate(document["ranking"], start=1):
-        test, own = entry["comparison"], interval(entry["ci"], sign="")
+    basis, rows = document.basis, []
+    for place, entry in enumerate(document.ranking, start=1):
+        test, own = entry.comparison, interval(entry.ci, sign="")
         against = ["", ""]
         if test:
-            gap = f"{number(test['estimate'], '+')} {interval(test['ci'])}"
-            against = [gap, f"{entry['p_holm']:.2g}"]
-        score = _mean(entry) if entry["mean"] is None else f"{number(entry['mean'])} {own}"
+            against = [f"{number(test.estimate, '+')} {interval(test.ci)}", f"{entry.p_holm:.2g}"]
+        score = _mean(entry) if entry.mean is None else f"{number(entry.mean)} {own}"
         rows.append(
-            [str(place), entry["name"], entry["practical_verdict"] or "baseline", score, *against]
+            [str(place), entry.name, entry.practical_verdict or "baseline", score, *against]
         )
-    header = ["rank", "arm", "verdict", document["metric"], "minus baseline", "Holm p"]
-    level = f"{100 * (1 - document['alpha']):g}% intervals"
-    return Table(f"Ranking ({document['metric_direction']}; {level})", header, rows)
+    header = ["rank", "arm", "verdict", basis.metric, "minus baseline", "Holm p"]
+    level = f"{100 * (1 - basis.alpha):g}% intervals"
+    return Table(f"Ranking ({basis.metric_direction}; {level})", header, rows)
 
 
 def _per_seed(document: Document) -> Table:
-    arms = [arm for arm in records.arms(document) if arm["full"]["n"]]
-    count = max((arm["full"]["n"] for arm in arms), default=0)
-    labels = records.body(document).get("seed_labels") or range(count)
+    arms = [arm for arm in document.arms if arm.full.n]
+    count = max((arm.full.n for arm in arms), default=0)
+    labels = document.basis.seed_labels or range(count)
     columns = [
-        [number(score, missing="diverged") for score in arm["full"]["per_seed"]] + [""] * count
+        [number(score, missing="diverged") for score in arm.full.per_seed] + [""] * count
         for arm in arms
     ]
     rows = [[str(label), *(column[k] for column in columns)] for k, label in enumerate(labels)]
-    return Table("Scores by seed", ["seed", *(arm["name"] for arm in arms)], rows)
+    return Table("Scores by seed", ["seed", *(arm.name for arm in arms)], rows)
 
 
 def _cost(document: Document) -> Table:
     header = ["arm", "parameters", "FLOPs a step", "configurations", "re-tuned", "runs", "seconds"]
     rows = [
         [
-            arm["name"],
-            f"{cost['parameters']:,}",
-            f"{cost['flops_per_step']:,}",
-            str(len(arm["sweep"])),
-            ", ".join(arm.get("retuned", ())),
-            str(cost["runs"]),
-            f"{cost['seconds']:.2f}",
+            arm.name,
+            f"{cost.parameters:,}",
+            f"{cost.flops_per_step:,}",
+            str(len(arm.sweep)),
+            ", ".join(arm.chosen.retuned if arm.chosen else ()),
+            str(cost.runs),
+            f"{cost.seconds:.2f}",
         ]
-        for arm in records.arms(document)
-        if (cost := arm["cost"])
+        for arm in document.arms
+        if (cost := arm.cost)
     ]
     return _without_empty_columns(Table("Cost", header, rows))
 
 
-def _figure(value: Any) -> str:
+def _figure(value: object) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(_figure, value[:8])) + (", ...]" if value[8:] else "]")
     return number(value) if isinstance(value, float | None) else json.dumps(value).strip('"')
 
 
-def _checks(signature: Mapping[str, Any]) -> Iterator[str]:
+def _checks(document: Document) -> Iterator[str]:
     checks = [
-        ("Math", signature["math_check"], "pass", ("failed", "passed")),
-        ("Mechanism", signature, "confirmed", ("not confirmed", "confirmed")),
+        ("Math", document.math_check, ("failed", "passed")),
+        ("Mechanism", document.mechanism_check, ("not confirmed", "confirmed")),
     ]
-    for title, check, key, words in checks:
-        if check[key] is not None:
-            seen = ", ".join(f"{name} = {_figure(v)}" for name, v in check["observed"].items())
-            parts = [f"{title} check {words[check[key]]}.", check["claim"], seen and f"({seen})"]
+    for title, check, words in checks:
+        if check:
+            seen = ", ".join(f"{name} = {_figure(v)}" for name, v in check.observed.items())
+            parts = [f"{title} check {words[check.passed]}.", check.claim, seen and f"({seen})"]
             yield " ".join(filter(None, parts))
 
 
-def _setup(body: Document) -> Iterator[str]:
-    if "protocol" in body:
-        resumed = f", {body['resumed_runs']} of them resumed" if body["resumed_runs"] else ""
-        runs = sum(arm["cost"]["runs"] for arm in records.arms(body))
+def _setup(document: Document) -> Iterator[str]:
+    if training := document.training:
+        resumed = f", {training.resumed_runs} of them resumed" if training.resumed_runs else ""
+        runs = sum(arm.cost.runs for arm in document.arms if arm.cost)
+        facts = (training.track, training.model, f"{training.epochs} epochs", training.precision)
         yield (
-            f"{body['track']}, {body['model']}, {body['epochs']} epochs, protocol "
-            f"{body['protocol']}: {runs} runs{resumed}, in {body['runtime_sec']:.1f} s."
+            f"{', '.join(filter(None, facts))}, protocol {training.protocol}: "
+            f"{runs} runs{resumed}, in {training.runtime_sec:.1f} s."
         )
-    yield from body.get("notes", ())
+    yield from document.basis.notes
 
 
 def of(document: Document) -> Page:
     """The page for a document of any kind."""
-    body, is_race = records.body(document), document["kind"] == "race"
-    signature = body.get("mechanism_signature")
-    software = ", ".join(f"{name} {value}" for name, value in body["environment"].items())
+    front, outcome, reach = document.front, document.outcome, document.reach
+    software = ", ".join(f"{name} {value}" for name, value in document.basis.environment.items())
     notes = [
-        Notes("Checks", list(_checks(signature)) if signature else []),
-        Notes("Setup", list(_setup(body))),
-        Notes("Assumed", document.get("assumed", [])),
-        Notes("Not checked", document.get("not_checked", [])),
-        Notes("Limitations", document["limitations"].splitlines()),
+        Notes("Checks", list(_checks(document))),
+        Notes("Setup", list(_setup(document))),
+        Notes("Assumed", reach.assumed if reach else []),
+        Notes("Not checked", reach.not_checked if reach else []),
+        Notes("Limitations", front.limitations.splitlines()),
         Notes("Environment", [software], essential=False),
     ]
-    details = [*([_results(document)] if is_race else []), _per_seed(document), _cost(document)]
-    effect = document.get("metrics", {}).get("paired_delta")
+    ranked = [_results(document)] if document.ranking else []
+    details = [*ranked, _per_seed(document), _cost(document)]
+    effect = outcome.metrics.get("paired_delta") if outcome else None
     return Page(
-        title=f"jaxbench {document['kind']}: {document['name']}",
-        headline=document["headline"],
-        tone=document.get("practical_verdict", "race"),
-        effect=effect or document["verdict"].removeprefix(document["headline"]).strip(),
-        findings=[Finding(**finding) for finding in body["findings"]],
-        results=_ranking(document) if is_race else _results(document),
+        title=f"jaxbench {front.kind}: {front.name}",
+        headline=front.headline,
+        tone=outcome.practical_verdict if outcome else "race",
+        effect=effect or front.verdict.removeprefix(front.headline).strip(),
+        findings=document.basis.findings,
+        results=_ranking(document) if ranked else _results(document),
         details=[table for table in details if table.rows],
         notes=[section for section in notes if section.lines],
-        command=document["how_to_run"],
+        command=front.how_to_run,
     )

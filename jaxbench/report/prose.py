@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 
 from jaxbench.judge import verdict
-from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding, finite_mean
-from jaxbench.judge.verdict import Verdict
+from jaxbench.judge.evidence import ArmEvidence, Evidence
+from jaxbench.judge.verdict import Decision
 from jaxbench.spec.errors import listing
+from jaxbench.spec.runs import finite_mean
 
 
 def number(value: float | None, sign: str = "", missing: str = "n/a", digits: int = 4) -> str:
@@ -32,8 +33,9 @@ def score(arm: ArmEvidence) -> str:
     return f"{rest}{failed} of {len(arm.scores)} diverged"
 
 
-def headline(evidence: Evidence, judged: Verdict, findings: Sequence[Finding], metric: str) -> str:
+def headline(judged: Decision, metric: str) -> str:
     """The verdict in one sentence."""
+    evidence, findings = judged.evidence, judged.findings
     idea, baseline, test = evidence.idea.name, evidence.baseline.name, evidence.comparison
     blocking = dict.fromkeys(f.code for f in findings if f.severity == "blocking")
     if blocking:
@@ -78,16 +80,3 @@ def effect(evidence: Evidence) -> str:
     ):
         text += f" About {needed[0]} seeds would detect a difference of {number(needed[1])}."
     return text
-
-
-def sentences(
-    evidence: Evidence, judged: Verdict, findings: Sequence[Finding], metric: str
-) -> dict[str, object]:
-    """A document's `headline`, `verdict` and `metrics`."""
-    first, detail = headline(evidence, judged, findings, metric), effect(evidence)
-    scores = {role: f"{arm.name}: {metric} {score(arm)}" for role, arm in evidence.arms.items()}
-    return {
-        "headline": first,
-        "verdict": f"{first} {scores['baseline']}; {scores['idea']}. {detail}",
-        "metrics": {**scores, "paired_delta": detail},
-    }

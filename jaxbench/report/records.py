@@ -1,134 +1,115 @@
-"""The parts that all kinds of report document share, as strict JSON values."""
+"""From evidence and decisions to the parts of a document that all kinds share."""
 
-import math
 import platform
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
+from msgspec import UNSET
 
-from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding, Trial
-from jaxbench.judge.verdict import Verdict
+from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding
+from jaxbench.judge.verdict import Decision
+from jaxbench.protocol.search import Trial
+from jaxbench.report import document as d
+from jaxbench.report import prose
+from jaxbench.report.serial import FORMAT_VERSION
 from jaxbench.spec.version import __version__
 
-Document: TypeAlias = Mapping[str, Any]
-"""A JSON object as `report.schema.json` describes it."""
 
-FORMAT_VERSION = 1
-
-
-def strict(value: Any) -> Any:
-    """`value` in plain JSON types, with null for every number that is not finite."""
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    elif hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(name): strict(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int | str) else str(value)
-
-
-def direction(higher_is_better: bool) -> str:
+def direction(higher_is_better: bool) -> d.Direction:
     """The value of `metric_direction`."""
     return "higher is better" if higher_is_better else "lower is better"
 
 
-def summary(scores: Sequence[float]) -> dict[str, Any]:
-    """Scores with their mean and population standard deviation, both null if any diverged."""
-    known = len(scores) > 0 and bool(np.isfinite(scores).all())
-    mean, std = (np.mean(scores), np.std(scores)) if known else (None, None)
-    return {"mean": mean, "std": std, "per_seed": scores, "n": len(scores)}
+def summary(scores: Sequence[float], stated_mean: float | None = None) -> d.Summary:
+    """Scores with their mean and spread. With no scores, a report may still state a mean."""
+    if len(scores) and np.isfinite(scores).all():
+        return d.Summary(float(np.mean(scores)), float(np.std(scores)), scores, len(scores))
+    return d.Summary(None if len(scores) else stated_mean, None, scores, len(scores))
 
 
-def _trial(trial: Trial) -> dict[str, Any]:
-    known = {"mean": trial.mean, "per_seed": trial.scores or None, "loss": trial.loss}
-    return {"cfg": trial.config} | {name: v for name, v in known.items() if v is not None}
+def _tried(trial: Trial) -> d.Tried:
+    mean, loss = (UNSET if value is None else value for value in (trial.mean, trial.loss))
+    return d.Tried(trial.config, mean, trial.scores or UNSET, loss)
 
 
-def arm(evidence: ArmEvidence) -> dict[str, Any]:
+def arm(evidence: ArmEvidence, chosen: d.Chosen | None = None) -> d.ArmRecord:
     """What is known of an arm."""
-    return {
-        "name": evidence.name,
-        "best_cfg": evidence.best,
-        "step_size": evidence.step_size,
-        "sweep": [_trial(trial) for trial in evidence.sweep],
-        "full": summary(evidence.scores) | {"mean": evidence.mean},
-        "trials_per_seed": evidence.trials,
-        "per_seed_trials": evidence.windows,
-        "cost": evidence.cost,
-    }
+    return d.ArmRecord(
+        name=evidence.name,
+        best_cfg=evidence.best,
+        step_size=evidence.step_size,
+        sweep=[_tried(trial) for trial in evidence.sweep],
+        full=summary(evidence.scores, evidence.mean),
+        trials_per_seed=evidence.trials,
+        cost=evidence.cost,
+        per_seed_trials=evidence.windows,
+        chosen=chosen,
+    )
 
 
-def comparison(evidence: Evidence, verdict: Verdict) -> dict[str, Any] | None:
-    """The `comparison` object; None if there were no scores to test."""
-    test = evidence.comparison
+def comparison(decision: Decision) -> d.Test | None:
+    """The test behind a decision; None if there were no scores to test."""
+    evidence, test = decision.evidence, decision.evidence.comparison
     if test is None:
         return None
     paired = bool(test.diffs)
-    return {
-        "delta_mean": test.delta_mean,
-        "estimate": test.estimate,
-        "ci": test.ci,
-        "idea_wins": sum(evidence.sign * diff < 0 for diff in test.diffs) if paired else None,
-        "n_pairs": len(test.diffs),
-        "per_seed_diffs": test.diffs,
-        "p_value": test.p_value,
-        "test": "sign-flip" if paired else "two-sample",
-        "on_ranks": test.on_ranks,
-        "exact": test.exact,
-        "mde": test.mde,
-        "mde_80": test.mde_80,
-        "mde_rel_pct": 100 * test.mde / evidence.scale if evidence.scale else None,
-        "verdict": verdict.statistical,
-        "system_worked": verdict.worked,
-    }
+    return d.Test(
+        delta_mean=test.delta_mean,
+        estimate=test.estimate,
+        ci=test.ci,
+        idea_wins=sum(evidence.sign * diff < 0 for diff in test.diffs) if paired else None,
+        n_pairs=len(test.diffs),
+        per_seed_diffs=test.diffs,
+        p_value=test.p_value,
+        test="sign-flip" if paired else "two-sample",
+        on_ranks=test.on_ranks,
+        exact=test.exact,
+        mde=test.mde,
+        mde_80=test.mde_80,
+        mde_rel_pct=100 * test.mde / evidence.scale if evidence.scale else None,
+        verdict=decision.statistical,
+        system_worked=decision.worked,
+    )
 
 
-def standard(evidence: Evidence, alpha: float, findings: Sequence[Finding]) -> dict[str, Any]:
-    """The keys that say how scores were judged."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "metric_direction": direction(evidence.higher_is_better),
-        "alpha": alpha,
-        "margin": evidence.margin,
-        "references": {name: summary(scores) for name, scores in evidence.references.items()},
-        "ideal": evidence.ideal,
-        "findings": findings,
-    }
+def basis(evidence: Evidence, findings: Sequence[Finding], metric: str, alpha: float) -> d.Basis:
+    """How the scores were judged, and by what software."""
+    return d.Basis(
+        format_version=FORMAT_VERSION,
+        metric=metric,
+        metric_direction=direction(evidence.higher_is_better),
+        alpha=alpha,
+        margin=evidence.margin,
+        references={name: summary(scores) for name, scores in evidence.references.items()},
+        ideal=evidence.ideal,
+        findings=findings,
+        environment={
+            "jaxbench": __version__,
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+            "system": f"{platform.system()} {platform.machine()}",
+        },
+    )
 
 
-def outcome(verdict: Verdict) -> dict[str, Any]:
-    """The verdict's keys at the top of a document."""
-    return {
-        "worked": verdict.worked,
-        "confidence": verdict.confidence,
-        "practical_verdict": verdict.practical,
-        "system_verdict": verdict.system,
-        "system_judged": verdict.system != "invalid",
-    }
-
-
-def environment() -> dict[str, Any]:
-    """The software that computed the statistics."""
-    return {
-        "jaxbench": __version__,
-        "python": platform.python_version(),
-        "numpy": np.__version__,
-        "system": f"{platform.system()} {platform.machine()}",
-    }
-
-
-def body(document: Document) -> Document:
-    """Where a document keeps its measurements."""
-    measurements: Document = document.get("bench_report", document)
-    return measurements
-
-
-def arms(document: Document) -> list[Document]:
-    """A document's arms, the baseline first."""
-    held = body(document)
-    return list(held.get("arms") or [held["baseline"], held["idea"]])
+def of_pair(
+    kind: d.Kind, name: str, decision: Decision, basis: d.Basis, how_to_run: str, limitations: str
+) -> d.Document:
+    """The document of a decision on two arms."""
+    evidence, metric = decision.evidence, basis.metric
+    headline, detail = prose.headline(decision, metric), prose.effect(evidence)
+    scores = {role: f"{a.name}: {metric} {prose.score(a)}" for role, a in evidence.arms.items()}
+    verdict = f"{headline} {scores['baseline']}; {scores['idea']}. {detail}"
+    return d.Document(
+        d.Front(kind, name, headline, verdict, decision.worked, how_to_run, limitations),
+        basis,
+        [arm(evidence.baseline), arm(evidence.idea)],
+        d.Outcome(
+            metrics={**scores, "paired_delta": detail},
+            confidence=decision.confidence,
+            practical_verdict=decision.practical,
+            system_verdict=decision.system,
+            system_judged=decision.system != "invalid",
+        ),
+        comparison(decision),
+    )

@@ -8,8 +8,10 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxbench.report import exports, page, records, text
-from jaxbench.report.records import Document
+import msgspec
+
+from jaxbench.report import exports, page, serial, text
+from jaxbench.report.document import Document
 from jaxbench.spec.errors import InputError, unknown
 from jaxbench.storage import folders
 from jaxbench.tables import files
@@ -31,20 +33,20 @@ class Report:
         folder: Where it was saved or loaded from; None if nowhere.
     """
 
-    def __init__(self, document: Document, folder: Path | None = None) -> None:
-        self._document = document
+    def __init__(self, stored: serial.Json, folder: Path | None = None) -> None:
+        self._stored, self._document = stored, serial.from_json(stored)
         self.folder = folder
 
     @property
     def worked(self) -> bool:
         """Whether the idea won, or in a race whether any rival beat the first arm."""
-        return bool(self._document["worked"])
+        return self._document.front.worked
 
     def __str__(self) -> str:
         return text.terminal(page.of(self._document))
 
     def __repr__(self) -> str:
-        return f"<Report: {text.printable(self._document['headline'])}>"
+        return f"<Report: {text.printable(self._document.front.headline)}>"
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles apart from the notebook's.
@@ -53,7 +55,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of `report.json`."""
-        return copy.deepcopy(dict(self._document))
+        return copy.deepcopy(self._stored)
 
     def to_markdown(self) -> str:
         """The contents of `report.md`."""
@@ -94,11 +96,12 @@ class Report:
         """
         from jaxbench.storage.store import Store
 
-        arms = records.arms(self._document)
-        named = {"baseline": arms[0], "idea": arms[1]} | {record["name"]: record for record in arms}
+        arms = self._document.arms
+        named = {"baseline": arms[0], "idea": arms[1]} | {record.name: record for record in arms}
         if arm not in named:
             raise unknown("arm", arm, named)
-        ids = named[arm].get("run_ids")
+        chosen = named[arm].chosen
+        ids = chosen.run_ids if chosen else ()
         if self.folder is None or not ids or not ids[0]:
             raise InputError("Weights are kept only by a run or race with out=. Run it again so.")
         if seed not in range(len(ids)):
@@ -115,19 +118,19 @@ class Report:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the report's files. A different report that is there moves to `earlier/`."""
-        document = {**self._document, "files": list(FILES)}
+        document = {**self._stored, "files": list(FILES)}
         as_json = json.dumps(document, indent=1, allow_nan=False) + "\n"
         views = (as_json, self.to_markdown(), self.to_html(), self.to_csv(), self.to_latex())
         folders.write(Path(folder), dict(zip(FILES, views, strict=True)), self._is_in)
 
     def _is_in(self, folder: Path) -> bool:
         try:
-            return bool(_lasting(load(folder)._document) == _lasting(self._document))
+            return bool(_lasting(load(folder)._stored) == _lasting(self._stored))
         except InputError:
             return False
 
 
-def _lasting(value: Any) -> Any:
+def _lasting(value: object) -> object:
     """`value` without what changes when the same experiment is repeated."""
     if isinstance(value, dict):
         return {name: _lasting(item) for name, item in value.items() if name not in _VOLATILE}
@@ -136,7 +139,7 @@ def _lasting(value: Any) -> Any:
 
 def issue(document: Document, out: str | os.PathLike[str] | None) -> Report:
     """A report of `document`, saved in `out`. If saving fails it warns, so the result survives."""
-    unsaved = Report(records.strict({**document, "files": []}))
+    unsaved = Report(serial.to_json(document) | {"files": []})
     if out is None:
         return unsaved
     try:
@@ -144,7 +147,7 @@ def issue(document: Document, out: str | os.PathLike[str] | None) -> Report:
     except InputError as error:
         warnings.warn(str(error), stacklevel=1)
         return unsaved
-    return Report({**unsaved._document, "files": list(FILES)}, Path(out))
+    return Report({**unsaved._stored, "files": list(FILES)}, Path(out))
 
 
 def load(path: str | os.PathLike[str]) -> Report:
@@ -155,12 +158,10 @@ def load(path: str | os.PathLike[str]) -> Report:
     )
     content = files.read_text(file)
     try:
-        document = json.loads(content)
-        version = int(records.body(document)["format_version"])
-        if version <= records.FORMAT_VERSION:
-            page.of(document)
-    except (ValueError, LookupError, TypeError, AttributeError):
+        stored = json.loads(content)
+        version = serial.version_of(stored)
+        if version <= serial.FORMAT_VERSION:
+            return Report(stored, file.parent)
+    except (ValueError, LookupError, TypeError, AttributeError, msgspec.ValidationError):
         raise not_ours from None
-    if version > records.FORMAT_VERSION:
-        raise InputError(f"{file} has format {version}, from a newer jaxbench. Upgrade to read it.")
-    return Report(document, file.parent)
+    raise InputError(f"{file} has format {version}, from a newer jaxbench. Upgrade to read it.")

@@ -1,13 +1,14 @@
 """The parts of a document that describe real training: what `run` and `race` share."""
 
-import importlib.metadata
-from typing import Any
+import dataclasses
+from collections.abc import Sequence
 
-import jax
 import numpy as np
 
+from jaxbench.judge.evidence import Evidence, Finding
+from jaxbench.judge.study import Study, TrainedArm
 from jaxbench.protocol.locate import TUNING_SEEDS
-from jaxbench.protocol.study import ArmResult, Study
+from jaxbench.report import document as d
 from jaxbench.report import records
 from jaxbench.spec.errors import listing
 
@@ -15,72 +16,75 @@ _PROBE_POINTS = 60
 _PROBE_VALUES = 16
 
 
-def _probe(values: np.ndarray, steps: int) -> dict[str, Any]:
+def _probe(values: np.ndarray, steps: int) -> d.Probe:
     """A probe small enough to store: quartiles over seeds by step, or each seed's final value."""
     values = values.real.astype(np.float64).reshape(len(values), *values.shape[1:] or (1,))
     if not values.size:
-        return {"per_seed": []}
+        return d.Probe(per_seed=[])
     with np.errstate(invalid="ignore"):
         if values.shape[1] != steps:
             flat = values.reshape(len(values), -1)
             small = flat.shape[1] <= _PROBE_VALUES
-            return {"per_seed": flat if small else flat.mean(axis=1, keepdims=True)}
+            return d.Probe(per_seed=(flat if small else flat.mean(axis=1, keepdims=True)).tolist())
         bins = np.array_split(np.arange(steps), min(steps, _PROBE_POINTS))
         binned = np.array([values[:, rows].reshape(len(values), -1).mean(axis=1) for rows in bins])
     finite = binned[:, np.isfinite(binned).all(axis=0)]
     if not finite.size:
-        return {"per_seed": []}
+        return d.Probe(per_seed=[])
     low, median, high = np.quantile(finite, [0.25, 0.5, 0.75], axis=1)
-    return {"steps": [rows[-1] + 1 for rows in bins], "low": low, "median": median, "high": high}
+    return d.Probe([int(rows[-1]) + 1 for rows in bins], low, median, high)
 
 
-def arm(result: ArmResult, study: Study) -> dict[str, Any]:
-    """An arm's record, with the details of its chosen runs."""
-    return records.arm(result.evidence) | {
-        "model": result.model,
-        "retuned": result.retuned,
-        "per_seed_cfg": result.configs,
-        "per_seed_validation": result.validation,
-        "curves": result.curves,
-        "probes": {name: _probe(v, study.curve_steps[-1]) for name, v in result.probes.items()},
-        "run_ids": result.run_ids,
-    }
+def _arm(arm: TrainedArm, steps: int) -> d.ArmRecord:
+    runs = arm.tuned.confirmed.chosen
+    chosen = d.Chosen(
+        model=arm.model,
+        retuned=arm.tuned.entrant.retuned,
+        per_seed_cfg=arm.tuned.confirmed.configs,
+        per_seed_validation=runs.validation.tolist(),
+        curves=runs.curves.tolist(),
+        probes={name: _probe(values, steps) for name, values in runs.probes.items()},
+        run_ids=runs.ids.tolist(),
+    )
+    return records.arm(arm.evidence, chosen)
 
 
-def setup(study: Study, seconds: float) -> dict[str, Any]:
-    """What was trained, how, and on what."""
-    libraries = {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")}
-    return {
-        "track": study.track.name,
-        "model": study.arms[0].model,
-        "metric": study.track.metric_name,
-        "n_seeds": study.settings.seeds,
-        "seed": study.settings.seed,
-        "protocol": study.settings.protocol,
-        "tuned_on": "validation",
-        "tuning_seeds": TUNING_SEEDS,
-        "epochs": study.track.epochs,
-        "batch_size": study.batch_size,
-        "curve_steps": study.curve_steps,
-        "notes": study.track.notes,
-        "runtime_sec": seconds,
-        "resumed_runs": study.resumed,
-        "environment": records.environment()
-        | libraries
-        | {
-            "device": jax.local_devices()[0].device_kind,
-            "devices": jax.device_count(),
-            "processes": jax.process_count(),
-        },
-    }
+def basis(study: Study, evidence: Evidence, findings: Sequence[Finding]) -> d.Basis:
+    """How a study's scores were judged, and on what machine."""
+    plain = records.basis(evidence, findings, study.setup.metric, study.settings.alpha)
+    environment = {**plain.environment, **study.setup.environment}
+    return dataclasses.replace(plain, environment=environment, notes=study.setup.notes)
+
+
+def with_training(document: d.Document, study: Study, seconds: float) -> d.Document:
+    """`document` with what was trained and how, and the run that each seed chose."""
+    setup, settings = study.setup, study.settings
+    training = d.Training(
+        track=setup.track,
+        model=study.arms[0].model,
+        n_seeds=len(study.arms[0].tuned.confirmed.chosen),
+        seed=settings.seed,
+        protocol=settings.protocol,
+        tuned_on="validation",
+        tuning_seeds=TUNING_SEEDS,
+        epochs=setup.epochs,
+        batch_size=setup.budget.batch,
+        curve_steps=setup.budget.marks,
+        runtime_sec=seconds,
+        resumed_runs=study.resumed,
+        precision=setup.precision,
+        layout=setup.layout,
+    )
+    arms = [_arm(arm, setup.budget.steps) for arm in study.arms]
+    return dataclasses.replace(document, training=training, arms=arms)
 
 
 def limitations(study: Study) -> list[str]:
     """What the verdict does not cover, given what was really run."""
     models = listing(dict.fromkeys(result.model for result in study.arms))
     lines = [
-        f"Only {study.track.name} with {models} was tested, for {study.curve_steps[-1]} steps at "
-        f"batch size {study.batch_size}. Other data, models or lengths may change the ranking."
+        f"Only {study.setup.track} with {models} was tested, for {study.setup.budget.steps} steps at "
+        f"batch size {study.setup.budget.batch}. Other data, models or lengths may change the ranking."
     ]
     if study.settings.protocol == "fixed":
         lines.append(
@@ -89,10 +93,10 @@ def limitations(study: Study) -> list[str]:
         )
     else:
         for result in study.arms:
-            name, held = result.evidence.name, listing(result.not_retuned)
-            if result.retuned and held:
+            name, held = result.name, listing(result.not_retuned)
+            if result.tuned.entrant.retuned and held:
                 lines.append(
-                    f"For {name}, each seed re-tuned {listing(result.retuned)}, while {held} "
+                    f"For {name}, each seed re-tuned {listing(result.tuned.entrant.retuned)}, while {held} "
                     "stayed as located; tuning luck there is not covered."
                 )
             elif held:

@@ -9,7 +9,7 @@ import jinja2
 import matplotlib
 
 from jaxbench.report import figures, page, text
-from jaxbench.report.records import Document
+from jaxbench.report.document import Document
 
 
 def _image(plot: figures.Plot) -> str:

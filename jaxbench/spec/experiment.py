@@ -2,19 +2,36 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from jaxbench.judge.evidence import Check
-from jaxbench.models import resolve
-from jaxbench.spec import knobs
-from jaxbench.spec.errors import InputError, unknown
+from jaxbench.spec import catalog, knobs
+from jaxbench.spec import model as models
+from jaxbench.spec.errors import InputError, require_count, unknown
+from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.space import Axis, as_space, log, log_axes
-from jaxbench.tracks.track import Track, as_track
 
 STEP_NAMES = ("steps", "num_steps", "total_steps")
 """An optimizer function's parameter by any of these names gets the length of training."""
+
+
+class Check(NamedTuple):
+    """The result of an idea's own check: whether it held, what it claims, and the figures."""
+
+    passed: bool | np.bool_
+    claim: str = ""
+    observed: Mapping[str, Any] | None = None
+
+
+@runtime_checkable
+class TrackLike(Protocol):
+    """What an experiment needs to know of a `jb.Track`."""
+
+    @property
+    def model(self) -> ModelSpec: ...
+    @property
+    def epochs(self) -> int: ...
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,7 +54,7 @@ class Arm:
     optimizer: Callable[..., Any]
     space: Mapping[str, Any] | None = None
     _: dataclasses.KW_ONLY
-    model: Any = None
+    model: ModelSpec = None
     penalty: Callable[..., Any] | None = None
     retune: Sequence[str] = ()
     name: str | None = None
@@ -53,7 +70,7 @@ class Arm:
         if not (self.penalty is None or callable(self.penalty)):
             raise InputError("penalty must be a function (params, ...) -> scalar.")
         if self.model is not None:
-            resolve.factory(self.model)
+            models.factory(self.model)
         if self.space is not None:
             object.__setattr__(self, "space", as_space(self.space))
         retune = (self.retune,) if isinstance(self.retune, str) else tuple(self.retune)
@@ -76,11 +93,11 @@ class Experiment:
         name: Shown in reports.
     """
 
-    track: Track | str
+    track: TrackLike | str
     baseline: Arm
     idea: Arm
     _: dataclasses.KW_ONLY
-    model: Any = None
+    model: ModelSpec = None
     epochs: int | None = None
     math_check: Callable[[], Check | bool] | None = None
     mechanism_check: (
@@ -89,9 +106,11 @@ class Experiment:
     name: str | None = None
 
     def __post_init__(self) -> None:
-        track = prepare(self.track, self.model, self.epochs)
+        track = require_track(self.track)
+        if self.epochs is not None:
+            require_count("epochs", self.epochs)
         for arm in (self.baseline, self.idea):
-            search_space(require_arm(arm), track)
+            search_space(require_arm(arm), track.model if self.model is None else self.model)
         for name in ("math_check", "mechanism_check"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise InputError(f"{name} must be a function that returns jb.Check; don't call it.")
@@ -106,31 +125,47 @@ def require_arm(arm: object) -> Arm:
     return arm
 
 
-def prepare(track: Track | str, model: Any, epochs: int | None) -> Track:
-    """The track with an experiment's own model and length of training."""
-    track = as_track(track, epochs)
-    return track if model is None else dataclasses.replace(track, model=model)
+def require_track(track: object) -> TrackLike:
+    """Insist on a track, or the name of a built-in one."""
+    if isinstance(track, str):
+        track = catalog.resolve("track", track, catalog.TRACKS)
+    if not isinstance(track, TrackLike):
+        raise InputError(
+            f"track must be a name or a jb.Track, not {type(track).__name__}. "
+            "For your own data use jb.Track.from_arrays or jb.Track.from_table."
+        )
+    return track
 
 
-def model_of(arm: Arm, track: Track) -> Any:
-    """The model that `arm` trains on `track`."""
-    return track.model if arm.model is None else arm.model
+def model_of(arm: Arm, default: ModelSpec) -> ModelSpec:
+    """The model that `arm` trains, on a track whose own is `default`."""
+    return default if arm.model is None else arm.model
 
 
-def receivers(arm: Arm, track: Track) -> list[knobs.Receiver]:
+def arm_name(arm: Arm, fallback: str) -> str:
+    """The arm's own name, or else those of its parts, such as "adam + Residual"."""
+    parts = [knobs.name_of(arm.optimizer, fallback)]
+    if arm.model is not None:
+        parts.append(models.name_of(arm.model))
+    if arm.penalty is not None:
+        parts.append(knobs.name_of(arm.penalty, "penalty"))
+    return str(arm.name or " + ".join(parts))
+
+
+def receivers(arm: Arm, model: ModelSpec) -> list[knobs.Receiver]:
     """The arm's optimizer, its model and, if it has one, its penalty."""
     found = [
         knobs.Receiver.of("optimizer", arm.optimizer, (*STEP_NAMES, "key")),
-        knobs.Receiver.of("model", resolve.factory(model_of(arm, track)), ("inputs", "outputs")),
+        knobs.Receiver.of("model", models.factory(model_of(arm, model)), ("inputs", "outputs")),
     ]
     if arm.penalty is not None:
         found.append(knobs.Receiver.of("penalty", arm.penalty, ("activations",), skip=1))
     return found
 
 
-def search_space(arm: Arm, track: Track) -> dict[str, Axis]:
+def search_space(arm: Arm, model: ModelSpec) -> dict[str, Axis]:
     """The arm's space, with the default step-size axis where one is needed."""
-    functions = receivers(arm, track)
+    functions = receivers(arm, model)
     space = dict(arm.space or {})
     first = next(iter(functions[0].tunable), None)
     if first and first not in space and (not space or first in functions[0].required):

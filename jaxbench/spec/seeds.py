@@ -1,9 +1,13 @@
 """Where every random number comes from."""
 
+import dataclasses
 import enum
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import numpy as np
+
+from jaxbench.spec import counters
 
 
 class Stream(enum.IntEnum):
@@ -14,7 +18,7 @@ class Stream(enum.IntEnum):
     ORDER = 2
     MODEL = 3
     ALGORITHM = 4
-    OFFSET = 5
+    TRIALS = 5
 
 
 class Seed(NamedTuple):
@@ -24,13 +28,46 @@ class Seed(NamedTuple):
     number: int
     tuning: bool = False
 
-    def _sequence(self, stream: Stream) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self.root, spawn_key=(int(self.tuning), self.number, stream))
-
     def generator(self, stream: Stream) -> np.random.Generator:
-        """A NumPy generator for draws made on the host."""
-        return np.random.default_rng(self._sequence(stream))
+        """A NumPy generator, for what only the host draws."""
+        spawn_key = (int(self.tuning), self.number, stream)
+        return np.random.default_rng(np.random.SeedSequence(self.root, spawn_key=spawn_key))
 
-    def key_data(self, stream: Stream) -> np.ndarray:
-        """The two words of a threefry key, for draws made in the compiled program."""
-        return self._sequence(stream).generate_state(2)
+    def keys(self) -> np.ndarray:
+        """`[stream, 2]`: a key for each stream."""
+        return np.asarray(Seeds.of(self.root, [self.number], self.tuning).keys()[0])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Seeds:
+    """Many seeds of one root, as an array of their numbers. A number may repeat."""
+
+    root: int
+    numbers: np.ndarray
+    tuning: bool = False
+
+    @classmethod
+    def of(cls, root: int, numbers: Iterable[int], tuning: bool = False) -> Self:
+        """The seeds with these numbers."""
+        return cls(root, np.fromiter(numbers, np.uint32), tuning)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, position: int) -> Seed:
+        return Seed(self.root, int(self.numbers[position]), self.tuning)
+
+    def each(self) -> list[Seed]:
+        """The seeds one by one."""
+        return [Seed(self.root, number, self.tuning) for number in self.numbers.tolist()]
+
+    def take(self, positions: np.ndarray) -> Self:
+        """The seeds at `positions`."""
+        return dataclasses.replace(self, numbers=self.numbers[positions])
+
+    def keys(self) -> np.ndarray:
+        """`[seed, stream, 2]`: a key for each stream, for `counters` or for `jax.random`."""
+        # A stream added later extends this sequence, and leaves the earlier ones as they are.
+        sequence = np.random.SeedSequence(self.root, spawn_key=(int(self.tuning),))
+        roots = sequence.generate_state(4 * len(Stream)).reshape(len(Stream), 2, 2)
+        return np.asarray(counters.hashed(np.moveaxis(roots, -1, 0), self.numbers[:, None, None]))

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -86,6 +86,13 @@ def plain_value(name: str, value: Any) -> Value:
     )
 
 
+def with_floats(values: Sequence[Value]) -> list[Value]:
+    """One knob's values, with its integers as floats if it has any float."""
+    if not any(isinstance(value, float) for value in values):
+        return list(values)
+    return [float(value) if is_number(value) else value for value in values]  # type: ignore[arg-type]
+
+
 def _axis(name: str, given: Any) -> Axis:
     if isinstance(given, Log):
         return given
@@ -94,9 +101,7 @@ def _axis(name: str, given: Any) -> Axis:
         values = (values,)
     if not values:
         raise InputError(f"The space for {name!r} is empty. List at least one value or use jb.log.")
-    if any(isinstance(value, float) for value in values):
-        values = tuple(float(value) if is_number(value) else value for value in values)
-    return tuple(dict.fromkeys(values))
+    return tuple(dict.fromkeys(with_floats(values)))
 
 
 def as_space(given: Mapping[str, Any]) -> dict[str, Axis]:
@@ -119,12 +124,14 @@ def step_size_in(names: Iterable[str]) -> str | None:
     return next((name for name in names if name in ("lr", "learning_rate", "step_size")), None)
 
 
-def config_key(config: Config, without: str | None = None) -> tuple[tuple[str, str], ...]:
+def config_key(
+    config: Mapping[str, object], without: str | None = None
+) -> tuple[tuple[str, str], ...]:
     """A hashable identity for `config`, optionally ignoring one knob."""
     return tuple(sorted((name, repr(value)) for name, value in config.items() if name != without))
 
 
-def describe(config: Config) -> str:
+def describe(config: Mapping[str, object]) -> str:
     """`config` as short text, such as `lr=0.0316, depth=2`."""
     parts = [f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in config.items()]
     return ", ".join(parts) or "no knobs"

@@ -3,19 +3,23 @@
 import contextlib
 import functools
 import itertools
+import os
 import shutil
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, BinaryIO
 
 from jaxbench.spec.errors import InputError
-from jaxbench.tables import files
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 EARLIER = "earlier"
 
 
 @functools.cache
-def _lock(folder: Path) -> Any:
+def _lock(folder: Path) -> "BaseFileLock":
     """One lock object a folder, so that a thread which holds it can take it again."""
     import filelock
 
@@ -40,6 +44,20 @@ def claim(folder: Path) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` in one step, so a failure leaves what was there."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
 def write(folder: Path, texts: Mapping[str, str], is_same: Callable[[Path], bool]) -> None:
     """Write `texts` by file name, first copying such files to `earlier/N` unless `is_same`."""
     with claim(folder):
@@ -52,7 +70,8 @@ def write(folder: Path, texts: Mapping[str, str], is_same: Callable[[Path], bool
                 for name in present:
                     shutil.copy2(folder / name, archive / name)
             for name, text in texts.items():
-                files.write_text(folder / name, text)
+                with replacing(folder / name) as file:
+                    file.write(text.encode())
         except OSError as error:
             raise InputError(
                 f"Cannot write the report in {folder}: {error.strerror}. "

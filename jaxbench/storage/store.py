@@ -1,118 +1,150 @@
 """Saved work in a run folder, so that an interrupted or extended experiment carries on.
 
-    checkpoints/<program>/done-<random>           a finished chunk, with the id of each run
-    checkpoints/<program>/live-<chunk>-<step>     a chunk of long runs, part of the way through
+    checkpoints/<computation>/done-<random>.npz           finished runs
+    checkpoints/<computation>/live-<step>-<random>.npz    long runs, part of the way through
 
-A run's id is a hash of its program, data, keys and configuration, so stale work never matches.
+A run's id is `<computation>/<seed and knobs>`. It says what the run computes, and nothing of the
+runs that it was batched with, so any later call can take up any saved row.
 """
 
-import hashlib
-import shutil
+import threading
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxbench.engine import outcome
-from jaxbench.engine.outcome import Outcome
 from jaxbench.models.base import Weights
 from jaxbench.spec.errors import summary
-from jaxbench.storage import checkpoints
+from jaxbench.spec.runs import Runs
+from jaxbench.storage import checkpoints, columns, orbax_chunks
+from jaxbench.storage.columns import Columns, Progress
 
 FOLDER = "checkpoints"
-_HASH = 24
+DONE = np.iinfo(np.int64).max
+"""The step of a finished run."""
 
 
-def run_id(fingerprint: str, data: bytes, settings: object) -> str:
-    """`<program>/<run>`, from the program's hash, its inputs' hash and any other settings."""
-    run = hashlib.sha256(fingerprint.encode() + data + repr(settings).encode()).hexdigest()
-    return f"{fingerprint[:_HASH]}/{run[:_HASH]}"
+class _Place(NamedTuple):
+    step: int
+    path: Path
+    row: int
 
 
-def _program(run: str) -> str:
-    return run.partition("/")[0]
+def _computation(run_id: str) -> str:
+    return run_id.partition("/")[0]
 
 
-def _committed(folder: Path, pattern: str) -> list[Path]:
-    return sorted(path for path in folder.glob(pattern) if "." not in path.name)
+def _ids(table: Columns | None) -> list[str]:
+    return table["ids"].tobytes().decode().split() if table else []
+
+
+def _step(path: Path) -> int:
+    return DONE if path.name.startswith("done") else int(path.name.split("-")[1])
 
 
 class Store:
-    """The checkpoints of one run folder."""
+    """The checkpoints of one run folder. Safe to share among threads."""
 
     def __init__(self, folder: Path) -> None:
         self._root = folder / FOLDER
-        self._finished: dict[str, dict[str, Outcome]] = {}
+        self._places: dict[str, dict[str, _Place]] = {}
+        self._needed_by: dict[Path, set[str]] = {}
+        self._lock = threading.Lock()
         self._writable = True
 
-    def _chunks(self, program: str) -> Iterator[tuple[list[str], dict[str, np.ndarray]]]:
-        for path in _committed(self._root / program, "done-*"):
-            if table := checkpoints.load(path):
-                yield table.pop("ids").tobytes().decode().split(), table
+    def _index(self, computation: str) -> dict[str, _Place]:
+        """The furthest that earlier commands got with each run."""
+        if computation not in self._places:
+            places = self._places[computation] = {}
+            folder = self._root / computation
+            for path in sorted([*folder.glob("live-*.npz"), *folder.glob("done-*.npz")], key=_step):
+                ids, step = _ids(checkpoints.load(path, "ids".__eq__, verify=True)), _step(path)
+                places.update({run: _Place(step, path, row) for row, run in enumerate(ids)})
+                self._supersede(ids, path)
+        return self._places[computation]
 
-    def finished(self, run: str) -> Outcome | None:
-        """The outcome of a run that an earlier command saved."""
-        program = _program(run)
-        if program not in self._finished:
-            self._finished[program] = {
-                result.run_id: result
-                for ids, table in self._chunks(program)
-                for result in outcome.outcomes(table, ids)
-            }
-        return self._finished[program].get(run)
+    def steps(self, ids: np.ndarray) -> np.ndarray:
+        """The step that each of one computation's runs was saved at: 0 if none, or `DONE`."""
+        places = self._index(_computation(ids[0]))
+        return np.array([places[run].step if run in places else 0 for run in ids.tolist()])
 
-    def weights(self, run: str) -> Weights | None:
-        """The final weights of a saved run."""
-        for ids, table in self._chunks(_program(run)):
-            if run in ids:
-                return outcome.weights_in(table, ids.index(run))
+    def _rows(self, ids: np.ndarray) -> Columns | None:
+        """The saved rows of `ids`, without weights; None if a file has gone since it was seen."""
+        places = self._index(_computation(ids[0]))
+        by_file: dict[Path, list[tuple[int, int]]] = {}
+        for position, run in enumerate(ids.tolist()):
+            by_file.setdefault(places[run].path, []).append((position, places[run].row))
+        found: Columns = {}
+        for path, pairs in by_file.items():
+            table = checkpoints.load(
+                path, lambda k: k != "ids" and not k.startswith(columns.WEIGHT)
+            )
+            if table is None:
+                return None
+            positions, rows = np.transpose(pairs)
+            for name, array in table.items():
+                found.setdefault(name, np.empty((len(ids), *array.shape[1:]), array.dtype))
+                found[name][positions] = array[rows]
+        return found
+
+    def finished(self, ids: np.ndarray) -> Runs | None:
+        """The results of runs whose step is `DONE`."""
+        table = self._rows(ids)
+        return None if table is None else columns.to_runs(table, ids)
+
+    def progress(self, ids: np.ndarray) -> Progress | None:
+        """The states of runs that were saved at one step."""
+        table = self._rows(ids)
+        return None if table is None else columns.to_progress(table)
+
+    def weights(self, run_id: str) -> Weights | None:
+        """The final weights of a saved run, from this release or an earlier one."""
+        for path in sorted((self._root / _computation(run_id)).glob("done-*")):
+            if path.is_dir():
+                table = orbax_chunks.load(path)
+            elif run_id in _ids(checkpoints.load(path, "ids".__eq__)):
+                table = checkpoints.load(path, lambda name: True)
+            else:
+                continue
+            if table and run_id in _ids(table):
+                return columns.to_weights(table, _ids(table).index(run_id))
         return None
 
-    def save_finished(self, ids: Sequence[str], table: Mapping[str, np.ndarray]) -> None:
-        """Keep a finished chunk, and drop its partial states."""
-        path = self._root / _program(ids[0]) / f"done-{uuid.uuid4().hex}"
-        if self._save(path, {"ids": np.frombuffer(" ".join(ids).encode(), np.uint8), **table}):
-            self._drop_partial(ids)
+    def save_finished(self, runs: Runs, weights: Weights | None) -> None:
+        """Keep finished runs, in place of their earlier states."""
+        self._save("done", runs.ids.tolist(), columns.of_runs(runs, weights))
 
-    def _partial_prefix(self, ids: Sequence[str]) -> tuple[Path, str]:
-        chunk = hashlib.sha256(" ".join(ids).encode()).hexdigest()[:_HASH]
-        return self._root / _program(ids[0]), f"live-{chunk}-"
+    def save_progress(self, ids: np.ndarray, step: int, progress: Progress) -> None:
+        """Keep runs' states after `step` steps, in place of their earlier ones."""
+        self._save(f"live-{step}", ids.tolist(), columns.of_progress(progress))
 
-    def partial(self, ids: Sequence[str]) -> tuple[int, list[np.ndarray]] | None:
-        """The latest readable step and carry of a chunk in progress."""
-        folder, prefix = self._partial_prefix(ids)
-        for path in reversed(_committed(folder, prefix + "*")):
-            if table := checkpoints.load(path):
-                return int(table.pop("step")[0]), list(table.values())
-        return None
+    def _supersede(self, ids: list[str], newer: Path) -> None:
+        """Delete each file of unfinished runs once all of them have been saved further on."""
+        with self._lock:
+            for path, runs in list(self._needed_by.items()):
+                runs.difference_update(ids)
+                if not runs:
+                    del self._needed_by[path]
+                    path.unlink(missing_ok=True)
+            if _step(newer) != DONE:
+                self._needed_by[newer] = set(ids)
 
-    def save_partial(self, ids: Sequence[str], step: int, carry: Sequence[np.ndarray]) -> None:
-        """Keep a chunk's carry after `step` steps, in place of its earlier ones."""
-        folder, prefix = self._partial_prefix(ids)
-        path = folder / f"{prefix}{step:012d}-{uuid.uuid4().hex[:8]}"
-        if self._save(path, {"step": np.array([step]), **{str(i): a for i, a in enumerate(carry)}}):
-            self._drop_partial(ids, keep=path)
-
-    def _drop_partial(self, ids: Sequence[str], keep: Path | None = None) -> None:
-        folder, prefix = self._partial_prefix(ids)
-        for path in folder.glob(prefix + "*"):
-            if path != keep:
-                shutil.rmtree(path, ignore_errors=True)
-
-    def _save(self, path: Path, arrays: Mapping[str, np.ndarray]) -> bool:
-        if self._writable:
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                checkpoints.save(path, arrays)
-            except Exception as error:  # A full disk reaches us as one of several types.
-                self._writable = False
-                for debris in path.parent.glob(path.name + "*"):
-                    shutil.rmtree(debris, ignore_errors=True)
-                warnings.warn(
-                    f"Cannot save checkpoints in {self._root}. Is the disk full? Training goes on "
-                    f"without them. {summary(error)[:200]}",
-                    stacklevel=1,
-                )
-        return self._writable
+    def _save(self, kind: str, ids: list[str], table: Columns) -> None:
+        if not self._writable:
+            return
+        path = self._root / _computation(ids[0]) / f"{kind}-{uuid.uuid4().hex}.npz"
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            checkpoints.save(
+                path, {"ids": np.frombuffer(" ".join(ids).encode(), np.uint8), **table}
+            )
+            self._supersede(ids, path)
+        except OSError as error:
+            self._writable = False
+            warnings.warn(
+                f"Cannot save checkpoints in {self._root}. Is the disk full? Training goes on "
+                f"without them. {summary(error)[:200]}",
+                stacklevel=1,
+            )

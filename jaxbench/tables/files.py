@@ -1,8 +1,6 @@
-"""Reading a user's text in whatever encoding it was saved, and writing without half-files."""
+"""Reading a user's text in whatever encoding it was saved."""
 
 import codecs
-import os
-import uuid
 from pathlib import Path
 
 from jaxbench.spec.errors import InputError
@@ -51,16 +49,3 @@ def decode(raw: bytes, name: object) -> str:
 def read_text(path: Path) -> str:
     """The text of `path`."""
     return decode(read_bytes(path), path)
-
-
-def write_text(path: Path, text: str) -> None:
-    """Replace `path` in one step, so that a failure leaves what was there."""
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with temporary.open("w", encoding="utf-8", newline="") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbench.spec.counters import Array, namespace
 from jaxbench.spec.errors import InputError, unknown
-from jaxbench.tracks import metrics, splitting
-from jaxbench.tracks.data import Draw, Examples, Pool, numeric, require_aligned
+from jaxbench.tracks import metrics, scaling, splitting
+from jaxbench.tracks.checks import numeric, require_aligned
+from jaxbench.tracks.source import Draw, Examples, Pool, Source
 
 TASKS = ("regression", "classification")
 MAX_CLASSES = 1_000
 MIN_ROWS = 10
 _TARGET_STEPS = 1_000
-_FIT_BLOCK = 16_384
 
 
 class Dataset(NamedTuple):
@@ -56,74 +57,44 @@ def schedule(rows: int, steps: int = _TARGET_STEPS, largest_batch: int = 256) ->
     return {"batch_size": batch, "epochs": min(100, max(2, round(steps / (rows // batch))))}
 
 
-def _moments(x: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Mean and standard deviation of each last-axis feature over `rows`, ignoring NaN."""
-    width = x.shape[-1]
-    blocks = [rows[start : start + _FIT_BLOCK] for start in range(0, len(rows), _FIT_BLOCK)]
-    count, total, squares = np.zeros((3, width))
-    for block in blocks:
-        values = x[block].reshape(-1, width)
-        count += np.count_nonzero(values == values, axis=0)
-        total += np.nansum(values, axis=0, dtype=np.float64)
-    mean = total / np.maximum(count, 1)
-    for block in blocks:
-        squares += np.nansum((x[block].reshape(-1, width) - mean) ** 2, axis=0)
-    return mean, np.sqrt(squares / np.maximum(count, 1))
+def _fetch(pool: Pool, fitted: tuple[Array, ...], rows: Array) -> Examples:
+    x, y = scaling.standardised(pool["x"][rows], *fitted[:2]), pool["y"][rows]
+    return x, scaling.standardised(y, *fitted[2:]) if fitted[2:] else y
 
 
-def _standardised(values: Any, mean: Any, gain: Any) -> Any:
-    xp = values.__array_namespace__()
-    values = (values - xp.broadcast_to(mean, values.shape)) * xp.broadcast_to(gain, values.shape)
-    return xp.where(values == values, values, 0)  # A missing feature becomes the training mean.
-
-
-def _fetch(arrays: Any, fitted: Any, rows: Any) -> Examples:
-    x, y = arrays[0][rows], arrays[1][rows]
-    return _standardised(x, *fitted[:2]), _standardised(y, *fitted[2:]) if fitted[2:] else y
-
-
-def _draw(data: Dataset, pool: Pool, split: splitting.Splitter, rng: np.random.Generator) -> Draw:
-    x, y = pool.arrays
-    parts, padded = split(rng)
-    if data.given_test:
-        parts = [*parts, np.arange(len(x) - data.given_test, len(x))]
-        padded = padded and [*padded, data.given_test]
-    mean, sd = _moments(x, parts[0])
+def _draw(splitter: splitting.Splitter, given_test: int, pool: Pool, key: Array) -> Draw:
+    xp, (parts, sizes) = namespace(key), splitter.split(pool, key)
+    if given_test:
+        parts = [*parts, xp.arange(len(pool["y"]) - given_test, len(pool["y"]), dtype=np.int32)]
+        sizes = sizes and [*sizes, given_test]
+    training = parts[0], sizes[0] if sizes else len(parts[0])
+    mean, variance = scaling.moments(pool["x"], pool.get("x_summary"), *training)
     # A feature that is constant in training carries nothing that a model could have learned.
-    gain = np.divide(1, np.where(data.scaled, sd, 1), out=np.zeros_like(sd), where=sd > 0)
-    fitted, unit = [mean, gain], 1.0
+    spread = xp.sqrt(xp.where(pool["scaled"] & (variance > 0), variance, 1))
+    fitted, unit = [mean, (variance > 0) / spread], 1.0
+    if pool["y"].dtype.kind == "f":
+        mean, variance = scaling.moments(pool["y"], pool.get("y_summary"), *training)
+        unit = xp.where(variance.mean() > 0, variance.mean(), 1)
+        fitted += [mean, unit**-0.5]
+    sized = xp.asarray(sizes, np.int32) if sizes else None
+    return Draw(tuple((rows,) for rows in parts), unit, tuple(fitted), sized)
+
+
+def _source(data: Dataset, y: np.ndarray, splitter: splitting.Splitter, known: int) -> Source:
+    x = data.x.copy() if data.x.dtype == np.uint8 else scaling.single("features", data.x, known)[0]
+    scale = 1.0
     if y.dtype.kind == "f":
-        y_mean, y_sd = _moments(y.reshape(len(y), *y.shape[1:] or (1,)), parts[0])
-        unit = float(np.mean(y_sd**2)) or 1.0
-        fitted += [y_mean, np.array(unit**-0.5)]
-    lengths = padded or [len(rows) for rows in parts]
-    return Draw(
-        parts=tuple(
-            (np.resize(rows, n).astype(np.int32),) for rows, n in zip(parts, lengths, strict=True)
-        ),
-        unit=unit,
-        pool=pool,
-        fitted=tuple(array.astype(np.float32) for array in fitted),
-        sizes=np.array([len(rows) for rows in parts], np.int32) if padded else None,
-    )
+        y, scale = scaling.single("targets", y, known, together=True)
+    scaled = np.broadcast_to(data.scaled, x.shape[-1:])
+    pool = {"x": x, "y": y, "scaled": scaled, **splitter.pool}
+    pool |= {f"{k}_summary": scaling.summary(pool[k]) for k in "xy" if pool[k].ndim > 2}
+    return Source(functools.partial(_draw, splitter, data.given_test), pool, _fetch, scale**2)
 
 
-def _single(name: str, values: np.ndarray, known: int) -> np.ndarray:
-    """`values` in float32. Features far from zero, such as timestamps, are first moved to it."""
-    sample = values[: min(known, 1_000)].reshape(-1, *values.shape[1:][-1:] or (1,))
-    mean, sd = _moments(sample, np.arange(len(sample)))
-    single = np.empty(values.shape, np.float32)
-    with np.errstate(over="ignore"):
-        np.subtract(values, np.where(abs(mean) > 100 * sd, mean, 0), out=single, casting="unsafe")
-    if np.isinf(single).any():
-        raise InputError(f"The {name} hold values beyond 3e38, float32's range. Rescale them.")
-    return single
-
-
-def _targets(y: np.ndarray, task: str, known: int) -> tuple[np.ndarray, dict[str, Any]]:
+def _targets(y: np.ndarray, task: str) -> tuple[np.ndarray, dict[str, Any]]:
     """The targets as the model sees them, and the fields of `Track` that depend on the task."""
     if task == "regression":
-        y = _single("targets", numeric("A regression target", y), known)
+        y = numeric("A regression target", y).astype(np.float64)
         outputs = y.shape[-1] if y.ndim > 1 else 1
         return y, {"loss": metrics.squared_error, "metric_name": "MSE", "outputs": outputs}
     if y.ndim != 1:
@@ -169,17 +140,15 @@ def track_fields(data: Dataset, task: str | None) -> dict[str, Any]:
         stated = f"Task: {task}, inferred because {reason}. Set the task to override it."
     if task not in TASKS:
         raise unknown("task", task, TASKS)
-    y, fields = _targets(data.y, task, known)
-    pool = Pool((_single("features", data.x, known), y), _fetch)
-    split, how = _splitter(data, y, known)
+    y, fields = _targets(data.y, task)
+    splitter, how = _splitter(data, y, known)
     shares = "80/20, with the given test set" if data.given_test else "60/20/20"
     reach = (
         f"{how} ({shares}). Seeds reuse the same {len(y)} rows, so the verdict holds for these "
         "rows, not for new data from their source."
     )
-    rows = len(split(np.random.default_rng(0)).parts[0])
-    draw = functools.partial(_draw, data._replace(x=pool.arrays[0], y=y), pool, split)
-    return {"draw": draw, "notes": (stated, reach), **fields, **schedule(rows)}
+    draw, length = _source(data, y, splitter, known), schedule(splitter.lengths[0])
+    return {"draw": draw, "notes": (stated, reach), **fields, **length}
 
 
 def _examples(name: str, x: Any, y: Any) -> Examples:

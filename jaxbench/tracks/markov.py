@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from jaxbench.spec import counters
+from jaxbench.spec.counters import Array
 from jaxbench.tracks import metrics
-from jaxbench.tracks.data import Examples, Splits
+from jaxbench.tracks.source import Draw, Examples, Pool, Source
 from jaxbench.tracks.track import Track
 
 TOKENS = 6
 LENGTH = 16
+_SEQUENCES = (1024, 128, 256)
 
 TRANSITIONS = 0.95 * np.random.default_rng(0).dirichlet(np.full(TOKENS, 0.2), (TOKENS, TOKENS))
 TRANSITIONS += 0.05 / TOKENS
@@ -35,23 +38,32 @@ def entropy() -> float:
     return float(after_one + (LENGTH - 1) * after_two) / LENGTH
 
 
-def _sample(rng: np.random.Generator, count: int) -> Examples:
-    tokens = np.empty((count, LENGTH + 1), np.int32)
-    tokens[:, 0], tokens[:, 1] = divmod(rng.choice(TOKENS**2, count, p=_PAIRS.ravel()), TOKENS)
-    thresholds = TRANSITIONS.cumsum(axis=-1)[..., :-1]
-    for t in range(2, LENGTH + 1):
-        passed = rng.random((count, 1)) > thresholds[tokens[:, t - 2], tokens[:, t - 1]]
-        tokens[:, t] = passed.sum(axis=1)
-    return tokens[:, :-1], tokens[:, 1:]
+def _pick(chances: np.ndarray, row: Array, level: Array) -> Array:
+    """For each `row` of `chances`, the outcome at which its cumulative chance passes `level`."""
+    thresholds = counters.namespace(level).asarray(chances.cumsum(axis=-1)[:, :-1], np.float32)
+    return (level[:, None] > thresholds[row]).sum(axis=1, dtype=np.int32)
 
 
-def _draw(rng: np.random.Generator) -> Splits:
-    return Splits(_sample(rng, 1024), _sample(rng, 128), _sample(rng, 256))
+def sample(key: Array, count: int) -> Examples:
+    """`count` sequences, and the same moved on by one token."""
+    xp, levels = counters.namespace(key), counters.uniform(key, LENGTH, count)
+
+    def advance(pair: Array, level: Array) -> Array:
+        return pair % TOKENS * TOKENS + _pick(TRANSITIONS.reshape(-1, TOKENS), pair, level)
+
+    first = _pick(_PAIRS.reshape(1, -1), xp.zeros(count, np.int32), levels[0])
+    pairs = xp.concatenate([first[None], counters.iterate(advance, first, levels[1:])]).T
+    return pairs // TOKENS, pairs % TOKENS
+
+
+def _draw(pool: Pool, key: Array) -> Draw:
+    x, y = sample(key, sum(_SEQUENCES))
+    return Draw.cut(x, y, _SEQUENCES)
 
 
 TRACK = Track(
     "sequence",
-    _draw,
+    Source(_draw),
     metrics.cross_entropy,
     metric_name="cross-entropy",
     model="transformer_tiny",

@@ -1,22 +1,27 @@
 """Losses and metrics. Each takes NumPy or JAX arrays, so references need no compilation."""
 
-from typing import Any
+from jaxbench.spec.counters import Array, namespace
 
 
-def squared_error(outputs: Any, targets: Any) -> Any:
+def squared_error(outputs: Array, targets: Array) -> Array:
     """The mean squared error."""
     return ((outputs - targets) ** 2).mean()
 
 
-def accuracy(logits: Any, labels: Any) -> Any:
+def accuracy(logits: Array, labels: Array) -> Array:
     """The share of labels whose logit is the largest."""
     return (logits.argmax(axis=-1) == labels).mean()
 
 
-def cross_entropy(logits: Any, labels: Any) -> Any:
+def cross_entropy(logits: Array, labels: Array) -> Array:
     """The mean negative log-likelihood of `labels`, in nats."""
-    xp = logits.__array_namespace__()
+    xp = namespace(logits)
     logits = logits - logits.max(axis=-1, keepdims=True)
     classes = xp.broadcast_to(xp.arange(logits.shape[-1]), logits.shape)
     picked = xp.where(labels[..., None] == classes, logits, 0).sum(axis=-1)
     return (xp.log(xp.exp(logits).sum(axis=-1)) - picked).mean()
+
+
+def is_built_in(function: object) -> bool:
+    """Whether `function` is one of these. Each is a mean over examples, so it can go by blocks."""
+    return any(function is own for own in (squared_error, accuracy, cross_entropy))

@@ -10,8 +10,10 @@ import functools
 
 import numpy as np
 
+from jaxbench.spec import counters
+from jaxbench.spec.counters import Array, namespace
 from jaxbench.tracks import metrics
-from jaxbench.tracks.data import Splits
+from jaxbench.tracks.source import Draw, Pool, Source
 from jaxbench.tracks.track import Track
 
 GRAVITY = 9.81
@@ -25,56 +27,57 @@ _WINDOWS_EACH = 4
 _TRAJECTORIES = (256, 64, 128)
 
 
-def _runge_kutta(state: np.ndarray, torque: np.ndarray, dt: np.ndarray) -> np.ndarray:
-    def slope(s: np.ndarray) -> np.ndarray:
-        return np.array([s[1], torque - GRAVITY * np.sin(s[0]) - DAMPING * s[1]])
+def _runge_kutta(state: Array, torque: Array, dt: Array) -> Array:
+    xp, dt = namespace(state), dt[None]
+
+    def slope(s: Array) -> Array:
+        return xp.stack([s[1], torque - GRAVITY * xp.sin(s[0]) - DAMPING * s[1]])
 
     k1 = slope(state)
     k2 = slope(state + dt / 2 * k1)
     k3 = slope(state + dt / 2 * k2)
-    return np.asarray(state + dt / 6 * (k1 + 2 * k2 + 2 * k3 + slope(state + dt * k3)))
+    return state + dt / 6 * (k1 + 2 * k2 + 2 * k3 + slope(state + dt * k3))
 
 
-def _direction(state: np.ndarray, control: np.ndarray, friction: float) -> np.ndarray:
+def _direction(state: Array, control: Array, friction: float) -> Array:
     """Which way each pendulum moves next; 0 if friction holds it."""
-    force = control - GRAVITY * np.sin(state[0])
-    return np.where(state[1] != 0, np.sign(state[1]), np.sign(force) * (abs(force) > friction))
+    xp = namespace(state)
+    force = control - GRAVITY * xp.sin(state[0])
+    return xp.where(state[1] != 0, xp.sign(state[1]), xp.sign(force) * (abs(force) > friction))
 
 
-def advance(state: np.ndarray, control: np.ndarray, friction: float) -> np.ndarray:
-    """The `[2, n]` states one `INTERVAL` later, under constant controls."""
-    dt = np.full_like(control, INTERVAL / _SUBSTEPS)
-    for _ in range(_SUBSTEPS):
-        if not friction:
-            state = _runge_kutta(state, control, dt)
-            continue
-        way = _direction(state, control, friction)
-        ahead = _runge_kutta(state, control - friction * way, dt * abs(way))
-        # Where the velocity changed sign, go only as far as the stop, and start afresh there.
-        stops = ahead[1] * state[1] < 0
-        until = dt[stops] * state[1, stops] / (state[1, stops] - ahead[1, stops])
-        rest = _runge_kutta(state[:, stops], (control - friction * way)[stops], until)
-        rest[1] = 0
-        way = _direction(rest, control[stops], friction)
-        remaining = (dt[stops] - until) * abs(way)
-        ahead[:, stops] = _runge_kutta(rest, control[stops] - friction * way, remaining)
-        state = ahead
-    return state
+def _substep(friction: float, state: Array, control: Array) -> Array:
+    xp = namespace(state)
+    dt = xp.full_like(control, INTERVAL / _SUBSTEPS)
+    if not friction:
+        return _runge_kutta(state, control, dt)
+    way = _direction(state, control, friction)
+    ahead = _runge_kutta(state, control - friction * way, dt * abs(way))
+    # Where the velocity changed sign, go only as far as the stop, and start afresh there.
+    stops = ahead[1] * state[1] < 0
+    until = dt * state[1] / xp.where(stops, state[1] - ahead[1], 1)
+    rest = xp.stack([_runge_kutta(state, control - friction * way, until)[0], xp.zeros_like(dt)])
+    way = _direction(rest, control, friction)
+    restarted = _runge_kutta(rest, control - friction * way, (dt - until) * abs(way))
+    return xp.where(stops[None], restarted, ahead)
 
 
-def _draw(friction: float, rng: np.random.Generator) -> Splits:
-    count, length = sum(_TRAJECTORIES), WINDOW + _WINDOWS_EACH - 1
-    controls = rng.uniform(-MAX_CONTROL, MAX_CONTROL, (length, count))
-    states = [rng.uniform(-2, 2, (2, count))]
-    for control in controls:
-        states.append(advance(states[-1], control, friction))
-    path = np.transpose(states, (2, 0, 1))
-    inputs = np.concatenate([path[:, :-1], controls.T[..., None]], axis=-1)
-    x = np.stack([inputs[:, t : t + WINDOW] for t in range(_WINDOWS_EACH)], axis=1)
-    cuts = np.cumsum(_TRAJECTORIES[:-1]) * _WINDOWS_EACH  # Whole trajectories stay together.
-    xs = np.split(x.reshape(-1, WINDOW, 3), cuts)
-    train, validation, test = zip(xs, np.split(path[:, WINDOW:].reshape(-1, 2), cuts), strict=True)
-    return Splits(train, validation, test)
+def trajectory(state: Array, controls: Array, friction: float) -> Array:
+    """`[time, 2, n]`: where the `[2, n]` states are after each `INTERVAL` of `controls`."""
+    held = namespace(state).repeat(controls, _SUBSTEPS, axis=0)
+    path = counters.iterate(functools.partial(_substep, friction), state, held)
+    return path[_SUBSTEPS - 1 :: _SUBSTEPS]
+
+
+def _draw(friction: float, pool: Pool, key: Array) -> Draw:
+    xp, count, length = namespace(key), sum(_TRAJECTORIES), WINDOW + _WINDOWS_EACH - 1
+    levels = 2 * counters.uniform(key, 2 + length, count) - 1
+    start, controls = 2 * levels[:2], MAX_CONTROL * levels[2:]
+    path = xp.concatenate([start[None], trajectory(start, controls, friction)]).transpose(2, 0, 1)
+    inputs = xp.concatenate([path[:, :-1], controls.T[..., None]], axis=-1)
+    x = xp.stack([inputs[:, t : t + WINDOW] for t in range(_WINDOWS_EACH)], axis=1)
+    lengths = [count * _WINDOWS_EACH for count in _TRAJECTORIES]  # Trajectories stay whole.
+    return Draw.cut(x.reshape(-1, WINDOW, 3), path[:, WINDOW:].reshape(-1, 2), lengths)
 
 
 def _persistence(x: np.ndarray, y: np.ndarray, test_x: np.ndarray) -> np.ndarray:
@@ -84,7 +87,7 @@ def _persistence(x: np.ndarray, y: np.ndarray, test_x: np.ndarray) -> np.ndarray
 def _track(name: str, friction: float) -> Track:
     return Track(
         name,
-        functools.partial(_draw, friction),
+        Source(functools.partial(_draw, friction)),
         metrics.squared_error,
         metric_name="MSE",
         model="rnn_small",

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxbench.spec.counters import Array
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.tables import files
 from jaxbench.tracks import arrays, metrics, splitting
-from jaxbench.tracks.data import Draw, Examples, Pool
+from jaxbench.tracks.source import Draw, Examples, Pool, Source
 
 MAX_CHARACTERS = 1_000
 _MIN_PASSAGES = 20
@@ -19,14 +20,14 @@ _MOST_PASSAGES = (16_384, 256, 512)
 """The most training, validation and test passages that one seed uses."""
 
 
-def _fetch(pool: Any, fitted: Any, rows: Any) -> Examples:
-    passages = pool[0][rows]
+def _fetch(pool: Pool, fitted: tuple[Array, ...], rows: Array) -> Examples:
+    passages = pool["passages"][rows]
     return passages[:, :-1], passages[:, 1:]
 
 
-def _draw(pool: Pool, split: splitting.Splitter, rng: np.random.Generator) -> Draw:
-    parts = zip(split(rng).parts, _MOST_PASSAGES, strict=True)
-    return Draw(tuple((rows[:most].astype(np.int32),) for rows, most in parts), pool=pool)
+def _draw(splitter: splitting.Splitter, pool: Pool, key: Array) -> Draw:
+    parts = zip(splitter.split(pool, key).parts, _MOST_PASSAGES, strict=True)
+    return Draw(tuple((rows[:most],) for rows, most in parts))
 
 
 def from_text(path: str | os.PathLike[str], context: int) -> dict[str, Any]:
@@ -47,10 +48,10 @@ def from_text(path: str | os.PathLike[str], context: int) -> dict[str, Any]:
             "Replace the rarest ones."
         )
     passages = np.searchsorted(alphabet, points).astype(np.int32).reshape(count, context + 1)
-    draw = functools.partial(
-        _draw, Pool((passages,), _fetch), splitting.at_random(np.zeros(count), 2)
-    )
-    rows = draw(np.random.default_rng(0)).length(0)
+    splitter = splitting.at_random(np.zeros(count), 2)
+    pool = {"passages": passages, **splitter.pool}
+    draw = Source(functools.partial(_draw, splitter), pool, _fetch)
+    rows = min(splitter.lengths[0], _MOST_PASSAGES[0])
     note = (
         f"The text is cut into {count} passages that do not overlap. Each seed draws its own "
         f"split of them and trains on {rows}, so the verdict holds for this text."

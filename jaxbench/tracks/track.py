@@ -10,10 +10,13 @@ import numpy as np
 
 from jaxbench.spec import catalog
 from jaxbench.spec.errors import InputError, require_count
+from jaxbench.spec.experiment import require_track
+from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.tracks import arrays, metrics, references, text
-from jaxbench.tracks.data import TEST, TRAIN, Draw, as_draw
+from jaxbench.tracks.checks import as_draw
 from jaxbench.tracks.references import Predictor
+from jaxbench.tracks.source import ON_HOST, TEST, TRAIN, Draw, Source, Splits
 
 _REFERENCE_ROWS = 20_000
 
@@ -24,7 +27,8 @@ class Track:
 
     Attributes:
         name: Shown in reports.
-        draw: From a `numpy.random.Generator` to one seed's `jb.Splits`. It runs on the host.
+        draw: From a `numpy.random.Generator` to one seed's `jb.Splits`. Your own runs on the
+            host, once for each seed.
         loss: `(outputs, targets) -> scalar`, in JAX.
         metric: Likewise, over a whole split. The loss by default.
         metric_name: Shown in reports.
@@ -40,13 +44,13 @@ class Track:
     """
 
     name: str
-    draw: Callable[[np.random.Generator], Any]
+    draw: Callable[[np.random.Generator], Splits]
     loss: Callable[[Any, Any], Any]
     _: dataclasses.KW_ONLY
     metric: Callable[[Any, Any], Any] | None = None
     metric_name: str = "loss"
     higher_is_better: bool = False
-    model: Any = "mlp_tiny"
+    model: ModelSpec = "mlp_tiny"
     outputs: int = 1
     epochs: int = 30
     batch_size: int = 50
@@ -66,8 +70,7 @@ class Track:
         """Each reference predictor's mean test score, on the seeds that `jb.run` confirms on."""
         require_count("seeds", seeds)
         require_count("seed", seed, least=0)
-        streams = (Seed(seed, number).generator(Stream.DATA) for number in range(seeds))
-        scores = [score_references(self, draw_data(self, rng)) for rng in streams]
+        scores = [score_references(self, draw_data(self, Seed(seed, n))) for n in range(seeds)]
         return {name: float(np.mean([one[name] for one in scores])) for name in scores[0]}
 
     @staticmethod
@@ -135,46 +138,39 @@ class Track:
         return cls(**{**text.from_text(path, context), **fields})
 
 
-def as_track(track: Track | str, epochs: int | None = None) -> Track:
-    """Look `track` up if it is a name, and set its length of training."""
-    if isinstance(track, str):
-        track = Track.named(track)
-    if not isinstance(track, Track):
-        raise InputError(
-            f"track must be a name or a jb.Track, not {type(track).__name__}. "
-            "For your own data use jb.Track.from_arrays or jb.Track.from_table."
-        )
-    return track if epochs is None else dataclasses.replace(track, epochs=epochs)
+def prepare(given: object, model: ModelSpec = None, epochs: int | None = None) -> Track:
+    """The track that `given` is or names, with an experiment's own model and length."""
+    track = require_track(given)
+    assert isinstance(track, Track)
+    track = track if epochs is None else dataclasses.replace(track, epochs=epochs)
+    return track if model is None else dataclasses.replace(track, model=model)
 
 
-def draw_data(track: Track, rng: np.random.Generator) -> Draw:
-    """One seed's data, checked against the track."""
-    draw = as_draw(track.draw(rng))
-    if draw.pool is None and track.outputs > 1:
-        for _, y in draw.parts:
-            if y.dtype.kind == "i" and not 0 <= y.min() <= y.max() < track.outputs:
-                raise InputError(
-                    f"The labels run from {y.min()} to {y.max()}, but outputs={track.outputs}. "
-                    "Number classes from 0 and set outputs to their count, or use float targets."
-                )
-    return draw
+def source_of(track: Track) -> Source:
+    """The track's source. A user's own `draw` has one that holds nothing and cannot draw."""
+    return track.draw if isinstance(track.draw, Source) else ON_HOST
+
+
+def draw_data(track: Track, seed: Seed) -> Draw:
+    """One seed's data, drawn on the host."""
+    if isinstance(track.draw, Source):
+        return track.draw.on_host(seed.keys()[Stream.DATA])
+    return as_draw(track.draw(seed.generator(Stream.DATA)), track.outputs)
 
 
 def score_references(
     track: Track, draw: Draw, part: int = TEST, only: str | None = None
 ) -> dict[str, float]:
     """The score of each reference predictor, fitted on at most 20,000 training rows."""
-    size = int(draw.size(TRAIN))
-    x, y = draw.take(TRAIN, np.linspace(0, size - 1, min(size, _REFERENCE_ROWS)).astype(int))
-    test_x, test_y = draw.take(part, np.arange(draw.size(part)))
+    source, size = source_of(track), int(draw.size(TRAIN))
+    rows = np.linspace(0, size - 1, min(size, _REFERENCE_ROWS)).astype(int)
+    x, y = source.take(draw, TRAIN, rows)
+    test_x, test_y = source.take(draw, part, np.arange(draw.size(part)))
     predictors = references.defaults(x, y, track.outputs) | dict(track.references)
-    metric, xp = track.metric or track.loss, np
-    if (
-        getattr(metric, "__module__", None) != metrics.__name__
-    ):  # A user's metric is written for JAX.
-        xp = importlib.import_module("jax.numpy")
+    metric = track.metric or track.loss
+    xp = np if metrics.is_built_in(metric) else importlib.import_module("jax.numpy")
     return {
-        name: draw.unit
+        name: source.unit(draw)
         * float(metric(xp.asarray(predict(x, y, test_x), np.float32), xp.asarray(test_y)))
         for name, predict in predictors.items()
         if only in (None, name)

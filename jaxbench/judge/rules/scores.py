@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from jaxbench.judge import verdict
-from jaxbench.judge.evidence import ArmEvidence, Evidence, finite_mean
+from jaxbench.judge.evidence import ArmEvidence, Evidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
 from jaxbench.spec.errors import listing
+from jaxbench.spec.runs import finite_mean
 from jaxbench.stats.power import fewest_pairs
 
 LEARNED = 0.05

@@ -2,21 +2,23 @@
 
 import collections
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxbench.judge import verdict
-from jaxbench.judge.evidence import ArmEvidence, Evidence, Trial, badness
+from jaxbench.judge.evidence import ArmEvidence, Evidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
+from jaxbench.protocol.search import Trial
+from jaxbench.spec.runs import badness
 from jaxbench.spec.space import config_key, describe, is_number
 
 STILL_IMPROVING = 0.01
 """An edge must beat every other value by this share to be a fault."""
 
 
-def _each_swept(evidence: Evidence, check: Any) -> Results:
+def _each_swept(evidence: Evidence, check: Callable[[str, ArmEvidence], Results]) -> Results:
     for role, arm in evidence.arms.items():
         if arm.sweep:
             yield from check(role, arm)

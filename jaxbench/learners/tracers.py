@@ -1,12 +1,10 @@
-"""Which of a configuration's values are traced, and which are compiled in."""
+"""Passing a float knob as a tracer, so that one program serves all its values."""
 
-import dataclasses
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jaxbench.spec.experiment import Arm
-from jaxbench.spec.space import Config, Value, config_key
+from jaxbench.spec.space import Config
 
 
 class Modes(NamedTuple):
@@ -19,35 +17,6 @@ class Modes(NamedTuple):
 
     positive: frozenset[str] = frozenset()
     static: frozenset[str] = frozenset()
-
-
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """All the configurations of an arm that one program serves."""
-
-    arm: Arm
-    static_key: tuple[tuple[str, str], ...]
-    traced: tuple[str, ...]
-    positive: frozenset[str]
-    static: Mapping[str, Value] = dataclasses.field(compare=False)
-
-    @classmethod
-    def of(cls, arm: Arm, config: Config, modes: Modes) -> "Recipe":
-        """The recipe that serves `config`."""
-        traced = sorted(
-            name
-            for name, value in config.items()
-            if isinstance(value, float)
-            and name not in modes.static
-            and (value > 0 or name not in modes.positive)
-        )
-        static = {name: value for name, value in config.items() if name not in traced}
-        return cls(arm, config_key(static), tuple(traced), modes.positive, static)
-
-    def knobs(self, traced: Mapping[str, Any]) -> dict[str, Any]:
-        """Every hyperparameter, as the arm's functions receive it."""
-        marked = {k: Positive(v) if k in self.positive else v for k, v in traced.items()}
-        return {**self.static, **marked}
 
 
 def _bare(value: Any) -> Any:

@@ -1,0 +1,154 @@
+"""A part of one run, repeated over a call's slots and devices, and compiled."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, Future
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxbench.engine import jaxprs, memo
+from jaxbench.engine.backend import Backend
+from jaxbench.engine.cpu import options as cpu_options
+from jaxbench.engine.cpu import rewrites
+from jaxbench.engine.part import Part, Tree, shapes_of
+
+OverSlots = Callable[[jax.Array, Tree, Tree, Tree], tuple[Tree, Tree]]
+"""`(counts, shared, own, state) -> (state, result)`; `counts[device]` of the slots are in use."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Executable:
+    """A batched part, which may still be compiling. It takes and gives flat lists of arrays."""
+
+    compiled: "Future[jax.stages.Compiled]"
+
+    @functools.cached_property
+    def working_bytes(self) -> int:
+        """What it needs on each device besides its arguments; 0 if XLA cannot say."""
+        use = self.compiled.result().memory_analysis()
+        if not use:
+            return 0
+        return int(use.temp_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes)
+
+    def __call__(
+        self, counts: jax.Array, shared: list[Tree], own: list[Tree], state: list[Tree]
+    ) -> Tree:
+        return self.compiled.result()(counts, shared, own, state)
+
+
+def _side_by_side(part: Part, same: tuple[bool, ...]) -> OverSlots:
+    axes = [None if flag else 0 for flag in same] or 0
+
+    def over_slots(counts: jax.Array, shared: Tree, own: Tree, state: Tree) -> tuple[Tree, Tree]:
+        if same:
+            state = [leaf[0] if flag else leaf for leaf, flag in zip(state, same, strict=True)]
+        return jax.vmap(part, (None, 0, axes))(shared, own, state)
+
+    return over_slots
+
+
+def _in_turn(part: Part, width: int) -> OverSlots:
+    def over_slots(counts: jax.Array, shared: Tree, own: Tree, state: Tree) -> tuple[Tree, Tree]:
+        def one(slot: jax.Array, so_far: Tree) -> Tree:
+            read = functools.partial(jax.lax.dynamic_index_in_dim, index=slot, keepdims=False)
+            write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=slot, axis=0)
+            return jax.tree.map(write, so_far, part(shared, *jax.tree.map(read, (own, so_far[0]))))
+
+        if width == 1:
+            alone = part(shared, *jax.tree.map(lambda leaf: leaf[0], (own, state)))
+            state, result = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], alone)
+        else:
+            blank = jax.tree.map(jnp.zeros_like, shapes_of(part.result, width))
+            state, result = jax.lax.fori_loop(0, counts[0], one, (state, blank))
+        return state, result
+
+    return over_slots
+
+
+def _lower(part: Part, over_slots: OverSlots, width: int, backend: Backend) -> jax.stages.Lowered:
+    devices = len(backend.devices)
+    shapes = (shapes_of(part.takes.shared), *shapes_of(part.takes[1:], devices * width))
+    if backend.platform == "cpu":
+        over_slots = jaxprs.rewritten(over_slots, rewrites.any_of)
+
+    def flat(counts: jax.Array, *leaves: list[jax.Array]) -> Tree:
+        trees = map(jax.tree.unflatten, map(jax.tree.structure, shapes), leaves)
+        state, result = over_slots(counts, *trees)
+        return jax.tree.leaves(state), jax.tree.leaves(result)
+
+    flat.__name__ = part.name  # Profiles and JAX's compile log show it.
+    jitted = jax.jit(flat, donate_argnums=3)
+    if devices > 1:
+        split = backend.by_run
+        places = (split, NamedSharding(split.mesh, PartitionSpec()), split, split)
+        specs = tuple(place.spec for place in places)
+        each = jax.shard_map(
+            flat, mesh=split.mesh, in_specs=specs, out_specs=split.spec, check_vma=False
+        )
+        jitted = jax.jit(each, donate_argnums=3, in_shardings=places, out_shardings=split)
+    counts = jax.ShapeDtypeStruct((devices,), np.int32)
+    return jitted.lower(counts, *map(jax.tree.leaves, shapes))
+
+
+def compile_options(backend: Backend) -> dict[str, bool | int | str]:
+    """XLA's options for the engine's programs, and for no others in the process."""
+    if backend.platform == "cpu":
+        return dict(cpu_options.OPTIONS)
+    choices, options = backend.choices, dict[str, bool | int | str]()
+    if backend.platform == "gpu":
+        options["xla_gpu_deterministic_ops"] = choices.deterministic
+        if choices.autotune >= 0:
+            options["xla_gpu_autotune_level"] = choices.autotune
+        if choices.command_buffers:
+            options["xla_gpu_enable_command_buffer"] = (
+                "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE"
+            )
+    return options
+
+
+@functools.cache
+def _is_known(name: str, value: bool | int | str) -> bool:
+    try:
+        jax.jit(lambda: None).lower().compile({name: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+def _compile(
+    lowered: jax.stages.Lowered, options: Mapping[str, bool | int | str]
+) -> jax.stages.Compiled:
+    try:
+        return lowered.compile(dict(options))
+    except jax.errors.JaxRuntimeError:  # XLA renames its options between releases.
+        known = {name: value for name, value in options.items() if _is_known(name, value)}
+        if known == options:
+            raise
+        return lowered.compile(known)
+
+
+def executable(
+    part: Part, width: int, same: tuple[bool, ...] | None, backend: Backend, compiler: Executor
+) -> Executable:
+    """Start compiling `part` for `width` slots on each device, unless that was done before.
+
+    The slots go one after another if `same` is None. Otherwise they go under `vmap`, and `same`
+    says which leaves of the state stay unbatched.
+    """
+    options = compile_options(backend)
+
+    def start() -> Executable:
+        over_slots = _in_turn(part, width) if same is None else _side_by_side(part, same)
+        return Executable(
+            compiler.submit(_compile, _lower(part, over_slots, width, backend), options)
+        )
+
+    def failed(found: Executable) -> bool:
+        return found.compiled.done() and found.compiled.exception() is not None
+
+    key = (part.fingerprint, width, same, backend.devices, repr(options), memo.settings())
+    return memo.recall(key, start, failed)

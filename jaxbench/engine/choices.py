@@ -1,0 +1,67 @@
+"""The engine's tunable choices, each under one name. `scripts/benchmark.py --vary` varies them.
+
+Work is counted in floating-point operations, with memory traffic converted at `work_per_byte`.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator
+
+
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    """How the engine uses a device. No choice changes a score by more than rounding.
+
+    Attributes:
+        work_per_byte: The operations that take as long as writing one byte.
+        free_work: A step of this much work takes no longer than launching its kernels, so every
+            smaller job is padded to one width.
+        fill_work: A step of this much work fills the device, so a call grows no wider.
+        alone_work: A model whose step is this much work runs one after another.
+        call_work: The most work between two chances to stop, report progress or save.
+        memory_share: The part of a device's memory that the calls in flight may take together.
+        calls_in_flight: In the wide layout. With two, one is fed and fetched while the other runs.
+        convolutions: "patches", "native", or "auto" for patches unless a model runs alone.
+        unroll: Training steps in one turn of the compiled loop.
+        deterministic: Whether a GPU may use only kernels that repeat their results.
+        autotune: XLA's GPU autotuning level, or -1 for its own. 0 compiles soonest.
+        command_buffers: Whether XLA is asked to replay a GPU's whole loop as one graph.
+        save_every: The least time between saves of unfinished runs, in seconds.
+    """
+
+    work_per_byte: float = 10.0
+    free_work: float = 2e9
+    fill_work: float = 1e11
+    alone_work: float = 2e10
+    call_work: float = 1e14
+    memory_share: float = 0.6
+    calls_in_flight: int = 2
+    convolutions: str = "auto"
+    unroll: int = 1
+    deterministic: bool = True
+    autotune: int = -1
+    command_buffers: bool = False
+    save_every: float = 5.0
+
+
+ACCELERATOR = Choices()
+CPU = Choices(free_work=5e7, fill_work=1.2e10, alone_work=2e9, call_work=5e11, memory_share=0.4)
+
+_changes: contextvars.ContextVar[tuple[tuple[str, object], ...]]
+_changes = contextvars.ContextVar("changes", default=())
+
+
+def current(on_cpu: bool) -> Choices:
+    """The choices for a kind of device."""
+    return dataclasses.replace(CPU if on_cpu else ACCELERATOR, **dict(_changes.get()))  # type: ignore[arg-type]
+
+
+@contextlib.contextmanager
+def using(**changes: object) -> Iterator[None]:
+    """Choose otherwise for a while."""
+    token = _changes.set((*_changes.get(), *changes.items()))
+    try:
+        yield
+    finally:
+        _changes.reset(token)

@@ -1,0 +1,137 @@
+"""Each run's data, batch order and keys, which depend on its seed alone."""
+
+import functools
+import threading
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxbench.engine import identity
+from jaxbench.engine.backend import Backend
+from jaxbench.engine.part import Arguments, Part, Tree, nbytes, shapes_of
+from jaxbench.spec.budget import Budget
+from jaxbench.spec.counters import Array
+from jaxbench.spec.errors import InputError
+from jaxbench.spec.seeds import Seed, Seeds, Stream
+from jaxbench.tracks.order import batch_order
+from jaxbench.tracks.source import ON_HOST, TRAIN, VALIDATION, Draw
+from jaxbench.tracks.track import Track, draw_data, source_of
+
+_KEPT_BYTES = 16e6
+_KEPT_SEEDS = 64
+"""The host keeps this many seeds' data if there is room, or as many as fit in `_KEPT_BYTES`."""
+
+
+class Inputs(NamedTuple):
+    """One run's arrays. `order[step]` indexes the training part; the draw's unit is left out."""
+
+    keys: Array
+    order: Array
+    draw: Draw
+
+
+def _stack(*arrays: np.ndarray) -> np.ndarray:
+    return np.array(arrays)
+
+
+@jax.jit
+def _spread(tree: Tree, rows: jax.Array) -> Tree:
+    return jax.tree.map(lambda array: array[rows], tree)
+
+
+class Feed:
+    """A track's data for any seeds. Safe to share among threads."""
+
+    def __init__(self, track: Track, backend: Backend, first: Seed) -> None:
+        self.source, self._track, self._backend = source_of(track), track, backend
+        self._lock, self._first = threading.Lock(), first
+        self._example = example = draw_data(track, first)
+        lengths = example.length(TRAIN), example.length(VALIDATION)
+        self.budget = Budget.of_epochs(track.epochs, track.batch_size, *lengths)
+        order = jax.ShapeDtypeStruct((self.budget.steps, self.budget.batch), np.int32)
+        self.shapes: Inputs = shapes_of(Inputs(first.keys(), order, example._replace(unit=None)))
+        size = nbytes(self.shapes)
+        backend.require_room(3 * size + nbytes(self.source.pool))
+        kept = max(2, _KEPT_BYTES / size, min(_KEPT_SEEDS, backend.memory / 16 / size))
+        self._draw = functools.lru_cache(int(kept))(self._checked_draw)
+        self._inputs = functools.lru_cache(int(kept))(self._host_inputs)
+
+    def _checked_draw(self, seed: Seed) -> Draw:
+        draw = self._example if seed == self._first else draw_data(self._track, seed)
+        if self.source is ON_HOST and shapes_of(draw.parts) != self.shapes.draw.parts:
+            raise InputError(
+                f"The track {self._track.name!r} drew arrays of different shapes or types for "
+                "different seeds. Make each split the same size every time."
+            )
+        return draw
+
+    def draw(self, seed: Seed) -> Draw:
+        """A seed's data, on the host."""
+        with self._lock:  # A user's `draw` need not be safe to run in two threads.
+            return self._draw(seed)
+
+    def _host_inputs(self, seed: Seed) -> tuple[Inputs, float]:
+        draw, keys = self.draw(seed), seed.keys()
+        order = batch_order(keys[Stream.ORDER], draw, self.budget)
+        return Inputs(keys, order, draw._replace(unit=None)), float(draw.unit)
+
+    @functools.cached_property
+    def pool(self) -> Tree:
+        """The pool, on every device."""
+        return self._backend.put(dict(self.source.pool), shared=True)
+
+    @functools.cached_property
+    def drawing(self) -> Part:
+        """The wide layout's draw: from the pool and a run's keys to its order and data."""
+
+        def draw(pool: Tree, keys: jax.Array, _: Tree) -> tuple[Tree, Tree]:
+            drawn = self.source.draw(pool, keys[Stream.DATA]) if self.source.draw else None
+            return (), (batch_order(keys[Stream.ORDER], drawn or self._example, self.budget), drawn)
+
+        return Part.trace(draw, Arguments(shapes_of(dict(self.source.pool)), self.shapes.keys))
+
+    def from_host(self, seeds: Seeds) -> tuple[Inputs, np.ndarray]:
+        """Each run's inputs and unit, drawn by NumPy."""
+        inputs, units = zip(*map(self._inputs, seeds.each()), strict=True)
+        return self._backend.put(jax.tree.map(_stack, *inputs)), np.array(units)
+
+    def users_draws(self, seeds: Seeds) -> Draw:
+        """Each run's data from a user's `draw`. A seed's is sent once, and copied on the device."""
+        numbers, rows = np.unique(seeds.numbers, return_inverse=True)
+        numbers = np.resize(numbers, 1 << (len(numbers) - 1).bit_length())  # For few shapes.
+        draws = [self.draw(seed) for seed in Seeds(seeds.root, numbers, seeds.tuning).each()]
+        parts = self._backend.put(jax.tree.map(_stack, *(d.parts for d in draws)), shared=True)
+        spread = self._backend.put(_spread(parts, self._backend.put(rows.astype(np.int32))))
+        return Draw(spread, np.array([draw.unit for draw in draws])[rows])
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of the source, by its pool and by what it draws from one key."""
+        drawn = self.source.on_host(np.zeros(2, np.uint32)) if self.source.draw else ()
+        return identity.digest([self.source.scale, *jax.tree.leaves((self.source.pool, drawn))])
+
+    def seed_ids(self, seeds: Seeds) -> np.ndarray:
+        """`[run, word]`: what tells one seed's runs from another's, a user's data included."""
+        words = seeds.keys()[:, Stream.DATA]
+        if self.source.draw:
+            return words
+        numbers, rows = np.unique(seeds.numbers, return_inverse=True)
+        draws = map(self.draw, Seeds(seeds.root, numbers, seeds.tuning).each())
+        hashes = "".join(identity.digest(jax.tree.leaves(draw))[:16] for draw in draws)
+        return np.hstack(
+            [words, np.frombuffer(bytes.fromhex(hashes), np.uint32).reshape(-1, 2)[rows]]
+        )
+
+
+@functools.lru_cache(maxsize=4)
+def _lasting_feed(draw: object, epochs: int, batch_size: int, backend: Backend) -> Feed:
+    track = Track("", draw, abs, epochs=epochs, batch_size=batch_size)  # type: ignore[arg-type]
+    return Feed(track, backend, Seed(0, 0))
+
+
+def feed_for(track: Track, backend: Backend, root: int) -> Feed:
+    """A feed. A source cannot change, so the last few stay on the device for the next command."""
+    if source_of(track) is ON_HOST:
+        return Feed(track, backend, Seed(root, 0))
+    return _lasting_feed(track.draw, track.epochs, track.batch_size, backend)

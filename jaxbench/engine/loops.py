@@ -1,0 +1,64 @@
+"""Many steps of a run as one part."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxbench.engine.part import Arguments, Part, Tree, shapes_of
+from jaxbench.engine.plan import Bounds
+from jaxbench.engine.run import INDEX, Run
+
+
+def repeated(step: Part, length: int, bounds: Bounds, unroll: int) -> Part:
+    """The steps from `begin` to `end`, which it shares, with `length` rows of probes."""
+
+    def advance(shared: Tree, own: Tree, state: Tree) -> tuple[Tree, Tree]:
+        pool, begin, end = shared
+
+        def turn(state: Tree, number: jax.Array) -> tuple[Tree, Tree]:
+            if bounds is Bounds.STATIC:
+                return step((pool, number), own, state)
+            new, probes = step((pool, jnp.minimum(number, end - 1)), own, state)
+            return jax.tree.map(lambda a, b: jnp.where(number < end, a, b), new, state), probes
+
+        def recorded_turn(number: jax.Array, so_far: Tree) -> Tree:
+            state, probes = step((pool, number), own, so_far[0])
+            return state, {k: so_far[1][k].at[number - begin].set(probes[k]) for k in probes}
+
+        if bounds is Bounds.TRACED:
+            blank = jax.tree.map(jnp.zeros_like, shapes_of(step.result, length))
+            state, probes = jax.lax.fori_loop(begin, end, recorded_turn, (state, blank))
+            return state, probes
+        return jax.lax.scan(
+            turn, state, begin + jnp.arange(length, dtype=begin.dtype), unroll=unroll
+        )
+
+    (pool, _), own, state = step.takes
+    return Part.trace(advance, Arguments((pool, INDEX, INDEX), own, state))
+
+
+def same_in_every_run(run: Run) -> tuple[bool, ...]:
+    """Which leaves of the state no seed or knob can reach, such as an optimizer's step counter.
+
+    Under `vmap`, a `cond` on a batched counter would run both branches at every step. Only
+    `vmap` knows what it batches, so it is asked, through a rule that takes note.
+    """
+    batched: list[bool] = []
+
+    @jax.custom_batching.custom_vmap
+    def note(anchor: jax.Array, state: Tree) -> jax.Array:
+        return anchor
+
+    @note.def_vmap
+    def _(size: int, are_batched: Tree, anchor: jax.Array, state: Tree) -> tuple[jax.Array, bool]:
+        batched[:] = are_batched[1]
+        return anchor, True
+
+    def train(pool: Tree, steps: jax.Array, own: Tree) -> jax.Array:
+        def turn(number: jax.Array, state: Tree) -> Tree:
+            return run.step((pool, number), own[:2], state)[0]
+
+        return note(own[0].keys, jax.lax.fori_loop(steps - 1, steps, turn, run.start(pool, own)[1]))
+
+    pool, own, _ = run.start.takes
+    jax.eval_shape(jax.vmap(train, (None, None, 0)), pool, INDEX, shapes_of(own, 2))
+    return tuple(not flag for flag in batched)

@@ -1,0 +1,32 @@
+"""What this process has traced and compiled lately."""
+
+import collections
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import jax
+
+T = TypeVar("T")
+
+_MOST = 256
+_remembered: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+_lock = threading.Lock()
+
+
+def settings() -> Hashable:
+    """JAX's settings in this thread, on which any traced or compiled program may depend."""
+    return repr(jax.config.values)
+
+
+def recall(key: Hashable, make: Callable[[], T], spoilt: Callable[[T], bool] | None = None) -> T:
+    """What `make` gave for `key`, unless that was long ago or it is `spoilt`."""
+    with _lock:
+        value: T | None = _remembered.pop(key, None)
+    if value is None or (spoilt and spoilt(value)):
+        value = make()
+    with _lock:
+        _remembered[key] = value
+        while len(_remembered) > _MOST:
+            _remembered.popitem(last=False)
+    return value

@@ -1,0 +1,100 @@
+"""How wide a call is, and how far each dispatch takes it. Arithmetic only."""
+
+import enum
+import math
+from typing import NamedTuple
+
+from jaxbench.engine.backend import Backend
+from jaxbench.engine.run import Run
+from jaxbench.spec.budget import Budget
+
+_LOOP_SLOTS = 32
+"""A core gains nothing from more runs in a call. The slots that a call leaves empty are skipped."""
+
+_LOOP_BYTES = 64e6
+_STEP_OVERHEAD = 1e6
+_LIVE_SHARE = 0.25
+"""A first guess at how much of what a step writes is alive at once. XLA then gives the truth."""
+
+
+class Bounds(enum.Enum):
+    """How the training loop knows where to stop."""
+
+    STATIC = enum.auto()
+    MASKED = enum.auto()
+    """Static, with a last step that is discarded in the shorter stretches."""
+    TRACED = enum.auto()
+
+
+class Plan(NamedTuple):
+    """One shape of call.
+
+    Attributes:
+        width: The slots on each device.
+        vectorised: Whether they go side by side, or one after another.
+        length: The most steps in one dispatch.
+        long: Whether the host waits between dispatches, to report, stop or save.
+    """
+
+    width: int
+    vectorised: bool
+    length: int
+    bounds: Bounds
+    long: bool
+
+
+def _step_work(run: Run, backend: Backend) -> float:
+    return run.step_flops + backend.choices.work_per_byte * run.step_bytes + _STEP_OVERHEAD
+
+
+def _runs_alone(run: Run, backend: Backend) -> bool:
+    return _step_work(run, backend) >= backend.choices.alone_work
+
+
+def wants_patches(run: Run, backend: Backend) -> bool:
+    """Whether the run's convolutions should become matrix products."""
+    if backend.choices.convolutions == "auto":
+        return not (backend.wide and _runs_alone(run, backend))
+    return backend.choices.convolutions == "patches"
+
+
+def _rung(width: float, up: bool) -> int:
+    """The next width with three significant bits: so there are few, and they pad by under 25%."""
+    unit = 1 << max(0, int(width).bit_length() - 3)
+    return max(1, (math.ceil if up else math.floor)(width / unit) * unit)
+
+
+def _widest(run: Run, budget: Budget, backend: Backend, most: float) -> int:
+    work, choices = _step_work(run, backend), backend.choices
+    if not backend.wide:
+        fill = min(
+            _LOOP_SLOTS, _LOOP_BYTES / run.held_bytes, choices.call_work / work / budget.steps
+        )
+    else:
+        fill = 1 if _runs_alone(run, backend) else choices.fill_work / work
+    fit = backend.room / (run.held_bytes + _LIVE_SHARE * run.step_bytes)
+    return _rung(min(fill, fit, most), up=False)
+
+
+def calls_for(
+    runs: int, run: Run, budget: Budget, backend: Backend, step: int = 0, most: float = math.inf
+) -> tuple[int, Plan]:
+    """How many calls take `runs` runs on from `step`, and their plan, at most `most` wide."""
+    work, devices = _step_work(run, backend), len(backend.devices)
+    width = _widest(run, budget, backend, most)
+    calls = math.ceil(runs / (width * devices))
+    if backend.wide:
+        free = 1 << int(max(1, backend.choices.free_work / work)).bit_length() - 1
+        width = min(width, max(free, _rung(math.ceil(runs / (calls * devices)), up=True)))
+    else:  # Every core gets the same number of calls.
+        calls = min(runs, backend.workers * math.ceil(calls / backend.workers))
+    affordable = max(1, int(backend.choices.call_work / (work * width)))
+    lengths = {end - begin for begin, end in budget.stretches}
+    if affordable < max(lengths) or step not in (0, *budget.marks):
+        bounds = Bounds.TRACED
+    elif len(lengths) == 1:
+        bounds = Bounds.STATIC
+    else:  # A traced bound costs a CPU nothing, but makes a GPU ask the host at every step.
+        bounds = Bounds.MASKED if backend.wide else Bounds.TRACED
+    length = min(affordable, max(lengths))
+    return calls, Plan(width, backend.wide and width > 1, length, bounds, affordable < budget.steps)

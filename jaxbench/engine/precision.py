@@ -1,0 +1,49 @@
+"""The precision of matrix products and convolutions in training. Scoring is always in float32."""
+
+import contextlib
+
+import jax
+import jax.numpy as jnp
+
+from jaxbench.engine.backend import Backend
+from jaxbench.engine.jaxprs import Equation, Replacement
+from jaxbench.spec.errors import unknown
+
+PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
+
+
+def resolve(asked: str | None, backend: Backend) -> str:
+    """What training will really use. By default that is TensorFloat-32 where the device has it."""
+    if asked is None:
+        callers = jax.config.values["jax_default_matmul_precision"]
+        asked = "float32" if callers in ("float32", "highest") else "tensorfloat32"
+    if asked not in PRECISIONS:
+        raise unknown("precision", asked, PRECISIONS)
+    generation = str(getattr(backend.devices[0], "compute_capability", "")).partition(".")[0]
+    lacks_it = backend.platform == "cpu" or (generation.isdigit() and int(generation) < 8)
+    return "float32" if asked == "tensorfloat32" and lacks_it else asked
+
+
+def products_in(precision: str) -> contextlib.AbstractContextManager[None]:
+    """A context for tracing. With "bfloat16" it is the optimizer's, which keeps float32."""
+    return jax.default_matmul_precision("float32" if precision == "bfloat16" else precision)
+
+
+def in_bfloat16(eqn: Equation) -> Replacement | None:
+    """Round a float32 product's operands and result, and so its gradient's, to bfloat16.
+
+    A product for which the model's own code asks for a precision is left alone.
+    """
+    if eqn.primitive.name not in ("dot_general", "conv_general_dilated"):
+        return None
+    if eqn.params["precision"] not in (None, (jax.lax.Precision.DEFAULT,) * 2):
+        return None
+    if any(var.aval.dtype != jnp.float32 for var in (*eqn.invars, *eqn.outvars)):
+        return None
+
+    def product(*operands: jax.Array) -> jax.Array:
+        params = {**eqn.params, "preferred_element_type": jnp.dtype(jnp.bfloat16)}
+        rounded = eqn.primitive.bind(*(one.astype(jnp.bfloat16) for one in operands), **params)
+        return jnp.asarray(rounded, jnp.float32)
+
+    return product

@@ -1,0 +1,156 @@
+"""Finding the traced run that serves each configuration of an arm."""
+
+import types
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from jaxbench.engine import memo, plan
+from jaxbench.engine.backend import Backend
+from jaxbench.engine.feed import Feed
+from jaxbench.engine.part import Tree, shapes_of
+from jaxbench.engine.problem import Setting
+from jaxbench.engine.run import Run, trace_initialise, trace_learner, trace_scores
+from jaxbench.learners.method import Method
+from jaxbench.learners.tracers import Modes, discover_modes
+from jaxbench.spec import errors
+from jaxbench.spec.experiment import Arm
+from jaxbench.spec.runs import Configs
+from jaxbench.spec.space import Config, config_key
+from jaxbench.tracks.track import Track
+
+T = TypeVar("T")
+
+_MANY_PROGRAMS = 12
+
+
+class Traced(NamedTuple):
+    """A method's run as written, which is what is counted and saved, and as it will be compiled."""
+
+    method: Method
+    written: Run
+    compiled: Run
+
+
+def _is_library_code(function: object) -> bool:
+    return function is None or (
+        isinstance(function, types.FunctionType)
+        and function.__closure__ is None
+        and function.__globals__.get("__name__", "").startswith(("optax.", "jaxbench.tracks."))
+    )
+
+
+class Tracer:
+    """Traces arms on one track.
+
+    A user's functions are traced again for every command, since they may read globals or files
+    that have changed. Parts made of library code alone are remembered.
+    """
+
+    def __init__(self, track: Track, feed: Feed, backend: Backend, precision: str) -> None:
+        self._track, self._feed, self._backend, self._precision = track, feed, backend, precision
+        self._modes: dict[Method, Modes] = {}
+        self._traced: dict[Method, Traced] = {}
+        shapes = repr((feed.shapes, shapes_of(dict(feed.source.pool))))
+        self._context = (shapes, track.outputs, track.batch_size, memo.settings())
+
+    def split(self, arm: Arm, configs: Configs) -> Iterator[tuple[Traced, np.ndarray]]:
+        """Each run that is needed, with the positions of the configurations that it serves."""
+        rows = np.arange(len(configs))
+        while len(rows):
+            traced = self(arm, configs[rows[0]])
+            served = traced.method.serves(configs.take(rows))
+            yield traced, rows[served]
+            rows = rows[~served]
+
+    def __call__(self, arm: Arm, config: Config) -> Traced:
+        """The run for `config`. Float knobs are traced wherever the code allows."""
+
+        def method(modes: Modes) -> Method:
+            return Method.of(arm, self._track.model, config, modes)
+
+        def traces(modes: Modes) -> bool:
+            try:
+                self._run(method(modes), patches=False)
+            except Exception:
+                return False
+            return True
+
+        general = method(Modes())
+        try:
+            return self._lookup(method(self._modes[general]) if general in self._modes else general)
+        except errors.InputError:
+            raise
+        except Exception:  # The code may only dislike tracers; if not, the next trace says why.
+            pass
+        try:
+            self._run(method(Modes(static=frozenset(config))), patches=False)
+            self._modes[general] = discover_modes(config, traces)
+            return self._lookup(method(self._modes[general]))
+        except Exception as error:
+            if errors.debugging() or isinstance(error, errors.InputError):
+                raise
+            failure = _without_library_frames(error)
+        raise failure from None
+
+    def _lookup(self, method: Method) -> Traced:
+        if method not in self._traced:
+            run = self._run(method, patches=False)
+            self._backend.require_room(run.held_bytes)
+            patches = run.convolves and plan.wants_patches(run, self._backend)
+            self._traced[method] = Traced(method, run, self._run(method, True) if patches else run)
+            floats = [name for name, value in method.static.items() if isinstance(value, float)]
+            if floats and sum(m.arm is method.arm for m in self._traced) == _MANY_PROGRAMS:
+                warnings.warn(
+                    f"Your code needs the Python value of {errors.listing(floats)}, so each value "
+                    "is compiled separately, which is slow. Use jnp functions and jnp.where on it.",
+                    stacklevel=1,
+                )
+        return self._traced[method]
+
+    def _run(self, method: Method, patches: bool) -> Run:
+        track, feed = self._track, self._feed
+        setting = Setting(method, track, self._precision, patches)
+        functions = (track.loss, track.metric, feed.source.fetch)
+        knobs = (method.static_key, method.traced, method.positive)
+        known_model = isinstance(method.model_spec, str) and all(map(_is_library_code, functions))
+        known_arm = (
+            known_model and not method.arm.penalty and _is_library_code(method.arm.optimizer)
+        )
+
+        def recall(known: bool, key: Hashable, make: Callable[[], T]) -> T:
+            if not known:
+                return make()
+            return memo.recall((key, method.model_spec, functions, patches, self._context), make)
+
+        def assemble() -> Run:
+            model = tuple(method.traced_by("model")), method.positive
+            static = {k: v for k, v in method.static.items() if k in method.routes["model"]}
+            key = (model, config_key(static))
+            initialise = recall(known_model, key, lambda: trace_initialise(setting, feed))
+            start, step, finish = trace_learner(setting, feed, initialise.result)
+            weights = finish.result[0]
+            scores = recall(
+                known_model, (key, _layout(weights)), lambda: trace_scores(setting, feed, weights)
+            )
+            return Run(initialise, start, step, finish, *scores)
+
+        return recall(known_arm, (method.arm.optimizer, knobs, self._precision), assemble)
+
+
+def _layout(tree: Tree) -> Hashable:
+    leaves, structure = jax.tree.flatten(shapes_of(tree))
+    return tuple(leaves), structure
+
+
+def _without_library_frames(error: Exception) -> Exception:
+    """`error` as raised at the user's line, or as bad input if no line of theirs was running."""
+    if frames := errors.user_traceback(error):
+        return error.with_traceback(frames)
+    return errors.InputError(
+        f"The arm cannot be trained on this track. {errors.summary(error)}\n"
+        "Check its hyperparameters and that its model suits the data. JAXBENCH_DEBUG=1 shows more."
+    )

@@ -1,0 +1,211 @@
+"""A report as typed values. Each field has the name of its key in `report.json`.
+
+A document that was read back has None wherever a number was not finite.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeAlias
+
+from msgspec import UNSET, UnsetType
+
+from jaxbench.judge.evidence import Cost, Finding
+
+Number: TypeAlias = float | None
+Numbers: TypeAlias = Sequence[Number]
+Knobs: TypeAlias = Mapping[str, object]
+Kind: TypeAlias = Literal["run", "race", "compare", "audit"]
+Direction: TypeAlias = Literal["lower is better", "higher is better"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Front:
+    """What every report opens with."""
+
+    kind: Kind
+    name: str
+    headline: str
+    verdict: str
+    worked: bool
+    how_to_run: str
+    limitations: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """The verdict on one pair of arms."""
+
+    metrics: Mapping[str, str]
+    confidence: int
+    practical_verdict: str
+    system_verdict: str
+    system_judged: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """Scores, with a mean and a population standard deviation unless any diverged."""
+
+    mean: Number
+    std: Number
+    per_seed: Numbers
+    n: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Basis:
+    """How the scores were judged."""
+
+    format_version: int
+    metric: str
+    metric_direction: Direction
+    alpha: float
+    margin: float
+    references: Mapping[str, Summary]
+    ideal: Number
+    findings: Sequence[Finding]
+    environment: Mapping[str, str | int]
+    notes: Sequence[str] = ()
+    paired: bool = True
+    seed_labels: Sequence[str] | None = None
+
+    @property
+    def higher_is_better(self) -> bool:
+        """The metric's direction."""
+        return self.metric_direction == "higher is better"
+
+
+@dataclasses.dataclass(frozen=True)
+class Test:
+    """One arm against the baseline."""
+
+    delta_mean: Number
+    estimate: Number
+    ci: tuple[Number, Number]
+    idea_wins: int | None
+    n_pairs: int
+    per_seed_diffs: Numbers
+    p_value: float
+    test: Literal["sign-flip", "two-sample"]
+    on_ranks: bool
+    exact: bool
+    mde: Number
+    mde_80: Number
+    mde_rel_pct: Number
+    verdict: str
+    system_worked: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Tried:
+    """A configuration's tuning result. A report from elsewhere may leave parts of it unset."""
+
+    cfg: Knobs
+    mean: Number | UnsetType = UNSET
+    per_seed: Numbers | UnsetType = UNSET
+    loss: Number | UnsetType = UNSET
+
+
+@dataclasses.dataclass(frozen=True)
+class Probe:
+    """Quartiles over seeds by step, or else each seed's final values."""
+
+    steps: Sequence[int] | UnsetType = UNSET
+    low: Numbers | UnsetType = UNSET
+    median: Numbers | UnsetType = UNSET
+    high: Numbers | UnsetType = UNSET
+    per_seed: Sequence[Numbers] | UnsetType = UNSET
+
+
+@dataclasses.dataclass(frozen=True)
+class Chosen:
+    """The run that each seed chose, for an arm that the kit trained."""
+
+    model: str
+    retuned: Sequence[str]
+    per_seed_cfg: Sequence[Knobs]
+    per_seed_validation: Numbers
+    curves: Sequence[Numbers]
+    probes: Mapping[str, Probe]
+    run_ids: Sequence[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class ArmRecord:
+    """An arm. In JSON, the keys of `chosen` stand beside the others."""
+
+    name: str
+    best_cfg: Knobs | None
+    step_size: str | None
+    sweep: Sequence[Tried]
+    full: Summary
+    trials_per_seed: int | None
+    cost: Cost | None
+    per_seed_trials: Sequence[Numbers] = ()
+    chosen: Chosen | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """What the kit trained, and how. Release 0.1.0 did not record `precision` or `layout`."""
+
+    track: str
+    model: str
+    n_seeds: int
+    seed: int
+    protocol: str
+    tuned_on: str
+    tuning_seeds: int
+    epochs: int
+    batch_size: int
+    curve_steps: Sequence[int]
+    runtime_sec: float
+    resumed_runs: int
+    precision: str | None = None
+    layout: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Standing(Summary):
+    """An arm's place in a race. The baseline has no test."""
+
+    name: str
+    ci: tuple[Number, Number]
+    best_cfg: Knobs | None
+    p_value: Number = None
+    p_holm: Number = None
+    practical_verdict: str | None = None
+    comparison: Test | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class CheckRecord:
+    """What one of an idea's own checks found."""
+
+    passed: bool
+    claim: str
+    observed: Mapping[str, object]
+
+
+@dataclasses.dataclass(frozen=True)
+class Reach:
+    """What an audit had to assume, and what it could not check."""
+
+    assumed: Sequence[str]
+    not_checked: Sequence[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Document:
+    """A report of any kind. The first arm is the baseline."""
+
+    front: Front
+    basis: Basis
+    arms: Sequence[ArmRecord]
+    outcome: Outcome | None = None
+    comparison: Test | None = None
+    training: Training | None = None
+    ranking: Sequence[Standing] = ()
+    math_check: CheckRecord | None = None
+    mechanism_check: CheckRecord | None = None
+    reach: Reach | None = None

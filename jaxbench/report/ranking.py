@@ -1,0 +1,91 @@
+"""The document of a race."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxbench import stats
+from jaxbench.judge import audit, verdict
+from jaxbench.judge.evidence import ArmEvidence, Evidence, corrected
+from jaxbench.judge.study import Study
+from jaxbench.report import prose, records, training
+from jaxbench.report.document import Document, Front, Standing
+from jaxbench.spec.errors import listing
+from jaxbench.spec.runs import badness
+
+
+def default_seeds(rivals: int) -> int:
+    """Eight, and one more for each doubling of the rivals, which halves the smallest p-value."""
+    return 8 + math.ceil(math.log2(rivals))
+
+
+def _standing(arm: ArmEvidence, alpha: float) -> Standing:
+    ci = (math.nan, math.nan)
+    if np.isfinite(arm.scores).all():
+        ci = stats.paired_test(np.zeros(len(arm.scores)), arm.scores, alpha=alpha).ci
+    scores = records.summary(arm.scores)
+    return Standing(scores.mean, scores.std, scores.per_seed, scores.n, arm.name, ci, arm.best)
+
+
+def _headline(ranking: Sequence[Standing], family: Sequence[Evidence], metric: str) -> str:
+    first = family[0].baseline
+    top = next(a for a in (first, *(e.idea for e in family)) if a.name == ranking[0].name)
+    phrases = {
+        "helps": "Better than",
+        "harms": "Worse than",
+        "negligible": "Negligibly different from",
+        "inconclusive": "Not significantly different from",
+        verdict.NOT_JUDGED: "Not judged against",
+    }
+    groups = {
+        outcome: [entry.name for entry in ranking if entry.practical_verdict == outcome]
+        for outcome in phrases
+    }
+    if len(groups[verdict.NOT_JUDGED]) == len(family):
+        return f"Not judged: every comparison with {first.name} is faulty."
+    parts = [
+        f"{phrases[k]} {first.name}: {listing(names)}." for k, names in groups.items() if names
+    ]
+    return " ".join([f"{top.name} ranks first ({metric} {prose.score(top)}).", *parts])
+
+
+def of_race(study: Study, how_to_run: str) -> Document:
+    """Rank the arms, and test each against the first."""
+    alpha, raw = study.settings.alpha, study.evidence()
+    family = corrected(raw)
+    first, audits = family[0].baseline, [audit.examine(evidence) for evidence in family]
+    standings = [(first, _standing(first, alpha))]
+    for own, evidence, found in zip(raw, family, audits, strict=True):
+        decision = verdict.judge(evidence, found.findings)
+        standing = dataclasses.replace(
+            _standing(evidence.idea, alpha),
+            p_value=own.comparison.p_value if own.comparison else None,
+            p_holm=evidence.comparison.p_value if evidence.comparison else None,
+            practical_verdict=decision.practical,
+            comparison=records.comparison(decision),
+        )
+        standings.append((evidence.idea, standing))
+    standings.sort(key=lambda pair: badness(pair[0].scores, study.setup.higher_is_better))
+    ranking = [standing for _, standing in standings]
+    headline = _headline(ranking, family, study.setup.metric)
+    method = f"Rivals are tested against {first.name} on {len(first.scores)} paired seeds."
+    if len(family) > 1:
+        method += (
+            f" Holm's correction for {len(family)} rivals applies to the p-values, not the "
+            "intervals. It needs more than the usual 8 seeds, so a race of this size takes "
+            f"{default_seeds(len(family))} by default."
+        )
+    limits = ["Rivals are not tested against each other.", *training.limitations(study)]
+    front = Front(
+        kind="race",
+        name=" vs ".join(arm.name for arm in study.arms),
+        headline=headline,
+        verdict=f"{headline} {method}",
+        worked=any(entry.practical_verdict == "helps" for entry in ranking),
+        how_to_run=how_to_run,
+        limitations="\n".join(limits),
+    )
+    basis = training.basis(study, family[0], audit.by_name(family, audits))
+    return Document(front, basis, arms=(), ranking=ranking)

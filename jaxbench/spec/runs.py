@@ -1,0 +1,139 @@
+"""What the engine is asked for and what it gives back: arrays with a row for each run."""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from jaxbench.spec.experiment import Arm
+from jaxbench.spec.seeds import Seeds
+from jaxbench.spec.space import Config
+
+
+class _Absent(enum.Enum):
+    ABSENT = enum.auto()
+
+
+ABSENT = _Absent.ABSENT
+"""In a column of `Configs`, a row that does not set the knob."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Configs:
+    """Hyperparameters by column: float64 if every value is a float, and else Python objects."""
+
+    columns: Mapping[str, np.ndarray]
+    size: int
+
+    @classmethod
+    def of(cls, rows: Sequence[Config]) -> Self:
+        """`rows` as columns."""
+        columns = {}
+        for name in {name: None for row in rows for name in row}:
+            values = [row[name] if name in row else ABSENT for row in rows]  # noqa: SIM401
+            kind = np.float64 if set(map(type, values)) == {float} else object
+            columns[name] = np.fromiter(values, kind, len(rows))
+        return cls(columns, len(rows))
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, row: int) -> Config:
+        values = {name: column.item(row) for name, column in self.columns.items()}
+        return {name: value for name, value in values.items() if value is not ABSENT}
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The configurations at the positions `rows`."""
+        return type(self)({name: column[rows] for name, column in self.columns.items()}, len(rows))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Jobs:
+    """Runs of one arm to train: run `k` has configuration `k` and seed `k`."""
+
+    arm: Arm
+    configs: Configs
+    seeds: Seeds
+
+    @classmethod
+    def grid(cls, arm: Arm, configs: Configs, seeds: Seeds) -> Self:
+        """Every configuration on every seed, so that results reshape to `[config, seed]`."""
+        row, seed = np.indices((len(configs), len(seeds))).reshape(2, -1)
+        return cls(arm, configs.take(row), seeds.take(seed))
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Runs:
+    """Trained runs. Scores are in the track's reported units, and NaN where a run diverged.
+
+    Attributes:
+        curves: `[run, mark]`: the validation score during training.
+        validation_loss: `[run]`, at the end.
+        test: `[run]`.
+        seconds: `[run]`: each run's share of its call's time.
+        ids: `[run]`: its name in a checkpoint folder; empty if there is none.
+        probes: `[run, ...]` for each probe.
+    """
+
+    curves: np.ndarray
+    validation_loss: np.ndarray
+    test: np.ndarray
+    seconds: np.ndarray
+    ids: np.ndarray
+    probes: Mapping[str, np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.test)
+
+    @property
+    def validation(self) -> np.ndarray:
+        """`[run]`: the final validation score."""
+        return self.curves[:, -1]
+
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        return self.curves, self.validation_loss, self.test, self.seconds, self.ids
+
+    def take(self, rows: np.ndarray) -> "Runs":
+        """The runs at the positions `rows`."""
+        curves, loss, test, seconds, ids = (array[rows] for array in self._arrays())
+        return Runs(curves, loss, test, seconds, ids, {k: p[rows] for k, p in self.probes.items()})
+
+    @staticmethod
+    def join(parts: Sequence["Runs"]) -> "Runs":
+        """`parts` end to end, less any probe whose shape depends on a knob such as a width."""
+        columns = zip(*(part._arrays() for part in parts), strict=True)
+        curves, loss, test, seconds, ids = map(np.concatenate, columns)
+        probes = {
+            name: np.concatenate([part.probes[name] for part in parts])
+            for name, first in parts[0].probes.items()
+            if all(name in p.probes and p.probes[name].shape[1:] == first.shape[1:] for p in parts)
+        }
+        return Runs(curves, loss, test, seconds, ids, probes)
+
+    @staticmethod
+    def none() -> "Runs":
+        """The result of no jobs."""
+        return Runs(np.empty((0, 1)), np.empty(0), np.empty(0), np.empty(0), np.empty(0, str), {})
+
+
+Train: TypeAlias = Callable[[Sequence[Jobs]], list[Runs]]
+"""Trains several arms' jobs together. It is all that the protocol knows of the engine."""
+
+
+def finite_mean(scores: Sequence[float]) -> float:
+    """The mean of the finite scores; NaN if there is none."""
+    finite = [score for score in scores if math.isfinite(score)]
+    return sum(finite) / len(finite) if finite else math.nan
+
+
+def badness(scores: Sequence[float], higher_is_better: bool) -> tuple[int, float]:
+    """A sort key that puts the best first: fewest diverged runs, then the best mean."""
+    failed = sum(not math.isfinite(score) for score in scores)
+    mean = 0.0 if failed == len(scores) else finite_mean(scores)
+    return failed, -mean if higher_is_better else mean

@@ -1,0 +1,88 @@
+"""Runs as the named arrays of a checkpoint, each with a row for every run."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+
+from jaxbench.models.base import Weights
+from jaxbench.spec.runs import Runs
+
+Columns: TypeAlias = dict[str, np.ndarray]
+
+WEIGHT = "weight:"
+_PROBE, _STATE = "probe:", "state:"
+_SCORES = ("curves", "validation_loss", "test", "seconds")
+
+
+class Progress(NamedTuple):
+    """Runs part of the way through: their states, and what they have recorded so far."""
+
+    state: list[np.ndarray]
+    curves: np.ndarray
+    probes: dict[str, np.ndarray]
+    seconds: np.ndarray
+
+
+def _prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Columns:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def _under(prefix: str, columns: Columns) -> Columns:
+    return {k.removeprefix(prefix): array for k, array in columns.items() if k.startswith(prefix)}
+
+
+def of_runs(runs: Runs, weights: Weights | None) -> Columns:
+    """Finished runs, with their final weights if those are kept."""
+    paths = jax.tree.leaves_with_path(weights)
+    leaves = {json.dumps([_step(entry) for entry in path]): leaf for path, leaf in paths}
+    scores = {name: getattr(runs, name) for name in _SCORES}
+    return scores | _prefixed(_PROBE, runs.probes) | _prefixed(WEIGHT, leaves)
+
+
+def to_runs(columns: Columns, ids: np.ndarray) -> Runs:
+    """The reverse of `of_runs`."""
+    return Runs(**{k: columns[k] for k in _SCORES}, ids=ids, probes=_under(_PROBE, columns))
+
+
+def of_progress(progress: Progress) -> Columns:
+    """Unfinished runs."""
+    state = {str(number): leaf for number, leaf in enumerate(progress.state)}
+    scores = {"curves": progress.curves, "seconds": progress.seconds}
+    return scores | _prefixed(_PROBE, progress.probes) | _prefixed(_STATE, state)
+
+
+def to_progress(columns: Columns) -> Progress:
+    """The reverse of `of_progress`."""
+    state = list(_under(_STATE, columns).values())
+    return Progress(state, columns["curves"], _under(_PROBE, columns), columns["seconds"])
+
+
+def _step(entry: Any) -> Any:
+    """One step of a path as JSON: a list for a position in a sequence, else the key or name."""
+    if isinstance(entry, jax.tree_util.SequenceKey):
+        return [entry.idx]
+    key = entry.key if hasattr(entry, "key") else entry.name
+    return key if isinstance(key, int | str) else str(key)
+
+
+def _nest(leaves: list[tuple[list[Any], np.ndarray]]) -> Any:
+    if not leaves[0][0]:
+        return leaves[0][1]
+    groups: dict[str, list[tuple[list[Any], np.ndarray]]] = {}
+    for path, leaf in leaves:
+        groups.setdefault(json.dumps(path[0]), []).append((path[1:], leaf))
+    children = [(json.loads(step), _nest(group)) for step, group in groups.items()]
+    if isinstance(children[0][0], list):
+        placed = {step[0]: child for step, child in children}
+        return [placed.get(position, ()) for position in range(max(placed) + 1)]
+    return dict(children)
+
+
+def to_weights(columns: Columns, row: int) -> Weights:
+    """One run's weights, as nested dicts and lists."""
+    leaves = [(json.loads(path), array[row]) for path, array in _under(WEIGHT, columns).items()]
+    tree = _nest(leaves) if leaves else {}
+    return Weights(tree.get("params", {}), tree.get("state", {}))

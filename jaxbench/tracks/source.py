@@ -1,0 +1,108 @@
+"""A track's data for any seed: a pool that all seeds share, and how one seed draws from it."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from jaxbench.spec.counters import Array
+
+Examples: TypeAlias = tuple[Array, Array]
+"""Inputs and targets, with one example along the first axis of each."""
+
+Pool: TypeAlias = Mapping[str, Array]
+"""Arrays that are held once, on the host and on each device."""
+
+TRAIN, VALIDATION, TEST = range(3)
+
+
+class Splits(NamedTuple):
+    """What a track's `draw` returns: three `(x, y)` pairs, of the same shapes for every seed.
+
+    Attributes:
+        train: What the arms learn from.
+        validation: What every choice is made on.
+        test: What is reported.
+        unit: Multiplies the metric, to report in original units when targets are rescaled.
+    """
+
+    train: Examples
+    validation: Examples
+    test: Examples
+    unit: float = 1.0
+
+
+class Draw(NamedTuple):
+    """One seed's own arrays.
+
+    Attributes:
+        parts: For training, validation and test, `(x, y)`, or `(rows,)` of the pool.
+        unit: As in `Splits`.
+        fitted: Scaling fitted on the training rows, for the source's `fetch`.
+        sizes: The parts' true lengths, when they vary by seed and the parts are padded.
+    """
+
+    parts: tuple[tuple[Array, ...], ...]
+    unit: Array = 1.0
+    fitted: tuple[Array, ...] = ()
+    sizes: Array = None
+
+    @classmethod
+    def cut(cls, x: Array, y: Array, lengths: Sequence[int]) -> Self:
+        """Consecutive runs of examples as the three parts."""
+        spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+        return cls(tuple((x[start:end], y[start:end]) for start, end in spans))
+
+    def length(self, part: int) -> int:
+        """The length of a part, padding included."""
+        return int(self.parts[part][0].shape[0])
+
+    def size(self, part: int) -> Array:
+        """The length of a part without its padding."""
+        return self.length(part) if self.sizes is None else self.sizes[part]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """Data that NumPy and JAX can both draw. It serves as a `Track`'s `draw`.
+
+    Attributes:
+        draw: `(pool, key) -> Draw`, with a key for `counters`. None if only the user's code can.
+        pool: What all seeds share.
+        fetch: `(pool, fitted, rows) -> (x, y)`, if a draw's parts are rows of the pool.
+        scale: A factor of every seed's unit, which may lie beyond float32's range.
+    """
+
+    draw: Callable[[Pool, Array], Draw] | None
+    pool: Pool = dataclasses.field(default_factory=dict)
+    fetch: Callable[[Pool, tuple[Array, ...], Array], Examples] | None = None
+    scale: float = 1.0
+
+    def __call__(self, rng: np.random.Generator) -> Splits:
+        draw = self.on_host(rng.integers(2**32, size=2, dtype=np.uint32))
+        train, validation, test = (self.take(draw, k, slice(draw.size(k))) for k in range(3))
+        return Splits(train, validation, test, self.unit(draw))
+
+    def on_host(self, key: np.ndarray) -> Draw:
+        """The draw for `key`, in NumPy."""
+        assert self.draw is not None
+        return self.draw(self.pool, key)
+
+    def take(self, draw: Draw, part: int, index: Array) -> Examples:
+        """The examples at `index` of a part. Only here do bytes become wider numbers."""
+        if self.fetch is not None:
+            return self.fetch(self.pool, draw.fitted, draw.parts[part][0][index])
+        x, y = (
+            a[index].astype(np.int32 if a.dtype == np.uint8 else a.dtype) for a in draw.parts[part]
+        )
+        return x, y
+
+    def unit(self, draw: Draw) -> float:
+        """What turns a score on `draw` into the reported one."""
+        return self.scale * float(draw.unit)
+
+
+ON_HOST = Source(None)
+"""The source of a track with a `draw` of the user's own."""
