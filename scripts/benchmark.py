@@ -1,285 +1,273 @@
-"""Time jaxbench beside its peers, and print the tables of docs/performance.md.
+"""Time jaxbench beside its peers on the device at hand, and print docs/performance.md's tables.
 
     pip install '.[benchmark]'
-    python scripts/benchmark.py                  # everything
-    python scripts/benchmark.py models --tracks tabular
+    python scripts/benchmark.py                     # everything; on a GPU, within eight minutes
+    python scripts/benchmark.py sweeps --work vision --runs 512 --vary convolutions=native
+    python scripts/benchmark.py --against old       # after pip install --no-deps --target old ...
 
-Every measurement is a fresh process. Trust the ratios within one run, not the seconds.
+Contenders are processes that take turns. Trust the ratios within one run, not the seconds.
 """
 
 import argparse
+import contextlib
+import dataclasses
 import json
+import math
 import os
 import platform
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import numpy as np
-import optax
+from peers import work
+from peers.processes import Contender, seconds_of
 
 import jaxbench as jb
 from jaxbench.cli import ideas
-from jaxbench.engine import backend, run
-from jaxbench.engine.inputs import Feed
-from jaxbench.engine.recipe import Modes, Recipe
-from jaxbench.protocol import confirm, locate
-from jaxbench.spec import experiment
-from jaxbench.spec.seeds import Seed
+from jaxbench.engine import backend, choices
+from jaxbench.engine.feed import feed_for
+from jaxbench.engine.trainer import Trainer
+from jaxbench.spec.runs import Jobs, Runs
+from jaxbench.spec.seeds import Seed, Seeds
 
-RUNS = {"tabular": 64, "vision": 16, "dynamics": 16, "sequence": 16}
-ROUNDS = 2
-PEERS = {
-    "eager": "PyTorch, one run after another",
-    "vmapped": "torch.func.vmap, fused Adam",
-    "jax": "jitted JAX, one run after another",
-}
-PYTHON = sys.executable
-JAXBENCH = str(Path(PYTHON).with_name("jaxbench"))
+SMALL = ("tabular", "vision", "dynamics", "sequence")
+SHARES = {"sweeps": 0.55, "large": 0.25, "command": 0.15, "growth": 0.05}
+"""Each section's part of the time limit."""
 
-# A child's peak memory starts from its parent's, so a small process in between measures it.
-_MEASURE = """import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, timeout=1800)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+EAGER_RUNS = 4
+"""Eager PyTorch takes the same time for every run, so this many are timed and scaled up."""
+
+Row = Sequence[object]
 
 
-class Process(NamedTuple):
-    """A finished command."""
+class Entry(NamedTuple):
+    """A contender's column, its name for `python -m peers`, and its environment."""
 
-    seconds: float
-    megabytes: float
-    output: str
-
-
-def measure(*command: object, cache: object = "off") -> Process:
-    """Run `command` to its end."""
-    env = os.environ | {"JAXBENCH_CACHE": str(cache), "PYTHONPATH": str(Path(__file__).parent)}
-    wrapped = [PYTHON, "-S", "-c", _MEASURE, *map(str, command)]
-    done = subprocess.run(wrapped, env=env, stdout=subprocess.PIPE, text=True, check=True)
-    output, _, last = done.stdout.rstrip().rpartition("\n")
-    seconds, peak = map(float, last.split())
-    return Process(seconds, peak / (1e6 if sys.platform == "darwin" else 1e3), output)
+    title: str
+    name: str
+    env: dict[str, str]
 
 
-def table(header: str, rows: Iterable[Sequence[object]]) -> None:
+def entries(options: argparse.Namespace) -> list[Entry]:
+    """jaxbench, its variations, and its peers."""
+    found = [Entry("jaxbench", "jaxbench", {})]
+    defaults = dataclasses.asdict(choices.CPU)
+    for clause in options.vary:
+        name, _, text = clause.partition("=")
+        if name not in defaults:
+            raise SystemExit(f"--vary takes NAME=VALUE, with a name from: {', '.join(defaults)}.")
+        value = text if isinstance(defaults[name], str) else json.loads(text.lower())
+        found.append(Entry(clause, "jaxbench" + json.dumps({name: value}), {}))
+    if options.against:
+        found.append(Entry("other release", "jaxbench", {"PYTHONPATH": str(options.against)}))
+    peers = {"jax": "`jit(vmap(scan))`", "vmapped": "`torch.func.vmap`", "eager": "eager PyTorch"}
+    peers |= {"graphed": "CUDA graph"} if jax.default_backend() == "gpu" else {}
+    return found + [
+        Entry(title, name, {}) for name, title in peers.items() if name in options.peers
+    ]
+
+
+def table(header: Sequence[str], rows: Iterable[Row]) -> None:
     """Print Markdown, a row at a time."""
-    print(f"\n| {header} |\n" + "|---" * (header.count("|") + 1) + "|", flush=True)
+    print(f"\n| {' | '.join(header)} |\n" + "|---" * len(header) + "|", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
-def export(feed: Feed, seeds: Sequence[Seed], path: Path) -> Path:
+def shown(value: float, form: str = ".3g") -> str:
+    """A figure, or a dash where there was no time to measure it."""
+    return "–" if math.isnan(value) else format(value, form)
+
+
+def export(track: jb.Track, seeds: Sequence[Seed], path: Path) -> Path:
     """Save each seed's data and batch order, so that the peers train on exactly the same."""
-    records = []
-    for draw, inputs in map(feed, seeds):
-        record = {"order": inputs.order, "unit": np.float32(draw.unit)}
+    feed, records = feed_for(track, backend.detect(), 0), []
+    for seed in seeds:
+        (inputs, unit), draw = feed.host_inputs(seed), feed.draw(seed)
+        record = {"order": inputs.order, "unit": np.float32(feed.source.scale * unit)}
         for part in range(3):
-            record[f"x{part}"], record[f"y{part}"] = draw.take(part, slice(None))
+            record[f"x{part}"], record[f"y{part}"] = feed.source.take(draw, part, slice(None))
         records.append(record)
     stacked: dict[str, Any] = {name: np.stack([r[name] for r in records]) for name in records[0]}
-    np.savez(path, marks=run.curve_steps(feed), **stacked)
+    np.savez(path, marks=feed.budget.marks, **stacked)
     return path
 
 
-def matmul_rate() -> float:
-    """FLOP/s of a large float32 product."""
-    a = jax.numpy.ones((2048, 2048))
-    times = []
-    for _ in range(10):
-        started = time.perf_counter()
-        (a @ a).block_until_ready()
-        times.append(time.perf_counter() - started)
-    return 2 * 2048**3 / min(times)
+def portions(deadline: float, count: int) -> Iterator[float]:
+    """Deadlines for `count` tasks in turn. Time that one leaves goes to the rest."""
+    for left in range(count, 0, -1):
+        yield time.monotonic() + (deadline - time.monotonic()) / left
 
 
-def _thread_counts(contender: str) -> list[int]:
-    """Small eager models can be faster on one thread, so that peer gets the better of two tries."""
-    cores = backend.detect().cores
-    return sorted({1, cores}) if contender == "eager" else [cores]
-
-
-def _contend(track: str, data: Path) -> dict[str, dict[str, float]]:
-    """Each contender's fastest process. They take turns, since a shared machine's speed drifts."""
-    tries: dict[str, list[Any]] = {contender: [] for contender in ("jaxbench", *PEERS)}
-    for _ in range(ROUNDS):
-        for contender, results in tries.items():
-            for threads in _thread_counts(contender):
-                done = measure(PYTHON, "-m", "peers", contender, track, data, threads)
-                results.append(json.loads(done.output) | {"megabytes": done.megabytes})
-    return {
-        name: min(results, key=lambda result: result["warm"]) for name, results in tries.items()
-    }
-
-
-def models(folder: Path, tracks: Sequence[str]) -> None:
-    """Adam at lr 0.01 on each track's default model."""
-    rate = matmul_rate()
-    print(f"\nA 2048 x 2048 float32 product runs at {rate / 1e9:.0f} GFLOP/s.")
-
-    def rows() -> Iterable[Sequence[object]]:
-        for name in tracks:
-            feed = Feed(jb.Track.named(name), 0)
-            data = export(feed, [Seed(0, n) for n in range(RUNS[name])], folder / f"{name}.npz")
-            recipe = Recipe.of(jb.Arm(optax.adam), {"learning_rate": 0.01}, Modes())
-            flops = run.build_run(recipe, feed, on_cpu=True).step_flops * feed.steps * RUNS[name]
-            results = _contend(name, data)
-            for contender, title in {"jaxbench": "**jaxbench**", **PEERS}.items():
-                result, ours = results[contender], results["jaxbench"]
-                if not 2 / 3 < result["score"] / ours["score"] < 3 / 2:
-                    raise SystemExit(f"{title} scores {result['score']}, jaxbench {ours['score']}.")
-                yield (
-                    f"{feed.track.model}, {RUNS[name]} runs" if result is ours else "",
-                    title,
-                    f"{result['cold']:.1f}",
-                    f"{result['warm']:.2f}",
-                    f"{result['warm'] / ours['warm']:.1f}",
-                    f"{result['megabytes']:.0f}",
-                    f"{flops / result['warm'] / rate:.0%}",
-                    f"{result['score']:.3g}",
-                )
-
-    header = "work | contender | cold s | warm s | warm ratio | peak MB | of matmul rate | score"
-    table(header, rows())
-
-
-def _same_runs(report: Any, seeds: Sequence[Seed]) -> dict[str, list[Any]]:
-    """Every (configuration, position in `seeds`) that the report's experiment trained."""
-    idea, arms = ideas.load(ideas.locate("predictive_gain")), {}
-    for role in ("baseline", "idea"):
-        record, arm = report["bench_report"][role], getattr(idea, role)
-        space = experiment.search_space(arm, jb.Track.named("tabular"))
-        entrant = confirm.Entrant(arm, space, record["best_cfg"], tuple(record["retuned"]))
-        arms[record["name"]] = [
-            (config, position)
-            for position, seed in enumerate(seeds)
-            for config in (
-                [trial["cfg"] for trial in record["sweep"]]
-                if seed.tuning
-                else confirm.trial_configs(entrant, seed, confirm.TRIALS)
-            )
+def _contest(
+    name: str, sizes: Sequence[int], options: argparse.Namespace, deadline: float
+) -> Iterator[Row]:
+    """A row for each size. A contender sits out a size that would take it over `--patience`."""
+    seeds = Seeds.of(0, range(min(max(sizes), 64))).each()
+    data, field = export(work.track(name), seeds, options.folder / "data.npz"), entries(options)
+    with contextlib.ExitStack() as stack:
+        up = [
+            stack.enter_context(contextlib.closing(Contender(e.name, name, data, e.env)))
+            for e in field
         ]
-    return arms
+        last = [(0.0, 1)] * len(field)
+        for runs in sizes:
+            counts = [min(runs, EAGER_RUNS) if entry.name == "eager" else runs for entry in field]
+            # An accelerator takes a wider sweep in its stride, so only a CPU's time is foreseen.
+            on_cpu = jax.default_backend() == "cpu"
+            expected = [
+                t * (count / n if on_cpu else 1) for (t, n), count in zip(last, counts, strict=True)
+            ]
+            answers: dict[int, list[dict[str, float]]] = {
+                k: [] for k in range(len(field)) if expected[k] <= options.patience
+            }
+            if 0 not in answers:
+                return
+            for _ in range(1 + options.rounds):
+                for k, own in answers.items():
+                    if (
+                        len(own) < 2
+                        or sum(one["seconds"] for one in own[1:]) < options.patience / 3
+                    ):
+                        own += filter(None, [up[k].ask(counts[k], deadline)])
+            warm = [math.nan] * len(field)
+            for k, own in answers.items():
+                if own[1:]:
+                    last[k] = statistics.median(one["seconds"] for one in own[1:]), counts[k]
+                    warm[k] = last[k][0] * runs / counts[k]
+            if math.isnan(warm[0]):
+                return
+            ours, outside = answers[0], up[0].ask(runs, deadline, split=True) or {}
+            cells = [shown(seconds / warm[0], ".2f") for seconds in warm]
+            for k, own in answers.items():
+                if own and not 1 / 2 < own[0]["score"] / ours[0]["score"] < 2:
+                    cells[k] += f" (scores {own[0]['score']:.3g}, not {ours[0]['score']:.3g})"
+            share, megabytes = outside.get("outside", math.nan), ours[-1]["megabytes"]
+            figures = (shown(ours[0]["seconds"]), shown(warm[0]), shown(share, ".0%"))
+            yield name, f"{runs:,}", *figures, shown(megabytes, ",.0f"), *cells[1:]
 
 
-def command(folder: Path) -> None:
-    """The whole of `jaxbench run predictive_gain`, against scripts that train the same runs."""
-    call = (JAXBENCH, "run", "predictive_gain", "--json")
-    cold = [measure(*call, cache=folder / f"cache{k}") for k in range(3)]
-    warm = [measure(*call, cache=folder / "cache0") for _ in range(3)]
-    seeds = [*locate.tuning_seeds(0), *(Seed(0, n) for n in range(8))]
-    runs = _same_runs(json.loads(cold[0].output), seeds)
+def _contests(
+    names: Sequence[str], sizes: Sequence[int], options: argparse.Namespace, deadline: float
+) -> None:
+    header = ["work", "runs", "first s", "warm s", "outside device", "peak MB"]
+    turns = zip(names, portions(deadline, len(names)), strict=True)
+    rows = (row for name, until in turns for row in _contest(name, sizes, options, until))
+    table([*header, *(entry.title for entry in entries(options)[1:])], rows)
+
+
+def sweeps(options: argparse.Namespace, deadline: float) -> None:
+    """Adam on each small track. The last columns are warm times as multiples of jaxbench's."""
+    _contests([name for name in SMALL if name in options.work], options.runs, options, deadline)
+
+
+def large(options: argparse.Namespace, deadline: float) -> None:
+    """The same for a ResNet of 0.6M parameters and a transformer of 3.2M."""
+    _contests([name for name in work.LARGE if name in options.work], [2], options, deadline)
+
+
+def _runs_of_the_command(folder: Path) -> tuple[Path, Path, int]:
+    """The data and the runs of `jaxbench run predictive_gain`, for a peer's script."""
+    seeds, runs, train = dict[Seed, int](), dict[str, list[Any]](), Trainer.train
+
+    def note(trainer: Trainer, stage: str, requests: Sequence[Jobs], **more: bool) -> list[Runs]:
+        for jobs in requests:
+            places = [seeds.setdefault(seed, len(seeds)) for seed in jobs.seeds.each()]
+            own = runs.setdefault(jobs.arm.name or jobs.arm.optimizer.__name__, [])
+            own += [(jobs.configs[row], place) for row, place in enumerate(places)]
+        return train(trainer, stage, requests, **more)
+
+    with mock.patch.object(Trainer, "train", note):
+        jb.run(ideas.load(ideas.locate("predictive_gain")))
     (folder / "runs.json").write_text(json.dumps(runs))
-    data = export(Feed(jb.Track.named("tabular"), 0), seeds, folder / "command.npz")
-    ours = [statistics.median(one.seconds for one in tries) for tries in (cold, warm)]
-    times = {"jaxbench, empty compile cache": ours[0], "jaxbench, warm cache": ours[1]}
-    for peer, title in {
-        "eager": PEERS["eager"],
-        "vmapped": "torch.func.vmap, an arm at once",
-    }.items():
-        script = (PYTHON, "-m", "peers", peer, "tabular", data)
-        times[title] = min(
-            measure(*script, n, folder / "runs.json").seconds for n in _thread_counts(peer)
-        )
+    data = export(jb.Track.named("tabular"), list(seeds), folder / "command.npz")
+    return data, folder / "runs.json", sum(map(len, runs.values()))
+
+
+def command(options: argparse.Namespace, deadline: float) -> None:
+    """All of `jaxbench run predictive_gain`, against a script that is handed the same runs."""
+    data, runs, count = _runs_of_the_command(options.folder)
+    kits: dict[str, dict[str, str]] = {"jaxbench": {}}
+    if jax.default_backend() != "cpu":
+        kits["jaxbench on the host's CPU"] = {"JAX_PLATFORMS": "cpu"}
+    if options.against:
+        kits["other release"] = {"PYTHONPATH": str(options.against)}
+    times: dict[str, list[float]] = {}
+
+    def timed(title: str, *arguments: object, **env: str) -> None:
+        seconds = seconds_of("-m", *arguments, env=env, deadline=deadline)
+        times.setdefault(title, []).extend([] if math.isnan(seconds) else [seconds])
+
+    for _ in range(options.rounds):
+        for title, env in kits.items():
+            env = env | {"JAXBENCH_CACHE": tempfile.mkdtemp(dir=options.folder)}
+            for cache in ("empty", "warm"):
+                timed(
+                    f"{title}, {cache} compile cache", "jaxbench", "run", "predictive_gain", **env
+                )
+        if "vmapped" in options.peers:
+            timed("`torch.func.vmap`, an arm at once", "peers", "vmapped", "tabular", data, runs)
+    medians = {title: statistics.median(own or [math.nan]) for title, own in times.items()}
+    first = next(iter(medians.values()))
+    rows = [(title, shown(t, ".1f"), shown(t / first, ".2f")) for title, t in medians.items()]
+    table([f"{count} runs", "seconds", "ratio"], rows)
+
+
+def growth(options: argparse.Namespace, deadline: float) -> None:
+    """Ten times the runs of `tabular`, each size in a process of its own."""
+    results = {}
+    for runs in (1_000, 10_000):
+        with contextlib.closing(Contender("jaxbench", "tabular", options.folder, {})) as kit:
+            # A CPU's width is settled by the smaller size. An accelerator compiles another.
+            kit.ask(1_000 if jax.default_backend() == "cpu" else runs, deadline)
+            answer = kit.ask(runs, deadline) or {}
+        results[runs] = np.array([answer.get(name, math.nan) for name in ("seconds", "megabytes")])
     table(
-        f"{sum(map(len, runs.values()))} runs | seconds | ratio to cold | ratio to warm",
+        ["runs", "warm s", "peak MB", "ratio of time", "ratio of memory"],
         [
-            (name, f"{t:.1f}", f"{t / ours[0]:.1f}", f"{t / ours[1]:.1f}")
-            for name, t in times.items()
+            (f"{runs:,}", *map(shown, [*own, *own / results[1_000]]))
+            for runs, own in results.items()
         ],
     )
-
-
-def startup(folder: Path) -> None:
-    """Commands that train nothing, against importing JAX."""
-    commands = {
-        'python -c "import jax"': (PYTHON, "-c", "import jax"),
-        "jaxbench --help": (JAXBENCH, "--help"),
-        "jaxbench list": (JAXBENCH, "list"),
-    }
-    times = [statistics.median(measure(*c).seconds for _ in range(7)) for c in commands.values()]
-    rows = zip(commands, times, strict=True)
-    table(
-        "command | seconds | ratio",
-        [(f"`{c}`", f"{t:.2f}", f"{t / times[0]:.2f}") for c, t in rows],
-    )
-
-
-def _growth(title: str, sizes: Sequence[int], call: Callable[[int], Process]) -> None:
-    results = [call(size) for size in sizes]
-    first = results[0]
-    table(
-        f"{title} | seconds | ratio | peak MB | ratio",
-        [
-            (
-                f"{size:,}",
-                *(f"{one.seconds:.1f}", f"{one.seconds / first.seconds:.1f}"),
-                *(f"{one.megabytes:.0f}", f"{one.megabytes / first.megabytes:.2f}"),
-            )
-            for size, one in zip(sizes, results, strict=True)
-        ],
-    )
-
-
-def scale(folder: Path) -> None:
-    """Many runs in one warm sweep."""
-    code = (
-        "import optax, time, jaxbench as jb\n"
-        "configs = [dict(learning_rate=0.003 * k) for k in range(1, 11)]\n"
-        "for seeds in (1, {}):\n"
-        "    start = time.perf_counter()\n"
-        "    jb.sweep('tabular', jb.Arm(optax.adam), configs, seeds=seeds)\n"
-        "print(time.perf_counter() - start)"
-    )
-
-    def call(runs: int) -> Process:
-        done = measure(PYTHON, "-c", code.format(runs // 10))
-        return done._replace(seconds=float(done.output))
-
-    _growth("runs", (1_000, 10_000), call)
-
-
-def rows(folder: Path) -> None:
-    """`jaxbench race adam lion` on a CSV of 50 columns, from start to finish."""
-
-    def call(count: int) -> Process:
-        values = np.random.default_rng(0).normal(size=(count, 50))
-        values[:, -1] += 2 * values[:, 0] * values[:, 1] + 3 * np.sin(values[:, 2])
-        names = ",".join([*(f"x{k}" for k in range(49)), "y"])
-        np.savetxt(folder / "rows.csv", values, "%.6f", ",", header=names, comments="")
-        return measure(
-            JAXBENCH, "race", "adam", "lion", "--data", folder / "rows.csv", "--target", "y"
-        )
-
-    _growth("rows", (20_000, 200_000), call)
 
 
 def main() -> None:
     """Run the chosen sections."""
-    sections: dict[str, Callable[[Path], None]] = {
-        "models": lambda folder: models(folder, options.tracks),
-        **{section.__name__: section for section in (command, startup, scale, rows)},
-    }
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    started, peers = time.monotonic(), ["jax", "vmapped", "eager", "graphed"]
+    sections = {section.__name__: section for section in (sweeps, large, command, growth)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
-    parser.add_argument("--tracks", nargs="+", choices=list(RUNS), default=list(RUNS))
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
+    add("--work", nargs="+", choices=SMALL + work.LARGE, default=SMALL + work.LARGE)
+    add("--runs", nargs="+", type=int, default=[8, 64, 1024, 8192], help="the sizes of sweep")
+    add("--peers", nargs="*", choices=peers, default=peers)
+    add("--vary", nargs="+", default=[], metavar="NAME=VALUE", help="see engine/choices.py")
+    add("--against", type=Path, metavar="DIR", help="a folder with another release installed")
+    add("--rounds", type=int, default=3, help="timings for each median")
+    add("--patience", type=float, default=20, help="skip a sweep of more seconds than this")
+    add("--minutes", type=float, help="the time limit; by default 7.75, or none on a CPU")
     options = parser.parse_args()
     if wrong := set(options.sections) - set(sections):
         parser.error(f"unknown section {wrong.pop()!r}; choose from {', '.join(sections)}")
-    found = backend.detect()
+    found, chosen = backend.detect(), options.sections or list(sections)
+    end = started + 60 * (options.minutes or (math.inf if found.platform == "cpu" else 7.75))
     print(
-        f"{platform.machine()}, {found.cores} cores, {found.devices[0].device_kind}; "
+        f"{len(found.devices)} x {found.devices[0].device_kind}, {platform.machine()} with "
+        f"{found.cores} cores; {'wide' if found.wide else 'loop'} layout; "
         f"Python {platform.python_version()}, jax {jax.__version__}"
     )
     with tempfile.TemporaryDirectory() as folder:
-        for name in options.sections or sections:
-            sections[name](Path(folder))
+        options.folder = Path(folder)
+        for k, name in enumerate(chosen):
+            share = SHARES[name] / sum(SHARES[later] for later in chosen[k:])
+            sections[name](options, time.monotonic() + share * (end - time.monotonic()))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,9 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["JAXBENCH_TEST_CACHE"]
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(10**10)  # With a limit, JAX locks its writes.
 os.environ["JAXBENCH_CACHE"] = "off"
+# The tolerances are float32's, and tests that share a GPU must not each reserve most of it.
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "float32")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 from hypothesis import settings
 
@@ -32,6 +35,13 @@ def cli(capsys):
         return exit_.value.code, captured.out, captured.err
 
     return call
+
+
+@pytest.fixture(params=["loop", "wide"])
+def layout(request, monkeypatch):
+    """Run the test, and any process that it starts, in each layout."""
+    monkeypatch.setenv("JAXBENCH_LAYOUT", request.param)
+    return request.param
 
 
 @pytest.fixture

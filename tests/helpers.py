@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import unittest.mock
 from importlib import resources
 
 import jax
@@ -15,8 +16,11 @@ import numpy as np
 import optax
 
 import jaxbench as jb
-from jaxbench.engine.inputs import Feed
-from jaxbench.spec.seeds import Seed
+from jaxbench.engine import batching
+from jaxbench.spec.budget import Budget
+from jaxbench.spec.seeds import Seed, Stream
+from jaxbench.tracks.order import batch_order
+from jaxbench.tracks.track import draw_data, source_of
 
 
 def draw_line(rng):
@@ -43,12 +47,21 @@ def short(name, epochs=1):
 
 def seed_data(track, number=0):
     """What a seed trains on: its batches, validation and test examples, unit and initial key."""
-    draw, inputs = Feed(track, 0)(Seed(0, number))
-    batches = [draw.take(0, rows) for rows in inputs.order]
-    key = jax.random.wrap_key_data(inputs.keys.init)
-    return batches, draw.take(1, slice(None)), draw.take(2, slice(None)), draw.unit, key
+    seed, source = Seed(0, number), source_of(track)
+    draw, keys = draw_data(track, seed), seed.keys()
+    budget = Budget.of_epochs(track.epochs, track.batch_size, draw.length(0), draw.length(1))
+    batches = [source.take(draw, 0, rows) for rows in batch_order(keys[Stream.ORDER], draw, budget)]
+    _, validation, test = parts(track, number)
+    return batches, validation, test, source.unit(draw), jax.random.wrap_key_data(keys[Stream.INIT])
 
 
+def parts(track, number=0):
+    """A seed's training, validation and test examples."""
+    draw = draw_data(track, Seed(0, number))
+    return [source_of(track).take(draw, part, slice(draw.size(part))) for part in range(3)]
+
+
+@jax.default_matmul_precision("float32")
 def plain_loop(track, model, optimizer, number=0):
     """Train a linen regression model step by step, with none of the engine."""
     batches, validation, test, unit, key = seed_data(track, number)
@@ -71,17 +84,34 @@ def plain_loop(track, model, optimizer, number=0):
 @contextlib.contextmanager
 def compilations():
     """Collect one entry for each program that JAX compiles or loads from its disk cache."""
-    seen = []
-
-    def listen(event, duration, **_):
-        if event.endswith("backend_compile_duration"):
-            seen.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
+    _watchers.append(seen := [])
     try:
         yield seen
     finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+        _watchers.pop()
+
+
+def _listen(event, duration, **_):
+    if event.endswith("backend_compile_duration"):
+        for seen in _watchers:
+            seen.append(event)
+
+
+_watchers = []
+jax.monitoring.register_event_duration_secs_listener(_listen)
+
+
+@contextlib.contextmanager
+def dispatches():
+    """Collect the part's name, the plan's shape and the arguments of each call to a device."""
+    seen, call = [], batching.Executable.__call__
+
+    def spy(executable, *arguments):
+        seen.append((executable.name, executable.shape, arguments))
+        return call(executable, *arguments)
+
+    with unittest.mock.patch.object(batching.Executable, "__call__", spy):
+        yield seen
 
 
 def findings(report):

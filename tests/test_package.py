@@ -81,7 +81,6 @@ def test_the_reference_page_names_everything_public():
         assert [word for word in words if word not in page] == []
 
 
-@pytest.mark.xfail(reason="The files are in place; their values are not yet.", strict=True)
 def test_imports_point_one_way():
     depth = {name: k for k, layer in enumerate(LAYERS) for name in layer.split()}
     for path in (ROOT / "jaxbench").rglob("*.py"):
@@ -90,6 +89,16 @@ def test_imports_point_one_way():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxbench"):
                 for other in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
                     assert other == own or depth[other] < depth[own], f"{path.name} imports {other}"
+
+
+def test_the_judge_and_the_protocol_need_no_jax():
+    modules = [
+        ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        for folder in ("spec", "stats", "protocol", "judge", "report")
+        for path in (ROOT / "jaxbench" / folder).rglob("[!_]*.py")
+    ]
+    code = f"import sys, {', '.join(modules)}; print('jax' in sys.modules)"
+    assert python("-c", code) == "False\n"
 
 
 def test_the_library_changes_no_jax_setting():

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, Future
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,10 +21,28 @@ OverSlots = Callable[[jax.Array, Tree, Tree, Tree], tuple[Tree, Tree]]
 """`(counts, shared, own, state) -> (state, result)`; `counts[device]` of the slots are in use."""
 
 
+class Shape(NamedTuple):
+    """How a part is batched.
+
+    Attributes:
+        width: The slots on each device.
+        vectorised: Whether they go under `vmap`, or one after another.
+        same: The leaves of the state that `vmap` need not batch.
+        once: Whether the part runs once a run, so that compiling it costs more than running it.
+    """
+
+    width: int
+    vectorised: bool
+    same: tuple[bool, ...]
+    once: bool
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Executable:
     """A batched part, which may still be compiling. It takes and gives flat lists of arrays."""
 
+    name: str
+    shape: Shape
     compiled: "Future[jax.stages.Compiled]"
 
     @functools.cached_property
@@ -94,10 +113,10 @@ def _lower(part: Part, over_slots: OverSlots, width: int, backend: Backend) -> j
     return jitted.lower(counts, *map(jax.tree.leaves, shapes))
 
 
-def compile_options(backend: Backend) -> dict[str, bool | int | str]:
+def compile_options(backend: Backend, once: bool = False) -> dict[str, bool | int | str]:
     """XLA's options for the engine's programs, and for no others in the process."""
     if backend.platform == "cpu":
-        return dict(cpu_options.OPTIONS)
+        return cpu_options.OPTIONS | (cpu_options.QUICK if once else {})
     choices, options = backend.choices, dict[str, bool | int | str]()
     if backend.platform == "gpu":
         options["xla_gpu_deterministic_ops"] = choices.deterministic
@@ -131,24 +150,17 @@ def _compile(
         return lowered.compile(known)
 
 
-def executable(
-    part: Part, width: int, same: tuple[bool, ...] | None, backend: Backend, compiler: Executor
-) -> Executable:
-    """Start compiling `part` for `width` slots on each device, unless that was done before.
-
-    The slots go one after another if `same` is None. Otherwise they go under `vmap`, and `same`
-    says which leaves of the state stay unbatched.
-    """
-    options = compile_options(backend)
+def executable(part: Part, shape: Shape, backend: Backend, compiler: Executor) -> Executable:
+    """Start compiling `part`, unless that was done before."""
+    options = compile_options(backend, shape.once)
 
     def start() -> Executable:
-        over_slots = _in_turn(part, width) if same is None else _side_by_side(part, same)
-        return Executable(
-            compiler.submit(_compile, _lower(part, over_slots, width, backend), options)
-        )
+        each = _side_by_side(part, shape.same) if shape.vectorised else _in_turn(part, shape.width)
+        lowered = _lower(part, each, shape.width, backend)
+        return Executable(part.name, shape, compiler.submit(_compile, lowered, options))
 
     def failed(found: Executable) -> bool:
         return found.compiled.done() and found.compiled.exception() is not None
 
-    key = (part.fingerprint, width, same, backend.devices, repr(options), memo.settings())
+    key = (part.fingerprint, shape, backend.devices, repr(options), memo.settings())
     return memo.recall(key, start, failed)

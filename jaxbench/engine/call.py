@@ -22,6 +22,7 @@ from jaxbench.spec.runs import Runs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.storage.columns import Progress
 from jaxbench.storage.store import Store
+from jaxbench.tracks.source import TEST, VALIDATION
 
 
 class Call(NamedTuple):
@@ -62,7 +63,8 @@ class _Slots:
         counts = np.bincount(np.arange(runs) % devices, minlength=devices).astype(np.int32)
         self._counts, self._pool = backend.put(counts), jax.tree.leaves(feed.pool)
         inputs, self.units = self._inputs(feed, call.seeds.take(self._runs))
-        self._data, self._knobs = jax.tree.leaves(inputs), self.send(dict(call.knobs))
+        self._data = {k: jax.tree.leaves(inputs.holding_out(k)) for k in (VALIDATION, TEST)}
+        self._knobs = self.send(dict(call.knobs))
 
     def _inputs(self, feed: Feed, seeds: Seeds) -> tuple[Inputs, Tree]:
         if self._program.draw is None:
@@ -81,12 +83,21 @@ class _Slots:
         """The reverse of `send`."""
         return jax.tree.map(lambda array: array[self._slots], jax.device_get(by_slot))
 
-    def _own(self, part: Part) -> list[jax.Array]:
-        return self._data + [self._knobs[name] for name in sorted(part.takes.own[1])]
+    def _own(self, part: Part, split: int = VALIDATION) -> list[jax.Array]:
+        return self._data[split] + [self._knobs[name] for name in sorted(part.takes.own[1])]
 
-    def apply(self, executable: Executable, part: Part, more: list[jax.Array]) -> list[jax.Array]:
+    def apply(
+        self,
+        executable: Executable | None,
+        part: Part,
+        more: list[jax.Array],
+        split: int = VALIDATION,
+    ) -> list[jax.Array]:
         """The leaves of a part's result, given those of the weights or state that it takes."""
-        return list(executable(self._counts, self._pool, self._own(part) + more, [])[1])
+        own = self._own(part, split) + more
+        if executable is None:
+            return [own[position] for position in part.forwarded or ()]
+        return list(executable(self._counts, self._pool, own, [])[1])
 
     def advance(self, state: list[jax.Array], begin: int, end: int) -> Tree:
         """The state after `end` steps, and the probes' leaves. The old state is used up."""
@@ -164,7 +175,7 @@ def train_call(call: Call, shop: Workshop) -> Runs | None:
             if stopping:
                 return None
 
-    test, _ = slots.apply(program.test, run.test, final[:count])
+    test, _ = slots.apply(program.test, run.test, final[:count], TEST)
     weights, last = jax.tree.unflatten(jax.tree.structure(run.finish.result), final)
     kept = weights if shop.keep_weights and store else None
     units, loss, test, last, kept = slots.fetch((slots.units, loss, test, last, kept))

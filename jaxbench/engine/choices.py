@@ -1,6 +1,7 @@
 """The engine's tunable choices, each under one name. `scripts/benchmark.py --vary` varies them.
 
-Work is counted in floating-point operations, with memory traffic converted at `work_per_byte`.
+Work is counted in FLOPs, with memory traffic converted at `work_per_byte`. A step's *density* is
+its work for each of its operations, over all the runs in a call. It says how full a kernel is.
 """
 
 import contextlib
@@ -15,10 +16,10 @@ class Choices:
 
     Attributes:
         work_per_byte: The operations that take as long as writing one byte.
-        free_work: A step of this much work takes no longer than launching its kernels, so every
+        free_density: Up to here a step takes no longer than launching its kernels, so every
             smaller job is padded to one width.
-        fill_work: A step of this much work fills the device, so a call grows no wider.
-        alone_work: A model whose step is this much work runs one after another.
+        fill_density: This fills the device, so a call grows no wider.
+        alone_density: A model that reaches this by itself runs one after another.
         call_work: The most work between two chances to stop, report progress or save.
         memory_share: The part of a device's memory that the calls in flight may take together.
         calls_in_flight: In the wide layout. With two, one is fed and fetched while the other runs.
@@ -31,9 +32,9 @@ class Choices:
     """
 
     work_per_byte: float = 10.0
-    free_work: float = 2e9
-    fill_work: float = 1e11
-    alone_work: float = 2e10
+    free_density: float = 1e7
+    fill_density: float = 4e8
+    alone_density: float = 5e6
     call_work: float = 1e14
     memory_share: float = 0.6
     calls_in_flight: int = 2
@@ -46,7 +47,9 @@ class Choices:
 
 
 ACCELERATOR = Choices()
-CPU = Choices(free_work=5e7, fill_work=1.2e10, alone_work=2e9, call_work=5e11, memory_share=0.4)
+CPU = Choices(
+    free_density=1e6, fill_density=4e7, alone_density=2e6, call_work=5e11, memory_share=0.4
+)
 
 _changes: contextvars.ContextVar[tuple[tuple[str, object], ...]]
 _changes = contextvars.ContextVar("changes", default=())

@@ -30,6 +30,10 @@ class Inputs(NamedTuple):
     order: Array
     draw: Draw
 
+    def holding_out(self, part: int) -> "Inputs":
+        """What a part of a run is given: it has the test split only if it is to score that."""
+        return self._replace(draw=self.draw.holding_out(part))
+
 
 def _stack(*arrays: np.ndarray) -> np.ndarray:
     return np.array(arrays)
@@ -55,7 +59,7 @@ class Feed:
         backend.require_room(3 * size + nbytes(self.source.pool))
         kept = max(2, _KEPT_BYTES / size, min(_KEPT_SEEDS, backend.memory / 16 / size))
         self._draw = functools.lru_cache(int(kept))(self._checked_draw)
-        self._inputs = functools.lru_cache(int(kept))(self._host_inputs)
+        self.host_inputs = functools.lru_cache(int(kept))(self._host_inputs)
 
     def _checked_draw(self, seed: Seed) -> Draw:
         draw = self._example if seed == self._first else draw_data(self._track, seed)
@@ -93,7 +97,7 @@ class Feed:
 
     def from_host(self, seeds: Seeds) -> tuple[Inputs, np.ndarray]:
         """Each run's inputs and unit, drawn by NumPy."""
-        inputs, units = zip(*map(self._inputs, seeds.each()), strict=True)
+        inputs, units = zip(*map(self.host_inputs, seeds.each()), strict=True)
         return self._backend.put(jax.tree.map(_stack, *inputs)), np.array(units)
 
     def users_draws(self, seeds: Seeds) -> Draw:

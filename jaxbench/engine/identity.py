@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 import jax
 import numpy as np
 
-from jaxbench.engine.jaxprs import Jaxpr, is_jaxpr
+from jaxbench.engine.jaxprs import Equation, Jaxpr, is_jaxpr, nested
 from jaxbench.spec.counters import Array
 from jaxbench.storage.checkpoints import as_bytes
 
-_ONLY_FOR_GRADIENTS = ("custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr", "checkpoint")
-"""Their functions have done their work by the time a step has been traced."""
+_DESCRIBED = (type, enum.Enum, jax.sharding.Mesh, jax.sharding.AbstractMesh)
+"""Callable, but their text says all there is to know."""
 
 
 def digest(arrays: Iterable[Array]) -> str:
@@ -39,9 +39,24 @@ def _describe(value: object, seen: dict[int, str]) -> str:
         return f"({','.join(_describe(item, seen) for item in value)})"
     if isinstance(value, np.ndarray | jax.Array):
         return digest([value])
-    if callable(value) and not isinstance(value, type | enum.Enum):
-        return uuid.uuid4().hex  # What a Python callback does cannot be hashed.
-    return repr(value)
+    text = repr(value)
+    opaque = " at 0x" in text or (callable(value) and not isinstance(value, _DESCRIBED))
+    return uuid.uuid4().hex if opaque else text  # What a Python callback does cannot be hashed.
+
+
+def _telling_params(eqn: Equation) -> dict[str, object]:
+    """The parameters that bear on the result. A key's type already names its generator."""
+    idle = ("name", "impl") if eqn.primitive.name.startswith(("jit", "pjit", "random_")) else ()
+    traced = bool(nested(eqn))  # Beside a traced program, a function is its source or its gradient.
+    return {
+        name: value
+        for name, value in sorted(eqn.params.items())
+        if name not in idle and not (traced and _is_function(value))
+    }
+
+
+def _is_function(value: object) -> bool:
+    return not is_jaxpr(value) and (callable(value) or hasattr(value, "call_wrapped"))
 
 
 def _lines(jaxpr: Jaxpr, seen: dict[int, str]) -> Iterator[str]:
@@ -59,13 +74,8 @@ def _lines(jaxpr: Jaxpr, seen: dict[int, str]) -> Iterator[str]:
 
     yield repr(names([*jaxpr.constvars, *jaxpr.invars]))
     for eqn in jaxpr.eqns:
-        primitive, params = eqn.primitive.name, dict(eqn.params)
-        if primitive in ("jit", "pjit"):
-            del params["name"]
-        if primitive in _ONLY_FOR_GRADIENTS or primitive.startswith("remat"):
-            params = {name: value for name, value in params.items() if is_jaxpr(value)}
-        described = {name: _describe(value, seen) for name, value in sorted(params.items())}
-        yield repr((primitive, names(eqn.invars), names(eqn.outvars), described))
+        params = {name: _describe(value, seen) for name, value in _telling_params(eqn).items()}
+        yield repr((eqn.primitive.name, names(eqn.invars), names(eqn.outvars), params))
     yield repr(names(jaxpr.outvars))
 
 

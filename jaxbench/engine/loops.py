@@ -24,6 +24,9 @@ def repeated(step: Part, length: int, bounds: Bounds, unroll: int) -> Part:
             state, probes = step((pool, number), own, so_far[0])
             return state, {k: so_far[1][k].at[number - begin].set(probes[k]) for k in probes}
 
+        if length == 1:
+            state, probes = step((pool, begin), own, state)
+            return state, {name: probe[None] for name, probe in probes.items()}
         if bounds is Bounds.TRACED:
             blank = jax.tree.map(jnp.zeros_like, shapes_of(step.result, length))
             state, probes = jax.lax.fori_loop(begin, end, recorded_turn, (state, blank))

@@ -8,11 +8,11 @@ from jaxbench.engine.backend import Backend
 from jaxbench.engine.run import Run
 from jaxbench.spec.budget import Budget
 
-_LOOP_SLOTS = 32
+_LOOP_SLOTS = 16
 """A core gains nothing from more runs in a call. The slots that a call leaves empty are skipped."""
 
 _LOOP_BYTES = 64e6
-_STEP_OVERHEAD = 1e6
+_OPERATION_OVERHEAD = 5e3
 _LIVE_SHARE = 0.25
 """A first guess at how much of what a step writes is alive at once. XLA then gives the truth."""
 
@@ -44,17 +44,22 @@ class Plan(NamedTuple):
 
 
 def _step_work(run: Run, backend: Backend) -> float:
-    return run.step_flops + backend.choices.work_per_byte * run.step_bytes + _STEP_OVERHEAD
+    overhead = _OPERATION_OVERHEAD * run.step_operations
+    return run.step_flops + backend.choices.work_per_byte * run.step_bytes + overhead
+
+
+def _density(run: Run, backend: Backend) -> float:
+    return _step_work(run, backend) / run.step_operations
 
 
 def _runs_alone(run: Run, backend: Backend) -> bool:
-    return _step_work(run, backend) >= backend.choices.alone_work
+    return _density(run, backend) >= backend.choices.alone_density
 
 
 def wants_patches(run: Run, backend: Backend) -> bool:
     """Whether the run's convolutions should become matrix products."""
     if backend.choices.convolutions == "auto":
-        return not (backend.wide and _runs_alone(run, backend))
+        return not _runs_alone(run, backend)
     return backend.choices.convolutions == "patches"
 
 
@@ -66,12 +71,12 @@ def _rung(width: float, up: bool) -> int:
 
 def _widest(run: Run, budget: Budget, backend: Backend, most: float) -> int:
     work, choices = _step_work(run, backend), backend.choices
+    if _runs_alone(run, backend):
+        return 1
+    fill = choices.fill_density / _density(run, backend)
     if not backend.wide:
-        fill = min(
-            _LOOP_SLOTS, _LOOP_BYTES / run.held_bytes, choices.call_work / work / budget.steps
-        )
-    else:
-        fill = 1 if _runs_alone(run, backend) else choices.fill_work / work
+        whole_runs = choices.call_work / (work * budget.steps)
+        fill = min(_LOOP_SLOTS, _LOOP_BYTES / run.held_bytes, whole_runs)
     fit = backend.room / (run.held_bytes + _LIVE_SHARE * run.step_bytes)
     return _rung(min(fill, fit, most), up=False)
 
@@ -84,11 +89,13 @@ def calls_for(
     width = _widest(run, budget, backend, most)
     calls = math.ceil(runs / (width * devices))
     if backend.wide:
-        free = 1 << int(max(1, backend.choices.free_work / work)).bit_length() - 1
+        free = 2 ** int(math.log2(max(1, backend.choices.free_density / _density(run, backend))))
         width = min(width, max(free, _rung(math.ceil(runs / (calls * devices)), up=True)))
     else:  # Every core gets the same number of calls.
         calls = min(runs, backend.workers * math.ceil(calls / backend.workers))
     affordable = max(1, int(backend.choices.call_work / (work * width)))
+    if backend.platform == "cpu" and run.convolves and _runs_alone(run, backend):
+        affordable = 1  # Inside a loop, XLA gives a convolution's gradient a very slow kernel.
     lengths = {end - begin for begin, end in budget.stretches}
     if affordable < max(lengths) or step not in (0, *budget.marks):
         bounds = Bounds.TRACED

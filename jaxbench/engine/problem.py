@@ -112,8 +112,8 @@ class Bound:
         batches = min(_BLOCK_BATCHES, max(1, _BLOCK_NUMBERS // (x.size + y.size * labels)))
         return math.ceil(rows / (batches * max(len(x), self._track.batch_size)))
 
-    def score(self, weights: Weights, part: int) -> tuple[jax.Array, jax.Array]:
-        """The metric and the loss on a whole split, both NaN if any output is not finite.
+    def score(self, weights: Weights) -> tuple[jax.Array, jax.Array]:
+        """The metric and the loss on the held-out split, both NaN if any output is not finite.
 
         The model sees a block of rows at a time. The kit's own metrics are means, so only each
         row's value is kept. A user's may be anything, so it gets all the outputs at once.
@@ -122,11 +122,11 @@ class Bound:
             self._inputs.draw,
             (self._track.metric or self._track.loss, self._track.loss),
         )
-        rows, blocks = draw.length(part), self._blocks(draw.length(part))
+        rows, blocks = draw.length(VALIDATION), self._blocks(draw.length(VALIDATION))
         by_row = [metrics.is_built_in(f) or draw.sizes is not None for f in functions]
 
         def block(index: jax.Array | slice) -> Any:
-            x, y = self._take(part, index)
+            x, y = self._take(VALIDATION, index)
             outputs = self._predict(weights, x)
             each = [
                 jax.vmap(function)(outputs[:, None], y[:, None]) if separately else None
@@ -144,7 +144,7 @@ class Bound:
                 each, finite, whole = jax.tree.map(
                     lambda a: jax.lax.collapse(a, 0, 2)[:rows], stacked
                 )
-            real = jnp.arange(rows) < draw.size(part)
+            real = jnp.arange(rows) < draw.size(VALIDATION)
             values = [
                 _scalar("metric", function(*whole)) if own is None else jnp.mean(own, where=real)
                 for function, own in zip(functions, each, strict=True)
@@ -162,6 +162,6 @@ class Bound:
             predict=self._predict,
             batch=self.batch,
             validation=self._take(VALIDATION, slice(None)),
-            validation_loss=lambda weights: self.score(weights, VALIDATION)[1],
+            validation_loss=lambda weights: self.score(weights)[1],
             steps=self._steps,
         )

@@ -3,7 +3,7 @@
 from concurrent.futures import Executor
 from typing import NamedTuple
 
-from jaxbench.engine import batching, loops, memo
+from jaxbench.engine import batching, costs, loops, memo
 from jaxbench.engine.backend import Backend
 from jaxbench.engine.batching import Executable
 from jaxbench.engine.feed import Feed
@@ -13,7 +13,10 @@ from jaxbench.engine.run import Run
 
 
 class Program(NamedTuple):
-    """A run's parts, batched by a plan. Only the wide layout draws on the device."""
+    """A run's parts, batched by a plan.
+
+    There is no `finish` if it computes nothing, and only the wide layout has a `draw`.
+    """
 
     run: Run
     plan: Plan
@@ -22,7 +25,7 @@ class Program(NamedTuple):
     validate: Executable
     test: Executable
     start: Executable
-    finish: Executable
+    finish: Executable | None
     draw: Executable | None
 
     def device_bytes(self) -> int:
@@ -35,9 +38,11 @@ def program_for(run: Run, plan: Plan, feed: Feed, backend: Backend, compiler: Ex
     """Start compiling whatever the process has not compiled yet, the slowest first."""
 
     def batched(part: Part, same: tuple[bool, ...] = ()) -> Executable:
-        return batching.executable(
-            part, plan.width, same if plan.vectorised else None, backend, compiler
-        )
+        once = part in (run.initialise, run.start)
+        # Filling a state with zeros and copies compiles sooner without a loop around it.
+        copies = part is run.start and plan.width > 1 and not costs.flops(part.jaxpr)
+        shape = batching.Shape(plan.width, plan.vectorised or copies, same, once)
+        return batching.executable(part, shape, backend, compiler)
 
     loop = (plan.length, plan.bounds, backend.choices.unroll)
     advance = memo.recall((run.step.fingerprint, loop), lambda: loops.repeated(run.step, *loop))
@@ -52,6 +57,6 @@ def program_for(run: Run, plan: Plan, feed: Feed, backend: Backend, compiler: Ex
         batched(run.validate),
         batched(run.test),
         batched(run.start),
-        batched(run.finish),
+        batched(run.finish) if run.finish.forwarded is None else None,
         batched(feed.drawing) if backend.wide else None,
     )

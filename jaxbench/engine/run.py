@@ -68,11 +68,21 @@ class Run:
         return costs.written_bytes(self.step.jaxpr)
 
     @functools.cached_property
+    def step_operations(self) -> int:
+        """The operations of one step, before XLA fuses any."""
+        return max(1, sum(1 for _ in jaxprs.equations(self.step.jaxpr)))
+
+    @functools.cached_property
     def held_bytes(self) -> int:
         """What stays on the device from the first step to the last."""
         inputs, _, weights = self.validate.takes.own
         recorded = inputs.order.shape[0] * nbytes(self.step.result) + nbytes(self.finish.result)
-        return nbytes((inputs, weights, self.step.state)) + recorded
+        return (
+            nbytes(
+                (inputs, self.test.takes.own[0].draw.parts[VALIDATION], weights, self.step.state)
+            )
+            + recorded
+        )
 
     @functools.cached_property
     def convolves(self) -> bool:
@@ -89,7 +99,7 @@ def _pack(state: Tree, like: Tree) -> list[jax.Array]:
     """`state` as plain arrays, which can be saved and have the same types at every step."""
     leaves = zip(jax.tree.leaves(state), jax.tree.leaves(like), strict=True)
     return [
-        jax.random.key_data(leaf) if _is_key(leaf) else jnp.asarray(leaf, shape.dtype)
+        jax.random.key_data(leaf) if _is_key(shape) else jnp.asarray(leaf, shape.dtype)
         for leaf, shape in leaves
     ]
 
@@ -123,9 +133,12 @@ def _avals(tree: Tree) -> list[tuple[Any, bool]]:
     return [(leaf.dtype, getattr(leaf, "weak_type", False)) for leaf in jax.tree.leaves(tree)]
 
 
-def _arguments(feed: Feed, names: tuple[str, ...], *more: Tree) -> Arguments:
+def _arguments(
+    feed: Feed, names: tuple[str, ...], *more: Tree, part: int = VALIDATION
+) -> Arguments:
     knobs = dict.fromkeys(names, jax.ShapeDtypeStruct((), np.float32))
-    return Arguments(shapes_of(dict(feed.source.pool)), (feed.shapes, knobs, *shapes_of(more)))
+    inputs = feed.shapes.holding_out(part)
+    return Arguments(shapes_of(dict(feed.source.pool)), (inputs, knobs, *shapes_of(more)))
 
 
 def trace_initialise(setting: Setting, feed: Feed) -> Part:
@@ -141,14 +154,13 @@ def trace_initialise(setting: Setting, feed: Feed) -> Part:
 def trace_scores(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, Part]:
     """The parts that score such weights on the validation and the test split."""
 
-    def validate(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
-        return (), Bound(setting, pool, *own[:2]).score(own[2], VALIDATION)
+    def score(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
+        return (), Bound(setting, pool, *own[:2]).score(own[2])
 
-    def test(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
-        return (), Bound(setting, pool, *own[:2]).score(own[2], TEST)
-
-    takes = _arguments(feed, setting.method.traced_by("model"), weights)
-    return Part.trace(validate, takes), Part.trace(test, takes)
+    names = setting.method.traced_by("model")
+    validation, test = (_arguments(feed, names, weights, part=k) for k in (VALIDATION, TEST))
+    validate = Part.trace(score, validation)
+    return validate, validate if test.own[0] == validation.own[0] else Part.trace(score, test)
 
 
 def trace_learner(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, Part, Part]:

@@ -13,8 +13,8 @@ from typing import Any
 
 import jax
 
-_USUAL = ((), ("grad_fn",), ("value", "grad", "value_fn"))
-"""What lookahead, SAM and line searches take."""
+_USUAL = (("value", "grad", "value_fn"), ("grad_fn",))
+"""All that line searches and SAM take."""
 
 
 def _declared(update: Callable[..., Any], offered: Sequence[str]) -> list[str]:
@@ -28,7 +28,7 @@ def _declared(update: Callable[..., Any], offered: Sequence[str]) -> list[str]:
 
 def _subsets(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
     yield from (usual for usual in _USUAL if set(usual) <= set(names))
-    for size in range(1, len(names)):
+    for size in range(len(names)):
         yield from itertools.combinations(names, size)
 
 
@@ -63,7 +63,7 @@ def call_update(
     if taken is None:
         traces(names)
         raise max(failures, key=lambda error: len(_frames(error)))  # The try that got furthest.
-    for name in names:
+    for name in () if taken in _USUAL else names:
         if name not in taken and traces([*taken, name]):
             taken = (*taken, name)
     return call(taken)

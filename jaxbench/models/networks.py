@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxbench.spec import catalog
 
+_UNROLLED = 4
+
 
 def model(name: str, outputs: int = 1) -> nn.Module:
     """A built-in model as a flax module, to use as a part of your own."""
@@ -64,7 +66,9 @@ class GRU(nn.Module):
 
         driven = nn.Dense(3 * self.width)(x.swapaxes(0, 1))
         start = jnp.zeros((len(x), self.width), driven.dtype)
-        return nn.Dense(self.outputs)(jax.lax.scan(cell, start, driven)[0])
+        # A short loop costs more in its own bookkeeping than in arithmetic.
+        last, _ = jax.lax.scan(cell, start, driven, unroll=len(driven) <= _UNROLLED)
+        return nn.Dense(self.outputs)(last)
 
 
 class Transformer(nn.Module):

@@ -82,9 +82,10 @@ def with_training(document: d.Document, study: Study, seconds: float) -> d.Docum
 def limitations(study: Study) -> list[str]:
     """What the verdict does not cover, given what was really run."""
     models = listing(dict.fromkeys(result.model for result in study.arms))
+    setup = study.setup
     lines = [
-        f"Only {study.setup.track} with {models} was tested, for {study.setup.budget.steps} steps at "
-        f"batch size {study.setup.budget.batch}. Other data, models or lengths may change the ranking."
+        f"Only {setup.track} with {models} was tested, for {setup.budget.steps} steps at "
+        f"batch size {setup.budget.batch}. Other data, models or lengths may change the ranking."
     ]
     if study.settings.protocol == "fixed":
         lines.append(
@@ -94,9 +95,10 @@ def limitations(study: Study) -> list[str]:
     else:
         for result in study.arms:
             name, held = result.name, listing(result.not_retuned)
-            if result.tuned.entrant.retuned and held:
+            retuned = listing(result.tuned.entrant.retuned)
+            if retuned and held:
                 lines.append(
-                    f"For {name}, each seed re-tuned {listing(result.tuned.entrant.retuned)}, while {held} "
+                    f"For {name}, each seed re-tuned {retuned}, while {held} "
                     "stayed as located; tuning luck there is not covered."
                 )
             elif held:

@@ -76,7 +76,7 @@ def _draw(splitter: splitting.Splitter, given_test: int, pool: Pool, key: Array)
         mean, variance = scaling.moments(pool["y"], pool.get("y_summary"), *training)
         unit = xp.where(variance.mean() > 0, variance.mean(), 1)
         fitted += [mean, unit**-0.5]
-    sized = xp.asarray(sizes, np.int32) if sizes else None
+    sized = tuple(xp.asarray(size, np.int32) for size in sizes) if sizes else None
     return Draw(tuple((rows,) for rows in parts), unit, tuple(fitted), sized)
 
 

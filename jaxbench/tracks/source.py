@@ -47,13 +47,18 @@ class Draw(NamedTuple):
     parts: tuple[tuple[Array, ...], ...]
     unit: Array = 1.0
     fitted: tuple[Array, ...] = ()
-    sizes: Array = None
+    sizes: tuple[Array, ...] | None = None
 
     @classmethod
     def cut(cls, x: Array, y: Array, lengths: Sequence[int]) -> Self:
         """Consecutive runs of examples as the three parts."""
         spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
         return cls(tuple((x[start:end], y[start:end]) for start, end in spans))
+
+    def holding_out(self, part: int) -> Self:
+        """Only the training part and `part`, which takes the place of the validation part."""
+        sizes = self.sizes and (self.sizes[TRAIN], self.sizes[part])
+        return self._replace(parts=(self.parts[TRAIN], self.parts[part]), sizes=sizes)
 
     def length(self, part: int) -> int:
         """The length of a part, padding included."""

@@ -1,6 +1,7 @@
-"""Run one contender: `python -m peers CONTENDER TRACK DATA.npz THREADS [RUNS.json]`.
+"""One contender: `python -m peers CONTENDER WORK DATA.npz [RUNS.json]`.
 
-It prints its timings and mean score as JSON. With RUNS.json it trains those runs once.
+For each number of runs on standard input, it trains that many and prints a line of JSON. With
+RUNS.json it trains those runs once, as a script would.
 """
 
 import json
@@ -8,58 +9,71 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-LR = 0.01
-WARM_SECONDS = 3.0
+Train = Callable[[], Any]
+"""Trains some runs, and returns their test scores."""
 
 
-def _trainer(
-    contender: str, track: str, file: str, threads: str, runs: str | None = None
-) -> Callable[[], list[float]]:
+def _prepare(contender: str, work: str, file: str) -> Callable[[int], Train]:
+    """From a number of runs to their training. Whatever a peer can have ready, it has."""
+    rate = 1e-3 if work in ("resnet", "transformer") else 1e-2
+    if contender.startswith("jaxbench"):
+        from peers import kit
+
+        return kit.trainer(work, rate, json.loads(contender.removeprefix("jaxbench") or "{}"))
     data = dict(np.load(file))
-    seeds = len(data["unit"])
-    if contender == "jaxbench":
-        import optax
-
-        import jaxbench as jb
-
-        config = [{"learning_rate": LR}]
-        return lambda: jb.sweep(track, jb.Arm(optax.adam), config, seeds=seeds).test[0].tolist()
     if contender == "jax":
         from peers import jax_loop
 
-        return jax_loop.trainer(track, data, LR)
-    import torch
-
+        return jax_loop.trainer(work, data, rate)
     from peers import torch_training
 
-    torch.set_num_threads(int(threads))
-    torch.set_flush_denormal(True)
-    train, held = getattr(torch_training, contender), torch_training.tensors(track, data)
-    arms = {"adam": [({"lr": LR}, seed) for seed in range(seeds)]}
-    if runs:
-        arms = json.loads(Path(runs).read_text())
-    return lambda: [
-        score
-        for name, own in arms.items()
-        for score in train(track, held, getattr(torch_training, name), own)
-    ]
+    method, held = getattr(torch_training, contender), torch_training.tensors(data)
+
+    def prepared(runs: int) -> Train:
+        listed = [({"lr": rate}, run % len(data["unit"])) for run in range(runs)]
+        train: Train = method(work, held, torch_training.adam, listed)
+        return train
+
+    return prepared
 
 
-def main() -> None:
-    """Time a first call, imports included, and then further calls for a few seconds."""
-    started = time.perf_counter()
-    train = _trainer(*sys.argv[1:])
-    scores = train()
-    cold, warm = time.perf_counter() - started, list[float]()
-    while len(sys.argv) < 6 and sum(warm) < WARM_SECONDS:
+def _script(contender: str, work: str, file: str, runs: str) -> None:
+    from peers import torch_training
+
+    held = torch_training.tensors(dict(np.load(file)))
+    for name, own in json.loads(Path(runs).read_text()).items():
+        getattr(torch_training, contender)(work, held, getattr(torch_training, name), own)()
+
+
+def _peak_megabytes() -> float:
+    status = Path("/proc/self/status")  # Unlike `getrusage`, it does not count the parent's peak.
+    lines = status.read_text().splitlines() if status.exists() else []
+    return next((int(line.split()[1]) / 1e3 for line in lines if line.startswith("VmHWM")), np.nan)
+
+
+def _serve(contender: str, work: str, file: str) -> None:
+    prepared, train, size = _prepare(contender, work, file), None, 0
+    for line in sys.stdin:
+        runs, split = json.loads(line)
+        if train is None or runs != size:
+            train = None  # Free the last size's arrays first.
+            train, size = prepared(runs), runs
         started = time.perf_counter()
-        train()
-        warm.append(time.perf_counter() - started)
-    result = {"cold": cold, "warm": np.median(warm or cold), "score": np.nanmedian(scores)}
-    print(json.dumps(result))
+        if split:
+            from peers import kit
+
+            result = {"outside": kit.share_outside_device(train)}
+        else:
+            scores = train()
+            result = {
+                "seconds": time.perf_counter() - started,
+                "score": np.nanmedian(scores).item(),
+            }
+        print(json.dumps(result | {"megabytes": _peak_megabytes()}), flush=True)
 
 
-main()
+(_script if len(sys.argv) > 4 else _serve)(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""What a JAX user would write by hand: one jitted run, called once for each seed."""
+"""What a JAX user would write by hand: `jit(vmap(scan))`, or for a large model `jit(scan)`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,45 +8,61 @@ import numpy as np
 import optax
 
 import jaxbench as jb
-from jaxbench.engine import jaxprs
-from jaxbench.engine.cpu import rewrites
+from jaxbench.engine import convolutions, jaxprs
+from peers import work
 
 
-def trainer(name: str, data: Mapping[str, np.ndarray], lr: float) -> Callable[[], list[float]]:
-    """A function that trains every seed of `data` and returns the test scores."""
-    track = jb.Track.named(name)
-    model, optimizer = jb.model(track.model, track.outputs), optax.adam(lr)
-    forward: Callable[..., Any] = model.apply
-    if jax.default_backend() == "cpu":  # The peer gets the fast form of convolution too.
-        forward = jaxprs.rewritten(forward, rewrites.convolve_by_matmul)
+def trainer(
+    name: str, data: Mapping[str, np.ndarray], rate: float
+) -> Callable[[int], Callable[[], Any]]:
+    """From a number of runs to their training. Steps that do not fill a stretch are left out."""
+    track, optimizer, points = work.track(name), optax.adam(rate), len(data["marks"])
+    model = jb.model(track.model, track.outputs) if isinstance(track.model, str) else track.model
 
-    def measure(function: Any, params: Any, x: Any, y: Any) -> Any:
-        outputs = forward(params, x)
-        return function(outputs[:, 0] if track.outputs == 1 else outputs, y)
+    def apply(variables: Any, x: Any, train: bool) -> Any:
+        return model.apply(variables, x, *[train] * (name == "resnet"), mutable="batch_stats")
 
-    @jax.jit
-    def run(seed: Any, own: Mapping[str, Any]) -> Any:
-        def step(number: Any, carry: Any) -> Any:
-            params, state = carry
-            x, y = (own[part][own["order"][number]] for part in ("x0", "y0"))
-            grads = jax.grad(measure, argnums=1)(track.loss, params, x, y)
-            updates, state = optimizer.update(grads, state)
-            return optax.apply_updates(params, updates), state
+    if jax.default_backend() == "cpu":  # XLA's own convolutions would make this peer a straw man.
+        apply = jaxprs.rewritten(apply, convolutions.as_patches)
 
-        def stretch(carry: Any, span: Any) -> Any:
-            carry = jax.lax.fori_loop(span[0], span[1], step, carry)
-            return carry, measure(track.metric or track.loss, carry[0], own["x1"], own["y1"])
+    def measure(function: Any, params: Any, state: Any, x: Any, y: Any, train: bool) -> Any:
+        outputs, state = apply({"params": params, **state}, x, train)
+        return function(outputs[:, 0] if track.outputs == 1 else outputs, y), state
 
-        params = model.init(jax.random.key(seed), own["x0"][:1])
-        spans = np.stack([np.append(0, data["marks"][:-1]), data["marks"]], axis=1)
-        (params, _), curve = jax.lax.scan(stretch, (params, optimizer.init(params)), spans)
-        return own["unit"] * measure(
-            track.metric or track.loss, params, own["x2"], own["y2"]
-        ), curve
+    def run(key: Any, own: Mapping[str, Any]) -> Any:
+        def step(carry: Any, rows: Any) -> Any:
+            params, state, moments = carry
+            gradient = jax.value_and_grad(measure, argnums=1, has_aux=True)
+            (loss, state), grads = gradient(
+                track.loss, params, state, own["x0"][rows], own["y0"][rows], True
+            )
+            updates, moments = optimizer.update(grads, moments)
+            return (optax.apply_updates(params, updates), state, moments), loss
 
-    def train() -> list[float]:
-        seeds = range(len(data["unit"]))
-        queued = [run(s, {k: v[s] for k, v in data.items() if k != "marks"}) for s in seeds]
-        return [float(test) for test, _ in queued]
+        def score(carry: Any, part: int) -> Any:
+            examples = own[f"x{part}"], own[f"y{part}"]
+            return (
+                own["unit"] * measure(track.metric or track.loss, *carry[:2], *examples, False)[0]
+            )
 
-    return train
+        def stretch(carry: Any, order: Any) -> Any:
+            carry, losses = jax.lax.scan(step, carry, order)
+            return carry, (score(carry, 1), losses)
+
+        state = dict(model.init(key, own["x0"][:1], *[True] * (name == "resnet")))
+        params, steps = state.pop("params"), len(own["order"]) // points * points
+        order = own["order"][:steps].reshape(points, steps // points, -1)
+        carry, recorded = jax.lax.scan(stretch, (params, state, optimizer.init(params)), order)
+        return score(carry, 2), recorded
+
+    one, many = jax.jit(run), jax.jit(jax.vmap(run))
+
+    def prepared(runs: int) -> Callable[[], Any]:
+        seeds, keys = np.arange(runs) % len(data["unit"]), jax.random.split(jax.random.key(0), runs)
+        own = {k: jax.device_put(array)[seeds] for k, array in data.items() if k != "marks"}
+        if name in work.LARGE:
+            each = [(keys[k], {name: array[k] for name, array in own.items()}) for k in range(runs)]
+            return lambda: [test for test, _ in jax.device_get([one(*given) for given in each])]
+        return lambda: jax.device_get(many(keys, own))[0]
+
+    return prepared

@@ -1,4 +1,8 @@
-"""The built-in models in PyTorch. `stock` picks fused layers, which vmap cannot batch."""
+"""The benchmark's models in PyTorch. `stock` picks fused layers, which vmap cannot batch."""
+
+import itertools
+import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -28,43 +32,84 @@ class GRU(nn.Module):
         return self.out(hidden)
 
 
-class Transformer(nn.Module):
-    """`transformer_tiny`."""
+class Block(nn.Module):
+    """Pre-norm causal attention and an MLP."""
 
-    def __init__(self, stock: bool) -> None:
+    def __init__(self, stock: bool, width: int, heads: int) -> None:
         super().__init__()
-        self.stock = stock
-        self.embed = nn.Embedding(6, 32)
-        self.positions = nn.Parameter(0.2 * torch.randn(16, 32))
-        self.qkv = nn.Sequential(nn.LayerNorm(32), nn.Linear(32, 96, bias=False))
-        self.merge = nn.Linear(32, 32)
-        self.mlp = nn.Sequential(nn.LayerNorm(32), nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 32))
-        self.out = nn.Sequential(nn.LayerNorm(32), nn.Linear(32, 6))
+        self.stock, self.heads = stock, heads
+        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width, bias=False))
+        self.merge = nn.Linear(width, width)
+        hidden = (nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
+        self.mlp = nn.Sequential(nn.LayerNorm(width), *hidden)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        x = self.embed(tokens) + self.positions
-        q, k, v = self.qkv(x).unflatten(-1, (3, 2, 16)).permute(2, 0, 3, 1, 4)
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         if self.stock:
             attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         else:
-            attended = (q @ k.mT / 4 + torch.full((16, 16), -1e30).triu(1)).softmax(-1) @ v
+            future = torch.full((x.shape[1],) * 2, -1e30, device=x.device).triu(1)
+            attended = (q @ k.mT * q.shape[-1] ** -0.5 + future).softmax(-1) @ v
         x = x + self.merge(attended.transpose(1, 2).flatten(2))
-        return self.out(x + self.mlp(x))
+        return x + self.mlp(x)
 
 
-def build(track: str, stock: bool) -> nn.Module:
-    """The default model of `track`, initialised at flax's scale."""
-    if track == "tabular":
+class Transformer(nn.Module):
+    """`transformer_tiny`, at any size."""
+
+    def __init__(
+        self, stock: bool, tokens: int, length: int, width: int, depth: int, heads: int
+    ) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(tokens, width)
+        self.positions = nn.Parameter(0.2 * torch.randn(length, width))
+        blocks = [Block(stock, width, heads) for _ in range(depth)]
+        self.layers = nn.Sequential(*blocks, nn.LayerNorm(width), nn.Linear(width, tokens))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.layers(self.embed(tokens) + self.positions)
+
+
+def _convolve(inputs: int, width: int, size: int, stride: int) -> nn.Module:
+    convolution = nn.Conv2d(inputs, width, size, stride, size // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(width, momentum=0.2))
+
+
+class Residual(nn.Module):
+    """A block of the ResNet."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        stride = width // inputs
+        self.shortcut = nn.Identity() if stride == 1 else _convolve(inputs, width, 1, stride)
+        first, second = _convolve(inputs, width, 3, stride), _convolve(width, width, 3, 1)
+        self.branch = nn.Sequential(first, nn.ReLU(), second)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(self.shortcut(x) + self.branch(x))
+
+
+def build(work: str, stock: bool) -> nn.Module:
+    """The model of `work`, not yet initialised."""
+    if work == "tabular":
         layers = [nn.Linear(10, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1)]
-        model = nn.Sequential(*layers, nn.Flatten(0))
-    elif track == "vision":
+        return nn.Sequential(*layers, nn.Flatten(0))
+    if work == "vision":
         layers = [nn.Conv2d(1, 16, 3, 1, 1), nn.ReLU(), nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU()]
-        model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(512, 10))
-    else:
-        model = GRU(stock) if track == "dynamics" else Transformer(stock)
-    for name, parameter in model.named_parameters():
+        return nn.Sequential(*layers, nn.Flatten(), nn.Linear(512, 10))
+    if work == "resnet":
+        blocks = itertools.starmap(Residual, itertools.pairwise([24] * 4 + [48] * 3 + [96] * 3))
+        head = (nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(96, 10))
+        return nn.Sequential(_convolve(3, 24, 3, 1), nn.ReLU(), *blocks, *head)
+    if work == "dynamics":
+        return GRU(stock)
+    return Transformer(stock, *((6, 16, 32, 1, 2) if work == "sequence" else (64, 128, 256, 6, 8)))
+
+
+def initialise(parameters: Iterable[tuple[str, Tensor]], run_axes: int = 0) -> None:
+    """Draw weights at flax's scale. They may have a leading axis of runs."""
+    for name, parameter in parameters:
         if "bias" in name:
             nn.init.zeros_(parameter)
-        elif "weight" in name and parameter.ndim > 1:
-            nn.init.normal_(parameter, std=parameter[0].numel() ** -0.5)
-    return model
+        elif "weight" in name and parameter.ndim - run_axes > 1:
+            nn.init.normal_(parameter, std=math.prod(parameter.shape[run_axes + 1 :]) ** -0.5)

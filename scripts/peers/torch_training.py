@@ -1,9 +1,10 @@
-"""Training in PyTorch: one run after another, or all at once under `torch.func.vmap`.
+"""Training in PyTorch: one run after another, under `torch.func.vmap`, or that as a CUDA graph.
 
 Like jaxbench, each run scores the validation split at every mark, and the test split at the end.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from peers.torch_models import build
+from peers.torch_models import build, initialise
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")
+torch.set_flush_denormal(True)
 
 Optimizer = Callable[[list[Tensor], Any], Callable[[], Any]]
 """From parameters and hyperparameters (floats, or a tensor of runs for each) to a step."""
@@ -19,7 +24,8 @@ Optimizer = Callable[[list[Tensor], Any], Callable[[], Any]]
 
 def adam(params: list[Tensor], config: Any) -> Callable[[], Any]:
     """Fused Adam. All runs of a batch must share its learning rate."""
-    return torch.optim.Adam(params, float(torch.as_tensor(config["lr"]).max()), fused=True).step
+    rate = float(torch.as_tensor(config["lr"]).max())
+    return torch.optim.Adam(params, rate, fused=True, capturable=DEVICE == "cuda").step
 
 
 def _by_run(value: Any, like: Tensor) -> Any:
@@ -42,7 +48,7 @@ def predictive_gain(params: list[Tensor], config: Any) -> Callable[[], Any]:
     """The idea, for a model whose parameters alternate between weights and biases."""
     lr, eta, lead = config["lr"], config["eta"], int(torch.is_tensor(config["lr"]))
     layers = list(zip(params[::2], params[1::2], strict=True))
-    gains, previous = [lr] * len(layers), [torch.zeros(())] * len(layers)
+    gains, previous = [lr] * len(layers), [torch.zeros((), device=DEVICE)] * len(layers)
 
     def step() -> None:
         for k, layer in enumerate(layers):
@@ -65,81 +71,141 @@ def _accuracy(outputs: Tensor, y: Tensor) -> Tensor:
     return (outputs.argmax(-1) == y).float().mean()
 
 
-def tensors(track: str, data: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
-    """The benchmark's arrays, with images channel-first and integers as indices."""
+def tensors(data: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+    """The benchmark's arrays on the device, with images channel-first and integers as indices."""
     held = {
-        k: torch.from_numpy(v.astype(np.int64) if v.dtype.kind == "i" else v)
+        k: torch.from_numpy(v.astype(np.int64) if v.dtype.kind == "i" else v).to(DEVICE)
         for k, v in data.items()
     }
-    return {
-        k: v.movedim(-1, -3) if track == "vision" and k[0] == "x" else v for k, v in held.items()
-    }
+    return {k: v.movedim(-1, -3) if v.ndim == 5 else v for k, v in held.items()}
+
+
+def _stepper(
+    params: list[Tensor], update: Callable[[], Any], loss: Callable[[Tensor], Tensor]
+) -> Callable[[Tensor], None]:
+    def step(rows: Tensor) -> None:
+        for p in params:
+            p.grad = None
+        loss(rows).backward()
+        with torch.no_grad():
+            update()
+
+    return step
 
 
 def _train(
-    params: list[Tensor],
-    step: Callable[[], Any],
-    losses: Iterable[Tensor],
+    model: torch.nn.Module,
+    step: Callable[[Tensor], None],
+    order: Sequence[Tensor],
     score: Callable[[int], Tensor],
     marks: Sequence[int],
 ) -> Tensor:
-    for number, loss in enumerate(losses, start=1):
-        loss.backward()
-        with torch.no_grad():
-            step()
-            if number in marks:
-                score(1)
-        for p in params:
-            p.grad = None
-    with torch.no_grad():
-        return score(2)
+    @torch.no_grad()
+    def scored(part: int) -> Tensor:
+        model.eval()
+        value = score(part)
+        model.train()
+        return value
+
+    for number, rows in enumerate(order, start=1):
+        step(rows)
+        if number in marks:
+            scored(1)
+    return scored(2)
+
+
+def _metric(work: str) -> Callable[[Tensor, Tensor], Tensor]:
+    return _accuracy if work in ("vision", "resnet") else _loss
 
 
 def eager(
-    track: str, data: Mapping[str, Tensor], optimizer: Optimizer, runs: Sequence[Any]
-) -> list[float]:
-    """The test score of each `(configuration, seed)`."""
-    metric = _accuracy if track == "vision" else _loss
+    work: str, data: Mapping[str, Tensor], optimizer: Optimizer, runs: Sequence[Any]
+) -> Callable[[], list[float]]:
+    """A function that gives the test score of each `(configuration, seed)`."""
 
     def one(config: Any, seed: int) -> float:
-        model, x, y = build(track, stock=True), data["x0"][seed], data["y0"][seed]
+        model, x, y = build(work, stock=True).to(DEVICE), data["x0"][seed], data["y0"][seed]
+        initialise(model.named_parameters())
         params = list(model.parameters())
         test = _train(
-            params,
-            optimizer(params, config),
-            (_loss(model(x[rows]), y[rows]) for rows in data["order"][seed]),
-            lambda part: metric(model(data[f"x{part}"][seed]), data[f"y{part}"][seed]),
+            model,
+            _stepper(
+                params, optimizer(params, config), lambda rows: _loss(model(x[rows]), y[rows])
+            ),
+            data["order"][seed].unbind(),
+            lambda part: _metric(work)(model(data[f"x{part}"][seed]), data[f"y{part}"][seed]),
             data["marks"].tolist(),
         )
         return float(test * data["unit"][seed])
 
-    return [one(*run) for run in runs]
+    return lambda: [one(*run) for run in runs]
+
+
+def _replayed(step: Callable[[Tensor], None]) -> Callable[[Tensor], None]:
+    """`step`, which after three eager calls on a side stream is captured and replayed."""
+    graph, calls, held = torch.cuda.CUDAGraph(), 0, torch.empty(0)
+
+    def replay(rows: Tensor) -> None:
+        nonlocal calls, held
+        calls += 1
+        if calls <= 3:
+            side = torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                step(rows)
+            torch.cuda.current_stream().wait_stream(side)
+            return
+        if calls == 4:
+            held = rows.clone()
+            with torch.cuda.graph(graph):
+                step(held)
+        held.copy_(rows)
+        graph.replay()
+
+    return replay
 
 
 def vmapped(
-    track: str, data: Mapping[str, Tensor], optimizer: Optimizer, runs: Sequence[Any]
-) -> list[float]:
+    work: str,
+    data: Mapping[str, Tensor],
+    optimizer: Optimizer,
+    runs: Sequence[Any],
+    graph: bool = False,
+) -> Callable[[], list[float]]:
     """The same, as one batch of models."""
-    metric = _accuracy if track == "vision" else _loss
-    models = [build(track, stock=False) for _ in runs]
-    stacked, _ = torch.func.stack_module_state(models)
-    seeds = torch.tensor([seed for _, seed in runs])
-    config = {name: torch.tensor([run[0][name] for run in runs]) for name in runs[0][0]}
-    own = {name: array[seeds] for name, array in data.items() if name != "marks"}
-
-    def apply(function: Callable[..., Tensor], x: Tensor, y: Tensor) -> Tensor:
-        def one(params: Any, x: Tensor, y: Tensor) -> Tensor:
-            return function(torch.func.functional_call(models[0], params, (x,)), y)
-
-        return torch.func.vmap(one)(stacked, x, y)
-
-    params, each = list(stacked.values()), torch.arange(len(runs))[:, None]
-    batches = ((own["x0"][each, rows], own["y0"][each, rows]) for rows in own["order"].unbind(1))
-    test = _train(
-        params,
-        optimizer(params, config),
-        (apply(_loss, *batch).sum() for batch in batches),
-        lambda part: apply(metric, own[f"x{part}"], own[f"y{part}"]),
-        data["marks"].tolist(),
+    model, seeds = (
+        build(work, stock=False).to(DEVICE),
+        torch.tensor([s for _, s in runs], device=DEVICE),
     )
-    return list((test * own["unit"]).tolist())
+    config = {k: torch.tensor([run[0][k] for run in runs], device=DEVICE) for k in runs[0][0]}
+    own = {name: array[seeds] for name, array in data.items() if name != "marks"}
+    each = torch.arange(len(runs), device=DEVICE)[:, None]
+
+    def train() -> list[float]:
+        stacked = {k: torch.stack([v] * len(runs)) for k, v in model.state_dict().items()}
+        params = {name: stacked[name].requires_grad_() for name, _ in model.named_parameters()}
+        initialise(params.items(), run_axes=1)
+
+        def apply(function: Callable[..., Tensor], x: Tensor, y: Tensor) -> Tensor:
+            def one(weights: Any, x: Tensor, y: Tensor) -> Tensor:
+                return function(torch.func.functional_call(model, weights, (x,)), y)
+
+            return torch.func.vmap(one)(stacked, x, y)
+
+        def loss(rows: Tensor) -> Tensor:
+            return apply(_loss, own["x0"][each, rows], own["y0"][each, rows]).sum()
+
+        step = _stepper(list(params.values()), optimizer(list(params.values()), config), loss)
+        test = _train(
+            model,
+            _replayed(step) if graph else step,
+            own["order"].unbind(1),
+            lambda part: apply(_metric(work), own[f"x{part}"], own[f"y{part}"]),
+            data["marks"].tolist(),
+        )
+        return list((test * own["unit"]).tolist())
+
+    return train
+
+
+graphed = functools.partial(vmapped, graph=True)

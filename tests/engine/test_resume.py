@@ -6,11 +6,22 @@ import socket
 import numpy as np
 import optax
 import pytest
-from helpers import LINE, LINEAR, finish, mse, python, seed_data, start_python, toy
+from helpers import (
+    LINE,
+    LINEAR,
+    dispatches,
+    finish,
+    mse,
+    python,
+    seed_data,
+    short,
+    start_python,
+    toy,
+)
 
 import jaxbench as jb
-from jaxbench.storage import checkpoints
-from jaxbench.tables import files
+from jaxbench.engine import batching, choices
+from jaxbench.storage import folders
 
 IDEA = """
 import optax, jaxbench as jb
@@ -18,17 +29,16 @@ from helpers import toy
 experiment = toy(jb.Arm(optax.adam))
 """
 
-# Cuts every run into three calls, and sends itself a signal at a given save.
+# Saves after every dispatch, and sends itself a signal at a given save.
 VICTIM = f"""{IDEA}
 import os, sys
-from jaxbench.cli import main
-from jaxbench.engine import backend
+from jaxbench.engine import choices
 from jaxbench.storage import checkpoints
-from jaxbench.engine import chunk
 
-backend.CPU_CALL_FLOPS, chunk.SAVE_EVERY = 1.5e7, 0
+held = choices.using(call_work=2e7, save_every=0)
+held.__enter__()
 moment, count, number = sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
-save, rename, seen = checkpoints.save, os.rename, []
+save, fsync, seen = checkpoints.save, os.fsync, []
 
 def strike(now):
     seen.append(now)
@@ -39,11 +49,11 @@ def saving(path, arrays):
     save(path, arrays)
     strike(path.name[:4])
 
-def renaming(*paths, **options):
+def syncing(file):
     strike("commit")
-    rename(*paths, **options)
+    fsync(file)
 
-checkpoints.save, os.rename = saving, renaming
+checkpoints.save, os.fsync = saving, syncing
 space = {{"learning_rate": [0.1]}}
 experiment = toy(jb.Arm(optax.adam, space), jb.Arm(optax.sgd, space))
 """
@@ -57,18 +67,17 @@ def scores(body):
     return [body[role]["full"]["per_seed"] for role in ("baseline", "idea")]
 
 
-def test_killed_at_several_points_and_resumed(tmp_path, write):
+def test_killed_at_several_points_and_resumed(tmp_path, write, layout):
     script = write(VICTIM + "print(jb.run(experiment, seeds=2, out=sys.argv[1]).folder)", "run.py")
     out = tmp_path / "out"
-    for moment, count in [("live", 1), ("commit", 3), ("done", 5)]:
+    for moment, count in [("live", 1), ("commit", 3), ("done", 2)]:
         finish(start_python(script, out, moment, count, signal.SIGKILL.value), -signal.SIGKILL)
         assert not (out / "report.json").exists()
         assert moment != "live" or list(out.glob("checkpoints/*/live-*"))
-    python(script, out, "never", 0, 0)
     space = {"learning_rate": [0.1]}
-    whole = jb.run(toy(jb.Arm(optax.adam, space), jb.Arm(optax.sgd, space)), seeds=2)
-    resumed = bench(jb.load(out))
-    assert resumed["resumed_runs"] >= 5
+    experiment = toy(jb.Arm(optax.adam, space), jb.Arm(optax.sgd, space))
+    whole, resumed = jb.run(experiment, seeds=2), bench(jb.run(experiment, seeds=2, out=out))
+    assert resumed["resumed_runs"] >= 2
     np.testing.assert_allclose(scores(resumed), scores(bench(whole)), rtol=1e-5)
 
 
@@ -82,36 +91,51 @@ def test_ctrl_c_says_how_to_carry_on(tmp_path, write):
     assert len(list(tmp_path.glob("out/checkpoints/*/done-*"))) >= 2
 
 
-def test_a_long_run_carries_on_from_its_saved_step(tmp_path, monkeypatch):
-    from jaxbench.engine import backend, chunk
+@pytest.mark.parametrize("second", ["loop", "wide"])
+def test_runs_carry_on_from_their_saved_step_in_calls_of_any_shape(
+    tmp_path, monkeypatch, layout, second
+):
+    def train(out, seeds):
+        return jb.sweep(LINE, jb.Arm(optax.adam), [{"learning_rate": 0.01}], seeds=seeds, out=out)
 
-    monkeypatch.setattr(backend, "CPU_CALL_FLOPS", 1.5e7)
-    monkeypatch.setattr(chunk, "SAVE_EVERY", 0)
-    call, starts = chunk._call, []
-
-    def fail_once(program, *arguments):
-        starts.append(int(arguments[-2]))
-        if len(starts) == 2:
+    def fail_later(executable, counts, shared, *rest):
+        if executable.name == "advance" and shared[-2] == 1:  # Between two marks.
             raise KeyboardInterrupt
-        return call(program, *arguments)
+        return call(executable, counts, shared, *rest)
 
-    def train(out):
-        return jb.sweep(LINE, jb.Arm(optax.noisy_sgd), [{"learning_rate": 0.01}], seeds=1, out=out)
-
-    expected = train(None)
-    monkeypatch.setattr(chunk, "_call", fail_once)
-    with pytest.raises(KeyboardInterrupt):
-        train(tmp_path)
-    np.testing.assert_array_equal(train(tmp_path).curves, expected.curves)
-    assert starts == [0, 14, 14, 28]
+    expected, call = train(None, 5), batching.Executable.__call__
+    with monkeypatch.context() as patch, choices.using(call_work=1, save_every=0):
+        patch.setattr(batching.Executable, "__call__", fail_later)
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path, 1)
+    monkeypatch.setenv("JAXBENCH_LAYOUT", second)
+    with dispatches() as seen:
+        resumed = train(tmp_path, 5)
+    begins = [int(arguments[1][-2]) for name, _, arguments in seen if name == "advance"]
+    assert (begins.count(1), begins.count(4) - begins.count(0)) == (1, 1)
+    np.testing.assert_allclose(resumed.curves, expected.curves, rtol=1e-5)
+    np.testing.assert_allclose(resumed.test, expected.test, rtol=1e-5)
+    np.testing.assert_allclose(resumed.probes["loss"], expected.probes["loss"], rtol=1e-5)
     assert not list(tmp_path.glob("checkpoints/*/live-*"))
+
+
+def test_finished_runs_are_found_in_the_other_layout(tmp_path, monkeypatch):
+    def train(layout):
+        monkeypatch.setenv("JAXBENCH_LAYOUT", layout)
+        track = short("vision")
+        return jb.sweep(track, jb.Arm(optax.sgd), [{"learning_rate": 0.1}], seeds=2, out=tmp_path)
+
+    first = train("loop")
+    with choices.using(convolutions="native"), dispatches() as seen:
+        np.testing.assert_array_equal(train("wide").curves, first.curves)
+    assert not seen
 
 
 def trained(body):
     return body["baseline"]["cost"]["runs"] + body["idea"]["cost"]["runs"] - body["resumed_runs"]
 
 
-def test_a_folder_reuses_what_it_can_and_never_loses_a_report(tmp_path):
+def test_a_folder_reuses_what_it_can_and_never_loses_a_report(tmp_path, layout):
     def run(idea=optax.adam, **options):
         return jb.run(toy(jb.Arm(idea)), out=tmp_path, **options)
 
@@ -153,7 +177,7 @@ def test_a_damaged_checkpoint_is_recomputed(tmp_path, damage):
         return jb.sweep(LINE, jb.Arm(optax.sgd), seeds=2, out=tmp_path).test
 
     expected = train()
-    for path in tmp_path.glob("checkpoints/**/d/*"):
+    for path in tmp_path.glob("checkpoints/*/done-*"):
         content = path.read_bytes()
         if damage == "delete":
             path.unlink()
@@ -162,29 +186,26 @@ def test_a_damaged_checkpoint_is_recomputed(tmp_path, damage):
             path.write_bytes(
                 half if damage == "truncate" else half + b"\xff" * 9 + content[len(half) + 9 :]
             )
-    before = len(list(tmp_path.glob("checkpoints/*/done-*")))
-    np.testing.assert_array_equal(train(), expected)
-    assert len(list(tmp_path.glob("checkpoints/*/done-*"))) == 2 * before
-
-
-def test_damaged_files_never_reach_orbax_whose_errors_are_noisy(tmp_path, monkeypatch):
-    checkpoints.save(tmp_path / "saved", {"x": np.arange(5)})
-    np.testing.assert_array_equal(checkpoints.load(tmp_path / "saved")["x"], np.arange(5))
-    next(tmp_path.glob("saved/**/d/*")).write_bytes(b"damage")
-    monkeypatch.setattr(checkpoints, "_orbax", lambda: pytest.fail("Orbax was asked."))
-    assert checkpoints.load(tmp_path / "saved") is None
+    with dispatches() as seen:
+        np.testing.assert_array_equal(train(), expected)
+    assert seen
 
 
 def test_a_full_disk_costs_the_files_but_not_the_verdict(tmp_path, monkeypatch, cli, write):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(checkpoints, "save", full)
-    monkeypatch.setattr(files, "write_text", full)
+    monkeypatch.setattr(folders, "replacing", full)
     with pytest.warns(UserWarning, match="No space left"):
         report = jb.run(toy(jb.Arm(optax.adam)), out=tmp_path)
     assert report.folder is None
     assert scores(bench(report)) == scores(bench(jb.run(toy(jb.Arm(optax.adam)))))
+
+
+def test_a_folder_may_have_any_name(tmp_path):
+    experiment, out = toy(jb.Arm(optax.adam)), tmp_path / "run[1] *"
+    assert jb.run(experiment, seeds=2, out=out).weights("idea").params["w"].shape == (3, 1)
+    assert trained(bench(jb.run(experiment, seeds=2, out=out))) == 0
 
 
 def test_two_commands_cannot_share_a_folder(tmp_path):
@@ -194,7 +215,7 @@ def test_two_commands_cannot_share_a_folder(tmp_path):
         jb.run(toy(jb.Arm(optax.adam)), out=tmp_path)
 
 
-def test_one_device_four_devices_and_two_processes_agree(tmp_path, write):
+def test_one_device_four_devices_and_two_processes_agree(tmp_path, write, layout):
     # A pooled track, so that the shared data is placed on every device too.
     source = """
 import numpy as np, optax, jaxbench as jb

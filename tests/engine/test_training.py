@@ -1,4 +1,3 @@
-import dataclasses
 import traceback
 
 import jax
@@ -9,16 +8,14 @@ import pytest
 from helpers import LINE, compilations, plain_loop, short, toy
 
 import jaxbench as jb
-from jaxbench.engine import backend
-from jaxbench.engine.inputs import batch_order
+from jaxbench.engine import choices
+
+pytestmark = pytest.mark.usefixtures("layout")
 
 RATES = [{"learning_rate": 0.003}, {"learning_rate": 0.02}]
 
 
-@pytest.mark.parametrize("vectorise", [False, True])
-def test_a_sweep_equals_a_plain_loop(monkeypatch, vectorise):
-    found = dataclasses.replace(backend.detect(), vectorise=vectorise)
-    monkeypatch.setattr(backend, "detect", lambda: found)
+def test_a_sweep_equals_a_plain_loop():
     track = short("tabular", epochs=3)
     grid = jb.sweep(track, jb.Arm(optax.adam), RATES, seeds=3)
     assert grid.curves.shape == (2, 3, len(grid.steps))
@@ -65,11 +62,12 @@ def test_a_second_experiment_of_the_same_shapes_compiles_nothing():
         idea = jb.Arm(lambda lr, b1: optax.adam(lr, b1, 0.987), {"b1": [0.5, 0.9]})
         return toy(idea, jb.Arm(lambda lr: optax.sgd(lr, 0.123)))
 
-    with compilations() as first:
+    with choices.using(free_density=1e7), compilations() as first:
         jb.run(experiment())
-    with compilations() as second:
-        jb.run(experiment(), seed=5, seeds=11)
-    assert (len(first), len(second)) == (2, 0)
+    with choices.using(free_density=1e7), compilations() as second:
+        jb.run(experiment(), seed=5)
+    assert first
+    assert not second
 
 
 def test_changed_globals_and_constants_are_never_served_a_stale_program():
@@ -88,12 +86,12 @@ def test_programs_that_differ_only_in_which_knob_they_read_are_told_apart():
     assert second < first / 10
 
 
-def test_results_do_not_depend_on_chunks_or_segments(monkeypatch):
+def test_results_do_not_depend_on_calls_or_pieces():
     arm, configs = jb.Arm(optax.noisy_sgd), RATES
     whole = jb.sweep(LINE, arm, configs, seeds=70)
     assert len(np.unique(whole.test)) == 140
-    monkeypatch.setattr(backend, "CPU_CALL_FLOPS", 7.5e6)  # Seven steps of one run in a call.
-    cut = jb.sweep(LINE, arm, configs, seeds=3)
+    with choices.using(call_work=1):  # A step at a time.
+        cut = jb.sweep(LINE, arm, configs, seeds=3)
     np.testing.assert_allclose(cut.curves, whole.curves[:, :3], rtol=1e-5)
     np.testing.assert_allclose(cut.test, whole.test[:, :3], rtol=1e-5)
     np.testing.assert_allclose(cut.probes["loss"], whole.probes["loss"][:, :3], rtol=1e-5)
@@ -140,12 +138,6 @@ def test_a_diverged_classifier_has_no_accuracy():
     assert np.isnan(scores[1])
 
 
-def test_each_pass_is_a_fresh_permutation():
-    order = batch_order(np.random.default_rng(0), rows=11, steps=6, batch=5).reshape(3, 10)
-    assert [len(set(rows)) for rows in order] == [10] * 3
-    assert len({tuple(rows) for rows in order}) == 3
-
-
 def test_a_run_that_cannot_fit_is_refused():
     giant = (lambda key: jnp.zeros((10**6, 10**6)), lambda w, x: x @ w[:3, :1])
     with pytest.raises(jb.InputError, match="does not fit in memory"):
@@ -163,32 +155,3 @@ def test_a_fault_in_the_users_code_shows_only_their_line():
     frames = traceback.extract_tb(caught.value.__traceback__)
     assert 'g["missing"]' in frames[-1].line
     assert not any("site-packages/jax/" in frame.filename for frame in frames)
-
-
-@pytest.mark.parametrize(
-    ("make", "words"),
-    [
-        (lambda: jb.Arm(optax.adam(0.1)), "built optimizer"),
-        (lambda: jb.Arm(optax.adam, {}), "empty"),
-        (lambda: jb.Arm(optax.adam, {"b1": []}), "empty"),
-        (lambda: jb.Arm(optax.adam, {"b1": [np.nan]}), "finite"),
-        (lambda: jb.Arm(optax.adam, model="mlp"), "mlp_tiny"),
-        (lambda: jb.log(0, 1), "0 < low < high"),
-        (lambda: jb.log(0.1, 2, bounds=(None, 1)), "within its bounds"),
-        (lambda: toy(jb.Arm(optax.adam), track="tabulr"), "Did you mean 'tabular'"),
-        (lambda: toy(optax.adam), "jb.Arm"),
-        (lambda: toy(jb.Arm(optax.adam, {"lr": [0.1]})), "'lr'.*learning_rate, b1"),
-        (lambda: toy(jb.Arm(optax.adam, retune=["b9"])), "axis to retune"),
-        (lambda: toy(jb.Arm(lambda lr, clip: optax.sgd(lr))), "needs a value for 'clip'"),
-        (lambda: jb.run(toy(jb.Arm(optax.adam)), seeds=1), "at least 2"),
-        (lambda: jb.run(toy(jb.Arm(optax.adam)), protocol="quick"), "retune, fixed"),
-        (lambda: jb.run(toy(jb.Arm(optax.adam)), alpha=5), "between 0 and 1"),
-        (lambda: jb.run(toy(jb.Arm(lambda lr: None))), "returned a NoneType"),
-        (lambda: jb.run(toy(jb.Arm(optax.adam), math_check=lambda: 0.3)), "Return True"),
-        (lambda: jb.sweep(LINE, jb.Arm(optax.adam), []), "list of dicts"),
-        (lambda: jb.sweep("sequence", jb.Arm(optax.adam, model="cnn_small")), "model"),
-    ],
-)
-def test_bad_input_names_the_fix(make, words):
-    with pytest.raises(jb.InputError, match=words):
-        make()

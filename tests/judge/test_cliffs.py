@@ -40,7 +40,7 @@ def test_a_significant_placebo_is_not_judged(factors, higher):
 
 
 def test_a_race_withholds_only_the_lucky_rival():
-    arms = [jb.Arm(optax.sgd), rescaled(1.02), jb.Arm(optax.adam)]
+    arms = [jb.Arm(optax.sgd), rescaled(1.03), jb.Arm(optax.adam)]
     ranking = jb.race(arms, track=least_squares()).to_dict()["ranking"]
     verdicts = [entry["practical_verdict"] for entry in ranking]
     assert sorted(filter(None, verdicts)) == ["helps", "not judged"]

@@ -96,9 +96,29 @@ def test_an_optimizer_matches_a_plain_optax_loop(name):
 
 
 def test_a_schedule_with_a_traced_peak_needs_one_program():
+    jb.sweep(LINE, jb.Arm(scheduled), [{"lr": 0.05}], seeds=1)
     with compilations() as seen:
         jb.sweep(LINE, jb.Arm(scheduled), [{"lr": lr} for lr in (0.1, 0.2, 0.3)], seeds=1)
-    assert len(seen) == 1
+    assert not seen
+
+
+@pytest.mark.parametrize("wrap", [lambda t: t, lambda t: optax.chain(optax.identity(), t)])
+def test_a_strict_transform_gets_what_it_declares_whatever_its_errors_say(wrap):
+    def update(updates, state, params=None, **extras):
+        if set(extras) - {"value", "key"}:
+            raise TypeError("Non.")
+        return jax.tree.map(lambda u: -0.1 * u, updates), extras["value"]
+
+    def optional(updates, state, params=None, *, value=None):
+        return update(updates, state, value=jnp.nan if value is None else value)
+
+    for function in (update, optional):
+        transform = wrap(optax.GradientTransformationExtraArgs(lambda _: jnp.float32(0), function))
+        learner = jb.from_optax(
+            transform, probe=lambda s: {"seen": jax.tree.leaves(s.opt_state)[0]}
+        )
+        probes = jb.sweep(LINE, jb.Arm(lambda learner=learner: learner), [{}], seeds=1).probes
+        np.testing.assert_array_equal(probes["seen"], probes["loss"])
 
 
 def test_keys_inside_an_optimizer_differ_by_seed():

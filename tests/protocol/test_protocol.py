@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbench as jb
-from jaxbench.engine.outcome import Outcome
 from jaxbench.protocol import confirm, search
 from jaxbench.protocol.locate import locate
+from jaxbench.spec.runs import Runs
 from jaxbench.spec.seeds import Seed
 from jaxbench.spec.space import as_space, config_key
 
@@ -23,9 +23,13 @@ LR = jb.log(1e-3, 1e-2)
 def located(score, *spaces, goal=search.Goal(False)):  # noqa: B008
     """Search a known function in place of training."""
 
-    def train(jobs):
-        assert all(job.seed.tuning for job in jobs)
-        return [Outcome(s := score(**job.config), s, math.nan, None, {}, 0.0, "") for job in jobs]
+    def look_up(jobs):
+        assert jobs.seeds.tuning
+        scores = np.array([score(**jobs.configs[row]) for row in range(len(jobs))])
+        return Runs(scores[:, None], scores, np.nan * scores, 0 * scores, scores.astype(str), {})
+
+    def train(requests):
+        return list(map(look_up, requests))
 
     return locate([None] * len(spaces), [as_space(s) for s in spaces], 0, goal, train)
 

@@ -80,11 +80,21 @@ def test_a_narrow_sweep_and_an_exact_reference_leave_the_tuning_plot_readable():
     assert axes.get_ylim()[0] > 1
 
 
-def test_format_1_weights_stay_loadable():
-    weights = jb.load(Path(__file__).parents[1] / "data/format_1/run").weights("idea", 1)
+def test_format_1_weights_stay_loadable(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "data/format_1/run", tmp_path / "run[1]")
+    jb.run(toy(jb.Arm(optax.adam)), seeds=2, out=folder)
+    weights = jb.load(folder / "earlier/1").weights("idea", 1)
     np.testing.assert_allclose(
         weights.params["w"][:, 0], [0.630917, -1.385551, 0.737531], atol=1e-6
     )
+
+
+def test_a_damaged_checkpoint_of_0_1_0_is_named(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "data/format_1/run", tmp_path / "run")
+    for path in folder.glob("checkpoints/**/d/*"):
+        path.write_bytes(b"damage")
+    with pytest.raises(jb.InputError, match="damaged"):
+        jb.load(folder).weights("idea", 1)
 
 
 def test_loading_something_else_names_the_remedy(write):

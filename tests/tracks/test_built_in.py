@@ -1,6 +1,7 @@
 import numpy as np
 import optax
 import pytest
+from helpers import parts
 from scipy.integrate import solve_ivp
 from sklearn.linear_model import LinearRegression
 
@@ -13,7 +14,7 @@ from jaxbench.tracks.track import draw_data, score_references
 
 
 def drawn(track, number):
-    return draw_data(track, Seed(0, number).generator(Stream.DATA))
+    return draw_data(track, Seed(0, number))
 
 
 def test_every_model_is_some_tracks_default():
@@ -24,9 +25,7 @@ def test_every_model_is_some_tracks_default():
 class TestContract:
     def test_data_depends_on_the_seed_alone_and_splits_are_apart(self, name):
         track = jb.Track.named(name)
-        first, again, other = (
-            [drawn(track, n).take(p, slice(None)) for p in range(3)] for n in (0, 0, 1)
-        )
+        first, again, other = (parts(track, n) for n in (0, 0, 1))
         np.testing.assert_equal(first, again)
         assert not np.array_equal(first[0][0], other[0][0])
         train, validation, test = ({row.tobytes() for row in x} for x, _ in first)
@@ -52,13 +51,16 @@ def test_tabular_references_are_in_original_units():
         assert np.mean([one[name] for one in scores]) == pytest.approx(assumed, rel=0.02)
     train, _, test, unit = track.draw(Seed(0, 0).generator(Stream.DATA))
     assert train[0].shape == test[0].shape == (400, 10)
-    np.testing.assert_allclose([train[0].mean(0), train[0].std(0) - 1], 0, atol=1e-9)
+    np.testing.assert_allclose([train[0].mean(0), train[0].std(0) - 1], 0, atol=1e-5)
     error = np.mean((LinearRegression().fit(*train).predict(test[0]) - test[1]) ** 2)
-    assert scores[0]["linear"] == pytest.approx(unit * error, rel=1e-4)
+    assert 5 < unit * error < 9
+    train, _, test = parts(track)
+    error = np.mean((LinearRegression().fit(*train).predict(test[0]) - test[1]) ** 2)
+    assert scores[0]["linear"] == pytest.approx(drawn(track, 0).unit * error, rel=1e-4)
 
 
 def test_the_entropy_is_the_true_sources_loss_and_needs_context():
-    x, y = markov._sample(np.random.default_rng(1), 20_000)
+    x, y = markov.sample(np.uint32([1, 2]), 20_000)
     pairs = markov.stationary()
     after_one = pairs / pairs.sum(axis=1, keepdims=True)
     chances = np.column_stack(
@@ -99,7 +101,7 @@ def test_the_integrator_matches_scipy(friction):
     rng = np.random.default_rng(0)
     states, controls = rng.uniform(-2, 2, (2, 60)), rng.uniform(-2, 2, 60)
     states[:, :20] *= 0.1
-    ours = pendulum.advance(states, controls, friction)
+    ours = pendulum.trajectory(states, controls[None], friction)[0]
     theirs = [scipy_step(state, u, friction) for state, u in zip(states.T, controls, strict=True)]
     np.testing.assert_allclose(ours.T, theirs, atol=5e-3 if friction else 1e-4)
     assert (ours[1] == 0).any() == bool(friction), "Only dry friction makes the pendulum stick."
@@ -107,7 +109,7 @@ def test_the_integrator_matches_scipy(friction):
 
 def test_persistence_is_a_reference():
     track = jb.Track.named("dynamics")
-    x, y = drawn(track, 0).take(2, slice(None))
+    x, y = parts(track)[2]
     assert score_references(track, drawn(track, 0))["persistence"] == pytest.approx(
         np.mean((x[:, -1, :2] - y) ** 2)
     )

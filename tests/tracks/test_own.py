@@ -5,10 +5,10 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from helpers import LINE, LINEAR, draw_line, findings, toy
+from helpers import LINE, LINEAR, draw_line, findings, parts, toy
 
 import jaxbench as jb
-from jaxbench.spec.seeds import Seed, Stream
+from jaxbench.spec.seeds import Seed
 from jaxbench.tables import features
 from jaxbench.tracks.track import draw_data, score_references
 
@@ -20,7 +20,7 @@ ZERO = jb.Arm(optax.set_to_zero, model=LINEAR)
 
 
 def drawn(track, seed=0):
-    return draw_data(track, np.random.default_rng(seed))
+    return draw_data(track, Seed(0, seed))
 
 
 def rows(track, seed=0):
@@ -34,27 +34,47 @@ def test_splits_cover_the_rows_once_and_scaling_comes_from_training():
     assert set(rows(track, 0)[2]) != set(rows(track, 1)[2])
     train, _, test = rows(track)
     expected = (X[test] - X[train].mean(0)) / X[train].std(0)
-    np.testing.assert_allclose(drawn(track).take(2, slice(None))[0], expected, atol=1e-5)
-    assert drawn(track, 0).pool.arrays[0] is drawn(track, 1).pool.arrays[0]
+    np.testing.assert_allclose(parts(track)[2][0], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("split", [{}, {"group": "g"}])
-def test_scores_are_in_original_units_and_ignore_padding(split):
+def test_scores_are_in_original_units_and_ignore_padding(split, layout):
     frame = FRAME.assign(y=1000 * Y + 1e9, g=np.arange(100) ** 2 // 700)
     track = jb.Track.from_table(frame, "y", drop=[] if split else ["g"], epochs=1, **split)
     grid = jb.sweep(track, ZERO, seeds=2)
     for seed in range(2):
-        stream = Seed(0, seed).generator(Stream.DATA)
-        train, _, test = rows(track, stream)
+        train, _, test = rows(track, seed)
         assert grid.test[0, seed] == pytest.approx(
             1e6 * np.mean((Y[test] - Y[train].mean()) ** 2), rel=1e-4
         )
 
 
-def test_a_large_split_is_scored_whole():
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+def test_numbers_whose_squares_float32_cannot_hold(size):
+    huge, plain = (jb.Track.from_arrays(X * k, Y * k).reference_scores(seeds=1) for k in (size, 1))
+    assert huge["linear"] == pytest.approx(size**2 * plain["linear"], rel=1e-3, abs=0)
+
+
+def test_images_stay_bytes_and_are_standardised_by_channel():
+    images = np.random.default_rng(0).integers([10, 100, 256], size=(50, 4, 5, 3), dtype=np.uint8)
+    track = jb.Track.from_arrays(images, np.arange(50) % 2)
+    assert track.draw.pool["x"].dtype == np.uint8
+    train, _, test = (images[part] for part in rows(track))
+    expected = (test - train.mean(axis=(0, 1, 2))) / train.std(axis=(0, 1, 2))
+    np.testing.assert_allclose(parts(track)[2][0], expected, atol=1e-5)
+
+
+def test_a_feature_that_is_constant_in_training_is_ignored():
+    x = np.column_stack([X[:, 0], np.full(100, 0.1), np.where(np.arange(100), 0.3, np.nan)])
+    frame = pd.DataFrame(x, columns=list("abc")).assign(y=Y)
+    track = jb.Track.from_table(frame, "y", test=FRAME)
+    assert not parts(track)[2][0][:, 1:].any()
+
+
+def test_a_large_split_is_scored_whole(layout):
     x = np.random.default_rng(1).normal(size=(2501, 3))
     track = jb.Track.from_arrays(X, Y, test=(x, x[:, 0] ** 3), epochs=1)
-    train = rows(track, Seed(0, 0).generator(Stream.DATA))[0]
+    train = rows(track)[0]
     expected = np.mean((x[:, 0] ** 3 - Y[train].mean()) ** 2)
     assert jb.sweep(track, ZERO, seeds=1).test[0, 0] == pytest.approx(expected, rel=1e-4)
 
@@ -98,7 +118,7 @@ def test_a_table_says_what_it_did(write):
     notes = " ".join(track.notes)
     for words in ("regression", "identifiers: id, note", "colour (3)", "a (1)", "line 5", "index"):
         assert words in notes
-    x = np.concatenate([drawn(track).take(part, slice(None))[0] for part in range(3)])
+    x = np.concatenate([x for x, _ in parts(track)])
     assert x.shape == (99, 6)
     assert np.isfinite(x).all()
     assert np.count_nonzero(x[:, 0] == 0) == 1, "The missing value is the training mean."
@@ -157,7 +177,7 @@ def test_text_is_modelled_by_character(write):
         write("".join(words).encode("utf-16"), "words.txt"), context=8, epochs=3
     )
     assert track.outputs == len(set("naïve café über"))
-    x, y = drawn(track).take(0, slice(None))
+    x, y = parts(track)[0]
     np.testing.assert_array_equal(x[:, 1:], y[:, :-1])
     score = jb.sweep(track, jb.Arm(optax.adam), [{"learning_rate": 0.01}], seeds=1).test[0, 0]
     assert 0.15 < score < 0.4 < score_references(track, drawn(track))["constant"]

@@ -1,3 +1,9 @@
 """XLA's options for the engine's programs on a CPU."""
 
 OPTIONS: dict[str, bool | int | str] = {"xla_cpu_prefer_vector_width": 512}
+
+QUICK: dict[str, bool | int | str] = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_backend_optimization_level": 1,
+}
+"""These nearly halve the time to compile, for code that runs about a fifth slower."""

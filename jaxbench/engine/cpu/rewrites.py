@@ -7,6 +7,8 @@ import jax
 
 from jaxbench.engine.jaxprs import LINEAR_ALGEBRA, Equation, Replacement
 
+_CHEAP_TO_COPY = 8192
+
 
 def unbatch_lapack(eqn: Equation) -> Replacement | None:
     """Factorise a stack of matrices one matrix at a time.
@@ -41,6 +43,34 @@ def flat_random_bits(eqn: Equation) -> Replacement | None:
     return flat
 
 
+def transpose_before_product(eqn: Equation) -> Replacement | None:
+    """Copy an operand that is summed along its rows, as in a kernel's gradient, into row order.
+
+    XLA's fast kernels take no other left operand. The product would go to Eigen, which hands even
+    a tiny one to the thread pool.
+    """
+    if eqn.primitive.name != "dot_general":
+        return None
+    summed, batch = eqn.params["dimension_numbers"]
+    ranks = [var.aval.ndim for var in eqn.invars]
+    if not summed[0] or ranks[0] - 1 in summed[0] or min(ranks) < 2:
+        return None
+    if eqn.invars[1].aval.size > _CHEAP_TO_COPY:
+        return None
+    kept = [[k for k in range(ranks[i]) if k not in (*summed[i], *batch[i])] for i in (0, 1)]
+    b, (m, n) = len(batch[0]), map(len, kept)
+
+    def product(left: jax.Array, right: jax.Array) -> jax.Array:
+        # JAX transposes a kernel's gradient next, so the operands swap and that cancels.
+        rows = jax.lax.optimization_barrier(right.transpose(*batch[1], *kept[1], *summed[1]))
+        last = tuple(range(b + n, ranks[1]))
+        numbers = ((last, summed[0]), (tuple(range(b)), batch[0]))
+        swapped = eqn.primitive.bind(rows, left, **{**eqn.params, "dimension_numbers": numbers})
+        return jax.lax.transpose(swapped, (*range(b), *range(b + n, b + n + m), *range(b, b + n)))
+
+    return product
+
+
 def any_of(eqn: Equation) -> Replacement | None:
     """Whichever of these rules matches."""
-    return unbatch_lapack(eqn) or flat_random_bits(eqn)
+    return unbatch_lapack(eqn) or flat_random_bits(eqn) or transpose_before_product(eqn)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import python
 
-from jaxbench.engine import jaxprs
+from jaxbench.engine import convolutions, costs, jaxprs
 from jaxbench.engine.cpu import rewrites
 
 
@@ -25,7 +25,7 @@ def test_convolutions_keep_their_values_and_gradients(layer, shape):
     x = rng.normal(size=shape).astype(np.float32)
     shapes = jax.eval_shape(layer.init, jax.random.key(0), x)
     params = jax.tree.map(lambda s: rng.normal(size=s.shape).astype(np.float32), shapes)
-    fast = jaxprs.rewritten(layer.apply, rewrites.convolve_by_matmul)
+    fast = jaxprs.rewritten(layer.apply, convolutions.as_patches)
     assert "conv_general_dilated" not in names(fast, params, x)
 
     def results(apply):
@@ -42,7 +42,7 @@ def test_channel_first_convolutions():
     def convolve(x, kernel):
         return jax.lax.conv(x, kernel, (1, 2), "VALID")
 
-    fast = jax.jit(jaxprs.rewritten(convolve, rewrites.convolve_by_matmul))
+    fast = jax.jit(jaxprs.rewritten(convolve, convolutions.as_patches))
     np.testing.assert_allclose(fast(x, kernel), convolve(x, kernel), atol=1e-4)
 
 
@@ -66,11 +66,22 @@ def test_stacked_factorisations_are_unbatched_at_any_depth():
     np.testing.assert_allclose(lower, np.linalg.cholesky(stack), atol=1e-3)
 
 
+@pytest.mark.parametrize("sums", ["ki,kj->ij", "bki,bkj->bij", "kli,klj->ij", "kib,bjk->bij"])
+def test_a_transposed_product_keeps_its_value(sums):
+    rng, sizes = np.random.default_rng(0), dict(zip("bijkl", range(2, 7), strict=True))
+    operands = [
+        rng.normal(size=[sizes[axis] for axis in one]) for one in sums.split("->")[0].split(",")
+    ]
+    fast = jaxprs.rewritten(lambda *given: jax.numpy.einsum(sums, *given), rewrites.any_of)
+    np.testing.assert_allclose(fast(*operands), np.einsum(sums, *operands), atol=1e-5)
+    assert "optimization_barrier" in names(fast, *operands) or sums.startswith("kib")
+
+
 def test_flops_count_products_through_scans():
     def function(w):
         return jax.lax.scan(lambda x, _: (x @ w, None), np.ones((5, 4), np.float32), length=7)[0]
 
-    assert jaxprs.flops(jax.make_jaxpr(function)(np.ones((4, 4)))) == 7 * 2 * 5 * 4 * 4
+    assert costs.flops(jax.make_jaxpr(function)(np.ones((4, 4)))) == 7 * 2 * 5 * 4 * 4
 
 
 DEADLOCK = """
@@ -96,5 +107,5 @@ print(grid.test.max())
 
 
 @pytest.mark.parametrize("devices", ["1", "2"])
-def test_a_stock_gru_with_a_batched_eigh_optimizer_does_not_hang(devices):
+def test_a_stock_gru_with_a_batched_eigh_optimizer_does_not_hang(devices, layout):
     assert float(python("-c", DEADLOCK, JAX_NUM_CPU_DEVICES=devices)) < 1
