@@ -61,7 +61,12 @@ class Backend:
     def put(self, tree: Any, shared: bool = False) -> Any:
         """Send arrays to the devices: split by row, or a whole copy to each if `shared`."""
         if len(self.devices) == 1:
-            return jax.device_put(tree)
+            # A CPU reads NumPy's memory where it lies, and for less than `device_put` costs.
+            return (
+                tree
+                if self.platform == "cpu" and not (self.wide or shared)
+                else jax.device_put(tree)
+            )
         whole = NamedSharding(self.by_run.mesh, PartitionSpec())
         return jax.device_put(tree, whole if shared else self.by_run)
 

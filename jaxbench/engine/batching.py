@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
@@ -150,8 +150,10 @@ def _compile(
         return lowered.compile(known)
 
 
-def executable(part: Part, shape: Shape, backend: Backend, compiler: Executor) -> Executable:
-    """Start compiling `part`, unless that was done before."""
+def executable(
+    part: Part, shape: Shape, backend: Backend, compiler: Executor, settings: Hashable
+) -> Executable:
+    """Start compiling `part`, unless that was done before under these `memo.settings`."""
     options = compile_options(backend, shape.once)
 
     def start() -> Executable:
@@ -162,5 +164,5 @@ def executable(part: Part, shape: Shape, backend: Backend, compiler: Executor) -
     def failed(found: Executable) -> bool:
         return found.compiled.done() and found.compiled.exception() is not None
 
-    key = (part.fingerprint, shape, backend.devices, repr(options), memo.settings())
+    key = (part.fingerprint, shape, backend.devices, repr(options), settings)
     return memo.recall(key, start, failed)

@@ -53,7 +53,10 @@ def _pieces(budget: Budget, step: int, length: int) -> Iterator[tuple[int, int]]
 
 
 class _Slots:
-    """A call's runs on the devices. Spare slots repeat real runs, as zero knobs might not end."""
+    """A call's runs on the devices.
+
+    A spare slot is skipped, or else repeats a real run: on zeros, a user's loop might never end.
+    """
 
     def __init__(self, call: Call, feed: Feed, backend: Backend) -> None:
         self._program, self._backend = call.program, backend
@@ -62,13 +65,18 @@ class _Slots:
         self._slots = np.arange(runs) % devices * width + np.arange(runs) // devices
         counts = np.bincount(np.arange(runs) % devices, minlength=devices).astype(np.int32)
         self._counts, self._pool = backend.put(counts), jax.tree.leaves(feed.pool)
-        inputs, self.units = self._inputs(feed, call.seeds.take(self._runs))
+        inputs, self.units = self._inputs(feed, call.seeds)
         self._data = {k: jax.tree.leaves(inputs.holding_out(k)) for k in (VALIDATION, TEST)}
         self._knobs = self.send(dict(call.knobs))
 
     def _inputs(self, feed: Feed, seeds: Seeds) -> tuple[Inputs, Tree]:
         if self._program.draw is None:
-            return feed.from_host(seeds)
+            if self._program.plan.width == 1:  # With no loop, no slot is skipped.
+                return feed.from_host(
+                    seeds.take(self._runs), np.arange(len(self._runs)), len(self._runs)
+                )
+            return feed.from_host(seeds, self._slots, len(self._runs))
+        seeds = seeds.take(self._runs)
         keys = self._backend.put(seeds.keys())
         leaves = self._program.draw(self._counts, self._pool, [keys], [])[1]
         order, draw = jax.tree.unflatten(jax.tree.structure(feed.drawing.result), leaves)

@@ -18,6 +18,9 @@ from jaxbench.tracks.order import batch_order
 from jaxbench.tracks.source import ON_HOST, TRAIN, VALIDATION, Draw
 from jaxbench.tracks.track import Track, draw_data, source_of
 
+_ALIGNMENT = 64
+"""A CPU device uses an array that is aligned so without copying it."""
+
 _KEPT_BYTES = 16e6
 _KEPT_SEEDS = 64
 """The host keeps this many seeds' data if there is room, or as many as fit in `_KEPT_BYTES`."""
@@ -35,8 +38,15 @@ class Inputs(NamedTuple):
         return self._replace(draw=self.draw.holding_out(part))
 
 
-def _stack(*arrays: np.ndarray) -> np.ndarray:
-    return np.array(arrays)
+def _stack(slots: np.ndarray, total: int, *arrays: np.ndarray) -> np.ndarray:
+    """`arrays` in their `slots`, among zeros that cost nothing unless they are read."""
+    first = np.asarray(arrays[0])
+    memory = np.zeros(total * first.nbytes + _ALIGNMENT, np.uint8)
+    aligned = memory[-memory.ctypes.data % _ALIGNMENT :][: total * first.nbytes]
+    stacked = aligned.view(first.dtype).reshape(total, *first.shape)
+    for slot, array in zip(slots, arrays, strict=True):
+        stacked[slot] = array
+    return stacked
 
 
 @jax.jit
@@ -95,17 +105,19 @@ class Feed:
 
         return Part.trace(draw, Arguments(shapes_of(dict(self.source.pool)), self.shapes.keys))
 
-    def from_host(self, seeds: Seeds) -> tuple[Inputs, np.ndarray]:
-        """Each run's inputs and unit, drawn by NumPy."""
-        inputs, units = zip(*map(self.host_inputs, seeds.each()), strict=True)
-        return self._backend.put(jax.tree.map(_stack, *inputs)), np.array(units)
+    def from_host(self, seeds: Seeds, slots: np.ndarray, total: int) -> tuple[Inputs, np.ndarray]:
+        """The inputs and units of `total` slots, with NumPy's draws for `seeds` in `slots`."""
+        stack = functools.partial(_stack, slots, total)
+        inputs, units = jax.tree.map(stack, *map(self.host_inputs, seeds.each()))
+        return self._backend.put(inputs), units
 
     def users_draws(self, seeds: Seeds) -> Draw:
         """Each run's data from a user's `draw`. A seed's is sent once, and copied on the device."""
         numbers, rows = np.unique(seeds.numbers, return_inverse=True)
-        numbers = np.resize(numbers, 1 << (len(numbers) - 1).bit_length())  # For few shapes.
+        total = 1 << (len(numbers) - 1).bit_length()  # A power of two, for few shapes.
+        stack = functools.partial(_stack, np.arange(len(numbers)), total)
         draws = [self.draw(seed) for seed in Seeds(seeds.root, numbers, seeds.tuning).each()]
-        parts = self._backend.put(jax.tree.map(_stack, *(d.parts for d in draws)), shared=True)
+        parts = self._backend.put(jax.tree.map(stack, *(d.parts for d in draws)), shared=True)
         spread = self._backend.put(_spread(parts, self._backend.put(rows.astype(np.int32))))
         return Draw(spread, np.array([draw.unit for draw in draws])[rows])
 

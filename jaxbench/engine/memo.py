@@ -16,7 +16,7 @@ _lock = threading.Lock()
 
 def settings() -> Hashable:
     """JAX's settings in this thread, on which any traced or compiled program may depend."""
-    return repr(jax.config.values)
+    return repr(list(jax.config.values.values()))
 
 
 def recall(key: Hashable, make: Callable[[], T], spoilt: Callable[[T], bool] | None = None) -> T:

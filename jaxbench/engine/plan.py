@@ -8,7 +8,7 @@ from jaxbench.engine.backend import Backend
 from jaxbench.engine.run import Run
 from jaxbench.spec.budget import Budget
 
-_LOOP_SLOTS = 16
+_LOOP_SLOTS = 32
 """A core gains nothing from more runs in a call. The slots that a call leaves empty are skipped."""
 
 _LOOP_BYTES = 64e6
@@ -97,11 +97,11 @@ def calls_for(
     if backend.platform == "cpu" and run.convolves and _runs_alone(run, backend):
         affordable = 1  # Inside a loop, XLA gives a convolution's gradient a very slow kernel.
     lengths = {end - begin for begin, end in budget.stretches}
-    if affordable < max(lengths) or step not in (0, *budget.marks):
+    # A traced bound makes a GPU ask the host at every step. On a CPU it is a little faster.
+    interrupted = affordable < max(lengths) or step not in (0, *budget.marks)
+    if interrupted or not backend.wide:
         bounds = Bounds.TRACED
-    elif len(lengths) == 1:
-        bounds = Bounds.STATIC
-    else:  # A traced bound costs a CPU nothing, but makes a GPU ask the host at every step.
-        bounds = Bounds.MASKED if backend.wide else Bounds.TRACED
+    else:
+        bounds = Bounds.STATIC if len(lengths) == 1 else Bounds.MASKED
     length = min(affordable, max(lengths))
     return calls, Plan(width, backend.wide and width > 1, length, bounds, affordable < budget.steps)

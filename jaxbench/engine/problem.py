@@ -88,9 +88,13 @@ class Bound:
         with jax.default_matmul_precision(asked):
             return apply(weights, key, x, train)
 
-    def batch(self, step: jax.Array | int) -> Batch:
-        """The training batch of a step."""
-        x, y = self._take(TRAIN, self._inputs.order[step % self._steps])
+    def batch(self, step: jax.Array | int, in_range: bool = False) -> Batch:
+        """The training batch of a step. Knowing that it is `in_range` saves a few operations."""
+        row = step if in_range else step % self._steps
+        order = jax.lax.dynamic_index_in_dim(
+            self._inputs.order, row, keepdims=False, allow_negative_indices=False
+        )
+        x, y = self._take(TRAIN, order.astype(jnp.uint32))
         return Batch(x, y, self.key(Stream.MODEL, step))
 
     def _loss(self, params: Any, state: Any, batch: Batch) -> tuple[jax.Array, Forward]:

@@ -3,7 +3,7 @@
 from concurrent.futures import Executor
 from typing import NamedTuple
 
-from jaxbench.engine import batching, costs, loops, memo
+from jaxbench.engine import batching, costs, jaxprs, loops, memo
 from jaxbench.engine.backend import Backend
 from jaxbench.engine.batching import Executable
 from jaxbench.engine.feed import Feed
@@ -34,18 +34,28 @@ class Program(NamedTuple):
         return nbytes(self.run.start.takes.shared) + self.plan.width * self.run.held_bytes + working
 
 
+def _is_trivial(part: Part) -> bool:
+    """Whether a part is cheap, and sure to end, even in slots that hold no run."""
+    names = [eqn.primitive.name for eqn in jaxprs.equations(part.jaxpr)]
+    unbounded = any(name in ("while", "scan") or "callback" in name for name in names)
+    return not (unbounded or costs.flops(part.jaxpr))
+
+
 def program_for(run: Run, plan: Plan, feed: Feed, backend: Backend, compiler: Executor) -> Program:
     """Start compiling whatever the process has not compiled yet, the slowest first."""
 
     def batched(part: Part, same: tuple[bool, ...] = ()) -> Executable:
         once = part in (run.initialise, run.start)
         # Filling a state with zeros and copies compiles sooner without a loop around it.
-        copies = part is run.start and plan.width > 1 and not costs.flops(part.jaxpr)
+        copies = part is run.start and plan.width > 1 and _is_trivial(part)
         shape = batching.Shape(plan.width, plan.vectorised or copies, same, once)
-        return batching.executable(part, shape, backend, compiler)
+        return batching.executable(part, shape, backend, compiler, settings)
 
+    settings = memo.settings()
     loop = (plan.length, plan.bounds, backend.choices.unroll)
-    advance = memo.recall((run.step.fingerprint, loop), lambda: loops.repeated(run.step, *loop))
+    advance = memo.recall(
+        (run.step.fingerprint, loop, settings), lambda: loops.repeated(run.step, *loop)
+    )
     same: tuple[bool, ...] = ()
     if plan.vectorised:
         same = memo.recall(("same", run.fingerprint), lambda: loops.same_in_every_run(run))

@@ -175,7 +175,9 @@ def trace_learner(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part,
         bound, number = Bound(setting, shared[0], *own), shared[1]
         learner, problem = bound.learner()
         key = bound.key(Stream.ALGORITHM, number)
-        return _probes("step", learner.step(problem, state, bound.batch(number), key))
+        return _probes(
+            "step", learner.step(problem, state, bound.batch(number, in_range=True), key)
+        )
 
     def start(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
         return (), _pack(first(pool, own)[1], like)
