@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Executor, Future
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,9 +41,14 @@ class Shape(NamedTuple):
 class Executable:
     """A batched part, which may still be compiling. It takes and gives flat lists of arrays."""
 
-    name: str
+    part: Part
     shape: Shape
     compiled: "Future[jax.stages.Compiled]"
+
+    @property
+    def name(self) -> str:
+        """The part's."""
+        return self.part.name
 
     @functools.cached_property
     def working_bytes(self) -> int:
@@ -113,11 +118,11 @@ def _lower(part: Part, over_slots: OverSlots, width: int, backend: Backend) -> j
     return jitted.lower(counts, *map(jax.tree.leaves, shapes))
 
 
-def compile_options(backend: Backend, once: bool = False) -> dict[str, bool | int | str]:
+def compile_options(backend: Backend, once: bool = False) -> dict[str, Any]:
     """XLA's options for the engine's programs, and for no others in the process."""
     if backend.platform == "cpu":
         return cpu_options.OPTIONS | (cpu_options.QUICK if once else {})
-    choices, options = backend.choices, dict[str, bool | int | str]()
+    choices, options = backend.choices, dict[str, Any]()
     if backend.platform == "gpu":
         options["xla_gpu_deterministic_ops"] = choices.deterministic
         if choices.autotune >= 0:
@@ -130,7 +135,7 @@ def compile_options(backend: Backend, once: bool = False) -> dict[str, bool | in
 
 
 @functools.cache
-def _is_known(name: str, value: bool | int | str) -> bool:
+def _is_known(name: str, value: Any) -> bool:
     try:
         jax.jit(lambda: None).lower().compile({name: value})
     except jax.errors.JaxRuntimeError:
@@ -138,9 +143,7 @@ def _is_known(name: str, value: bool | int | str) -> bool:
     return True
 
 
-def _compile(
-    lowered: jax.stages.Lowered, options: Mapping[str, bool | int | str]
-) -> jax.stages.Compiled:
+def _compile(lowered: jax.stages.Lowered, options: Mapping[str, Any]) -> jax.stages.Compiled:
     try:
         return lowered.compile(dict(options))
     except jax.errors.JaxRuntimeError:  # XLA renames its options between releases.
@@ -159,7 +162,7 @@ def executable(
     def start() -> Executable:
         each = _side_by_side(part, shape.same) if shape.vectorised else _in_turn(part, shape.width)
         lowered = _lower(part, each, shape.width, backend)
-        return Executable(part.name, shape, compiler.submit(_compile, lowered, options))
+        return Executable(part, shape, compiler.submit(_compile, lowered, options))
 
     def failed(found: Executable) -> bool:
         return found.compiled.done() and found.compiled.exception() is not None

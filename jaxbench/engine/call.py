@@ -1,6 +1,6 @@
 """One call: some runs of one program, from their inputs to their results.
 
-The host only dispatches. Unless the runs are long, it waits for nothing but the final scores.
+Unless the runs are long, the host makes three dispatches and waits only for the final scores.
 """
 
 import itertools
@@ -13,16 +13,16 @@ import jax
 import numpy as np
 
 from jaxbench.engine.backend import Backend
-from jaxbench.engine.batching import Executable
-from jaxbench.engine.feed import Feed, Inputs
-from jaxbench.engine.part import Part, Tree
-from jaxbench.engine.program import Program
+from jaxbench.engine.feed import Feed
+from jaxbench.engine.part import Tree
+from jaxbench.engine.program import Pieces, Program
+from jaxbench.engine.slots import Slots
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.runs import Runs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.storage.columns import Progress
 from jaxbench.storage.store import Store
-from jaxbench.tracks.source import TEST, VALIDATION
+from jaxbench.tracks.source import TEST
 
 
 class Call(NamedTuple):
@@ -52,150 +52,95 @@ def _pieces(budget: Budget, step: int, length: int) -> Iterator[tuple[int, int]]
         yield from itertools.pairwise([*range(max(begin, step), end, length), end])
 
 
-class _Slots:
-    """A call's runs on the devices.
+class _Trained(NamedTuple):
+    """Runs after their last step. `loss`, `weights` and `probes` are still on the device."""
 
-    A spare slot is skipped, or else repeats a real run: on zeros, a user's loop might never end.
-    """
-
-    def __init__(self, call: Call, feed: Feed, backend: Backend) -> None:
-        self._program, self._backend = call.program, backend
-        devices, width, runs = len(backend.devices), call.program.plan.width, len(call.seeds)
-        self._runs = np.arange(devices * width).reshape(width, devices).T.ravel() % runs
-        self._slots = np.arange(runs) % devices * width + np.arange(runs) // devices
-        counts = np.bincount(np.arange(runs) % devices, minlength=devices).astype(np.int32)
-        self._counts, self._pool = backend.put(counts), jax.tree.leaves(feed.pool)
-        inputs, self.units = self._inputs(feed, call.seeds)
-        self._data = {k: jax.tree.leaves(inputs.holding_out(k)) for k in (VALIDATION, TEST)}
-        self._knobs = self.send(dict(call.knobs))
-
-    def _inputs(self, feed: Feed, seeds: Seeds) -> tuple[Inputs, Tree]:
-        if self._program.draw is None:
-            if self._program.plan.width == 1:  # With no loop, no slot is skipped.
-                return feed.from_host(
-                    seeds.take(self._runs), np.arange(len(self._runs)), len(self._runs)
-                )
-            return feed.from_host(seeds, self._slots, len(self._runs))
-        seeds = seeds.take(self._runs)
-        keys = self._backend.put(seeds.keys())
-        leaves = self._program.draw(self._counts, self._pool, [keys], [])[1]
-        order, draw = jax.tree.unflatten(jax.tree.structure(feed.drawing.result), leaves)
-        draw = draw or feed.users_draws(seeds)
-        return Inputs(keys, order, draw._replace(unit=None)), draw.unit
-
-    def send(self, by_run: Tree) -> Tree:
-        """Arrays with a row for each run, in their slots."""
-        return self._backend.put(jax.tree.map(lambda array: array[self._runs], by_run))
-
-    def fetch(self, by_slot: Tree) -> Tree:
-        """The reverse of `send`."""
-        return jax.tree.map(lambda array: array[self._slots], jax.device_get(by_slot))
-
-    def _own(self, part: Part, split: int = VALIDATION) -> list[jax.Array]:
-        return self._data[split] + [self._knobs[name] for name in sorted(part.takes.own[1])]
-
-    def apply(
-        self,
-        executable: Executable | None,
-        part: Part,
-        more: list[jax.Array],
-        split: int = VALIDATION,
-    ) -> list[jax.Array]:
-        """The leaves of a part's result, given those of the weights or state that it takes."""
-        own = self._own(part, split) + more
-        if executable is None:
-            return [own[position] for position in part.forwarded or ()]
-        return list(executable(self._counts, self._pool, own, [])[1])
-
-    def advance(self, state: list[jax.Array], begin: int, end: int) -> Tree:
-        """The state after `end` steps, and the probes' leaves. The old state is used up."""
-        shared, own = (
-            [*self._pool, np.int32(begin), np.int32(end)],
-            self._own(self._program.run.step),
-        )
-        return self._program.advance(self._counts, shared, own, state)
+    record: Progress
+    loss: Tree
+    weights: Tree
+    probes: Tree
 
 
 class _Record:
-    """What a call has measured. It stays on the device until it is needed."""
+    """What long runs have measured so far, on the host."""
 
-    def __init__(self, slots: _Slots, so_far: Progress) -> None:
-        self._slots, self._started, self._seconds = slots, time.perf_counter(), so_far.seconds
-        self._curves, self._probes = [so_far.curves], {k: [p] for k, p in so_far.probes.items()}
-        self.new_points: list[jax.Array] = []
-        self.new_probes: list[tuple[list[jax.Array], int]] = []
-
-    def collect(self) -> None:
-        """Wait for the device, and move what is new to the host."""
-        points, pieces = self._slots.fetch((self.new_points, [p for p, _ in self.new_probes]))
-        self._curves += [point[:, None] for point in points]
-        for piece, (_, steps) in zip(pieces, self.new_probes, strict=True):
-            for name, values in zip(sorted(self._probes), piece, strict=True):
-                self._probes[name].append(values[:, :steps])
-        self.new_points, self.new_probes = [], []
+    def __init__(self, call: Call, saved: Progress | None) -> None:
+        runs, shapes = len(call.seeds), call.program.run.step.result
+        blank = {name: np.empty((runs, 0, *one.shape), one.dtype) for name, one in shapes.items()}
+        so_far = saved or Progress([], np.empty((runs, 0), np.float32), blank, np.zeros(runs))
+        self.curves, self.probes = [so_far.curves], {k: [p] for k, p in so_far.probes.items()}
+        self._seconds, self._started = so_far.seconds, time.perf_counter()
 
     def progress(self, state: list[np.ndarray]) -> Progress:
         """Everything so far, beside `state`."""
-        self.collect()
-        probes = {name: np.concatenate(pieces, axis=1) for name, pieces in self._probes.items()}
+        probes = {name: np.concatenate(pieces, axis=1) for name, pieces in self.probes.items()}
         spent = (time.perf_counter() - self._started) / len(self._seconds)
-        return Progress(state, np.hstack(self._curves), probes, self._seconds + spent)
+        return Progress(state, np.column_stack(self.curves), probes, self._seconds + spent)
 
 
-def _blank(call: Call) -> Progress:
-    runs, shapes = len(call.seeds), call.program.run.step.result
-    probes = {name: np.empty((runs, 0, *one.shape), one.dtype) for name, one in shapes.items()}
-    return Progress([], np.empty((runs, 0), np.float32), probes, np.zeros(runs))
+def _in_pieces(call: Call, pieces: Pieces, slots: Slots, shop: Workshop) -> _Trained | None:
+    program, store, budget = call.program, shop.store, shop.feed.budget
+    saved = store.progress(call.ids) if store and call.step else None
+    record, step = _Record(call, saved), call.step if saved else 0
+    state = (
+        slots.send(saved.state)
+        if saved
+        else slots.apply(pieces.start, slots.apply(program.initialise))
+    )
+    share, pause = len(call.seeds) / budget.steps, shop.backend.choices.save_every
+    next_save, finished = time.perf_counter() + pause, jax.tree.structure(program.run.finish.result)
+    shop.on_progress(share * step)
+    for begin, end in _pieces(budget, step, program.plan.length):
+        state, probes = slots.advance(pieces.advance, state, begin, end)
+        for name, values in zip(sorted(record.probes), slots.fetch(probes), strict=True):
+            record.probes[name].append(values[:, : end - begin])
+        jax.block_until_ready(state)
+        if end in budget.marks:
+            weights, last = jax.tree.unflatten(finished, slots.apply(pieces.finish, state))
+            metric, loss = slots.apply(pieces.validate, weights)
+            record.curves.append(slots.fetch(metric))
+        shop.on_progress(share * (end - begin))
+        now, stopping = time.perf_counter(), shop.stop.is_set()
+        if end < budget.steps and store and (stopping or now >= next_save):
+            store.save_progress(call.ids, end, record.progress(slots.fetch(state)))
+            # Saving a large state takes at most a tenth of the time.
+            next_save = now + max(pause, 10 * (time.perf_counter() - now))
+        if end < budget.steps and stopping:
+            return None
+    return _Trained(record.progress([]), loss, weights, last)
 
 
 def train_call(call: Call, shop: Workshop) -> Runs | None:
     """The call's results; None if it was asked to stop, in which case its progress is saved."""
-    program, run, store, budget = call.program, call.program.run, shop.store, shop.feed.budget
-    slots, share = _Slots(call, shop.feed, shop.backend), len(call.seeds) / budget.steps
-    saved = store.progress(call.ids) if store and call.step else None
-    record, step = _Record(slots, saved or _blank(call)), call.step if saved else 0
-    if saved:
-        state = slots.send(saved.state)
+    program, store = call.program, shop.store
+    slots = Slots(program, call.seeds, call.knobs, shop.feed, shop.backend)
+    started, earlier = time.perf_counter(), np.zeros(len(call.seeds))
+    if isinstance(program.train, Pieces):
+        if (trained := _in_pieces(call, program.train, slots, shop)) is None:
+            return None
+        (_, curves, probes, earlier), loss, weights, last = trained
+        started, recorded = time.perf_counter(), None
     else:
-        state = slots.apply(
-            program.start, run.start, slots.apply(program.initialise, run.initialise, [])
-        )
-    reported, next_save = 0, time.perf_counter() + shop.backend.choices.save_every
-    count = len(jax.tree.leaves(run.finish.result[0]))
-
-    for begin, end in _pieces(budget, step, program.plan.length):
-        state, probes = slots.advance(state, begin, end)
-        record.new_probes.append((probes, end - begin))
-        if end in budget.marks:
-            final = slots.apply(program.finish, run.finish, state)
-            metric, loss = slots.apply(program.validate, run.validate, final[:count])
-            record.new_points.append(metric)
-        if program.plan.long and end < budget.steps:
-            jax.block_until_ready(state)
-            record.collect()
-            shop.on_progress(share * (end - reported))
-            reported, now, stopping = end, time.perf_counter(), shop.stop.is_set()
-            if store and (stopping or now >= next_save):
-                store.save_progress(call.ids, end, record.progress(slots.fetch(state)))
-                # Saving a large state takes at most a tenth of the time.
-                pause = 10 * (time.perf_counter() - now)
-                next_save = now + max(shop.backend.choices.save_every, pause)
-            if stopping:
-                return None
-
-    test, _ = slots.apply(program.test, run.test, final[:count], TEST)
-    weights, last = jax.tree.unflatten(jax.tree.structure(run.finish.result), final)
+        leaves = slots.apply(program.train, slots.apply(program.initialise))
+        result = jax.tree.unflatten(jax.tree.structure(program.train.part.result), leaves)
+        curves, loss, probes, (weights, last) = result
+        recorded = curves, probes
+    test, _ = slots.apply(program.test, weights, TEST)
     kept = weights if shop.keep_weights and store else None
-    units, loss, test, last, kept = slots.fetch((slots.units, loss, test, last, kept))
-    whole = record.progress([])
+    units, loss, test, last, kept, recorded = slots.fetch(
+        (slots.units, loss, test, last, kept, recorded)
+    )
+    curves, probes = recorded or (curves, probes)
+    seconds = earlier + (time.perf_counter() - started) / len(earlier)
 
-    def reported_units(scores: np.ndarray) -> np.ndarray:
+    def reported(scores: np.ndarray) -> np.ndarray:
         values = (scores.T * (shop.feed.source.scale * units.astype(np.float64))).T
         return np.where(np.isfinite(values), values, np.nan)
 
-    curves, loss, test = map(reported_units, (whole.curves, loss, test))
-    runs = Runs(curves, loss, test, whole.seconds, call.ids, whole.probes | last)
+    # A probe from `finish` has the name, and the steps' probe of that name is kept beside it.
+    named = {f"{name}_by_step" if name in last else name: probe for name, probe in probes.items()}
+    runs = Runs(reported(curves), reported(loss), reported(test), seconds, call.ids, named | last)
     if store:
         store.save_finished(runs, kept)
-    shop.on_progress(share * (budget.steps - reported))
+    shop.on_progress(len(runs) if recorded else 0)
     return runs

@@ -2,10 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxbench.engine.part import Arguments, Part, Tree, shapes_of
 from jaxbench.engine.plan import Bounds
 from jaxbench.engine.run import INDEX, Run
+from jaxbench.spec.budget import Budget
 
 
 def repeated(step: Part, length: int, bounds: Bounds, unroll: int) -> Part:
@@ -37,6 +39,35 @@ def repeated(step: Part, length: int, bounds: Bounds, unroll: int) -> Part:
 
     (pool, _), own, state = step.takes
     return Part.trace(advance, Arguments((pool, INDEX, INDEX), own, state))
+
+
+def whole(run: Run, budget: Budget, advance: Part) -> Part:
+    """A run from its first weights to its last: its curve, loss, step probes and `finish`.
+
+    With no state to pass in or out, this compiles sooner and runs faster than its pieces.
+    """
+    spans, length = np.array(budget.stretches, np.int32), max(b - a for a, b in budget.stretches)
+    kept = np.flatnonzero(np.arange(length) < np.diff(spans))
+
+    def train(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
+        inputs, knobs, _ = own
+        model_knobs = {name: knobs[name] for name in run.validate.takes.own[1]}
+
+        def stretch(so_far: Tree, span: jax.Array) -> tuple[Tree, Tree]:
+            state, probes = advance((pool, span[0], span[1]), (inputs, knobs), so_far[0])
+            final = run.finish(pool, (inputs, knobs, state))[1]
+            return (state, final), (run.validate(pool, (inputs, model_knobs, final[0]))[1], probes)
+
+        blank = jax.tree.map(jnp.zeros_like, shapes_of(run.finish.result))
+        (_, final), ((curve, losses), probes) = jax.lax.scan(
+            stretch, (run.start(pool, own)[1], blank), spans
+        )
+        by_step = {name: jax.lax.collapse(probe, 0, 2) for name, probe in probes.items()}
+        if len(kept) < len(spans) * length:
+            by_step = {name: probe[kept] for name, probe in by_step.items()}
+        return (), (curve, losses[-1], by_step, final)
+
+    return Part.trace(train, run.start.takes)
 
 
 def same_in_every_run(run: Run) -> tuple[bool, ...]:

@@ -57,14 +57,6 @@ class Part:
         return state, result
 
     @functools.cached_property
-    def forwarded(self) -> list[int] | None:
-        """If the part only picks leaves of `own`, as most `finish` functions do: which."""
-        positions = {id(var): k for k, var in enumerate(self.jaxpr.jaxpr.invars)}
-        shared = len(jax.tree.leaves(self.takes.shared))
-        picked = [positions.get(id(var), -1) - shared for var in self.jaxpr.jaxpr.outvars]
-        return picked if min(picked, default=0) >= 0 and not self.jaxpr.effects else None
-
-    @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of what it computes, with the names of its knobs and probes."""
         leaves = jax.tree.leaves_with_path((self.takes, self.state, self.result))

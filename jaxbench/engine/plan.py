@@ -32,8 +32,8 @@ class Plan(NamedTuple):
     Attributes:
         width: The slots on each device.
         vectorised: Whether they go side by side, or one after another.
-        length: The most steps in one dispatch.
-        long: Whether the host waits between dispatches, to report, stop or save.
+        length: The most steps in one piece, or between two marks.
+        long: Whether the runs go in pieces, between which the host can report, stop or save.
     """
 
     width: int
@@ -103,5 +103,6 @@ def calls_for(
         bounds = Bounds.TRACED
     else:
         bounds = Bounds.STATIC if len(lengths) == 1 else Bounds.MASKED
+    long = affordable < budget.steps or step > 0
     length = min(affordable, max(lengths))
-    return calls, Plan(width, backend.wide and width > 1, length, bounds, affordable < budget.steps)
+    return calls, Plan(width, backend.wide and width > 1, length, bounds, long)

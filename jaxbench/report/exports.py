@@ -29,7 +29,8 @@ def rows(document: Document) -> list[dict[str, object]]:
     found = []
     for arm in document.arms:
         for k, score in enumerate(arm.full.per_seed):
-            row = {"arm": arm.name, "seed": labels[k] if labels else k, "score": _float(score)}
+            row: dict[str, object] = {"arm": arm.name, "seed": labels[k] if labels else k}
+            row["score"] = _float(score)
             if arm.chosen:
                 row["validation"] = _float(arm.chosen.per_seed_validation[k])
                 row |= {f"cfg_{name}": value for name, value in arm.chosen.per_seed_cfg[k].items()}

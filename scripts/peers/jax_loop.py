@@ -40,9 +40,10 @@ def trainer(
             return (optax.apply_updates(params, updates), state, moments), loss
 
         def score(carry: Any, part: int) -> Any:
-            examples = own[f"x{part}"], own[f"y{part}"]
+            x, y = own[f"x{part}"], own[f"y{part}"]
             return (
-                own["unit"] * measure(track.metric or track.loss, *carry[:2], *examples, False)[0]
+                own["unit"]
+                * measure(track.metric or track.loss, carry[0], carry[1], x, y, False)[0]
             )
 
         def stretch(carry: Any, order: Any) -> Any:

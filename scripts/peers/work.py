@@ -48,8 +48,10 @@ def _tokens(batch: int, steps: int) -> jb.Track:
         return jb.Splits(train, validation, test)
 
     model = Transformer(TOKENS, width=256, depth=6, heads=8)
-    sizes = {"model": model, "outputs": TOKENS, "epochs": 1, "batch_size": batch}
-    return dataclasses.replace(jb.Track.named("sequence"), draw=draw, ideal=None, **sizes)
+    like = jb.Track.named("sequence")
+    return dataclasses.replace(
+        like, draw=draw, model=model, outputs=TOKENS, epochs=1, batch_size=batch
+    )
 
 
 def track(name: str) -> jb.Track:

@@ -98,7 +98,7 @@ def exhausted_beyond(monkeypatch, width, part):
     monkeypatch.setattr(batching.Executable, "__call__", fail)
 
 
-@pytest.mark.parametrize("part", ["advance", "score"])
+@pytest.mark.parametrize("part", ["train", "score"])
 def test_out_of_memory_narrows_the_call_and_changes_no_score(monkeypatch, layout, part):
     expected = jb.sweep(LINE, ADAM, RATE, seeds=21)
     exhausted_beyond(monkeypatch, 8, part)
@@ -144,7 +144,8 @@ def test_a_loop_that_would_never_end_on_a_zero_knob_does_not_hang(layout):
 
 
 @pytest.mark.usefixtures("wide")
-def test_loops_are_static_and_a_step_counter_is_not_batched(monkeypatch):
+@pytest.mark.parametrize(("part", "call_work"), [("train", 1e12), ("advance", 2e8)])
+def test_loops_are_static_and_a_step_counter_is_not_batched(monkeypatch, part, call_work):
     def update(updates, state, params=None):
         count, matrix = state
         matrix = jax.lax.cond(count % 10 == 0, lambda m: m @ m, lambda m: m, matrix)
@@ -159,8 +160,9 @@ def test_loops_are_static_and_a_step_counter_is_not_batched(monkeypatch):
     operations, original = {}, batching._lower
     monkeypatch.setattr(batching, "_lower", lower)
     periodic = optax.GradientTransformation(lambda params: (jnp.int32(0), jnp.eye(3)), update)
-    jb.sweep(LINE, jb.Arm(lambda: periodic), seeds=4, epochs=11)
-    assert {"cond", "scan", "while"} & operations["advance"] == {"cond", "scan"}
+    with choices.using(call_work=call_work):
+        jb.sweep(LINE, jb.Arm(lambda: periodic), seeds=4, epochs=11)
+    assert {"cond", "scan", "while"} & operations[part] == {"cond", "scan"}
 
 
 @pytest.fixture(scope="module")
