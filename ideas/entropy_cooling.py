@@ -125,7 +125,7 @@ experiment = jb.Experiment(
     ),
     idea=jb.Arm(
         lambda lr, kappa: _probed(lr, functools.partial(feedback_rate, kappa=kappa)),
-        {"lr": jb.log(0.1, 1.0), "kappa": [30.0]},
+        {"lr": jb.log(0.1, 1.0), "kappa": jb.log(10.0, 100.0)},
         name="entropy_cooling",
     ),
     math_check=math_check,

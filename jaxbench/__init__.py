@@ -23,14 +23,14 @@ if TYPE_CHECKING:
     from jaxbench.report.report import Report, load
     from jaxbench.spec.errors import InputError
     from jaxbench.spec.experiment import Arm, Check, Experiment
-    from jaxbench.spec.space import log
+    from jaxbench.spec.space import linear, log
     from jaxbench.tracks.source import Splits
     from jaxbench.tracks.track import Track
 
 __all__ = [
     "Arm", "Batch", "Check", "Experiment", "InputError", "Learner", "Problem", "Report", "Splits",
-    "Step", "Sweep", "Track", "Weights", "__version__", "audit", "compare", "from_optax", "load",
-    "log", "model", "race", "run", "stats", "sweep",
+    "Step", "Sweep", "Track", "Weights", "__version__", "audit", "compare", "from_optax", "linear",
+    "load", "log", "model", "race", "run", "stats", "sweep",
 ]  # fmt: skip
 
 _MODULES = {
@@ -45,7 +45,7 @@ _MODULES = {
     "api.race": ["race"],
     "report.report": ["Report", "load"],
     "api.run": ["run"],
-    "spec.space": ["log"],
+    "spec.space": ["linear", "log"],
     "api.sweep": ["Sweep", "sweep"],
     "tracks.source": ["Splits"],
     "tracks.track": ["Track"],

@@ -57,7 +57,9 @@ def _document(name: str, reading: foreign.Reading, audits: list[rules.Audit]) ->
     findings = decision.findings if len(family) == 1 else rules.by_name(family, audits)
     alpha = first.comparison.alpha if first.comparison else 0.05
     basis = records.basis(first, findings, str(reading.body.get("metric", "score")), alpha)
-    basis = dataclasses.replace(basis, paired=reading.body.get("paired") is not False)
+    basis = dataclasses.replace(
+        basis, paired=reading.body.get("paired") is not False, looks=reading.looks
+    )
     if len(family) == 1:
         return records.of_pair("audit", name, decision, basis, call, limits)
     outcomes = {

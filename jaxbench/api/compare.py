@@ -22,6 +22,13 @@ _HIGHER = "acc(uracy)?|rewards?|returns?|au(ro)?c|f1|precision|recall|bleu|r2|m?
 _LOWER = "loss|err|error|r?mse|mae|perplexity|ppl|nll|wer|fid|regret|latency"
 
 
+class _Default(float):
+    """A default that can be told from the same number given by the caller."""
+
+
+_UNSET_MARGIN = _Default(0.01)
+
+
 def _suggests(words: str, name: str) -> bool:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
     return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", spaced))
@@ -87,7 +94,7 @@ def compare(
     method_column: str | None = None,
     decimal: str | None = None,
     alpha: float = 0.05,
-    margin: float = 0.01,
+    margin: float = _UNSET_MARGIN,
     out: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Test per-seed scores.
@@ -107,7 +114,8 @@ def compare(
         method_column: Likewise, for methods.
         decimal: "." or ",", for files in which that is ambiguous.
         alpha: The level of the test.
-        margin: The share of the baseline's score within which a difference is negligible.
+        margin: The share of what the baseline has left to gain within which a difference is
+            negligible. Unless you give one, a significant difference is never negligible.
         out: A folder for the report.
     """
     require_fraction("margin", margin, zero=True)
@@ -128,7 +136,8 @@ def compare(
         for runs, values in ((ours, matched.baseline), (theirs, matched.idea))
     )
     test = compare_scores(a.scores, b.scores, higher_is_better, alpha, paired=not unpaired)
-    evidence = Evidence(a, b, higher_is_better, test, margin=margin)
+    binds = margin is not _UNSET_MARGIN
+    evidence = Evidence(a, b, higher_is_better, test, margin=float(margin), margin_binds=binds)
     label = columns[0] if len(columns) == 2 and columns[0] == columns[1] else metric or "score"
     hints = [label, *columns, ours.table.source, theirs.table.source]
     findings = [*rules.examine(evidence).findings, *_direction_findings(hints, higher_is_better)]
@@ -149,7 +158,7 @@ def compare(
         where=where,
         decimal=decimal,
         alpha=alpha,
-        margin=margin,
+        margin=margin if binds else None,
     )
     basis = dataclasses.replace(
         records.basis(evidence, findings, label, alpha),

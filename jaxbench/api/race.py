@@ -4,6 +4,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Sequence
+from typing import Literal
 
 from jaxbench.api.invocation import how_to_run
 from jaxbench.api.study import conduct
@@ -35,7 +36,7 @@ def race(
     arms: Sequence[Arm | str],
     track: Track | str = "tabular",
     *,
-    seeds: int | None = None,
+    seeds: int | Literal["auto"] | None = None,
     seed: int = 0,
     model: ModelSpec = None,
     epochs: int | None = None,
@@ -44,6 +45,8 @@ def race(
     alpha: float = 0.05,
     margin: float = 0.01,
     precision: str | None = None,
+    max_seeds: int | None = None,
+    trials: int | None = None,
 ) -> Report:
     """Tune several arms alike, rank them, and test each against the first.
 
@@ -51,7 +54,7 @@ def race(
         arms: Arms, or the names of optax optimizers.
         track: A name or a `jb.Track`.
         seeds: By default 8 for one rival and one more for each doubling, so that a clear win
-            survives Holm's correction.
+            survives Holm's correction. "auto" adds seeds until every rival is decided.
         model: In place of the track's, for arms that bring none.
         epochs: In place of the track's.
 
@@ -60,10 +63,14 @@ def race(
     started = time.perf_counter()
     named = _named(arms)
     count = ranking.default_seeds(len(named) - 1) if seeds is None else seeds
-    settings = Settings(count, seed, protocol, alpha, margin)
+    settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials)
     given = dataclasses.asdict(settings) | {"epochs": epochs, "precision": precision}
-    call = how_to_run("race", f"{list(named)!r}, track", **given)
+    subject = repr(track) if isinstance(track, str) else "track"
+    subject += (
+        "" if model is None else f", model={model!r}" if isinstance(model, str) else ", model=model"
+    )
+    call = how_to_run("race", f"{list(named)!r}, {subject}", **given)
     with workspace(prepare(track, model, epochs), seed, precision, out) as trainer:
-        study = conduct(named, settings, trainer)
+        study = conduct(named, settings, trainer, out)
         document = ranking.of_race(study, call)
         return publish(training.with_training(document, study, time.perf_counter() - started), out)

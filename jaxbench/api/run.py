@@ -4,6 +4,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def _document(
     mechanism: CheckRecord | None,
     call: str,
 ) -> Document:
-    evidence = dataclasses.replace(study.evidence()[0], math_passed=math.passed if math else None)
+    evidence = study.evidence()[0]
     findings = audit.examine(evidence).findings
     retuned = all(arm.tuned.entrant.retuned or not arm.not_retuned for arm in study.arms)
     covered = retuned and study.settings.protocol != "fixed"
@@ -49,41 +50,50 @@ def _document(
         training.basis(study, evidence, findings),
         "\n".join(training.limitations(study)),
     )
-    document = records.of_pair("run", name or evidence.idea.name, decision, basis, call, limits)
+    document = records.of_pair(
+        "run", name or evidence.idea.name, decision, basis, call, limits, training.advice(study)
+    )
     return dataclasses.replace(document, math_check=math, mechanism_check=mechanism)
 
 
 def run(
     experiment: Experiment,
     *,
-    seeds: int = 8,
+    seeds: int | Literal["auto"] = 8,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     protocol: str = "retune",
     alpha: float = 0.05,
     margin: float = 0.01,
     precision: str | None = None,
+    max_seeds: int | None = None,
+    trials: int | None = None,
 ) -> Report:
     """Tune both arms alike, train them on paired seeds, test, audit and report.
 
     Args:
         experiment: What to compare.
-        seeds: The number of pairs. Raising it keeps the earlier ones.
+        seeds: The number of pairs, or "auto" to add them until the verdict is decided. Raising
+            a number keeps the earlier pairs, but is unsound once their verdict has been seen.
         seed: The root of every random stream.
         out: A folder for the report and for checkpoints, from which the same call carries on.
         protocol: "retune" tunes again in every seed. "fixed" trains only the located
             configuration, which is cheaper but does not cover tuning luck.
         alpha: The level of the test.
-        margin: The share of the baseline's score within which a difference is negligible.
+        margin: The share of what the baseline has left to gain within which a difference is
+            negligible.
         precision: Of the products in training: "float32", "tensorfloat32", or "bfloat16" with
             float32 weights and optimizer. By default "tensorfloat32" where the device has it.
+        max_seeds: Where "auto" gives up; 128 by default.
+        trials: The runs that each seed tunes each arm on. By default 5 if no arm has more than one
+            axis, and else 10 for each axis. Fewer make the tuning coarser, not narrower.
     """
     if not isinstance(experiment, Experiment):
         raise InputError(
             f"Expected a jb.Experiment(track, baseline, idea), not a {type(experiment).__name__}."
         )
     started = time.perf_counter()
-    settings = Settings(seeds, seed, protocol, alpha, margin)
+    settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials)
     track = prepare(experiment.track, experiment.model, experiment.epochs)
     names = [arm_name(experiment.baseline, "baseline"), arm_name(experiment.idea, "idea")]
     if names[0] == names[1]:
@@ -94,7 +104,7 @@ def run(
         if experiment.math_check:
             with products_in("float32"):
                 math = _as_check("math_check", experiment.math_check())
-        study = conduct(arms, settings, trainer)
+        study = conduct(arms, settings, trainer, out, math.passed if math else None)
         if experiment.mechanism_check:
             baseline, idea = (arm.tuned.confirmed.chosen.probes for arm in study.arms)
             mechanism = _as_check("mechanism_check", experiment.mechanism_check(idea, baseline))

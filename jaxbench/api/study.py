@@ -1,16 +1,21 @@
 """What `run` and `race` share: the protocol, carried out by the engine."""
 
+import dataclasses
 import functools
 import importlib.metadata
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import jax
 import numpy as np
 
+from jaxbench.engine.schedule import mean_step_flops
 from jaxbench.engine.trainer import Trainer
-from jaxbench.judge.study import Setup, Study, TrainedArm
+from jaxbench.judge.study import Setup, Study, TrainedArm, until_decided
 from jaxbench.protocol import locate, stages
 from jaxbench.protocol.search import Goal
+from jaxbench.report.report import documents_in
 from jaxbench.spec import experiment, model
 from jaxbench.spec.seeds import Seed
 from jaxbench.tracks.source import VALIDATION
@@ -26,7 +31,9 @@ def _goal(trainer: Trainer, root: int) -> Goal:
 
 def _trained(name: str, tuned: stages.Tuned, trainer: Trainer) -> TrainedArm:
     method, run, _ = trainer.tracer(tuned.entrant.arm, tuned.located.best)
-    return TrainedArm(name, tuned, model.name_of(method.model_spec), run.parameters, run.step_flops)
+    flops = mean_step_flops(run, trainer.feed.budget.steps)
+    takers = {k: [r for r, own in method.routes.items() if k in own] for k in tuned.located.best}
+    return TrainedArm(name, tuned, model.name_of(method.model_spec), run.parameters, flops, takers)
 
 
 def _setup(trainer: Trainer) -> Setup:
@@ -50,25 +57,52 @@ def _setup(trainer: Trainer) -> Setup:
     )
 
 
-def conduct(
+def _studies(
     arms: Mapping[str, experiment.Arm], settings: stages.Settings, trainer: Trainer
-) -> Study:
-    """Tune and train each of the named arms, and score the reference predictors beside them."""
-    track = trainer.track
-    tuned = stages.conduct(
+) -> Iterator[Study]:
+    """The study at each look, with the reference predictors scored on the same seeds."""
+    track, setup = trainer.track, _setup(trainer)
+    trained, scores = list[TrainedArm](), list[dict[str, float]]()
+    for tuned in stages.conduct(
         list(arms.values()),
         [experiment.search_space(arm, track.model) for arm in arms.values()],
         settings,
         _goal(trainer, settings.seed),
         functools.partial(trainer.train, "tuning"),
         functools.partial(trainer.train, "confirming", keep_weights=True),
-    )
-    seeds = (Seed(settings.seed, number) for number in range(settings.seeds))
-    references = [score_references(track, trainer.feed.draw(seed)) for seed in seeds]
-    return Study(
-        _setup(trainer),
-        settings,
-        [_trained(name, one, trainer) for name, one in zip(arms, tuned, strict=True)],
-        {name: [scores[name] for scores in references] for name in references[0]},
-        trainer.resumed,
-    )
+    ):
+        trained = trained or [_trained(*pair, trainer) for pair in zip(arms, tuned, strict=True)]
+        trained = [
+            dataclasses.replace(arm, tuned=now) for arm, now in zip(trained, tuned, strict=True)
+        ]
+        new = range(len(scores), len(tuned[0].confirmed.chosen))
+        scores += [score_references(track, trainer.feed.draw(Seed(settings.seed, n))) for n in new]
+        references = {name: [own[name] for own in scores] for name in scores[0]}
+        yield Study(setup, settings, trained, references, trainer.resumed)
+
+
+def _seen(study: Study, folder: Path) -> list[int]:
+    """The numbers of seeds of the folder's reports whose scores are the first of the study's."""
+    ours = np.array([arm.evidence.scores for arm in study.arms])
+    counts = set()
+    for document in documents_in(folder):
+        if document.training and document.training.seed == study.settings.seed:
+            count = document.training.n_seeds
+            theirs = np.array([arm.full.per_seed for arm in document.arms], float)
+            if count < study.seeds and len(theirs) == len(ours):
+                alike = np.isclose(theirs, ours[:, :count], rtol=1e-6, equal_nan=True)
+                counts |= {count} if alike.all() else set()
+    return sorted(counts)
+
+
+def conduct(
+    arms: Mapping[str, experiment.Arm],
+    settings: stages.Settings,
+    trainer: Trainer,
+    out: str | os.PathLike[str] | None,
+    math_passed: bool | None = None,
+) -> Study:
+    """Tune and train each of the named arms, until the settings say to stop."""
+    looks = _studies(arms, settings, trainer)
+    study = until_decided(dataclasses.replace(one, math_passed=math_passed) for one in looks)
+    return study if out is None else dataclasses.replace(study, seen=_seen(study, Path(out)))

@@ -18,6 +18,8 @@ from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, plain_value, with_floats
 from jaxbench.tracks.track import Track, prepare
 
+_MOST_RUNS = 10_000_000
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sweep:
@@ -79,7 +81,8 @@ def sweep(
     Args:
         track: A name or a `jb.Track`.
         arm: What to train.
-        configs: The hyperparameters of each row; by default the start of the arm's own space.
+        configs: The hyperparameters of each row; by default the whole starting grid of the
+            arm's space.
         seeds: How many seeds. They are the ones that `jb.run` confirms on.
         seed: The root of all of them.
         model: In place of the track's, if the arm brings none.
@@ -87,12 +90,15 @@ def sweep(
         out: A folder for checkpoints, from which the same call carries on.
         precision: As in `jb.run`.
     """
-    require_count("seeds", seeds)
+    require_count("seeds", seeds, most=_MOST_RUNS)
     require_count("seed", seed, least=0)
     track, arm = prepare(track, model, epochs), experiment.require_arm(arm)
     if configs is None:
-        configs = search.start(experiment.search_space(arm, track.model))
+        configs = search.grid(experiment.search_space(arm, track.model), _MOST_RUNS // seeds)
+        if not configs:
+            raise InputError(f"The arm's whole grid is over {_MOST_RUNS:,} runs. Pass configs=.")
     rows = _checked(configs, arm, track)
+    require_count("configs times seeds", len(rows) * seeds, most=_MOST_RUNS)
     jobs = Jobs.grid(arm, Configs.of(rows), Seeds.of(seed, range(seeds)))
     with workspace(track, seed, precision, out) as trainer:
         (runs,) = trainer.train("training", [jobs])

@@ -41,7 +41,7 @@ def _root(
 @app.command()
 def run(
     idea: Annotated[str, Argument(metavar="NAME|FILE.py", help="A file defines `experiment`.")],
-    seeds: Annotated[int, Option(help="The number of pairs.")] = 8,
+    seeds: Annotated[str, Option(metavar="N|auto", help="Pairs, or add them until decided.")] = "8",
     seed: o.Seed = 0,
     out: o.Out = None,
     as_json: o.Json = False,
@@ -61,12 +61,14 @@ def run(
     decimal: o.Decimal = None,
     distributed: o.Distributed = False,
     precision: o.Precision = None,
+    max_seeds: o.MaxSeeds = None,
+    trials: o.Trials = None,
 ) -> None:
     """Judge an idea against its tuned baseline."""
     table = o.TableFlags(target, task, test, group, time, drop, decimal)
 
     def work() -> "jb.Report | None":
-        path = ideas.locate(idea)
+        path, count = ideas.locate(idea), o.seed_count(seeds)
         shows = runtime.start(distributed)
         experiment = ideas.load(path)
         experiment = dataclasses.replace(
@@ -76,13 +78,15 @@ def run(
         )
         report = jb.run(
             experiment,
-            seeds=seeds,
+            seeds=count,
             seed=seed,
             out=out,
             protocol=protocol,
             alpha=alpha,
             margin=margin,
             precision=precision,
+            max_seeds=max_seeds,
+            trials=trials,
         )
         return report if shows else None
 
@@ -92,7 +96,9 @@ def run(
 @app.command()
 def race(
     optimizers: Annotated[list[str], Argument(help="Names from optax. The first is the baseline.")],
-    seeds: Annotated[int | None, Option(help="By default, enough for Holm's correction.")] = None,
+    seeds: Annotated[
+        str | None, Option(metavar="N|auto", help="By default, enough for Holm's correction.")
+    ] = None,
     seed: o.Seed = 0,
     out: o.Out = None,
     as_json: o.Json = False,
@@ -112,16 +118,19 @@ def race(
     decimal: o.Decimal = None,
     distributed: o.Distributed = False,
     precision: o.Precision = None,
+    max_seeds: o.MaxSeeds = None,
+    trials: o.Trials = None,
 ) -> None:
     """Rank tuned optimizers, and test each against the first."""
     table = o.TableFlags(target, task, test, group, time, drop, decimal)
 
     def work() -> "jb.Report | None":
+        count = None if seeds is None else o.seed_count(seeds)
         shows = runtime.start(distributed)
         report = jb.race(
             optimizers,
             o.chosen_track(track, data, table) or "tabular",
-            seeds=seeds,
+            seeds=count,
             seed=seed,
             epochs=epochs,
             out=out,
@@ -129,6 +138,8 @@ def race(
             alpha=alpha,
             margin=margin,
             precision=precision,
+            max_seeds=max_seeds,
+            trials=trials,
         )
         return report if shows else None
 
@@ -158,7 +169,9 @@ def compare(
     method_column: Annotated[str | None, Option(metavar="COLUMN", help="Likewise.")] = None,
     decimal: o.Decimal = None,
     alpha: o.Alpha = 0.05,
-    margin: o.Margin = 0.01,
+    margin: Annotated[
+        float | None, Option(help="Even a significant difference within this share is negligible.")
+    ] = None,
     out: o.Out = None,
     as_json: o.Json = False,
     check: o.Check = False,
@@ -180,8 +193,8 @@ def compare(
             method_column=method_column,
             decimal=decimal,
             alpha=alpha,
-            margin=margin,
             out=out,
+            **({} if margin is None else {"margin": margin}),  # type: ignore[arg-type]
         )
 
     output.deliver(work, out, as_json, check)

@@ -1,7 +1,7 @@
 """The flags that several commands share, and the track that the data flags describe."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from typer import Option
 
@@ -16,9 +16,11 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing 
 Check = Annotated[bool, Option("--check", help="Exit with status 1 unless the idea won.")]
 Protocol = Annotated[str, Option(help="retune, or fixed to skip tuning again in every seed.")]
 Alpha = Annotated[float, Option(help="The level of the test.")]
-Margin = Annotated[float, Option(help="A difference within this share is negligible.")]
+Margin = Annotated[float, Option(help="The share of what is left to gain that is negligible.")]
 Epochs = Annotated[int | None, Option(help="The length of training.")]
 Precision = Annotated[str | None, Option(help="float32, tensorfloat32 or bfloat16.")]
+MaxSeeds = Annotated[int | None, Option(help="Where --seeds auto gives up.  [default: 128]")]
+Trials = Annotated[int | None, Option(help="The runs that each seed tunes each arm on.")]
 Distributed = Annotated[bool, Option("--distributed", help="Join a job of several processes.")]
 TrackName = Annotated[str | None, Option(metavar="NAME", help="A built-in track.")]
 Data = Annotated[Path | None, Option(metavar="FILE", help="Your own table, in place of a track.")]
@@ -41,6 +43,14 @@ class TableFlags(NamedTuple):
     time: str | None
     drop: list[str] | None
     decimal: str | None
+
+
+def seed_count(text: str) -> int | Literal["auto"]:
+    """The value of --seeds."""
+    try:
+        return "auto" if text == "auto" else int(text)
+    except ValueError:
+        raise InputError(f"--seeds takes a whole number or auto, not {text!r}.") from None
 
 
 def chosen_track(name: str | None, data: Path | None, flags: TableFlags) -> "Track | str | None":

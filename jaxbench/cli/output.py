@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jaxbench.spec.errors import printable
+
 if TYPE_CHECKING:
     from jaxbench.report.report import Report
 
@@ -26,6 +28,13 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(original)
 
 
+def complain(message: str, as_json: bool, prefix: str = "") -> None:
+    """Say what went wrong on standard error, and with --json on standard output too."""
+    print(prefix + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    if as_json:
+        print(json.dumps({"error": {"message": message}}))
+
+
 def deliver(
     work: "Callable[[], Report | None]", out: Path | None, as_json: bool, check: bool
 ) -> None:
@@ -38,7 +47,7 @@ def deliver(
             report = work()
     except KeyboardInterrupt:
         advice = "The same command carries on." if out else "With --out, finished work is kept."
-        print(f"Interrupted. {advice}", file=sys.stderr)
+        complain(f"Interrupted. {advice}", as_json)
         sys.exit(130)
     if report is None:
         return

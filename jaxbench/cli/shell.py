@@ -1,31 +1,46 @@
 """The process around a command: its errors, warnings and exit status."""
 
 import atexit
+import collections
 import gc
 import shlex
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+
+import typer.main
 
 from jaxbench.api import invocation
+from jaxbench.cli import output
 from jaxbench.cli.commands import app
 from jaxbench.spec import errors
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    output.complain(str(message), as_json=False, prefix="warning: ")
 
 
 def _short(error: Exception) -> str | None:
     """A short account of an error that the user can mend; None for a fault of ours."""
     if isinstance(error, errors.InputError):
-        return f"error: {error}"
+        return str(error)
     if isinstance(error, MemoryError):
-        return "error: Out of memory. Use less data, a smaller model or fewer epochs."
+        return "Out of memory. Use less data, a smaller model or fewer epochs."
     if lines := errors.describe_user_error(error):
-        return f"error in your code:\n{lines}"
+        return f"Your code failed:\n{lines}"
     return None
+
+
+def _warn_of_repeats(arguments: Sequence[str]) -> None:
+    """A flag that takes one value keeps its last, which should not pass in silence."""
+    commands = getattr(typer.main.get_command(app), "commands", {})
+    given = collections.Counter(argument.partition("=")[0] for argument in arguments)
+    for option in commands[arguments[0]].params if arguments and arguments[0] in commands else ():
+        flag = option.opts[0]
+        if flag.startswith("--") and given[flag] > 1 and not (option.multiple or option.is_flag):
+            warnings.warn(
+                f"{flag} is given {given[flag]} times; only the last counts.", stacklevel=1
+            )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -38,15 +53,23 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
     token = invocation.command.set(shlex.join(["jaxbench", *arguments]))
+    as_json = "--json" in arguments
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            app(list(arguments), prog_name="jaxbench")
+            _warn_of_repeats(arguments)
+            status = app(list(arguments), prog_name="jaxbench", standalone_mode=False)
     except Exception as error:
-        message = None if errors.debugging() else _short(error)
-        if message is None:
+        # Typer's releases keep the class of a usage error in different modules.
+        if hasattr(error, "format_message"):
+            hint = "\nTry 'jaxbench --help'." if arguments else ""
+            output.complain(error.format_message() + hint, as_json, "error: " * bool(arguments))
+        elif errors.debugging() or (message := _short(error)) is None:
+            output.complain(errors.summary(error), as_json, "error: ")
             raise
-        print(message, file=sys.stderr)
-        sys.exit(2)
+        else:
+            output.complain(message, as_json, "error: ")
+        status = 2
     finally:
         invocation.command.reset(token)
+    sys.exit(status or 0)

@@ -15,6 +15,7 @@ import numpy as np
 from jaxbench.engine.backend import Backend
 from jaxbench.engine.feed import Feed
 from jaxbench.engine.part import Tree
+from jaxbench.engine.problem import scored_on_host
 from jaxbench.engine.program import Pieces, Program
 from jaxbench.engine.slots import Slots
 from jaxbench.spec.budget import Budget
@@ -22,7 +23,8 @@ from jaxbench.spec.runs import Runs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.storage.columns import Progress
 from jaxbench.storage.store import Store
-from jaxbench.tracks.source import TEST
+from jaxbench.tracks.source import TEST, VALIDATION
+from jaxbench.tracks.track import Track, in_own_units, score_outputs
 
 
 class Call(NamedTuple):
@@ -38,6 +40,7 @@ class Call(NamedTuple):
 class Workshop(NamedTuple):
     """What the calls of one request share."""
 
+    track: Track
     feed: Feed
     backend: Backend
     store: Store | None
@@ -66,8 +69,11 @@ class _Record:
 
     def __init__(self, call: Call, saved: Progress | None) -> None:
         runs, shapes = len(call.seeds), call.program.run.step.result
+        score = call.program.run.validate.result[0]
         blank = {name: np.empty((runs, 0, *one.shape), one.dtype) for name, one in shapes.items()}
-        so_far = saved or Progress([], np.empty((runs, 0), np.float32), blank, np.zeros(runs))
+        so_far = saved or Progress(
+            [], np.empty((runs, 0, *score.shape), np.float32), blank, np.zeros(runs)
+        )
         self.curves, self.probes = [so_far.curves], {k: [p] for k, p in so_far.probes.items()}
         self._seconds, self._started = so_far.seconds, time.perf_counter()
 
@@ -75,7 +81,7 @@ class _Record:
         """Everything so far, beside `state`."""
         probes = {name: np.concatenate(pieces, axis=1) for name, pieces in self.probes.items()}
         spent = (time.perf_counter() - self._started) / len(self._seconds)
-        return Progress(state, np.column_stack(self.curves), probes, self._seconds + spent)
+        return Progress(state, np.concatenate(self.curves, axis=1), probes, self._seconds + spent)
 
 
 def _in_pieces(call: Call, pieces: Pieces, slots: Slots, shop: Workshop) -> _Trained | None:
@@ -98,7 +104,7 @@ def _in_pieces(call: Call, pieces: Pieces, slots: Slots, shop: Workshop) -> _Tra
         if end in budget.marks:
             weights, last = jax.tree.unflatten(finished, slots.apply(pieces.finish, state))
             metric, loss = slots.apply(pieces.validate, weights)
-            record.curves.append(slots.fetch(metric))
+            record.curves.append(slots.fetch(metric)[:, None])
         shop.on_progress(share * (end - begin))
         now, stopping = time.perf_counter(), shop.stop.is_set()
         if end < budget.steps and store and (stopping or now >= next_save):
@@ -108,6 +114,18 @@ def _in_pieces(call: Call, pieces: Pieces, slots: Slots, shop: Workshop) -> _Tra
         if end < budget.steps and stopping:
             return None
     return _Trained(record.progress([]), loss, weights, last)
+
+
+def _host_scores(seeds: Seeds, shop: Workshop, part: int, outputs: np.ndarray) -> np.ndarray:
+    """`[run, point]`, from the outputs at each."""
+    scores = [
+        [
+            score_outputs(shop.track, draw, part, one) if np.isfinite(one).all() else np.nan
+            for one in own
+        ]
+        for draw, own in zip(map(shop.feed.draw, seeds.each()), outputs, strict=True)
+    ]
+    return np.array(scores)
 
 
 def train_call(call: Call, shop: Workshop) -> Runs | None:
@@ -133,13 +151,18 @@ def train_call(call: Call, shop: Workshop) -> Runs | None:
     curves, probes = recorded or (curves, probes)
     seconds = earlier + (time.perf_counter() - started) / len(earlier)
 
-    def reported(scores: np.ndarray) -> np.ndarray:
-        values = (scores.T * (shop.feed.source.scale * units.astype(np.float64))).T
-        return np.where(np.isfinite(values), values, np.nan)
-
+    units, draw = shop.feed.source.scale * units.astype(np.float64), shop.feed.shapes.draw
+    if scored_on_host(shop.track, draw):
+        curves = _host_scores(call.seeds, shop, VALIDATION, curves)
+        test = _host_scores(call.seeds, shop, TEST, test[:, None])[:, 0]
+    elif not in_own_units(shop.track, draw):
+        curves, test = curves * units[:, None], test * units
+    curves, loss, test = (
+        np.where(np.isfinite(a), a, np.nan).astype(float) for a in (curves, loss * units, test)
+    )
     # A probe from `finish` has the name, and the steps' probe of that name is kept beside it.
     named = {f"{name}_by_step" if name in last else name: probe for name, probe in probes.items()}
-    runs = Runs(reported(curves), reported(loss), reported(test), seconds, call.ids, named | last)
+    runs = Runs(curves, loss, test, seconds, call.ids, named | last)
     if store:
         store.save_finished(runs, kept)
     shop.on_progress(len(runs) if recorded else 0)

@@ -21,17 +21,27 @@ def _own_flops(eqn: Equation) -> int:
     return 0
 
 
-def flops(jaxpr: Jaxpr) -> int:
-    """Operations in matrix products, convolutions and factorisations.
+def live(jaxpr: Jaxpr) -> list[Equation]:
+    """The equations whose results are used. XLA drops the others."""
+    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    needed, kept = set(map(id, jaxpr.outvars)), []
+    for eqn in reversed(jaxpr.eqns):
+        if eqn.effects or needed.intersection(map(id, eqn.outvars)):
+            needed.update(map(id, eqn.invars))
+            kept.append(eqn)
+    return kept[::-1]
 
-    A `while` loop of unknown length counts once, and a `cond` as its dearest branch.
-    """
-    total = 0
-    for eqn in jaxpr.eqns:
-        inner = [flops(program) for program in nested(eqn)]
-        inside = max(inner) if eqn.primitive.name == "cond" else sum(inner)
-        total += _own_flops(eqn) + inside * eqn.params.get("length", 1)
-    return total
+
+def equation_flops(eqn: Equation) -> int:
+    """A `while` loop of unknown length counts once, and a `cond` as its dearest branch."""
+    inner = [flops(program) for program in nested(eqn)]
+    inside = max(inner) if eqn.primitive.name == "cond" else sum(inner)
+    return int(_own_flops(eqn) + inside * eqn.params.get("length", 1))
+
+
+def flops(jaxpr: Jaxpr) -> int:
+    """Operations in matrix products, convolutions and factorisations."""
+    return sum(map(equation_flops, live(jaxpr)))
 
 
 def written_bytes(jaxpr: Jaxpr) -> int:

@@ -15,8 +15,8 @@ from jaxbench.models.base import Forward, Weights
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.seeds import Stream
 from jaxbench.tracks import metrics
-from jaxbench.tracks.source import TRAIN, VALIDATION, Examples, Pool
-from jaxbench.tracks.track import Track, source_of
+from jaxbench.tracks.source import TRAIN, VALIDATION, Draw, Examples, Pool
+from jaxbench.tracks.track import Track, in_own_units, source_of
 
 _BLOCK_BATCHES = 8
 _BLOCK_NUMBERS = 2**16
@@ -54,6 +54,11 @@ def _scalar(role: str, value: Any) -> jax.Array:
     if jnp.shape(value) != ():
         raise InputError(f"The {role} has shape {jnp.shape(value)}. Reduce it to one number.")
     return jnp.asarray(value)
+
+
+def scored_on_host(track: Track, draw: Draw) -> bool:
+    """Whether a user's metric must see a split whose length differs by seed, as no program can."""
+    return draw.sizes is not None and not metrics.is_built_in(track.metric or track.loss)
 
 
 class Bound:
@@ -120,27 +125,30 @@ class Bound:
         """The metric and the loss on the held-out split, both NaN if any output is not finite.
 
         The model sees a block of rows at a time. The kit's own metrics are means, so only each
-        row's value is kept. A user's may be anything, so it gets all the outputs at once.
+        row's value is kept. A user's may be anything, so it gets all the outputs at once. If it
+        is `scored_on_host`, those outputs take the metric's place.
         """
-        draw, functions = (
-            self._inputs.draw,
-            (self._track.metric or self._track.loss, self._track.loss),
-        )
-        rows, blocks = draw.length(VALIDATION), self._blocks(draw.length(VALIDATION))
-        by_row = [metrics.is_built_in(f) or draw.sizes is not None for f in functions]
+        track, draw = self._track, self._inputs.draw
+        metric, rows = track.metric or track.loss, draw.length(VALIDATION)
+        by_row = [metrics.is_built_in(metric), metrics.is_built_in(track.loss) or bool(draw.sizes)]
 
         def block(index: jax.Array | slice) -> Any:
             x, y = self._take(VALIDATION, index)
             outputs = self._predict(weights, x)
             each = [
                 jax.vmap(function)(outputs[:, None], y[:, None]) if separately else None
-                for function, separately in zip(functions, by_row, strict=True)
+                for function, separately in zip((metric, track.loss), by_row, strict=True)
             ]
             finite = jnp.isfinite(outputs).reshape(len(x), -1).all(axis=1)
-            return each, finite, None if all(by_row) else (outputs, y)
+            return each, finite, () if all(by_row) else (outputs, y)
+
+        def measure(function: Any, each: jax.Array | None, whole: Any) -> jax.Array:
+            if each is None:
+                return _scalar("metric", function(*whole))
+            return jnp.mean(each, where=jnp.arange(rows) < draw.size(VALIDATION))
 
         with precision.products_in("float32"):
-            if blocks == 1:
+            if (blocks := self._blocks(rows)) == 1:
                 each, finite, whole = block(slice(None))
             else:
                 index = jnp.arange(blocks * -(-rows // blocks)).reshape(blocks, -1) % rows
@@ -148,14 +156,18 @@ class Bound:
                 each, finite, whole = jax.tree.map(
                     lambda a: jax.lax.collapse(a, 0, 2)[:rows], stacked
                 )
-            real = jnp.arange(rows) < draw.size(VALIDATION)
-            values = [
-                _scalar("metric", function(*whole)) if own is None else jnp.mean(own, where=real)
-                for function, own in zip(functions, each, strict=True)
-            ]
+            seen = (
+                [self._source.restored(draw, a) for a in whole]
+                if in_own_units(track, draw)
+                else whole
+            )
+            # The metric is traced in any case, so that saved runs are keyed on it.
+            values = [measure(metric, each[0], seen), measure(track.loss, each[1], whole)]
+        if scored_on_host(track, draw):
+            values[0] = whole[0]
         # A metric such as accuracy would make a finite score of NaN outputs.
-        metric, loss = (jnp.where(finite.all(), v, jnp.nan).astype(jnp.float32) for v in values)
-        return metric, loss
+        value, loss = (jnp.where(finite.all(), v, jnp.nan).astype(jnp.float32) for v in values)
+        return value, loss
 
     def learner(self) -> tuple[Learner, Problem]:
         """The arm's learner, and all that it may use."""

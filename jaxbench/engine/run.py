@@ -17,6 +17,7 @@ from jaxbench.engine.feed import Feed
 from jaxbench.engine.part import Arguments, Part, Tree, nbytes, shapes_of
 from jaxbench.engine.problem import Bound, Setting
 from jaxbench.models.base import Weights
+from jaxbench.spec.budget import CURVE_POINTS
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.seeds import Stream
 from jaxbench.tracks.source import TEST, VALIDATION
@@ -77,6 +78,7 @@ class Run:
         """What stays on the device from the first step to the last."""
         inputs, _, weights = self.validate.takes.own
         recorded = inputs.order.shape[0] * nbytes(self.step.result) + nbytes(self.finish.result)
+        recorded += CURVE_POINTS * nbytes(self.validate.result)
         return (
             nbytes(
                 (inputs, self.test.takes.own[0].draw.parts[VALIDATION], weights, self.step.state)

@@ -1,6 +1,8 @@
 """Finding the traced run that serves each configuration of an arm."""
 
+import contextlib
 import types
+import uuid
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple, TypeVar
@@ -25,6 +27,8 @@ from jaxbench.tracks.track import Track
 T = TypeVar("T")
 
 _MANY_PROGRAMS = 12
+_occasion = jax.make_user_context()
+"""JAX traces a user's `jit` or loop body again whenever this changes, and so sees their globals."""
 
 
 class Traced(NamedTuple):
@@ -52,6 +56,7 @@ class Tracer:
 
     def __init__(self, track: Track, feed: Feed, backend: Backend, precision: str) -> None:
         self._track, self._feed, self._backend, self._precision = track, feed, backend, precision
+        self._occasion = uuid.uuid4().hex
         self._modes: dict[Method, Modes] = {}
         self._traced: dict[Method, Traced] = {}
         shapes = repr((feed.shapes, shapes_of(dict(feed.source.pool))))
@@ -138,7 +143,8 @@ class Tracer:
             )
             return Run(initialise, start, step, finish, *scores)
 
-        return recall(known_arm, (method.arm.optimizer, knobs, self._precision), assemble)
+        with contextlib.nullcontext() if known_arm else _occasion(self._occasion):
+            return recall(known_arm, (method.arm.optimizer, knobs, self._precision), assemble)
 
 
 def _layout(tree: Tree) -> Hashable:

@@ -191,7 +191,13 @@ class Trainer:
         ready = [[(k, *one) for one in calls] for k, calls in enumerate(by_group) if not failed[k]]
         stop, workers, x64 = threading.Event(), self._workers, jax.config.values["jax_enable_x64"]
         shop = Workshop(
-            self.feed, self.backend, self._store, keep_weights, stop, self._listener.advance
+            self.track,
+            self.feed,
+            self.backend,
+            self._store,
+            keep_weights,
+            stop,
+            self._listener.advance,
         )
 
         def attempt(call: Call) -> Runs | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxbench.judge.evidence import Evidence, Finding
-from jaxbench.judge.rules import cliffs, scores, tuning
+from jaxbench.judge.rules import cliffs, scores, training, tuning
 from jaxbench.judge.rules.base import Fault, Rule
 
 RULES: tuple[Rule, ...] = (
@@ -13,6 +13,7 @@ RULES: tuple[Rule, ...] = (
     tuning.tuned_on_test,
     scores.not_learned,
     scores.below_linear,
+    training.undertrained,
     scores.diverged,
     tuning.edge_optimum,
     tuning.inert_knob,
@@ -22,6 +23,7 @@ RULES: tuple[Rule, ...] = (
     scores.identical_arms,
     scores.capacity_mismatch,
     scores.underpowered,
+    training.optional_stopping,
 )
 
 

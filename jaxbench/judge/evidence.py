@@ -46,8 +46,8 @@ class ArmEvidence:
         step_size: The name of the step-size knob.
         trials: The runs that each seed chose its own configuration from.
         cost: What it used.
-        windows: Those runs' validation scores on each seed, by rising step size; empty unless the
-            step size was tuned again.
+        windows: Those runs' validation scores on each seed, by rising step size.
+        curves: The chosen runs' validation scores during training.
     """
 
     name: str
@@ -58,7 +58,8 @@ class ArmEvidence:
     step_size: str | None = None
     trials: int | None = None
     cost: Cost | None = None
-    windows: tuple[tuple[float, ...], ...] = ()
+    windows: Sequence[Sequence[float]] = ()
+    curves: Sequence[Sequence[float]] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,10 +69,15 @@ class Evidence:
     Attributes:
         references: Each reference predictor's test scores, for each seed or as one figure.
         ideal: The best possible score, if known.
-        margin: The share of the baseline's score within which a difference is negligible.
+        margin: The share of what the baseline has left to gain within which a difference is
+            negligible.
         math_passed: The result of the idea's analytic check, if it has one.
         rivals: How many arms were tested against this baseline, with Holm's correction.
         tuned_apart: Whether tuning is known to have used only validation data and other seeds.
+        margin_binds: Whether even a significant difference is negligible inside the margin.
+        share: The part of alpha that this look at the seeds was given.
+        seen: The smaller numbers of these seeds on which a verdict had been seen before.
+        shared_offsets: Whether the arms' trials may have shared their offsets, as in release 0.1.0.
     """
 
     baseline: ArmEvidence
@@ -84,6 +90,10 @@ class Evidence:
     math_passed: bool | None = None
     rivals: int = 1
     tuned_apart: bool = False
+    margin_binds: bool = True
+    share: float = 1.0
+    seen: Sequence[int] = ()
+    shared_offsets: bool = False
 
     @property
     def arms(self) -> dict[str, ArmEvidence]:
@@ -100,6 +110,31 @@ class Evidence:
         """The size of the baseline's score, which relative effects are shares of."""
         return abs(finite_mean(self.baseline.scores or [self.baseline.mean or 0.0]))
 
+    def left_to_gain(self, scores: np.ndarray) -> np.ndarray:
+        """How far scores are from the ideal: for an accuracy, the error rate.
+
+        With no ideal it is their size, or less if they could be shares or percentages.
+        """
+        if self.ideal is not None:
+            return np.asarray(abs(scores - self.ideal))
+        top = max(
+            filter(math.isfinite, [*scores, *self.baseline.scores, *self.idea.scores]), default=0
+        )
+        ceiling = 1 if top <= 1 else 100 if top <= 100 else math.inf
+        return np.minimum(abs(scores), ceiling - scores if self.higher_is_better else math.inf)
+
+    @property
+    def negligible_within(self) -> float:
+        """The margin in the metric's units. One wild seed cannot widen it."""
+        scores = np.array(self.baseline.scores or [self.baseline.mean or 0.0])
+        left = self.left_to_gain(scores[np.isfinite(scores)])
+        return self.margin * float(min(left.mean(), np.median(left))) if left.size else 0.0
+
+    @property
+    def level(self) -> float:
+        """The level that one test must reach, after the rivals and the looks have had theirs."""
+        return (self.comparison.alpha if self.comparison else math.nan) * self.share / self.rivals
+
 
 def compare_scores(
     baseline: Sequence[float],
@@ -107,11 +142,17 @@ def compare_scores(
     higher_is_better: bool,
     alpha: float,
     paired: bool = True,
+    share: float = 1.0,
 ) -> stats.Comparison:
-    """Test two arms' scores, counting any that is not finite as the worst possible."""
+    """Test two arms' scores, counting any that is not finite as the worst possible.
+
+    One of several looks is tested at its `share` of alpha, and its p-value is scaled to match.
+    """
     worst = -math.inf if higher_is_better else math.inf
     a, b = (np.where(np.isfinite(scores), scores, worst) for scores in (baseline, idea))
-    return (stats.paired_test if paired else stats.unpaired_test)(a, b, alpha=alpha)
+    test = (stats.paired_test if paired else stats.unpaired_test)(a, b, alpha=alpha * share)
+    p = min(test.p_value / share, alpha if test.significant else 1.0)
+    return dataclasses.replace(test, p_value=p, alpha=alpha)
 
 
 def corrected(family: Sequence[Evidence]) -> list[Evidence]:

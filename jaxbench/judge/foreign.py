@@ -8,10 +8,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from jaxbench import stats
 from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores, corrected
+from jaxbench.judge.study import Look
 from jaxbench.protocol.search import Trial
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.space import is_number, step_size_in
@@ -28,6 +30,7 @@ class Reading(NamedTuple):
     family: list[Evidence]
     body: Mapping[str, Any]
     assumed: list[str]
+    looks: list[Look]
 
 
 def _is_report(value: Mapping[str, Any]) -> bool:
@@ -88,6 +91,13 @@ def _scores(values: object) -> tuple[float, ...]:
     return tuple(map(_score, values or ()))
 
 
+def _rows(values: object) -> list[tuple[float, ...]]:
+    """Equally long lists of scores, one for each seed; none if `values` is anything else."""
+    rows = _listed(values)
+    regular = all(isinstance(row, list) and len(row) == len(rows[0]) for row in rows)
+    return list(map(_scores, rows)) if regular else []
+
+
 def _trial(entry: Mapping[str, Any]) -> Trial:
     config = _mapping(_first(entry, "cfg", "config"))
     mean = _score(entry["mean"]) if "mean" in entry else None
@@ -144,7 +154,7 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
     sweep = tuple(t._replace(config=_hashable(t.config)) for t in _sweep(role, record, body, best))
     knobs = [*best, *(knob for trial in sweep for knob in trial.config)]
     cost = [_mapping(record.get("cost")).get(name) for name in Cost.__annotations__]
-    trials, windows = record.get("trials_per_seed"), record.get("per_seed_trials")
+    trials = record.get("trials_per_seed")
     return ArmEvidence(
         name=str(record.get("name", role)),
         scores=scores,
@@ -154,7 +164,8 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
         step_size=record["step_size"] if record.get("step_size") in knobs else step_size_in(knobs),
         trials=trials if isinstance(trials, int) else None,
         cost=Cost(*cost) if all(map(is_number, cost)) else None,  # type: ignore[arg-type]
-        windows=tuple(map(_scores, windows)) if isinstance(windows, list) else (),
+        windows=_rows(record.get("per_seed_trials")),
+        curves=_rows(record.get("curves")),
     )
 
 
@@ -198,7 +209,18 @@ def _comparison(evidence: Evidence, body: Mapping[str, Any]) -> stats.Comparison
     if min(len(a), len(b)) < 2:
         return None
     alpha, paired = _fraction(body, "alpha", 0.05), body.get("paired") is not False
-    return compare_scores(a, b, evidence.higher_is_better, alpha, paired)
+    return compare_scores(a, b, evidence.higher_is_better, alpha, paired, evidence.share)
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _looks(body: Mapping[str, Any]) -> list[Look]:
+    try:
+        return msgspec.convert(body.get("looks") or [], list[Look])
+    except msgspec.ValidationError as error:
+        raise InputError(f"The report's `looks` cannot be read ({error}). Mend them.") from None
 
 
 def _tuned_apart(body: Mapping[str, Any], arms: list[ArmEvidence]) -> bool:
@@ -218,7 +240,11 @@ def read(document: Mapping[str, Any]) -> Reading:
     if len(records) < 2:
         raise InputError("The report has fewer than two arms, so there is nothing to audit.")
     arms = [_arm("idea" if k else "baseline", record, body) for k, record in enumerate(records)]
-    higher = _higher_is_better(body, assumed)
+    higher, looks, alpha = (
+        _higher_is_better(body, assumed),
+        _looks(body),
+        _fraction(body, "alpha", 0.05),
+    )
     math_check = _mapping(_mapping(body.get("mechanism_signature")).get("math_check")).get("pass")
     shared = Evidence(
         arms[0],
@@ -230,7 +256,11 @@ def read(document: Mapping[str, Any]) -> Reading:
         margin=_fraction(body, "margin", 0.01),
         math_passed=bool(math_check) if isinstance(math_check, int) else None,
         tuned_apart=_tuned_apart(body, arms),
+        margin_binds=body.get("margin_binds") is not False,
+        share=looks[-1].alpha / alpha if looks and 0 < looks[-1].alpha < alpha else 1.0,
+        seen=[n for n in _listed(body.get("seeds_seen")) if isinstance(n, int)],
+        shared_offsets=not looks,
     )
     family = [dataclasses.replace(shared, idea=idea) for idea in arms[1:]]
     tested = [dataclasses.replace(e, comparison=_comparison(e, body)) for e in family]
-    return Reading(corrected(tested), body, assumed)
+    return Reading(corrected(tested), body, assumed, looks)

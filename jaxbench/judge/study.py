@@ -1,25 +1,28 @@
 """What the kit itself trained, as evidence."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores
+from jaxbench.judge import audit, verdict
+from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores, corrected
 from jaxbench.protocol.stages import Settings, Tuned
 from jaxbench.spec.budget import Budget
-from jaxbench.spec.space import log_axes, step_size_in
+from jaxbench.spec.space import step_size_in, step_size_of
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainedArm:
-    """An arm's tuning and results, with what its model is called and what it costs."""
+    """An arm's tuning and results, with its model's name, its cost and who took each knob."""
 
     name: str
     tuned: Tuned
     model: str
     parameters: int
     step_flops: int
+    takers: Mapping[str, Sequence[str]]
 
     @property
     def varied(self) -> list[str]:
@@ -32,22 +35,29 @@ class TrainedArm:
         """Those of them that stayed as located."""
         return [name for name in self.varied if name not in self.tuned.entrant.retuned]
 
-    @property
+    def by_step_size(self, trials: np.ndarray) -> np.ndarray:
+        """`[seed, trial]` values, with each seed's in order of its first re-tuned axis."""
+        first = next(iter(self.tuned.confirmed.knobs.values()), None)
+        if first is None or first.dtype == object:
+            return trials
+        return np.take_along_axis(trials, np.argsort(first, axis=1), axis=1)
+
+    @functools.cached_property
     def evidence(self) -> ArmEvidence:
         """What the audit reads."""
         entrant, located, confirmed = self.tuned
-        scores, axes = confirmed.chosen.test, log_axes(entrant.space)
-        runs = sum(len(trial.scores) for trial in located.trials) + sum(map(len, confirmed.windows))
+        runs = sum(len(trial.scores) for trial in located.trials) + confirmed.validation.size
         return ArmEvidence(
             name=self.name,
-            scores=tuple(scores.tolist()),
-            mean=float(np.mean(scores)),
+            scores=tuple(confirmed.chosen.test.tolist()),
+            mean=float(np.mean(confirmed.chosen.test)),
             best=located.best,
             sweep=located.trials,
-            step_size=next(iter(axes), None) or step_size_in(self.varied),
-            trials=max(map(len, confirmed.windows)),
+            step_size=step_size_of(entrant.space) or step_size_in(self.varied),
+            trials=confirmed.validation.shape[1],
             cost=Cost(self.parameters, self.step_flops, runs, located.seconds + confirmed.seconds),
-            windows=tuple(confirmed.windows) if entrant.retuned and axes else (),
+            windows=self.by_step_size(confirmed.validation).tolist() if entrant.retuned else (),
+            curves=confirmed.chosen.curves.tolist(),
         )
 
 
@@ -68,29 +78,76 @@ class Setup:
 
 
 @dataclasses.dataclass(frozen=True)
+class Look:
+    """One look at the seeds so far: the alpha that it spent, and what it said of each rival.
+
+    `p_value` is the smallest of the rivals', and allows for the looks and for the other rivals.
+    """
+
+    seeds: int
+    alpha: float
+    p_value: float
+    verdicts: Sequence[str]
+
+
+@dataclasses.dataclass(frozen=True)
 class Study:
-    """Arms that were tuned and trained alike."""
+    """Arms that were tuned and trained alike.
+
+    Attributes:
+        math_passed: The result of the idea's math check, if it has one.
+        seen: The smaller numbers of these seeds on which a verdict had been seen before.
+        looks: Every look up to this one.
+    """
 
     setup: Setup
     settings: Settings
     arms: Sequence[TrainedArm]
     references: Mapping[str, Sequence[float]]
-    resumed: int
+    resumed: int = 0
+    math_passed: bool | None = None
+    seen: Sequence[int] = ()
+    looks: Sequence[Look] = ()
+
+    @property
+    def seeds(self) -> int:
+        """How many seeds have been trained."""
+        return len(self.arms[0].tuned.confirmed.chosen)
 
     def evidence(self) -> list[Evidence]:
         """Each later arm as the idea, against the first as the baseline."""
         baseline, *ideas = (arm.evidence for arm in self.arms)
-        higher = self.setup.higher_is_better
+        higher, alpha = self.setup.higher_is_better, self.settings.alpha
+        share = self.settings.looks(len(ideas))[self.seeds]
         return [
             Evidence(
                 baseline,
                 idea,
                 higher,
-                compare_scores(baseline.scores, idea.scores, higher, self.settings.alpha),
+                compare_scores(baseline.scores, idea.scores, higher, alpha, share=share),
                 self.references,
                 self.setup.ideal,
                 self.settings.margin,
+                self.math_passed,
                 tuned_apart=True,
+                share=share,
+                seen=self.seen,
             )
             for idea in ideas
         ]
+
+
+def until_decided(studies: Iterable[Study]) -> Study:
+    """The first of a growing study's looks that leaves no rival inconclusive, or else the last.
+
+    A blocking finding ends it too, as more seeds would only be spent on a faulty experiment.
+    """
+    looks = []
+    for study in studies:
+        family = corrected(study.evidence())
+        verdicts = [verdict.judge(one, audit.examine(one).findings).practical for one in family]
+        least = min(one.comparison.p_value for one in family if one.comparison)
+        looks.append(Look(study.seeds, study.settings.alpha * family[0].share, least, verdicts))
+        if "inconclusive" not in verdicts:
+            break
+    return dataclasses.replace(study, looks=looks)

@@ -57,11 +57,17 @@ def statistical(evidence: Evidence) -> str:
     return BETTER if leader(evidence) == "idea" else WORSE
 
 
+def within_margin(evidence: Evidence) -> bool:
+    """Whether the whole interval lies inside the margin. It never does if a run diverged."""
+    test = evidence.comparison
+    return bool(test and not test.on_ranks and max(map(abs, test.ci)) <= evidence.negligible_within)
+
+
 def practical(evidence: Evidence) -> str:
     """What the test says once the margin is taken into account, were nothing blocking."""
     if evidence.comparison is None:
         return NOT_JUDGED
-    if max(map(abs, evidence.comparison.ci)) <= evidence.margin * evidence.scale:
+    if within_margin(evidence) and (evidence.margin_binds or not evidence.comparison.significant):
         return "negligible"
     return {BETTER: "helps", WORSE: "harms", NO_DIFFERENCE: "inconclusive"}[statistical(evidence)]
 
@@ -74,7 +80,7 @@ def seeds_to_settle(evidence: Evidence) -> tuple[int, float] | None:
     test = evidence.comparison
     if test is None or test.on_ranks or not test.diffs:
         return None
-    effect = max(abs(test.delta_mean), evidence.margin * evidence.scale)
+    effect = max(abs(test.delta_mean), evidence.negligible_within)
     if not effect > 0:
         return None
     sd, alpha = float(np.std(test.diffs, ddof=1)), test.alpha / evidence.rivals

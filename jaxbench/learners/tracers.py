@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jaxbench.spec.space import Config
+from jaxbench.spec.space import Config, is_number
 
 
 class Modes(NamedTuple):
@@ -23,8 +23,18 @@ def _bare(value: Any) -> Any:
     return value.tracer if isinstance(value, Positive) else value
 
 
-def _arithmetic(op: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-    return (lambda a, b: op(_bare(a), _bare(b))), (lambda a, b: op(_bare(b), _bare(a)))
+def _is_positive(value: object) -> bool:
+    return isinstance(value, Positive) or (is_number(value) and value > 0)
+
+
+def _arithmetic(op: Callable[[Any, Any], Any], stays_positive: bool = True) -> tuple[Any, Any]:
+    def apply(a: Any, b: Any) -> Any:
+        result = op(_bare(a), _bare(b))
+        return (
+            Positive(result) if stays_positive and _is_positive(a) and _is_positive(b) else result
+        )
+
+    return apply, lambda a, b: apply(b, a)
 
 
 def _comparison(op: Callable[[Any, Any], Any]) -> Any:
@@ -39,7 +49,8 @@ class Positive:
     """A traced number that can tell Python it is above zero.
 
     Code such as `optax.warmup_cosine_decay_schedule` asks `if peak == 0.0` and then only does
-    arithmetic. Answering that one question saves compiling a program for every step size.
+    arithmetic. Answering that one question saves compiling a program for every step size. Sums,
+    products, ratios and powers of positive numbers can answer it too.
     """
 
     __array_ufunc__ = None  # NumPy scalars then defer to the reflected operators below.
@@ -50,11 +61,14 @@ class Positive:
     def __bool__(self) -> bool:
         return True
 
+    def __jax_array__(self) -> Any:
+        return self.tracer
+
     def __neg__(self) -> Any:
         return -self.tracer
 
     __add__, __radd__ = _arithmetic(operator.add)
-    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __sub__, __rsub__ = _arithmetic(operator.sub, stays_positive=False)
     __mul__, __rmul__ = _arithmetic(operator.mul)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
     __pow__, __rpow__ = _arithmetic(operator.pow)

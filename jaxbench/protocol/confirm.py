@@ -1,26 +1,27 @@
 """The second stage: on each fresh seed, every arm tunes again and gives one test score.
 
 A test over seeds at one configuration compares configurations, and so rewards the arm whose grid
-happened to land nearer its optimum. Tuning again in every seed, on a grid that is shifted at
-random, turns that luck into noise that the test accounts for.
+happened to land nearer its optimum. Tuning every axis again in every seed turns that luck into
+noise that the test accounts for. Each batch of seeds is centred on the winners of the one before,
+so an unlucky located value is forgotten.
 """
 
 import dataclasses
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxbench.protocol import trials
 from jaxbench.spec.experiment import Arm
 from jaxbench.spec.runs import Configs, Jobs, Runs, Train
-from jaxbench.spec.seeds import Seed, Seeds, Stream
-from jaxbench.spec.space import STEP, Axis, Config, Log, Space, Value, config_key
+from jaxbench.spec.seeds import Seeds
+from jaxbench.spec.space import Config, Space
 
-TRIALS = 5
-"""The trials on each seed, for each axis that the arm with the most re-tunes."""
-
-_SEEDS_AT_ONCE = 64
+FIRST_BATCH = 8
+_RUNS_AT_ONCE = 2_048
+"""For one arm. Only the chosen runs are kept, so this bounds the memory that probes take."""
 
 
 class Entrant(NamedTuple):
@@ -33,83 +34,129 @@ class Entrant(NamedTuple):
 
 
 class Confirmed(NamedTuple):
-    """An arm's chosen configuration and run on each seed, and every trial's validation score."""
+    """An arm's trials on each seed, and the one that each seed chose.
 
-    configs: list[Config]
+    Attributes:
+        knobs: `[seed, trial]` for each re-tuned axis.
+        validation: `[seed, trial]`.
+        best: `[seed]`: the chosen trial.
+        chosen: Its run.
+        seconds: The training time of all the trials.
+    """
+
+    knobs: trials.Columns
+    validation: np.ndarray
+    best: np.ndarray
     chosen: Runs
-    windows: list[tuple[float, ...]]
     seconds: float
 
+    def winners(self) -> trials.Columns:
+        """`[seed]` for each re-tuned axis."""
+        return {k: values[np.arange(len(values)), self.best] for k, values in self.knobs.items()}
 
-def _value_at(axis: Axis, centre: Any, position: float) -> Value:
-    """The value `position` (0 to 1) of the way through the window around `centre`."""
-    if not isinstance(axis, Log):
-        return axis[int(position * len(axis))]
-    least, most = map(math.log10, axis.bounds)
-    width = min(TRIALS * STEP, most - least)
-    low = min(max(math.log10(centre) - width / 2, least), most - width)
-    return axis.clip(10 ** (low + position * width))
-
-
-def trial_configs(entrant: Entrant, seed: Seed, count: int) -> list[Config]:
-    """A Latin hypercube over the re-tuned axes, with one random offset for each axis.
-
-    Five trials of one log axis are half a decade apart, centred on the located value and shifted
-    by up to a quarter of a decade. The shift depends on the seed alone, so all arms share it.
-    """
-    rng = seed.generator(Stream.TRIALS)
-    configs = [dict(entrant.located) for _ in range(count)]
-    for k, name in enumerate(entrant.retuned):
-        offset = rng.random()
-        strata = rng.permutation(count) if k else np.arange(count)
-        for config, position in zip(configs, (strata + offset) / count, strict=True):
-            config[name] = _value_at(entrant.space[name], entrant.located[name], position)
-    return list({config_key(config): config for config in configs}.values())
+    @staticmethod
+    def join(parts: Sequence["Confirmed"]) -> "Confirmed":
+        """The seeds of `parts`, end to end."""
+        return Confirmed(
+            {name: np.concatenate([p.knobs[name] for p in parts]) for name in parts[0].knobs},
+            np.concatenate([part.validation for part in parts]),
+            np.concatenate([part.best for part in parts]),
+            Runs.join([part.chosen for part in parts]),
+            sum(part.seconds for part in parts),
+        )
 
 
-def _choose(trials: Sequence[Sequence[Config]], runs: Runs, higher_is_better: bool) -> Confirmed:
-    """Each seed's best trial by validation score, with ties going to the lower loss."""
-    counts = list(map(len, trials))
-    starts = np.cumsum([0, *counts])
+def batch_ends(seeds: int) -> list[int]:
+    """8, 16, 32 and so on up to `seeds`. More seeds only add to the list, or move its end."""
+    doubling = (FIRST_BATCH * 2**k for k in itertools.count())
+    return [*itertools.takewhile(lambda end: end < seeds, doubling), seeds]
+
+
+def _jobs(entrant: Entrant, seeds: Seeds, knobs: trials.Columns, count: int) -> Jobs:
+    located = Configs.of([entrant.located]).take(np.zeros(len(seeds) * count, int))
+    columns = {**located.columns, **{name: values.ravel() for name, values in knobs.items()}}
+    rows = np.repeat(np.arange(len(seeds)), count)
+    return Jobs(entrant.arm, Configs(columns, len(rows)), seeds.take(rows))
+
+
+def _choose(
+    earlier: Confirmed | None, knobs: trials.Columns, runs: Runs, seeds: int, higher_is_better: bool
+) -> Confirmed:
+    """Each seed's best trial so far by validation score, with ties going to the lower loss."""
+    validation, seconds = runs.validation.reshape(seeds, -1), float(runs.seconds.sum())
+    rows = np.arange(len(runs)).reshape(seeds, -1)
+    numbers = rows - rows[:, :1]
+    if earlier:
+        rows = np.column_stack([len(runs) + np.arange(seeds), rows])
+        numbers = np.column_stack([earlier.best, numbers + earlier.validation.shape[1]])
+        runs, seconds = Runs.join([runs, earlier.chosen]), seconds + earlier.seconds
+        knobs = {name: np.hstack([earlier.knobs[name], values]) for name, values in knobs.items()}
+        validation = np.hstack([earlier.validation, validation])
     errors = -runs.validation if higher_is_better else runs.validation
-    owner = np.repeat(np.arange(len(trials)), counts)
-    best = np.lexsort((runs.validation_loss, errors, owner))[starts[:-1]]  # NaN sorts last.
-    chosen = runs.take(best)
+    best = np.arange(seeds), np.lexsort((runs.validation_loss[rows], errors[rows]))[:, 0]
+    chosen = runs.take(rows[best])  # NaN sorts last.
+    test = np.where(np.isnan(chosen.validation), np.nan, chosen.test)
     return Confirmed(
-        [own[row] for own, row in zip(trials, best - starts[:-1], strict=True)],
-        dataclasses.replace(
-            chosen, test=np.where(np.isnan(chosen.validation), np.nan, chosen.test)
-        ),
-        [tuple(window.tolist()) for window in np.split(runs.validation, starts[1:-1])],
-        float(runs.seconds.sum()),
+        knobs, validation, numbers[best], dataclasses.replace(chosen, test=test), seconds
     )
 
 
-def confirm(
-    entrants: Sequence[Entrant], seeds: Seeds, higher_is_better: bool, train: Train
+def _tune(
+    entrants: Sequence[Entrant],
+    centres: Sequence[Config],
+    seeds: Seeds,
+    counts: Sequence[int],
+    higher_is_better: bool,
+    train: Train,
 ) -> list[Confirmed]:
-    """Train every entrant's trials on every seed, and keep each seed's best by validation."""
-    count = TRIALS * max(1, *(len(entrant.retuned) for entrant in entrants))
-    batches = []
-    for first in range(0, len(seeds), _SEEDS_AT_ONCE):
-        batch = seeds.take(np.arange(first, min(len(seeds), first + _SEEDS_AT_ONCE)))
-        trials = [[trial_configs(e, seed, count) for seed in batch.each()] for e in entrants]
-        requests = [
-            Jobs(
-                entrant.arm,
-                Configs.of([config for configs in own for config in configs]),
-                batch.take(np.repeat(np.arange(len(batch)), list(map(len, own)))),
+    """Every round on `seeds`. A later round is half as wide, about each seed's best so far."""
+    lone = all(len(entrant.retuned) <= 1 for entrant in entrants)
+    found: dict[int, Confirmed] = {}
+    for stage, count in enumerate(counts):
+        drawn = {}
+        for k, entrant in enumerate(entrants):
+            if stage and not entrant.retuned:
+                continue
+            about = {name: np.array([centres[k][name]] * len(seeds)) for name in entrant.retuned}
+            spans = {n: w / 2**stage for n, w in trials.widths(entrant.space, lone).items()}
+            cubes = trials.hypercubes(seeds, 2 * k + stage, len(about), count)
+            drawn[k] = trials.about(
+                entrant.space, found[k].winners() if stage else about, spans, cubes
             )
-            for entrant, own in zip(entrants, trials, strict=True)
-        ]
-        results = zip(trials, train(requests), strict=True)
-        batches.append([_choose(own, runs, higher_is_better) for own, runs in results])
-    return [
-        Confirmed(
-            [config for part in parts for config in part.configs],
-            Runs.join([part.chosen for part in parts]),
-            [window for part in parts for window in part.windows],
-            sum(part.seconds for part in parts),
+        requests = [_jobs(entrants[k], seeds, own, count if own else 1) for k, own in drawn.items()]
+        for (k, own), runs in zip(drawn.items(), train(requests), strict=True):
+            found[k] = _choose(found.get(k), own, runs, len(seeds), higher_is_better)
+    return list(found.values())
+
+
+def _recentred(entrant: Entrant, centre: Config, batch: Confirmed) -> Config:
+    """The mean of the winners that did not diverge, on each axis's own scale."""
+    finite, moved = np.isfinite(batch.chosen.validation), dict(centre)
+    for name, values in batch.winners().items():
+        axis = entrant.space[name]
+        if finite.any() and not isinstance(axis, tuple):
+            moved[name] = float(axis.value(axis.position(values[finite]).mean()))
+    return moved
+
+
+def confirm(
+    entrants: Sequence[Entrant],
+    seeds: Seeds,
+    per_seed: int | None,
+    higher_is_better: bool,
+    train: Train,
+) -> Iterator[list[Confirmed]]:
+    """After each batch of `seeds`, every entrant's results so far. Nothing is trained ahead."""
+    counts = trials.rounds(max(len(entrant.retuned) for entrant in entrants), per_seed)
+    centres, done = [entrant.located for entrant in entrants], list[list[Confirmed]]()
+    at_once = max(1, _RUNS_AT_ONCE // counts[0])
+    for first, end in itertools.pairwise([0, *batch_ends(len(seeds))]):
+        chunks = (
+            seeds.take(np.arange(k, min(end, k + at_once))) for k in range(first, end, at_once)
         )
-        for parts in zip(*batches, strict=True)
-    ]
+        parts = [
+            _tune(entrants, centres, chunk, counts, higher_is_better, train) for chunk in chunks
+        ]
+        done.append([Confirmed.join(own) for own in zip(*parts, strict=True)])
+        centres = list(map(_recentred, entrants, centres, done[-1]))
+        yield [Confirmed.join(own) for own in zip(*done, strict=True)]

@@ -1,12 +1,13 @@
 """Which configurations to try next. Pure functions of a space and the trials so far."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from jaxbench.spec.runs import badness
-from jaxbench.spec.space import STEP, Config, Log, Space, Value, config_key, log_axes
+from jaxbench.spec.space import STEP, Config, Log, Space, Value, config_key, ranges, step_size_of
 
 FULL_GRID = 24
 """A starting grid up to this size is tried whole; a larger one is searched an axis at a time."""
@@ -60,19 +61,24 @@ def _fresh(configs: Iterable[Config], trials: Sequence[Trial]) -> list[Config]:
 def _values(space: Space, name: str, trials: Sequence[Trial]) -> list[Any]:
     """An axis as it now stands: its starting values and any that it has grown by."""
     axis = space[name]
-    if not isinstance(axis, Log):
+    if isinstance(axis, tuple):
         return list(axis)
     tried: list[Any] = [trial.config[name] for trial in trials]
     return sorted({*axis.start(), *tried})
 
 
+def grid(space: Space, most: float = math.inf) -> list[Config]:
+    """Every combination of the axes' starting values, or none if there are more than `most`."""
+    axes = [_values(space, name, []) for name in space]
+    points = itertools.product(*axes) if math.prod(map(len, axes)) <= most else ()
+    return [dict(zip(space, values, strict=True)) for values in points]
+
+
 def start(space: Space) -> list[Config]:
     """The first configurations: the whole grid if it is small, else the step size's axis."""
-    axes = {name: _values(space, name, []) for name in space}
-    if math.prod(map(len, axes.values())) > FULL_GRID:
-        first = next(iter(log_axes(space) or space))
-        axes = {name: v if name == first else [v[len(v) // 2]] for name, v in axes.items()}
-    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    axes, first = {name: _values(space, name, []) for name in space}, [*ranges(space), *space][:1]
+    line = {name: tuple(v if name in first else [v[len(v) // 2]]) for name, v in axes.items()}
+    return grid(space, FULL_GRID) or grid(line)
 
 
 def _line(trials: Sequence[Trial], through: Config, name: str) -> list[Trial]:
@@ -114,12 +120,12 @@ def _beyond(axis: Log, edge: Any, end: int) -> list[Value]:
 def extend(space: Space, trials: Sequence[Trial], goal: Goal) -> list[Config]:
     """The next configurations; none once the best one is the best on every axis through it."""
     best = best_trial(trials, goal.higher_is_better)
-    axes = log_axes(space)
+    axes = {name: axis for name, axis in ranges(space).items() if isinstance(axis, Log)}
     grown: list[Config] = []
     for name, axis in axes.items():
         line = _line(trials, best.config, name)
         if len(line) == len(_values(space, name, trials)):
-            for end in _growth(line, best, goal, is_step_size=name == next(iter(axes))):
+            for end in _growth(line, best, goal, is_step_size=name == step_size_of(space)):
                 edge = line[0 if end < 0 else -1].config[name]
                 grown += [{**best.config, name: value} for value in _beyond(axis, edge, end)]
     # Other axes wait until the range has settled, so that they are searched only where it ends.
@@ -130,21 +136,28 @@ def extend(space: Space, trials: Sequence[Trial], goal: Goal) -> list[Config]:
 
 
 def refine(space: Space, trials: Sequence[Trial], count: int, goal: Goal) -> list[Config]:
-    """Up to `count` more configurations, which halve the gaps near the best on its log axes."""
+    """Up to `count` more configurations, which halve the gaps near the best on its ranges."""
     best = best_trial(trials, goal.higher_is_better).config
-    axes = log_axes(space)
+    axes = ranges(space)
     points: dict[str, list[Any]] = {
         name: [trial.config[name] for trial in _line(trials, best, name)] for name in axes
     }
 
-    def worth(name: str, low: float, high: float) -> float:
-        distance = abs(math.log10(math.sqrt(low * high) / best[name]))  # type: ignore[operator]
-        return math.log10(high / low) / (STEP + distance)
+    @functools.cache
+    def gap(name: str, low: float, high: float) -> tuple[float, str, float]:
+        """How much a gap is worth halving, and its middle."""
+        axis = axes[name]
+        a, b, centre, *ends = axis.position([low, high, best[name], *axis.bounds]).tolist()  # type: ignore[arg-type]
+        spacing = STEP if isinstance(axis, Log) else (ends[1] - ends[0]) / 4
+        worth = (b - a) / (spacing + abs((a + b) / 2 - centre))
+        return worth, name, axis.clip(float(axis.value((a + b) / 2)))
 
     configs: list[Config] = []
     while axes and len(configs) < count:
-        gaps = [(name, *gap) for name in axes for gap in itertools.pairwise(sorted(points[name]))]
-        name, low, high = max(gaps, key=lambda gap: worth(*gap))
-        points[name].append(axes[name].clip(math.sqrt(low * high)))
-        configs.append({**best, name: points[name][-1]})
+        gaps = (
+            gap(name, *pair) for name in axes for pair in itertools.pairwise(sorted(points[name]))
+        )
+        _, name, middle = max(gaps, key=lambda found: found[0])
+        points[name].append(middle)
+        configs.append({**best, name: middle})
     return _fresh(configs, trials)

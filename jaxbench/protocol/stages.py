@@ -1,38 +1,63 @@
-"""Both stages, for any number of arms."""
+"""Both stages, for any number of arms, and when their results are looked at."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
-from jaxbench.protocol.confirm import Confirmed, Entrant, confirm
+from jaxbench.protocol.confirm import Confirmed, Entrant, batch_ends, confirm
 from jaxbench.protocol.locate import Located, locate
 from jaxbench.protocol.search import Goal
 from jaxbench.spec import experiment
-from jaxbench.spec.errors import require_count, require_fraction, unknown
+from jaxbench.spec.errors import InputError, require_count, require_fraction, unknown
 from jaxbench.spec.runs import Train
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Space
 
 PROTOCOLS = ("retune", "fixed")
+MAX_SEEDS = 128
+_MOST_SEEDS, _MOST_TRIALS = 100_000, 10_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """The arguments of `jb.run` that shape an experiment and its verdict."""
 
-    seeds: int
-    seed: int
-    protocol: str
-    alpha: float
-    margin: float
+    seeds: int | Literal["auto"]
+    seed: int = 0
+    protocol: str = "retune"
+    alpha: float = 0.05
+    margin: float = 0.01
+    max_seeds: int | None = None
+    trials: int | None = None
 
     def __post_init__(self) -> None:
-        require_count("seeds", self.seeds, least=2)
+        if self.seeds != "auto":
+            require_count('seeds, unless "auto",', self.seeds, least=2, most=_MOST_SEEDS)
         require_count("seed", self.seed, least=0)
         require_fraction("alpha", self.alpha)
         require_fraction("margin", self.margin, zero=True)
         if self.protocol not in PROTOCOLS:
             raise unknown("protocol", self.protocol, PROTOCOLS)
+        if self.max_seeds is not None:
+            require_count("max_seeds", self.max_seeds, least=2, most=_MOST_SEEDS)
+            if self.seeds != "auto":
+                raise InputError('max_seeds limits seeds="auto". Give both, or only seeds.')
+        if self.trials is not None:
+            require_count("trials", self.trials, most=_MOST_TRIALS)
+            if self.protocol == "fixed":
+                raise InputError('protocol="fixed" trains no trials. Leave out one of the two.')
+
+    def looks(self, rivals: int = 1) -> dict[int, float]:
+        """The seeds after which a verdict may be given, each with its share of alpha.
+
+        The shares are fixed in advance and sum to 1. A look too early to reach its own is left out.
+        """
+        if self.seeds != "auto":
+            return {self.seeds: 1.0}
+        ends = batch_ends(self.max_seeds or MAX_SEEDS)
+        while ends[1:] and 2.0 ** (1 - ends[0]) > self.alpha / rivals / len(ends):
+            ends = ends[1:]
+        return dict.fromkeys(ends, 1 / len(ends))
 
 
 class Tuned(NamedTuple):
@@ -50,14 +75,15 @@ def conduct(
     goal: Goal,
     tune: Train,
     train: Train,
-) -> list[Tuned]:
-    """Locate each arm with `tune`, and confirm it with `train`."""
+) -> Iterator[list[Tuned]]:
+    """Locate each arm with `tune`, confirm it with `train`, and give the arms at each look."""
     located = locate(arms, spaces, settings.seed, goal, tune)
-    retune = settings.protocol == "retune"
+    retune, looks = settings.protocol == "retune", settings.looks(len(arms) - 1)
     entrants = [
         Entrant(arm, space, found.best, experiment.retuned_axes(arm, space) * retune)
         for arm, space, found in zip(arms, spaces, located, strict=True)
     ]
-    seeds = Seeds.of(settings.seed, range(settings.seeds))
-    confirmed = confirm(entrants, seeds, goal.higher_is_better, train)
-    return list(map(Tuned, entrants, located, confirmed))
+    seeds = Seeds.of(settings.seed, range(max(looks)))
+    for confirmed in confirm(entrants, seeds, settings.trials, goal.higher_is_better, train):
+        if len(confirmed[0].chosen) in looks:
+            yield list(map(Tuned, entrants, located, confirmed))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import ticker
@@ -10,13 +10,29 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from jaxbench.report.text import printable
+from jaxbench.report.document import Basis
+from jaxbench.spec.errors import printable
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 """Okabe and Ito's palette for colour-blind readers. Markers repeat the distinction."""
 
 MARKERS = "osD^vP<>"
 GREY = "#666666"
+
+
+class Plot(NamedTuple):
+    """A figure, its key in `Report.figures()`, and the words that go with it."""
+
+    name: str
+    title: str
+    caption: str
+    figure: Figure
+
+
+def worst(basis: Basis) -> float | None:
+    """The score of having learned nothing, if that is the top of the scale."""
+    constant = basis.references.get("constant")
+    return None if constant is None or basis.higher_is_better else constant.mean
 
 
 def style(arm: int) -> dict[str, Any]:

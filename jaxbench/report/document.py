@@ -1,6 +1,7 @@
 """A report as typed values. Each field has the name of its key in `report.json`.
 
-A document that was read back has None wherever a number was not finite.
+A document that was read back has None wherever a number was not finite. A field that release 0.1.0
+did not write has a default.
 """
 
 import dataclasses
@@ -10,6 +11,7 @@ from typing import Literal, TypeAlias
 from msgspec import UNSET, UnsetType
 
 from jaxbench.judge.evidence import Cost, Finding
+from jaxbench.judge.study import Look
 
 Number: TypeAlias = float | None
 Numbers: TypeAlias = Sequence[Number]
@@ -68,6 +70,10 @@ class Basis:
     notes: Sequence[str] = ()
     paired: bool = True
     seed_labels: Sequence[str] | None = None
+    negligible_within: Number = None
+    margin_binds: bool = True
+    looks: Sequence[Look] = ()
+    seeds_seen: Sequence[int] = ()
 
     @property
     def higher_is_better(self) -> bool:
@@ -118,6 +124,14 @@ class Probe:
 
 
 @dataclasses.dataclass(frozen=True)
+class Knob:
+    """A hyperparameter's kind of axis, and which of the arm's functions took it."""
+
+    axis: Literal["log", "linear", "list"]
+    taken_by: Sequence[str]
+
+
+@dataclasses.dataclass(frozen=True)
 class Chosen:
     """The run that each seed chose, for an arm that the kit trained."""
 
@@ -128,6 +142,8 @@ class Chosen:
     curves: Sequence[Numbers]
     probes: Mapping[str, Probe]
     run_ids: Sequence[str]
+    knobs: Mapping[str, Knob] = dataclasses.field(default_factory=dict)
+    trial_knobs: Mapping[str, Sequence[Sequence[object]]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,7 +163,7 @@ class ArmRecord:
 
 @dataclasses.dataclass(frozen=True)
 class Training:
-    """What the kit trained, and how. Release 0.1.0 did not record `precision` or `layout`."""
+    """What the kit trained, and how."""
 
     track: str
     model: str

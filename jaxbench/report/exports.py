@@ -6,7 +6,7 @@ import math
 
 from jaxbench.report.document import Document
 from jaxbench.report.page import Table
-from jaxbench.report.text import printable
+from jaxbench.spec.errors import printable
 
 _LATEX = {
     **{char: "\\" + char for char in "&%$#_{}"},

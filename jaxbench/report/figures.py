@@ -3,36 +3,20 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from msgspec import UNSET
 
 from jaxbench.report import axes as look
-from jaxbench.report.axes import GREY, floats
+from jaxbench.report import knob_plots
+from jaxbench.report.axes import GREY, Plot, floats
 from jaxbench.report.document import ArmRecord, Basis, Document
 from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import config_key, is_number
 
 _MOST_PROBES = 10
 _CROSSES = "A cross on the edge is a run that diverged or lies off the scale."
-
-
-class Plot(NamedTuple):
-    """A figure, its key in `Report.figures()`, and the words that go with it."""
-
-    name: str
-    title: str
-    caption: str
-    figure: Figure
-
-
-def _worst(basis: Basis) -> float | None:
-    """The score of having learned nothing, if that is the top of the scale."""
-    constant = basis.references.get("constant")
-    return None if constant is None or basis.higher_is_better else constant.mean
 
 
 def _effect(document: Document) -> Iterator[Plot]:
@@ -48,6 +32,7 @@ def _effect(document: Document) -> Iterator[Plot]:
     )
     scores = floats(arms[0].full.per_seed or [arms[0].full.mean])
     margin = np.nan_to_num(basis.margin * abs(finite_mean(scores.tolist())))
+    margin = margin if basis.negligible_within is None else basis.negligible_within
     ends = floats([[test.estimate, *test.ci] for test in tests])
     reach = 1.15 * np.nanmax([*abs(ends).ravel(), margin, 0.0]) or 1.0
     axes.axvspan(-margin, margin, color="#dddddd")
@@ -75,7 +60,7 @@ def _seeds(document: Document) -> Iterator[Plot]:
         return
     figure, axes = look.canvas("", basis.metric)
     paired = basis.paired and len(set(map(len, scores))) == 1
-    look.fit_scale(axes, scores, _worst(basis))
+    look.fit_scale(axes, scores, look.worst(basis))
     places = [k + np.linspace(-0.08, 0.08, len(own)) for k, own in enumerate(scores)]
     if paired:
         axes.plot(np.array(places), np.array(scores), color="#bbbbbb", linewidth=0.8)
@@ -126,7 +111,7 @@ def _tuning(document: Document) -> Iterator[Plot]:
     # A reference that is all but exact would flatten the curves.
     marks = marks[~(abs(marks) < np.nanmin(abs(np.concatenate(means))) / 100)]
     axes.set_xscale("log")
-    look.fit_scale(axes, [*means, marks], _worst(basis))
+    look.fit_scale(axes, [*means, marks], look.worst(basis))
     entries = []
     for (k, trials), y in zip(swept.items(), means, strict=True):
         knob, best, style = str(arms[k].step_size), arms[k].best_cfg or {}, look.style(k)
@@ -170,7 +155,7 @@ def _curves(document: Document) -> Iterator[Plot]:
     curves = [floats(arm.chosen.curves) for arm in arms if arm.chosen]
     figure, axes = look.canvas("step", f"validation {metric}")
     quartiles = [np.nanquantile(curve, [0.25, 0.5, 0.75], axis=0) for curve in curves]
-    look.fit_scale(axes, quartiles, _worst(basis))
+    look.fit_scale(axes, quartiles, look.worst(basis))
     _bands(axes, {k: (steps, *lines) for k, lines in enumerate(quartiles)}, arms)
     _references(axes, basis)
     caption = "Median and quartiles of the chosen runs, among those that had not diverged."
@@ -179,7 +164,7 @@ def _curves(document: Document) -> Iterator[Plot]:
     figure, axes = look.canvas("step", f"{look.plain(metric, 16)} minus baseline's")
     gaps = [np.nanquantile(curve - curves[0], [0.25, 0.5, 0.75], axis=0) for curve in curves[1:]]
     axes.axhline(0, color=GREY, linewidth=1)
-    look.fit_scale(axes, [*gaps, [0.0]], _worst(basis))
+    look.fit_scale(axes, [*gaps, [0.0]], look.worst(basis))
     _bands(axes, {k: (steps, *lines) for k, lines in enumerate(gaps, start=1)}, arms)
     caption = (
         "Median and quartiles of the paired validation gap. Descriptive only: it is not tested, "
@@ -220,5 +205,13 @@ def _probes(document: Document) -> Iterator[Plot]:
 def of(document: Document) -> list[Plot]:
     """Every plot that the document has the data for."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN slices.
-        kinds = (_effect, _seeds, _tuning, _curves, _probes)
+        kinds = (
+            _effect,
+            _seeds,
+            _tuning,
+            knob_plots.by_knob,
+            knob_plots.by_trials,
+            _curves,
+            _probes,
+        )
         return [plot for kind in kinds for plot in kind(document)]

@@ -1,14 +1,16 @@
 """What a report shows, as plain text and tables that the terminal, Markdown and HTML all draw."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jaxbench.judge.evidence import Finding
 from jaxbench.report.document import Document, Summary
 from jaxbench.report.prose import interval, number
+from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import finite_mean
-from jaxbench.spec.space import describe
+from jaxbench.spec.space import describe, is_number
 
 
 class Table(NamedTuple):
@@ -45,7 +47,12 @@ def _mean(full: Summary) -> str:
     scores = full.per_seed
     failed = scores.count(None)
     if not failed:
-        spread = "" if full.std is None else f" ± {number(full.std, digits=2)}"
+        sd = (
+            full.std * math.sqrt(full.n / (full.n - 1))
+            if full.std is not None and full.n > 1
+            else None
+        )
+        spread = "" if sd is None else f" ± {number(sd, digits=2)}"
         return number(full.mean) + spread
     rest = [score for score in scores if score is not None]
     finite = f"{number(finite_mean(rest))} on {len(rest)}; " if rest else ""
@@ -106,14 +113,22 @@ def _per_seed(document: Document) -> Table:
 
 
 def _cost(document: Document) -> Table:
-    header = ["arm", "parameters", "FLOPs a step", "configurations", "re-tuned", "runs", "seconds"]
+    header = [
+        "arm",
+        "parameters",
+        "FLOPs a step",
+        "configurations",
+        "trials a seed",
+        "runs",
+        "seconds",
+    ]
     rows = [
         [
             arm.name,
             f"{cost.parameters:,}",
             f"{cost.flops_per_step:,}",
             str(len(arm.sweep)),
-            ", ".join(arm.chosen.retuned if arm.chosen else ()),
+            str(arm.trials_per_seed or ""),
             str(cost.runs),
             f"{cost.seconds:.2f}",
         ]
@@ -121,6 +136,40 @@ def _cost(document: Document) -> Table:
         if (cost := arm.cost)
     ]
     return _without_empty_columns(Table("Cost", header, rows))
+
+
+def _knobs(document: Document) -> Table:
+    rows = []
+    for arm in document.arms:
+        for name, knob in arm.chosen.knobs.items() if arm.chosen else ():
+            assert arm.chosen
+            values = [config[name] for config in arm.chosen.per_seed_cfg]
+            numbers = sorted(filter(is_number, values))
+            chosen = " to ".join(
+                dict.fromkeys(number(v, digits=3) for v in numbers[:1] + numbers[-1:])
+            )
+            rows.append(
+                [
+                    arm.name,
+                    name + " (step size)" * (name == arm.step_size),
+                    knob.axis,
+                    ", ".join(knob.taken_by),
+                    "every seed" if name in arm.chosen.retuned else "once",
+                    chosen
+                    if len(numbers) == len(values)
+                    else listing(dict.fromkeys(map(str, values)), 4),
+                ]
+            )
+    return Table("Knobs", ["arm", "knob", "axis", "taken by", "tuned", "chosen"], rows)
+
+
+def _looks(document: Document) -> Table:
+    rows = [
+        [str(look.seeds), f"{look.alpha:.2g}", f"{look.p_value:.2g}", ", ".join(look.verdicts)]
+        for look in document.basis.looks
+        if look.alpha < document.basis.alpha
+    ]
+    return Table("Looks", ["seeds", "α spent", "p, allowing for the looks", "verdict"], rows)
 
 
 def _figure(value: object) -> str:
@@ -150,6 +199,9 @@ def _setup(document: Document) -> Iterator[str]:
             f"{', '.join(filter(None, facts))}, protocol {training.protocol}: "
             f"{runs} runs{resumed}, in {training.runtime_sec:.1f} s."
         )
+        several = [a for a in document.arms if a.step_size and a.chosen and a.chosen.retuned[1:]]
+        if several:
+            yield f"Step size: {'; '.join(f'{arm.step_size} for {arm.name}' for arm in several)}."
     yield from document.basis.notes
 
 
@@ -166,7 +218,7 @@ def of(document: Document) -> Page:
         Notes("Environment", [software], essential=False),
     ]
     ranked = [_results(document)] if document.ranking else []
-    details = [*ranked, _per_seed(document), _cost(document)]
+    details = [*ranked, _knobs(document), _looks(document), _per_seed(document), _cost(document)]
     effect = outcome.metrics.get("paired_delta") if outcome else None
     return Page(
         title=f"jaxbench {front.kind}: {front.name}",

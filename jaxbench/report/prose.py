@@ -47,9 +47,13 @@ def headline(judged: Decision, metric: str) -> str:
             f"Not judged: the report lacks the per-seed scores to test {idea} against {baseline}."
         )
     p = f"(p = {test.p_value:.2g})"
+    margin = f"the margin of {number(evidence.negligible_within, digits=2)} in {metric}"
+    if judged.practical == "negligible" and test.significant:
+        side = "better" if judged.statistical == verdict.BETTER else "worse"
+        finding = f"{idea} is significantly {side} than {baseline} {p}"
+        return f"Negligible: {finding}, but by less than {margin}."
     if judged.practical == "negligible":
-        margin = f"{100 * evidence.margin:g}%"
-        return f"Negligible: {idea} and {baseline} differ by less than {margin} in {metric} {p}."
+        return f"Negligible: {idea} and {baseline} differ by less than {margin} {p}."
     if judged.practical == "inconclusive":
         return f"Inconclusive: no significant difference between {idea} and {baseline} {p}."
     opening = f"Helps: {idea} beats" if judged.worked else f"Harms: {idea} loses to"
@@ -58,7 +62,8 @@ def headline(judged: Decision, metric: str) -> str:
     share = 100 * abs(test.delta_mean) / evidence.scale
     size = f"{share:.3g}%" if share < 1000 else number(abs(test.delta_mean))
     side = "higher" if test.delta_mean > 0 else "lower"
-    return f"{opening} {baseline}, with {size} {side} {metric} {p}."
+    slight = f" That is less than {margin}." if verdict.within_margin(evidence) else ""
+    return f"{opening} {baseline}, with {size} {side} {metric} {p}.{slight}"
 
 
 def effect(evidence: Evidence) -> str:
@@ -69,6 +74,7 @@ def effect(evidence: Evidence) -> str:
     level = f"{100 * (1 - test.alpha):g}% interval {interval(test.ci)}"
     kind = "exact" if test.exact else "Monte Carlo"
     name = f"{kind} {'sign-flip' if test.diffs else 'two-sample permutation'} test"
+    name += f", allowing for {round(1 / evidence.share)} looks" if evidence.share < 1 else ""
     what = "Median shift" if test.on_ranks else "Mean difference"
     name += " on ranks, because runs diverged" if test.on_ranks else ""
     text = f"{what}, idea minus baseline: {number(test.estimate, '+')}, {level} ({name})."
@@ -78,5 +84,5 @@ def effect(evidence: Evidence) -> str:
     if verdict.practical(evidence) == "inconclusive" and (
         needed := verdict.seeds_to_settle(evidence)
     ):
-        text += f" About {needed[0]} seeds would detect a difference of {number(needed[1])}."
+        text += f" About {needed[0]} fresh seeds would detect a difference of {number(needed[1])}."
     return text

@@ -71,6 +71,8 @@ def of_race(study: Study, how_to_run: str) -> Document:
     ranking = [standing for _, standing in standings]
     headline = _headline(ranking, family, study.setup.metric)
     method = f"Rivals are tested against {first.name} on {len(first.scores)} paired seeds."
+    if family[0].share < 1:
+        method += f" The p-values and intervals allow for {round(1 / family[0].share)} looks."
     if len(family) > 1:
         method += (
             f" Holm's correction for {len(family)} rivals applies to the p-values, not the "
@@ -82,7 +84,7 @@ def of_race(study: Study, how_to_run: str) -> Document:
         kind="race",
         name=" vs ".join(arm.name for arm in study.arms),
         headline=headline,
-        verdict=f"{headline} {method}",
+        verdict=f"{headline} {method}{training.advice(study)}",
         worked=any(entry.practical_verdict == "helps" for entry in ranking),
         how_to_run=how_to_run,
         limitations="\n".join(limits),

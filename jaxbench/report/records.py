@@ -83,6 +83,9 @@ def basis(evidence: Evidence, findings: Sequence[Finding], metric: str, alpha: f
         references={name: summary(scores) for name, scores in evidence.references.items()},
         ideal=evidence.ideal,
         findings=findings,
+        negligible_within=evidence.negligible_within,
+        margin_binds=evidence.margin_binds,
+        seeds_seen=evidence.seen,
         environment={
             "jaxbench": __version__,
             "python": platform.python_version(),
@@ -93,11 +96,17 @@ def basis(evidence: Evidence, findings: Sequence[Finding], metric: str, alpha: f
 
 
 def of_pair(
-    kind: d.Kind, name: str, decision: Decision, basis: d.Basis, how_to_run: str, limitations: str
+    kind: d.Kind,
+    name: str,
+    decision: Decision,
+    basis: d.Basis,
+    how_to_run: str,
+    limitations: str,
+    advice: str = "",
 ) -> d.Document:
     """The document of a decision on two arms."""
     evidence, metric = decision.evidence, basis.metric
-    headline, detail = prose.headline(decision, metric), prose.effect(evidence)
+    headline, detail = prose.headline(decision, metric), prose.effect(evidence) + advice
     scores = {role: f"{a.name}: {metric} {prose.score(a)}" for role, a in evidence.arms.items()}
     verdict = f"{headline} {scores['baseline']}; {scores['idea']}. {detail}"
     return d.Document(

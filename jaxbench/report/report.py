@@ -1,10 +1,12 @@
 """The `Report` that every command returns, and its folder."""
 
+import contextlib
 import copy
 import html
 import json
 import os
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +14,7 @@ import msgspec
 
 from jaxbench.report import exports, page, serial, text
 from jaxbench.report.document import Document
-from jaxbench.spec.errors import InputError, unknown
+from jaxbench.spec.errors import InputError, printable, unknown
 from jaxbench.storage import folders
 from jaxbench.tables import files
 
@@ -46,7 +48,7 @@ class Report:
         return text.terminal(page.of(self._document))
 
     def __repr__(self) -> str:
-        return f"<Report: {text.printable(self._document.front.headline)}>"
+        return f"<Report: {printable(self._document.front.headline)}>"
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles apart from the notebook's.
@@ -148,6 +150,13 @@ def issue(document: Document, out: str | os.PathLike[str] | None) -> Report:
         warnings.warn(str(error), stacklevel=1)
         return unsaved
     return Report({**unsaved._stored, "files": list(FILES)}, Path(out))
+
+
+def documents_in(folder: Path) -> Iterator[Document]:
+    """The readable reports that have been written to `folder`, the replaced ones included."""
+    for place in (folder, *(folder / folders.EARLIER).glob("*")):
+        with contextlib.suppress(InputError):
+            yield load(place / FILES[0])._document
 
 
 def load(path: str | os.PathLike[str]) -> Report:

@@ -6,13 +6,9 @@ from collections.abc import Iterator
 
 from jaxbench.judge.evidence import Finding
 from jaxbench.report.page import Page, Table
+from jaxbench.spec.errors import printable
 
 _WIDTH = 100
-
-
-def printable(text: str) -> str:
-    """`text` on one line, without the control characters that a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text)
 
 
 def label(finding: Finding) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from jaxbench.protocol.locate import TUNING_SEEDS
 from jaxbench.report import document as d
 from jaxbench.report import records
 from jaxbench.spec.errors import listing
+from jaxbench.spec.space import Axis, Log
 
 _PROBE_POINTS = 60
 _PROBE_VALUES = 16
@@ -35,16 +37,26 @@ def _probe(values: np.ndarray, steps: int) -> d.Probe:
     return d.Probe([int(rows[-1]) + 1 for rows in bins], low, median, high)
 
 
+def _kind(axis: Axis) -> Literal["log", "linear", "list"]:
+    return "list" if isinstance(axis, tuple) else "log" if isinstance(axis, Log) else "linear"
+
+
 def _arm(arm: TrainedArm, steps: int) -> d.ArmRecord:
-    runs = arm.tuned.confirmed.chosen
+    entrant, _, confirmed = arm.tuned
+    runs, winners = confirmed.chosen, confirmed.winners()
     chosen = d.Chosen(
         model=arm.model,
-        retuned=arm.tuned.entrant.retuned,
-        per_seed_cfg=arm.tuned.confirmed.configs,
+        retuned=entrant.retuned,
+        per_seed_cfg=[
+            {**entrant.located, **{name: values.item(k) for name, values in winners.items()}}
+            for k in range(len(runs))
+        ],
         per_seed_validation=runs.validation.tolist(),
         curves=runs.curves.tolist(),
         probes={name: _probe(values, steps) for name, values in runs.probes.items()},
         run_ids=runs.ids.tolist(),
+        knobs={name: d.Knob(_kind(axis), arm.takers[name]) for name, axis in entrant.space.items()},
+        trial_knobs={k: arm.by_step_size(values).tolist() for k, values in confirmed.knobs.items()},
     )
     return records.arm(arm.evidence, chosen)
 
@@ -53,7 +65,9 @@ def basis(study: Study, evidence: Evidence, findings: Sequence[Finding]) -> d.Ba
     """How a study's scores were judged, and on what machine."""
     plain = records.basis(evidence, findings, study.setup.metric, study.settings.alpha)
     environment = {**plain.environment, **study.setup.environment}
-    return dataclasses.replace(plain, environment=environment, notes=study.setup.notes)
+    return dataclasses.replace(
+        plain, environment=environment, notes=study.setup.notes, looks=study.looks
+    )
 
 
 def with_training(document: d.Document, study: Study, seconds: float) -> d.Document:
@@ -62,7 +76,7 @@ def with_training(document: d.Document, study: Study, seconds: float) -> d.Docum
     training = d.Training(
         track=setup.track,
         model=study.arms[0].model,
-        n_seeds=len(study.arms[0].tuned.confirmed.chosen),
+        n_seeds=study.seeds,
         seed=settings.seed,
         protocol=settings.protocol,
         tuned_on="validation",
@@ -79,6 +93,15 @@ def with_training(document: d.Document, study: Study, seconds: float) -> d.Docum
     return dataclasses.replace(document, training=training, arms=arms)
 
 
+def advice(study: Study) -> str:
+    """What to do about an inconclusive result. Adding to seeds that were seen would be unsound."""
+    if "inconclusive" not in study.looks[-1].verdicts:
+        return ""
+    more = f" --max-seeds {4 * study.seeds}" if study.settings.seeds == "auto" else ""
+    flags = f"--seeds auto{more} --seed {study.settings.seed + 1}"
+    return f" To settle it, add seeds until it is decided, from a new root seed: {flags}."
+
+
 def limitations(study: Study) -> list[str]:
     """What the verdict does not cover, given what was really run."""
     models = listing(dict.fromkeys(result.model for result in study.arms))
@@ -93,18 +116,11 @@ def limitations(study: Study) -> list[str]:
             "test compares two configurations, not two methods."
         )
     else:
-        for result in study.arms:
-            name, held = result.name, listing(result.not_retuned)
-            retuned = listing(result.tuned.entrant.retuned)
-            if retuned and held:
-                lines.append(
-                    f"For {name}, each seed re-tuned {retuned}, while {held} "
-                    "stayed as located; tuning luck there is not covered."
-                )
-            elif held:
-                lines.append(
-                    f"{name} has no jb.log axis, so {held} stayed as located and its tuning luck "
-                    "is not covered."
-                )
+        lines += [
+            f"For {arm.name}, {listing(arm.not_retuned)} stayed as located, so tuning luck there "
+            "is not covered. Name a list in retune=, or make it a jb.log or jb.linear axis."
+            for arm in study.arms
+            if arm.not_retuned
+        ]
     lines.append("The p-values do not allow for other ideas or settings tried before this one.")
     return lines

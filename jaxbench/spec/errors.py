@@ -7,6 +7,7 @@ import logging
 import math
 import numbers
 import os
+import re
 import site
 import sysconfig
 import traceback
@@ -25,6 +26,11 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def printable(text: str) -> str:
+    """`text` on one line, without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text)
+
+
 def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among `choices`."""
     valid = list(choices)
@@ -34,10 +40,12 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}.{hint} {options}")
 
 
-def require_count(name: str, value: object, least: int = 1) -> None:
-    """Insist on a whole number of at least `least`."""
+def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> None:
+    """Insist on a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise InputError(f"{name} must be at most {most:,}, not {int(value):,}.")
 
 
 def require_fraction(name: str, value: object, *, zero: bool = False) -> None:

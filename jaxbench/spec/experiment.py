@@ -10,7 +10,7 @@ from jaxbench.spec import catalog, knobs
 from jaxbench.spec import model as models
 from jaxbench.spec.errors import InputError, require_count, unknown
 from jaxbench.spec.model import ModelSpec
-from jaxbench.spec.space import Axis, as_space, log, log_axes
+from jaxbench.spec.space import Axis, as_space, log, ranges
 
 STEP_NAMES = ("steps", "num_steps", "total_steps")
 """An optimizer function's parameter by any of these names gets the length of training."""
@@ -22,6 +22,9 @@ class Check(NamedTuple):
     passed: bool | np.bool_
     claim: str = ""
     observed: Mapping[str, Any] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.passed)
 
 
 @runtime_checkable
@@ -41,13 +44,15 @@ class Arm:
     Attributes:
         optimizer: A function from hyperparameters to an optax transform or a `jb.Learner`. If it
             has a parameter `steps` or `key`, that gets the length of training or a random key.
-        space: For each hyperparameter, a `jb.log` axis or a list. The first `jb.log` axis is the
-            step size. If left out, the optimizer's first parameter starts on `jb.log(1e-3, 1e-2)`.
+        space: For each hyperparameter, a `jb.log` or `jb.linear` axis, which every seed tunes
+            again, or a list. The step size is the `jb.log` axis called `lr`, `learning_rate` or
+            `step_size`, or else the first. If the space is left out, the optimizer's first
+            parameter starts on `jb.log(1e-3, 1e-2)`.
         model: A name, a flax linen module, an NNX constructor, an `(init, apply)` pair, or a
             function of hyperparameters that returns a module or a pair. If it has a parameter
             `inputs` or `outputs`, that gets the size of the data's or the output's last axis.
         penalty: `(params, ...) -> scalar`, added to the training loss. It may take `activations`.
-        retune: Axes to tune again on every seed, besides the step size.
+        retune: Lists to tune again on every seed. Other lists stay as located.
         name: Shown in reports.
     """
 
@@ -178,5 +183,5 @@ def search_space(arm: Arm, model: ModelSpec) -> dict[str, Axis]:
 
 
 def retuned_axes(arm: Arm, space: Mapping[str, Axis]) -> tuple[str, ...]:
-    """The axes that every seed tunes again: the step size, then those that the arm names."""
-    return tuple(dict.fromkeys([*list(log_axes(space))[:1], *arm.retune]))
+    """The axes that every seed tunes again: every range, and the lists that the arm names."""
+    return tuple(dict.fromkeys([*ranges(space), *arm.retune]))

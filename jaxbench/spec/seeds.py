@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -67,7 +68,12 @@ class Seeds:
 
     def keys(self) -> np.ndarray:
         """`[seed, stream, 2]`: a key for each stream, for `counters` or for `jax.random`."""
-        # A stream added later extends this sequence, and leaves the earlier ones as they are.
-        sequence = np.random.SeedSequence(self.root, spawn_key=(int(self.tuning),))
-        roots = sequence.generate_state(4 * len(Stream)).reshape(len(Stream), 2, 2)
-        return np.asarray(counters.hashed(np.moveaxis(roots, -1, 0), self.numbers[:, None, None]))
+        roots = _root_keys(self.root, self.tuning)
+        return np.asarray(counters.hashed(roots, self.numbers[:, None, None]))
+
+
+@functools.lru_cache(maxsize=8)
+def _root_keys(root: int, tuning: bool) -> np.ndarray:
+    # A stream added later extends this sequence, and leaves the earlier ones as they are.
+    words = np.random.SeedSequence(root, spawn_key=(int(tuning),)).generate_state(4 * len(Stream))
+    return np.moveaxis(words.reshape(len(Stream), 2, 2), -1, 0)

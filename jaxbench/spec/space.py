@@ -1,4 +1,4 @@
-"""Hyperparameter spaces: logarithmic axes that extend themselves, and plain lists."""
+"""Hyperparameter spaces: logarithmic axes that extend themselves, linear ones, and lists."""
 
 import dataclasses
 import math
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxbench.spec.errors import InputError
 
@@ -36,8 +37,44 @@ class Log:
         """`value` within the bounds, to six digits so that equal points compare equal."""
         return min(max(float(f"{value:.6g}"), self.bounds[0]), self.bounds[1])
 
+    def position(self, value: ArrayLike) -> np.ndarray:
+        """Where values lie on this axis's own scale: in decades."""
+        return np.log10(value)
 
-Axis: TypeAlias = Log | tuple[Value, ...]
+    def value(self, position: ArrayLike) -> np.ndarray:
+        """The reverse of `position`."""
+        return np.power(10.0, position)
+
+
+@dataclasses.dataclass(frozen=True)
+class Linear:
+    """A float searched between two ends. Made by `linear`."""
+
+    low: float
+    high: float
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The ends."""
+        return self.low, self.high
+
+    def start(self) -> tuple[float, ...]:
+        """The first values to try: both ends, and three between them."""
+        return tuple(self.clip(x) for x in np.linspace(self.low, self.high, 5))
+
+    def clip(self, value: float) -> float:
+        """`value` within the ends, to twelve digits so that equal points compare equal."""
+        return min(max(float(f"{value:.12g}"), self.low), self.high)
+
+    def position(self, value: ArrayLike) -> np.ndarray:
+        """Where values lie on this axis's own scale: as they are."""
+        return np.asarray(value)
+
+    value = position
+
+
+Range: TypeAlias = Log | Linear
+Axis: TypeAlias = Range | tuple[Value, ...]
 Space: TypeAlias = Mapping[str, Axis]
 
 
@@ -49,12 +86,12 @@ def log(
     Args:
         low: The smallest starting value.
         high: The largest starting value.
-        bounds: Limits that no trial may pass, such as `(None, 0.999)` for a momentum.
+        bounds: Limits that no trial may pass, such as `(None, 1.0)` for a share.
     """
     if not (is_number(low) and is_number(high) and 0 < low < high < math.inf):
         raise InputError(
             f"jb.log needs 0 < low < high, not ({low!r}, {high!r}). "
-            "For zero, negative or fixed values use a list, such as [0.0, 0.1]."
+            "For zero or negative values use jb.linear, and for fixed ones a list."
         )
     if not (isinstance(bounds, tuple | list) and len(bounds) == 2):
         raise InputError(f"bounds must be a pair such as (None, 1.0), not {bounds!r}.")
@@ -63,6 +100,20 @@ def log(
     if not least <= low < high <= most:
         raise InputError(f"jb.log({low}, {high}) must start within its bounds ({least}, {most}).")
     return Log(float(low), float(high), (float(least), float(most)))
+
+
+def linear(low: float, high: float) -> Linear:
+    """An axis from `low` to `high`, for a knob such as a momentum or a dropout rate.
+
+    No trial passes its ends, and its trials are spread over the whole of it. So give two arms'
+    versions of one knob the same range.
+    """
+    if not (is_number(low) and is_number(high) and -math.inf < low < high < math.inf):
+        raise InputError(
+            f"jb.linear needs finite numbers with low < high, not ({low!r}, {high!r}). "
+            "For a fixed value use a list."
+        )
+    return Linear(float(low), float(high))
 
 
 def is_number(value: object) -> TypeGuard[float]:
@@ -94,7 +145,7 @@ def with_floats(values: Sequence[Value]) -> list[Value]:
 
 
 def _axis(name: str, given: Any) -> Axis:
-    if isinstance(given, Log):
+    if isinstance(given, Range):
         return given
     values = plain_value(name, list(given) if isinstance(given, range) else given)
     if not isinstance(values, tuple):
@@ -114,9 +165,16 @@ def as_space(given: Mapping[str, Any]) -> dict[str, Axis]:
     return {name: _axis(name, axis) for name, axis in given.items()}
 
 
-def log_axes(space: Space) -> dict[str, Log]:
-    """The logarithmic axes of `space`, in order. The first is the step size."""
-    return {name: axis for name, axis in space.items() if isinstance(axis, Log)}
+def ranges(space: Space) -> dict[str, Range]:
+    """The logarithmic and linear axes of `space`, the step size first."""
+    found = {name: axis for name, axis in space.items() if isinstance(axis, Range)}
+    return dict(sorted(found.items(), key=lambda item: item[0] != step_size_of(space)))
+
+
+def step_size_of(space: Space) -> str | None:
+    """The logarithmic axis with a step size's name, or else the first."""
+    names = [name for name, axis in space.items() if isinstance(axis, Log)]
+    return step_size_in(names) or next(iter(names), None)
 
 
 def step_size_in(names: Iterable[str]) -> str | None:
@@ -128,7 +186,7 @@ def config_key(
     config: Mapping[str, object], without: str | None = None
 ) -> tuple[tuple[str, str], ...]:
     """A hashable identity for `config`, optionally ignoring one knob."""
-    return tuple(sorted((name, repr(value)) for name, value in config.items() if name != without))
+    return tuple(sorted([(name, repr(value)) for name, value in config.items() if name != without]))
 
 
 def describe(config: Mapping[str, object]) -> str:

@@ -1,6 +1,7 @@
 """What a number of seeds can detect, and the correction for several comparisons."""
 
 import bisect
+import functools
 import math
 from collections.abc import Sequence
 
@@ -8,6 +9,9 @@ import numpy as np
 from scipy import special
 
 from jaxbench.spec.errors import InputError, require_fraction
+
+_COARSE_PAIRS = 3
+_SIMULATIONS = 4_000
 
 
 def detectable(standard_error: float, dof: float, alpha: float, power: float) -> float:
@@ -19,6 +23,26 @@ def detectable(standard_error: float, dof: float, alpha: float, power: float) ->
 def fewest_pairs(alpha: float) -> int:
     """The fewest pairs on which the sign-flip test can reach `alpha`: six at 0.05."""
     return math.ceil(math.log2(2 / alpha))
+
+
+@functools.lru_cache(maxsize=256)
+def detectable_in_pairs(pairs: int, alpha: float, power: float) -> float:
+    """The effect that the sign-flip test finds with probability `power`, in standard deviations.
+
+    Just above the fewest pairs, nearly all signs must agree, which the t distribution does not
+    know. There the test is simulated: it finds an effect that lifts enough subset means above zero.
+    """
+    extra = pairs - fewest_pairs(alpha)
+    if extra < 0:
+        return math.inf
+    if extra > _COARSE_PAIRS:
+        return detectable(pairs**-0.5, pairs - 1, alpha, power)
+    noise = np.sort(np.random.default_rng(0).normal(size=(_SIMULATIONS, pairs)), axis=1)
+    lowest = noise[:, : min(pairs, _COARSE_PAIRS + 6)]  # Only they can make the lowest means.
+    subsets = np.arange(1, 2 ** lowest.shape[1])[:, None] >> np.arange(lowest.shape[1]) & 1
+    means = lowest @ (subsets / subsets.sum(axis=1, keepdims=True)).T
+    rank = min(int(math.ldexp(alpha, pairs - 1)), means.shape[1]) - 1
+    return float(np.quantile(-np.partition(means, rank, axis=1)[:, rank], power))
 
 
 def seeds_needed(sd: float, effect: float, *, alpha: float = 0.05, power: float = 0.8) -> int:
@@ -35,7 +59,7 @@ def seeds_needed(sd: float, effect: float, *, alpha: float = 0.05, power: float 
     enough = bisect.bisect_left(
         counts,
         True,
-        key=lambda n: detectable(sd / math.sqrt(n), n - 1, alpha, power) <= abs(effect),
+        key=lambda n: sd * detectable_in_pairs(n, alpha, power) <= abs(effect),
     )
     return counts.start + enough
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxbench.spec.errors import InputError, listing, require_fraction
 from jaxbench.stats import pivots, ranks
-from jaxbench.stats.power import detectable
+from jaxbench.stats.power import detectable, detectable_in_pairs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +23,8 @@ class Comparison:
         alpha: The level of the test.
         diffs: Each pair's difference, 0 where both runs failed; empty if unpaired.
         mde: t(1 - alpha/2) standard errors: an effect that is found about half the time.
-        mde_80: The effect that is found 80% of the time. Both are NaN on ranks.
+        mde_80: The effect that is found 80% of the time. Both are NaN on ranks, and this one is
+            infinite if the pairs are too few to reach `alpha`.
         on_ranks: Whether infinite scores moved the test to ranks.
         exact: Whether every relabelling was counted, or a seeded random sample of them.
     """
@@ -68,6 +69,10 @@ def _scores(name: str, given: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 def _on_means(
     test: pivots.Pivots, delta: float, error: float, dof: float, alpha: float, diffs: np.ndarray
 ) -> Comparison:
+    found_mostly = detectable(error, dof, alpha, power=0.8)
+    if len(diffs):
+        in_sds = detectable_in_pairs(len(diffs), alpha, 0.8)
+        found_mostly = in_sds if math.isinf(in_sds) else float(in_sds * diffs.std(ddof=1))
     return Comparison(
         p_value=test.p_value(),
         delta_mean=delta,
@@ -76,7 +81,7 @@ def _on_means(
         alpha=alpha,
         diffs=tuple(diffs.tolist()),
         mde=detectable(error, dof, alpha, power=0.5),
-        mde_80=detectable(error, dof, alpha, power=0.8),
+        mde_80=found_mostly,
         on_ranks=False,
         exact=test.exact,
     )
@@ -99,8 +104,9 @@ def paired_test(
 ) -> Comparison:
     """The two-sided sign-flip test on the mean of `idea - baseline`.
 
-    It is exact up to 20 pairs, and Monte Carlo from `seed` above that. An infinite score stands
-    for a failed run: its pair is kept, and the test moves to signed ranks.
+    It is exact up to 20 pairs, and Monte Carlo from `seed` above that, with a proven bound for
+    p-values too small to sample. An infinite score stands for a failed run:
+    its pair is kept, and the test moves to signed ranks.
 
     >>> paired_test([3, 4, 5, 6, 7, 8], [2, 2, 4, 4, 6, 6]).p_value
     0.03125

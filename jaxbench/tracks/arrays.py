@@ -72,23 +72,26 @@ def _draw(splitter: splitting.Splitter, given_test: int, pool: Pool, key: Array)
     # A feature that is constant in training carries nothing that a model could have learned.
     spread = xp.sqrt(xp.where(pool["scaled"] & (variance > 0), variance, 1))
     fitted, unit = [mean, (variance > 0) / spread], 1.0
+    targets: tuple[Array, ...] = ()
     if pool["y"].dtype.kind == "f":
         mean, variance = scaling.moments(pool["y"], pool.get("y_summary"), *training)
         unit = xp.where(variance.mean() > 0, variance.mean(), 1)
-        fitted += [mean, unit**-0.5]
+        fitted, targets = [*fitted, mean, unit**-0.5], (mean, unit**0.5)
     sized = tuple(xp.asarray(size, np.int32) for size in sizes) if sizes else None
-    return Draw(tuple((rows,) for rows in parts), unit, tuple(fitted), sized)
+    return Draw(tuple((rows,) for rows in parts), unit, tuple(fitted), sized, targets)
 
 
 def _source(data: Dataset, y: np.ndarray, splitter: splitting.Splitter, known: int) -> Source:
     x = data.x.copy() if data.x.dtype == np.uint8 else scaling.single("features", data.x, known)[0]
-    scale = 1.0
+    shift, scale = np.zeros(1), 1.0
     if y.dtype.kind == "f":
-        y, scale = scaling.single("targets", y, known, together=True)
+        y, shift, scale = scaling.single("targets", y, known, together=True)
     scaled = np.broadcast_to(data.scaled, x.shape[-1:])
     pool = {"x": x, "y": y, "scaled": scaled, **splitter.pool}
     pool |= {f"{k}_summary": scaling.summary(pool[k]) for k in "xy" if pool[k].ndim > 2}
-    return Source(functools.partial(_draw, splitter, data.given_test), pool, _fetch, scale**2)
+    return Source(
+        functools.partial(_draw, splitter, data.given_test), pool, _fetch, scale**2, shift
+    )
 
 
 def _targets(y: np.ndarray, task: str) -> tuple[np.ndarray, dict[str, Any]]:

@@ -21,10 +21,11 @@ def _draw(pool: Pool, key: Array) -> Draw:
     features, noise = counters.split(key, 2)
     x = counters.uniform(features, 3 * ROWS, 10)
     y = friedman(x) + counters.normal(noise, 3 * ROWS)
-    variance = y[:ROWS].var()
+    mean, variance = y[:ROWS].mean(), y[:ROWS].var()
     x = (x - x[:ROWS].mean(axis=0, keepdims=True)) / x[:ROWS].std(axis=0, keepdims=True)
-    y = (y - y[:ROWS].mean()) / variance**0.5
-    return Draw(tuple(zip(x.reshape(3, ROWS, -1), y.reshape(3, ROWS), strict=True)), variance)
+    y = (y - mean) / variance**0.5
+    parts = tuple(zip(x.reshape(3, ROWS, -1), y.reshape(3, ROWS), strict=True))
+    return Draw(parts, variance, targets=(mean, variance**0.5))
 
 
 TRACK = Track("tabular", Source(_draw), metrics.squared_error, metric_name="MSE", ideal=1.0)

@@ -73,11 +73,21 @@ def _token_logistic(classes: int, x: np.ndarray, y: np.ndarray, test_x: np.ndarr
     return logits.reshape(*test_x.shape, classes)
 
 
+def _reproduces_inputs(x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the targets are the inputs, rescaled. A linear model then has no bottleneck."""
+    if x.size != y.size or x[0].size == 1:
+        return False
+    a, b = (_flat(values[:256]) - _flat(values[:256]).mean(axis=0) for values in (x, y))
+    lengths = np.linalg.norm(a, axis=0) * np.linalg.norm(b, axis=0)
+    return bool(np.all((a * b).sum(axis=0) >= (1 - 1e-6) * lengths))
+
+
 def defaults(x: np.ndarray, y: np.ndarray, outputs: int) -> dict[str, Predictor]:
     """The constant and linear predictors that suit such examples; none if nothing does."""
     if y.dtype.kind == "f" or outputs == 1:
         fits = outputs == (y.shape[-1] if y.ndim > 1 else 1)
-        return {"constant": _mean, "linear": _least_squares} if fits else {}
+        linear = {} if _reproduces_inputs(x, y) else {"linear": _least_squares}
+        return {"constant": _mean, **linear} if fits else {}
     predictors: dict[str, Predictor] = {"constant": functools.partial(_prior, outputs)}
     if y.ndim == 1:
         predictors["linear"] = functools.partial(_logistic, outputs)

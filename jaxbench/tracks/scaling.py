@@ -15,12 +15,12 @@ def _by_feature(values: Array) -> Array:
 
 def single(
     name: str, values: np.ndarray, known: int, together: bool = False
-) -> tuple[np.ndarray, float]:
+) -> tuple[np.ndarray, np.ndarray, float]:
     """`values` in float32, moved and scaled where that type would lose them or their squares.
 
     Timestamps move to near zero, and huge or tiny features are divided by a power of two, one
-    for each feature or for all `together`. The largest divisor is returned too. Only the first
-    `known` rows have a say, so that a given test set changes nothing.
+    for each feature or for all `together`. The shift and the largest divisor are returned
+    too. Only the first `known` rows have a say, so a given test set changes nothing.
     """
     sample = np.ma.masked_invalid(_by_feature(values[: min(known, _SAMPLE_ROWS)]).astype(float))
     with np.errstate(over="ignore", invalid="ignore"):
@@ -36,7 +36,7 @@ def single(
         np.divide(moved, divisor, out=moved, casting="unsafe")
     if np.isinf(moved).any():
         raise InputError(f"The {name} hold values beyond 3e38, float32's range. Rescale them.")
-    return moved, float(divisor.max())
+    return moved, shift, float(divisor.max())
 
 
 def summary(values: np.ndarray) -> np.ndarray:

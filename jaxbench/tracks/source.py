@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from jaxbench.spec.counters import Array
+from jaxbench.spec.counters import Array, namespace
 
 Examples: TypeAlias = tuple[Array, Array]
 """Inputs and targets, with one example along the first axis of each."""
@@ -42,12 +42,14 @@ class Draw(NamedTuple):
         unit: As in `Splits`.
         fitted: Scaling fitted on the training rows, for the source's `fetch`.
         sizes: The parts' true lengths, when they vary by seed and the parts are padded.
+        targets: The mean and the spread that were taken out of the targets, if the kit did that.
     """
 
     parts: tuple[tuple[Array, ...], ...]
     unit: Array = 1.0
     fitted: tuple[Array, ...] = ()
     sizes: tuple[Array, ...] | None = None
+    targets: tuple[Array, ...] = ()
 
     @classmethod
     def cut(cls, x: Array, y: Array, lengths: Sequence[int]) -> Self:
@@ -78,12 +80,14 @@ class Source:
         pool: What all seeds share.
         fetch: `(pool, fitted, rows) -> (x, y)`, if a draw's parts are rows of the pool.
         scale: A factor of every seed's unit, which may lie beyond float32's range.
+        shift: What was taken from every target before the pool was made.
     """
 
     draw: Callable[[Pool, Array], Draw] | None
     pool: Pool = dataclasses.field(default_factory=dict)
     fetch: Callable[[Pool, tuple[Array, ...], Array], Examples] | None = None
     scale: float = 1.0
+    shift: Array = 0.0
 
     def __call__(self, rng: np.random.Generator) -> Splits:
         draw = self.on_host(rng.integers(2**32, size=2, dtype=np.uint32))
@@ -103,6 +107,12 @@ class Source:
             a[index].astype(np.int32 if a.dtype == np.uint8 else a.dtype) for a in draw.parts[part]
         )
         return x, y
+
+    def restored(self, draw: Draw, values: Array) -> Array:
+        """Standardised targets or outputs, in the targets' own units."""
+        xp, (mean, spread) = namespace(values), draw.targets
+        mean, shift = (xp.broadcast_to(offset, values.shape) for offset in (mean, self.shift))
+        return (values * spread + mean) * self.scale**0.5 + shift.astype(values.dtype)
 
     def unit(self, draw: Draw) -> float:
         """What turns a score on `draw` into the reported one."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxbench.spec import catalog
+from jaxbench.spec import catalog, knobs
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.spec.experiment import require_track
 from jaxbench.spec.model import ModelSpec
@@ -30,7 +30,8 @@ class Track:
         draw: From a `numpy.random.Generator` to one seed's `jb.Splits`. Your own runs on the
             host, once for each seed.
         loss: `(outputs, targets) -> scalar`, in JAX.
-        metric: Likewise, over a whole split. The loss by default.
+        metric: Likewise, over a whole split. The loss by default. Where the kit standardises the
+            targets for training, it sees them and the outputs in the targets' own units.
         metric_name: Shown in reports.
         higher_is_better: The metric's direction.
         model: The model of arms that bring none: anything that `Arm(model=)` takes.
@@ -92,7 +93,9 @@ class Track:
             test: A fixed test set `(x, y)`. Otherwise a fifth of the rows, drawn for each seed.
             **fields: Any field of `Track`, such as `epochs` or `model`.
         """
-        return cls(**{"name": "arrays", **arrays.from_arrays(x, y, task, test), **fields})
+        return cls(
+            **_overridden({"name": "arrays", **arrays.from_arrays(x, y, task, test)}, fields)
+        )
 
     @classmethod
     def from_table(
@@ -124,7 +127,7 @@ class Track:
         from jaxbench.tracks import table  # Imports pandas.
 
         columns = table.Roles(target, group, time, [drop] if isinstance(drop, str) else drop)
-        return cls(**{**table.from_table(source, columns, task, test, decimal), **fields})
+        return cls(**_overridden(table.from_table(source, columns, task, test, decimal), fields))
 
     @classmethod
     def from_text(cls, path: str | os.PathLike[str], *, context: int = 32, **fields: Any) -> Self:
@@ -135,7 +138,28 @@ class Track:
             context: The characters in one example.
             **fields: Any field of `Track`.
         """
-        return cls(**{**text.from_text(path, context), **fields})
+        return cls(**_overridden(text.from_text(path, context), fields))
+
+
+def _overridden(found: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A track's fields. A score of the user's own does not keep the usual one's name."""
+    own = given.get("metric") or (None if "metric" in found else given.get("loss"))
+    return found | ({"metric_name": knobs.name_of(own, "score")} if own else {}) | given
+
+
+def in_own_units(track: Track, draw: Draw) -> bool:
+    """Whether the metric is to see the original targets. Only the MSE can be rescaled instead."""
+    return bool(draw.targets) and (track.metric or track.loss) is not metrics.squared_error
+
+
+def score_outputs(track: Track, draw: Draw, part: int, outputs: np.ndarray) -> float:
+    """The reported score of outputs for a whole part, on the host."""
+    source, metric, size = source_of(track), track.metric or track.loss, int(draw.size(part))
+    pair, unit = (outputs[:size], source.take(draw, part, slice(size))[1]), source.unit(draw)
+    if in_own_units(track, draw):
+        pair, unit = (source.restored(draw, pair[0]), source.restored(draw, pair[1])), 1.0
+    xp = np if metrics.is_built_in(metric) else importlib.import_module("jax.numpy")
+    return unit * float(metric(xp.asarray(pair[0], np.float32), xp.asarray(pair[1])))
 
 
 def prepare(given: object, model: ModelSpec = None, epochs: int | None = None) -> Track:
@@ -165,13 +189,10 @@ def score_references(
     source, size = source_of(track), int(draw.size(TRAIN))
     rows = np.linspace(0, size - 1, min(size, _REFERENCE_ROWS)).astype(int)
     x, y = source.take(draw, TRAIN, rows)
-    test_x, test_y = source.take(draw, part, np.arange(draw.size(part)))
+    test_x, _ = source.take(draw, part, slice(int(draw.size(part))))
     predictors = references.defaults(x, y, track.outputs) | dict(track.references)
-    metric = track.metric or track.loss
-    xp = np if metrics.is_built_in(metric) else importlib.import_module("jax.numpy")
     return {
-        name: source.unit(draw)
-        * float(metric(xp.asarray(predict(x, y, test_x), np.float32), xp.asarray(test_y)))
+        name: score_outputs(track, draw, part, np.asarray(predict(x, y, test_x)))
         for name, predict in predictors.items()
         if only in (None, name)
     }

@@ -1,9 +1,9 @@
-"""The rule for step sizes that are best just short of a cliff.
+"""The rule for step sizes that are best just short of a cliff, in reports from release 0.1.0.
 
-There, a score improves steadily as a seed's grid shifts, and jumps back when a trial falls over.
-An arm whose grid sits a little nearer the cliff wins on most seeds and loses heavily on a few. The
-differences average zero but are not symmetric, so the sign-flip test is fooled whenever no seed
-happens to be one of the few.
+Its arms shared one grid offset. At a cliff, a score improves steadily as a seed's grid shifts, and
+jumps back when a trial falls over. An arm whose grid sits a little nearer the cliff wins on most
+seeds and loses heavily on a few. The differences average zero but are not symmetric, so the
+sign-flip test is fooled whenever no seed happens to be one of the few.
 """
 
 import math
@@ -42,7 +42,7 @@ def _grid_noise(arm: ArmEvidence, sign: int) -> float:
 def tuning_luck(evidence: Evidence) -> Results:
     """Both arms are tuned against a cliff, and where their grids fall could explain the result."""
     test = evidence.comparison
-    if not (test and test.diffs) or test.on_ranks:
+    if not (evidence.shared_offsets and test and test.diffs) or test.on_ranks:
         return
     if verdict.practical(evidence) not in ("helps", "harms"):
         return

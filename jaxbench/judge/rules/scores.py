@@ -124,11 +124,11 @@ def underpowered(evidence: Evidence) -> Results:
     if test is None:
         yield Unchecked("it needs per-seed scores")
         return
-    least, count = fewest_pairs(test.alpha / evidence.rivals), len(test.diffs)
+    least, count = fewest_pairs(evidence.level), len(test.diffs)
     settle = verdict.seeds_to_settle(evidence)
-    remedy = "Add seeds."
+    remedy = "Start afresh with more seeds."
     if settle:
-        remedy = f"About {settle[0]} seeds would detect a difference of {settle[1]:.3g}."
+        remedy = f"About {settle[0]} fresh seeds would detect a difference of {settle[1]:.3g}."
     if test.significant:
         return
     if count and count < least:

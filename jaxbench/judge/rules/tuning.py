@@ -114,7 +114,7 @@ def inert_knob(evidence: Evidence) -> Results:
         finite = [trial for trial in arm.sweep if math.isfinite(trial.mean or 0.0)]
         for knob in dict.fromkeys(knob for trial in finite for knob in trial.config):
             lines = list(_lines(finite, knob))
-            if lines and all(_same_result(line[0], other) for line in lines for other in line):
+            if lines and all(_same_result(line[0], other) for line in lines for other in line[1:]):
                 yield Fault(
                     role,
                     f"All {len(lines[0])} values of {knob} gave the same score, "
@@ -148,7 +148,7 @@ def unequal_budget(evidence: Evidence) -> Results:
         yield Fault(
             "idea" if more else "baseline",
             f"The baseline and the idea were not tuned alike: {facts}. Give each arm a jb.log "
-            "axis, which is refined until the budgets match, or lists of equal length.",
+            "or jb.linear axis, which is refined until the budgets match, or equal lists.",
             blocks=more and won,
         )
 

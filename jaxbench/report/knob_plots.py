@@ -1,0 +1,89 @@
+"""Plots of the trials that each seed tuned on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxbench.report import axes as look
+from jaxbench.report.axes import Plot, floats
+from jaxbench.report.document import Document
+from jaxbench.spec.space import is_number
+
+_MOST_KNOBS = 8
+_MOST_POINTS = 400
+_BINS = 10
+
+
+def expected_best(errors: np.ndarray) -> np.ndarray:
+    """`[seed, k]`: the mean least of k + 1 of a seed's `errors`, drawn without replacement."""
+    ordered, count = np.sort(errors, axis=1), errors.shape[1]
+    drawn, rank = np.arange(1, count + 1)[:, None], np.arange(count)[None]
+    beaten = np.cumprod(np.maximum(0, (count - drawn - rank) / (count - rank)), axis=1)
+    chances = -np.diff(beaten, axis=1, prepend=1)  # That each rank is the best one drawn.
+    expected = np.where(np.isfinite(ordered), ordered, 0) @ chances.T
+    return np.where(~np.isfinite(ordered) @ (chances.T > 0), np.nan, expected)
+
+
+def by_trials(document: Document) -> Iterator[Plot]:
+    """Each arm's expected best validation score, against the number of trials."""
+    basis, sign = document.basis, -1 if document.basis.higher_is_better else 1
+    curves = {
+        k: sign
+        * np.median(
+            np.nan_to_num(expected_best(sign * floats(arm.per_seed_trials)), nan=np.inf), axis=0
+        )
+        for k, arm in enumerate(document.arms)
+        if len(set(map(len, arm.per_seed_trials))) == 1 and len(arm.per_seed_trials[0]) > 1
+    }
+    if not curves:
+        return
+    figure, axes = look.canvas("trials on a seed", f"best validation {basis.metric}")
+    ends = np.abs([curve[-1] for curve in curves.values()])
+    look.fit_scale(axes, curves.values(), None if sign < 0 else float(np.nanmax(ends)) / 2)
+    lines = {
+        k: axes.plot(1 + np.arange(len(c)), c, markersize=3, **look.style(k))[0]
+        for k, c in curves.items()
+    }
+    axes.locator_params(axis="x", integer=True)
+    look.legend(axes, [(line, document.arms[k].name) for k, line in lines.items()])
+    caption = (
+        "The expected best of that many of a seed's trials, as a median over seeds. "
+        "A curve that is still moving at its end needs more trials."
+    )
+    yield Plot("trials", "What more tuning buys", caption, figure)
+
+
+def by_knob(document: Document) -> Iterator[Plot]:
+    """The validation score against each knob that the seeds tuned."""
+    basis, sign = document.basis, -1 if document.basis.higher_is_better else 1
+    tuned = {k: arm.chosen for k, arm in enumerate(document.arms) if arm.chosen}
+    names = dict.fromkeys(name for chosen in tuned.values() for name in chosen.trial_knobs)
+    for name in list(names)[:_MOST_KNOBS]:
+        points = {}
+        for k, chosen in tuned.items():
+            values = [value for seed in chosen.trial_knobs.get(name, ()) for value in seed]
+            if values and all(map(is_number, values)):
+                points[k] = floats(values), floats(document.arms[k].per_seed_trials).ravel()
+        if not points:
+            continue
+        figure, axes = look.canvas(name, f"validation {basis.metric}")
+        if all(tuned[k].knobs[name].axis == "log" for k in points):
+            axes.set_xscale("log")
+        look.fit_scale(axes, [y for _, y in points.values()], look.worst(basis))
+        entries = []
+        for k, (x, y) in points.items():
+            style, shown = look.style(k), slice(None, None, 1 + len(x) // _MOST_POINTS)
+            axes.plot(x[shown], y[shown], linestyle="", markersize=2.5, alpha=0.3, mew=0, **style)
+            bins = np.array_split(np.argsort(x), min(_BINS, max(1, len(x) // 8)))
+            errors = np.where(np.isfinite(y), sign * y, np.inf)
+            good = [sign * np.quantile(errors[rows], 0.25, method="lower") for rows in bins]
+            (line,) = axes.plot([np.median(x[rows]) for rows in bins], good, markersize=4, **style)
+            entries.append((line, document.arms[k].name))
+        if axes.get_xscale() == "log":
+            look.log_ticks(axes.xaxis, decades=1.5)
+        look.legend(axes, entries)
+        caption = (
+            "Points are the seeds' trials, in which the other knobs vary too. The line is their "
+            "better quartile. Trials that diverged or lie off the scale are not drawn."
+        )
+        yield Plot(f"knob:{name}", f"Knob: {name}", caption, figure)
