@@ -10,6 +10,7 @@ import argparse
 import collections
 import functools
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ def replayed(options: argparse.Namespace) -> None:
     header = ["family", *(f"{n} seeds" for n in replay.COUNTS), "auto", "its seeds", "tuned score"]
     print(f"| {' | '.join(header)} |\n" + "|---" * len(header) + "|")
     numbers = range(options.seed, options.seed + (options.experiments or 2_000))
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The workers already take every core.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         for name in names:
             one = functools.partial(replay.experiment, name, options.tables)

@@ -25,12 +25,13 @@ _RUNS_AT_ONCE = 2_048
 
 
 class Entrant(NamedTuple):
-    """An arm, its located configuration, and the axes that each seed tunes again."""
+    """An arm, its located configuration, the axes that each seed tunes again, and about where."""
 
     arm: Arm
     space: Space
     located: Config
     retuned: tuple[str, ...]
+    centre: Config
 
 
 class Confirmed(NamedTuple):
@@ -117,12 +118,11 @@ def _tune(
         for k, entrant in enumerate(entrants):
             if stage and not entrant.retuned:
                 continue
-            about = {name: np.array([centres[k][name]] * len(seeds)) for name in entrant.retuned}
+            about = Configs.of([centres[k]]).take(np.zeros(len(seeds), int)).columns
+            about = found[k].winners() if stage else {n: about[n] for n in entrant.retuned}
             spans = {n: w / 2**stage for n, w in trials.widths(entrant.space, lone).items()}
             cubes = trials.hypercubes(seeds, 2 * k + stage, len(about), count)
-            drawn[k] = trials.about(
-                entrant.space, found[k].winners() if stage else about, spans, cubes
-            )
+            drawn[k] = trials.about(entrant.space, about, spans, cubes)
         requests = [_jobs(entrants[k], seeds, own, count if own else 1) for k, own in drawn.items()]
         for (k, own), runs in zip(drawn.items(), train(requests), strict=True):
             found[k] = _choose(found.get(k), own, runs, len(seeds), higher_is_better)
@@ -148,7 +148,7 @@ def confirm(
 ) -> Iterator[list[Confirmed]]:
     """After each batch of `seeds`, every entrant's results so far. Nothing is trained ahead."""
     counts = trials.rounds(max(len(entrant.retuned) for entrant in entrants), per_seed)
-    centres, done = [entrant.located for entrant in entrants], list[list[Confirmed]]()
+    centres, done = [entrant.centre for entrant in entrants], list[list[Confirmed]]()
     at_once = max(1, _RUNS_AT_ONCE // counts[0])
     for first, end in itertools.pairwise([0, *batch_ends(len(seeds))]):
         chunks = (

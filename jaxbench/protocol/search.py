@@ -3,11 +3,23 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxbench.spec.runs import badness
-from jaxbench.spec.space import STEP, Config, Log, Space, Value, config_key, ranges, step_size_of
+from jaxbench.spec.space import (
+    STEP,
+    Config,
+    Log,
+    Range,
+    Space,
+    Value,
+    config_key,
+    ranges,
+    step_size_of,
+)
 
 FULL_GRID = 24
 """A starting grid up to this size is tried whole; a larger one is searched an axis at a time."""
@@ -17,6 +29,8 @@ REACH = 4.0
 
 PLATEAU = 1e-3
 """An edge that beats its neighbour by less than this share has not really won."""
+
+_BEST_FEW = 5
 
 
 class Trial(NamedTuple):
@@ -51,6 +65,21 @@ def rank(trial: Trial, higher_is_better: bool) -> tuple[int, float, float]:
 def best_trial(trials: Sequence[Trial], higher_is_better: bool) -> Trial:
     """The best of `trials`, and of equals the earliest."""
     return min(trials, key=lambda trial: rank(trial, higher_is_better))
+
+
+def centre(space: Space, trials: Sequence[Trial], higher_is_better: bool) -> Config:
+    """The best configuration, with each range but the step size at the mean of the best few.
+
+    A knob such as a decay does nothing over most of its range. One lucky trial can lie so far out
+    on that plateau that no window about it reaches the values that help.
+    """
+    best = sorted(trials, key=lambda trial: rank(trial, higher_is_better))[:_BEST_FEW]
+    found = dict(best[0].config)
+    for name, axis in ranges(space).items():
+        if name != step_size_of(space):
+            positions = axis.position([trial.config[name] for trial in best])  # type: ignore[arg-type]
+            found[name] = float(axis.value(positions.mean()))
+    return found
 
 
 def _fresh(configs: Iterable[Config], trials: Sequence[Trial]) -> list[Config]:
@@ -117,6 +146,24 @@ def _beyond(axis: Log, edge: Any, end: int) -> list[Value]:
     return [value] if reach < REACH + 0.01 else []
 
 
+def _spacing(axis: Range) -> float:
+    """The distance between starting values, on the axis's own scale."""
+    return STEP if isinstance(axis, Log) else (axis.high - axis.low) / 4
+
+
+def _inside_bounds(
+    space: Space, trials: Sequence[Trial], best: Trial, goal: Goal
+) -> Iterator[Config]:
+    """Where a bound wins, the optimum may lie just inside it. Halve the gap a few times to see."""
+    for name, axis in ranges(space).items():
+        line = _line(trials, best.config, name) if best.config[name] in axis.bounds else []
+        if len(line) == len(_values(space, name, trials)) > 1:
+            inner = line[1] if best is line[0] else line[-2]
+            ends = axis.position([best.config[name], inner.config[name]])  # type: ignore[arg-type]
+            if _really_beats(best, inner, goal) and np.ptp(ends) > _spacing(axis) / 3:
+                yield {**best.config, name: axis.clip(float(axis.value(ends.mean())))}
+
+
 def extend(space: Space, trials: Sequence[Trial], goal: Goal) -> list[Config]:
     """The next configurations; none once the best one is the best on every axis through it."""
     best = best_trial(trials, goal.higher_is_better)
@@ -128,6 +175,7 @@ def extend(space: Space, trials: Sequence[Trial], goal: Goal) -> list[Config]:
             for end in _growth(line, best, goal, is_step_size=name == step_size_of(space)):
                 edge = line[0 if end < 0 else -1].config[name]
                 grown += [{**best.config, name: value} for value in _beyond(axis, edge, end)]
+    grown += _inside_bounds(space, trials, best, goal)
     # Other axes wait until the range has settled, so that they are searched only where it ends.
     crossing = (
         {**best.config, name: value} for name in space for value in _values(space, name, trials)
@@ -147,9 +195,8 @@ def refine(space: Space, trials: Sequence[Trial], count: int, goal: Goal) -> lis
     def gap(name: str, low: float, high: float) -> tuple[float, str, float]:
         """How much a gap is worth halving, and its middle."""
         axis = axes[name]
-        a, b, centre, *ends = axis.position([low, high, best[name], *axis.bounds]).tolist()  # type: ignore[arg-type]
-        spacing = STEP if isinstance(axis, Log) else (ends[1] - ends[0]) / 4
-        worth = (b - a) / (spacing + abs((a + b) / 2 - centre))
+        a, b, centre = axis.position([low, high, best[name]]).tolist()  # type: ignore[arg-type]
+        worth = (b - a) / (_spacing(axis) + abs((a + b) / 2 - centre))
         return worth, name, axis.clip(float(axis.value((a + b) / 2)))
 
     configs: list[Config] = []

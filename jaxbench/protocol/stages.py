@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from jaxbench.protocol.confirm import Confirmed, Entrant, batch_ends, confirm
 from jaxbench.protocol.locate import Located, locate
-from jaxbench.protocol.search import Goal
+from jaxbench.protocol.search import Goal, centre
 from jaxbench.spec import experiment
 from jaxbench.spec.errors import InputError, require_count, require_fraction, unknown
 from jaxbench.spec.runs import Train
@@ -80,7 +80,13 @@ def conduct(
     located = locate(arms, spaces, settings.seed, goal, tune)
     retune, looks = settings.protocol == "retune", settings.looks(len(arms) - 1)
     entrants = [
-        Entrant(arm, space, found.best, experiment.retuned_axes(arm, space) * retune)
+        Entrant(
+            arm,
+            space,
+            found.best,
+            experiment.retuned_axes(arm, space) * retune,
+            centre(space, found.trials, goal.higher_is_better),
+        )
         for arm, space, found in zip(arms, spaces, located, strict=True)
     ]
     seeds = Seeds.of(settings.seed, range(max(looks)))

@@ -90,9 +90,9 @@ def linear_momentum(rng: np.random.Generator, table: Table, idea: bool) -> Versi
 
 
 def near_a_bound(rng: np.random.Generator, table: Table, idea: bool) -> Version:
-    """The idea's step size is bounded at 1.25 to 3 times the best one."""
+    """The step size is bounded at one and a half times the best one."""
     a, b = _factors(rng, 2)
-    bound = table.best_rate / a * 10 ** rng.uniform(0.1, 0.5) if idea else None
+    bound = 1.5 * table.best_rate / a
     space = {"lr": jb.log(1e-4, 1e-3, bounds=(None, bound)), "knob": jb.log(1e-2, 1.0)}
     return Version(space, lambda k: (a * k["lr"], b * k["knob"], 1.0))
 
