@@ -13,11 +13,13 @@ import jax
 import numpy as np
 
 from jaxbench.engine.backend import Backend
+from jaxbench.engine.batching import Executable
 from jaxbench.engine.feed import Feed
 from jaxbench.engine.part import Tree
 from jaxbench.engine.problem import scored_on_host
 from jaxbench.engine.program import Pieces, Program
 from jaxbench.engine.slots import Slots
+from jaxbench.models.base import Weights
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.runs import Runs
 from jaxbench.spec.seeds import Seeds
@@ -55,13 +57,35 @@ def _pieces(budget: Budget, step: int, length: int) -> Iterator[tuple[int, int]]
         yield from itertools.pairwise([*range(max(begin, step), end, length), end])
 
 
-class _Trained(NamedTuple):
-    """Runs after their last step. `loss`, `weights` and `probes` are still on the device."""
+class _Ending(NamedTuple):
+    """What the last weights give, on the host. Scores are in the units that were trained in."""
 
-    record: Progress
-    loss: Tree
-    weights: Tree
-    probes: Tree
+    units: np.ndarray
+    loss: np.ndarray
+    test: np.ndarray
+    probes: dict[str, np.ndarray]
+    weights: Weights | None
+
+
+def _end(call: Call, slots: Slots, shop: Workshop, loss: Tree, final: Tree) -> _Ending:
+    weights, probes = final
+    test, _ = slots.apply(call.program.test, weights, TEST)
+    kept = weights if shop.keep_weights and shop.store else None
+    return _Ending(*slots.fetch((slots.units, loss, test, probes, kept)))
+
+
+def _at_once(
+    call: Call, train: Executable, slots: Slots, shop: Workshop
+) -> tuple[Progress, _Ending]:
+    started, runs = time.perf_counter(), len(call.seeds)
+    leaves = slots.apply(train, slots.apply(call.program.initialise))
+    curves, loss, probes, final = jax.tree.unflatten(jax.tree.structure(train.part.result), leaves)
+    ending = _end(call, slots, shop, loss, final)
+    curves, probes = slots.fetch((curves, probes))
+    shop.on_progress(runs)
+    return Progress(
+        [], curves, probes, np.full(runs, (time.perf_counter() - started) / runs)
+    ), ending
 
 
 class _Record:
@@ -84,7 +108,9 @@ class _Record:
         return Progress(state, np.concatenate(self.curves, axis=1), probes, self._seconds + spent)
 
 
-def _in_pieces(call: Call, pieces: Pieces, slots: Slots, shop: Workshop) -> _Trained | None:
+def _in_pieces(
+    call: Call, pieces: Pieces, slots: Slots, shop: Workshop
+) -> tuple[Progress, _Ending] | None:
     program, store, budget = call.program, shop.store, shop.feed.budget
     saved = store.progress(call.ids) if store and call.step else None
     record, step = _Record(call, saved), call.step if saved else 0
@@ -102,8 +128,8 @@ def _in_pieces(call: Call, pieces: Pieces, slots: Slots, shop: Workshop) -> _Tra
             record.probes[name].append(values[:, : end - begin])
         jax.block_until_ready(state)
         if end in budget.marks:
-            weights, last = jax.tree.unflatten(finished, slots.apply(pieces.finish, state))
-            metric, loss = slots.apply(pieces.validate, weights)
+            final = jax.tree.unflatten(finished, slots.apply(pieces.finish, state))
+            metric, loss = slots.apply(pieces.validate, final[0])
             record.curves.append(slots.fetch(metric)[:, None])
         shop.on_progress(share * (end - begin))
         now, stopping = time.perf_counter(), shop.stop.is_set()
@@ -113,7 +139,8 @@ def _in_pieces(call: Call, pieces: Pieces, slots: Slots, shop: Workshop) -> _Tra
             next_save = now + max(pause, 10 * (time.perf_counter() - now))
         if end < budget.steps and stopping:
             return None
-    return _Trained(record.progress([]), loss, weights, last)
+    ending = _end(call, slots, shop, loss, final)
+    return record.progress([]), ending
 
 
 def _host_scores(seeds: Seeds, shop: Workshop, part: int, outputs: np.ndarray) -> np.ndarray:
@@ -128,42 +155,33 @@ def _host_scores(seeds: Seeds, shop: Workshop, part: int, outputs: np.ndarray) -
     return np.array(scores)
 
 
-def train_call(call: Call, shop: Workshop) -> Runs | None:
-    """The call's results; None if it was asked to stop, in which case its progress is saved."""
-    program, store = call.program, shop.store
-    slots = Slots(program, call.seeds, call.knobs, shop.feed, shop.backend)
-    started, earlier = time.perf_counter(), np.zeros(len(call.seeds))
-    if isinstance(program.train, Pieces):
-        if (trained := _in_pieces(call, program.train, slots, shop)) is None:
-            return None
-        (_, curves, probes, earlier), loss, weights, last = trained
-        started, recorded = time.perf_counter(), None
-    else:
-        leaves = slots.apply(program.train, slots.apply(program.initialise))
-        result = jax.tree.unflatten(jax.tree.structure(program.train.part.result), leaves)
-        curves, loss, probes, (weights, last) = result
-        recorded = curves, probes
-    test, _ = slots.apply(program.test, weights, TEST)
-    kept = weights if shop.keep_weights and store else None
-    units, loss, test, last, kept, recorded = slots.fetch(
-        (slots.units, loss, test, last, kept, recorded)
-    )
-    curves, probes = recorded or (curves, probes)
-    seconds = earlier + (time.perf_counter() - started) / len(earlier)
-
-    units, draw = shop.feed.source.scale * units.astype(np.float64), shop.feed.shapes.draw
+def _reported(call: Call, shop: Workshop, record: Progress, ending: _Ending) -> Runs:
+    """The runs, with their scores in the track's reported units."""
+    curves, test, draw = record.curves, ending.test, shop.feed.shapes.draw
+    units = shop.feed.source.scale * ending.units.astype(np.float64)
     if scored_on_host(shop.track, draw):
         curves = _host_scores(call.seeds, shop, VALIDATION, curves)
         test = _host_scores(call.seeds, shop, TEST, test[:, None])[:, 0]
     elif not in_own_units(shop.track, draw):
         curves, test = curves * units[:, None], test * units
-    curves, loss, test = (
-        np.where(np.isfinite(a), a, np.nan).astype(float) for a in (curves, loss * units, test)
-    )
-    # A probe from `finish` has the name, and the steps' probe of that name is kept beside it.
-    named = {f"{name}_by_step" if name in last else name: probe for name, probe in probes.items()}
-    runs = Runs(curves, loss, test, seconds, call.ids, named | last)
-    if store:
-        store.save_finished(runs, kept)
-    shop.on_progress(len(runs) if recorded else 0)
+    scores = (curves, ending.loss * units, test)
+    curves, loss, test = (np.where(np.isfinite(a), a, np.nan).astype(float) for a in scores)
+    # A probe from `finish` keeps its name, and the steps' probe of that name is kept beside it.
+    probes = {f"{k}_by_step" if k in ending.probes else k: p for k, p in record.probes.items()}
+    return Runs(curves, loss, test, record.seconds, call.ids, probes | ending.probes)
+
+
+def train_call(call: Call, shop: Workshop) -> Runs | None:
+    """The call's results; None if it was asked to stop, in which case its progress is saved."""
+    train = call.program.train
+    slots = Slots(call.program, call.seeds, call.knobs, shop.feed, shop.backend)
+    if isinstance(train, Pieces):
+        trained = _in_pieces(call, train, slots, shop)
+    else:
+        trained = _at_once(call, train, slots, shop)
+    if trained is None:
+        return None
+    runs = _reported(call, shop, *trained)
+    if shop.store:
+        shop.store.save_finished(runs, trained[1].weights)
     return runs

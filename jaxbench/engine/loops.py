@@ -53,7 +53,7 @@ def whole(run: Run, budget: Budget, advance: Part) -> Part:
         inputs, knobs, _ = own
         model_knobs = {name: knobs[name] for name in run.validate.takes.own[1]}
 
-        def stretch(so_far: Tree, span: jax.Array) -> tuple[Tree, Tree]:
+        def stretch(so_far: Tree, span: Tree) -> tuple[Tree, Tree]:
             state, probes = advance((pool, span[0], span[1]), (inputs, knobs), so_far[0])
             final = run.finish(pool, (inputs, knobs, state))[1]
             return (state, final), (run.validate(pool, (inputs, model_knobs, final[0]))[1], probes)

@@ -147,7 +147,8 @@ def until_decided(studies: Iterable[Study]) -> Study:
         family = corrected(study.evidence())
         verdicts = [verdict.judge(one, audit.examine(one).findings).practical for one in family]
         least = min(one.comparison.p_value for one in family if one.comparison)
-        looks.append(Look(study.seeds, study.settings.alpha * family[0].share, least, verdicts))
+        spent = study.settings.alpha / len(study.settings.looks(len(family)))
+        looks.append(Look(study.seeds, spent, least, verdicts))
         if "inconclusive" not in verdicts:
             break
     return dataclasses.replace(study, looks=looks)

@@ -165,7 +165,7 @@ def experiment(name: str, folder: Path, number: int) -> list[float]:
     # The batches are the same however many seeds there are, so one experiment serves every count.
     settings, goal = stages.Settings("auto", number), Goal(False, float(table.test[0, 0, 0]))
     looks = list(stages.conduct(arms, [v.space for v in versions], settings, goal, train, train))
-    baseline, idea = (arm.confirmed.chosen.test for arm in looks[-1])
+    baseline, idea = (arm.confirmed.chosen.test.tolist() for arm in looks[-1])
     tests = [compare_scores(baseline[:count], idea[:count], False, 0.05) for count in COUNTS]
     setup = Setup("", "", False, None, (), 1, Budget(1, 1, (1,)), "", "", {})
     studies = (

@@ -14,6 +14,12 @@ import jaxbench as jb
         (lambda: jb.Arm(optax.adam, {"b1": []}), "empty"),
         (lambda: jb.Arm(optax.adam, {"b1": [np.nan]}), "finite"),
         (lambda: jb.Arm(optax.adam, model="mlp"), "mlp_tiny"),
+        (lambda: jb.linear(1, 1), "low < high"),
+        (lambda: jb.run(toy(jb.Arm(optax.adam)), seeds="many"), 'unless "auto"'),
+        (lambda: jb.run(toy(jb.Arm(optax.adam)), seeds=10**9), "at most 100,000"),
+        (lambda: jb.sweep(LINE, jb.Arm(optax.adam), seeds=10**9), "at most"),
+        (lambda: jb.run(toy(jb.Arm(optax.adam)), max_seeds=20), "Give both"),
+        (lambda: jb.run(toy(jb.Arm(optax.adam)), trials=3, protocol="fixed"), "no trials"),
         (lambda: jb.log(0, 1), "0 < low < high"),
         (lambda: jb.log(0.1, 2, bounds=(None, 1)), "within its bounds"),
         (lambda: toy(jb.Arm(optax.adam), track="tabulr"), "Did you mean 'tabular'"),
@@ -35,3 +41,7 @@ import jaxbench as jb
 def test_bad_input_names_the_fix(make, words):
     with pytest.raises(jb.InputError, match=words):
         make()
+
+
+def test_a_failed_check_is_false():
+    assert [bool(jb.Check(passed, "A claim.")) for passed in (False, np.True_)] == [False, True]

@@ -107,6 +107,21 @@ def test_bad_flags_exit_with_2(cli, arguments, words):
     assert words in err
 
 
+@pytest.mark.parametrize("arguments", ["compare absent.csv", "race adam sgd --epochs x", "audit"])
+def test_with_json_an_error_is_json_too(cli, arguments):
+    status, out, err = cli(*arguments.split(), "--json")
+    assert status == 2
+    assert json.loads(out)["error"]["message"] in err
+
+
+def test_a_repeated_flag_is_named_and_a_name_cannot_drive_the_terminal(cli, write):
+    rows = [f"{name},{seed},1.{seed}" for name in ("old", "new\x1b[2J") for seed in range(6)]
+    table = write("\n".join(["method,seed,loss", *rows]))
+    status, out, err = cli("compare", table, "--baseline=new", "--baseline", "old", "--idea", "x")
+    assert (status, "\x1b" in out + err) == (2, False)
+    assert "--baseline is given 2 times" in err
+
+
 def test_help_and_list_import_nothing_heavy():
     code = """
 import sys

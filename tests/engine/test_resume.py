@@ -31,12 +31,11 @@ experiment = toy(jb.Arm(optax.adam))
 
 # Saves after every dispatch, and sends itself a signal at a given save.
 VICTIM = f"""{IDEA}
-import os, sys
+import dataclasses, os, sys
 from jaxbench.engine import choices
 from jaxbench.storage import checkpoints
 
-held = choices.using(call_work=2e7, save_every=0)
-held.__enter__()
+choices.CPU = choices.ACCELERATOR = dataclasses.replace(choices.CPU, call_work=3e6, save_every=0)
 moment, count, number = sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
 save, fsync, seen = checkpoints.save, os.fsync, []
 

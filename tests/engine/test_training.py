@@ -78,6 +78,31 @@ def test_changed_globals_and_constants_are_never_served_a_stale_program():
     assert jb.sweep(LINE, arm, [{"lr": 0.01}], seeds=1).test[0] == pytest.approx(before[1])
 
 
+GAIN = 1.0
+
+
+@jax.jit
+def gained(value):
+    return GAIN * value
+
+
+def test_a_changed_global_reaches_a_users_own_jit(monkeypatch):
+    arm = jb.Arm(lambda lr: optax.sgd(gained(lr)))
+    before = jb.sweep(LINE, arm, [{"lr": 0.01}, {"lr": 0.02}], seeds=1).test
+    monkeypatch.setitem(globals(), "GAIN", 2.0)
+    assert jb.sweep(LINE, arm, [{"lr": 0.01}], seeds=1).test[0] == pytest.approx(before[1])
+
+
+def test_a_sweep_runs_the_whole_grid_and_keeps_both_probes_of_one_name():
+    def learner(a, b):
+        step, finish = (lambda _, w, *rest: (w, {"x": a})), (lambda _, w: (w, {"x": b}))
+        return jb.Learner(lambda _, weights, key: weights, step, finish)
+
+    grid = jb.sweep(LINE, jb.Arm(learner, {"a": jb.linear(1, 5), "b": jb.linear(1, 5)}), seeds=1)
+    pairs = list(zip(grid.probes["x_by_step"][:, 0, -1], grid.probes["x"][:, 0], strict=True))
+    assert pairs == [(a, b) for a in range(1, 6) for b in range(1, 6)]
+
+
 def test_programs_that_differ_only_in_which_knob_they_read_are_told_apart():
     first, second = (
         jb.sweep(LINE, jb.Arm(optimizer), [{"a": 0.001, "b": 0.05}], seeds=1).test[0, 0]

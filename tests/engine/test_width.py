@@ -182,7 +182,7 @@ def test_padding_is_free_or_under_a_quarter(on_a_card, runs):
 
 
 def test_few_widths_are_compiled_and_none_is_a_fixed_cap(on_a_card):
-    assert len({on_a_card(runs)[1] for runs in range(1, 161)}) == 1
+    assert len({on_a_card(runs)[1] for runs in range(1, 129)}) == 1
     assert len({on_a_card(runs)[1] for runs in range(1, 20_000, 7)}) < 25
     assert on_a_card(8192) == (1, plan.Plan(8192, True, 24, plan.Bounds.STATIC, long=False))
 

@@ -58,7 +58,8 @@ CASES = [
     ("unequal_budget", "baseline", "warning", toy(FIXED), {}),
     ("diverged", "baseline", "blocking", toy(SGD, BROKEN), {}),
     ("diverged", "idea", "warning", toy(BROKEN), {}),
-    ("identical_arms", "idea", "warning", toy(SGD), {}),
+    ("identical_arms", "idea", "warning", toy(SGD), {"protocol": "fixed"}),
+    ("undertrained", "baseline", "warning", toy(SGD, CAPPED, epochs=15), {}),
     ("capacity_mismatch", "idea", "warning", toy(dataclasses.replace(SGD, model=WIDE)), {}),
     ("underpowered", None, "warning", toy(SHRUNK), {"seeds": 5}),
     ("math_check_failed", "idea", "blocking", toy(ADAM, math_check=lambda: False), {}),
@@ -107,7 +108,12 @@ def test_tuning_on_the_test_seeds_and_a_repeated_configuration():
 
 
 def test_every_rule_has_a_broken_case():
-    covered = {case[0] for case in CASES} | {"tuned_on_test", "duplicate_config", "tuning_luck"}
+    covered = {case[0] for case in CASES} | {
+        "tuned_on_test",
+        "duplicate_config",
+        "tuning_luck",
+        "optional_stopping",
+    }
     assert covered == {rule.__name__ for rule in RULES}
 
 
@@ -133,7 +139,7 @@ def test_perfect_accuracy_at_every_step_size_is_not_an_inert_knob():
         ((SGD, SHRUNK), False, "helps", "partial"),
         ((SHRUNK, SGD), True, "harms", "partial"),
         ((SHRUNK, SGD), False, "harms", "failed"),
-        ((SGD, SGD), False, "negligible", "failed"),
+        ((FIXED, FIXED), False, "negligible", "failed"),
     ],
 )
 def test_verdicts(arms, confirmed, practical, system):

@@ -95,10 +95,12 @@ def test_an_optimizer_matches_a_plain_optax_loop(name):
     assert expected != pytest.approx(float(loss(START, *test)), rel=2e-3)
 
 
-def test_a_schedule_with_a_traced_peak_needs_one_program():
-    jb.sweep(LINE, jb.Arm(scheduled), [{"lr": 0.05}], seeds=1)
+@pytest.mark.parametrize("peak", [lambda lr: lr, lambda lr: (0.5 * lr + 1e-3) ** 2 / 3])
+def test_a_schedule_with_a_traced_peak_needs_one_program(peak):
+    arm = jb.Arm(lambda lr, steps: scheduled(peak(lr), steps))
+    jb.sweep(LINE, arm, [{"lr": 0.05}], seeds=1)
     with compilations() as seen:
-        jb.sweep(LINE, jb.Arm(scheduled), [{"lr": lr} for lr in (0.1, 0.2, 0.3)], seeds=1)
+        jb.sweep(LINE, arm, [{"lr": lr} for lr in (0.1, 0.2, 0.3)], seeds=1)
     assert not seen
 
 
@@ -149,6 +151,25 @@ def test_an_optimizer_with_no_knob_runs_once_a_seed():
     idea = report.to_dict()["bench_report"]["idea"]
     assert (idea["best_cfg"], idea["cost"]["runs"]) == ({}, 4 + 8)
     assert ("unequal_budget", "baseline", "warning") in findings(report)
+
+
+@pytest.mark.parametrize(("when", "share"), [("count", 0.1), ("nested", 0.25), ("data", 1.0)])
+def test_work_that_a_counter_skips_is_counted_by_its_share(when, share):
+    def update(updates, state, params=None):
+        count, matrix = state
+        now = {"count": count % 10 == 0, "nested": True, "data": updates["w"][0, 0] > 0}[when]
+        matrix = jax.lax.cond(now, lambda m: m @ m, lambda m: m, matrix)
+        return jax.tree.map(lambda u: -0.1 * matrix[0, 0] * u, updates), (count + 1, matrix)
+
+    dear = optax.GradientTransformation(lambda params: (jnp.int32(0), jnp.eye(64)), update)
+    dear = (
+        optax.conditionally_transform(dear, lambda step: step % 4 == 0)
+        if when == "nested"
+        else dear
+    )
+    body = jb.run(toy(jb.Arm(lambda: dear)), seeds=2, protocol="fixed").to_dict()["bench_report"]
+    plain, idea = (body[role]["cost"]["flops_per_step"] for role in ("baseline", "idea"))
+    assert idea - plain == pytest.approx(share * 2 * 64**3, abs=1)
 
 
 def test_a_penalty_is_added_to_the_loss():

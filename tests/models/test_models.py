@@ -104,7 +104,7 @@ def test_sam_updates_batch_statistics_once_and_saved_weights_reproduce_the_score
 
 def test_an_nnx_model_learns():
     grid = jb.sweep(LINE, jb.Arm(optax.adam, model=nnx_model), [{"learning_rate": 0.1}], seeds=1)
-    assert grid.test[0, 0] < 2.5
+    assert grid.test[0, 0] < LINE.reference_scores(seeds=1)["constant"] * 0.6
 
 
 def test_knobs_reach_the_model():
@@ -181,7 +181,8 @@ def test_a_callers_strict_and_double_precision_settings_are_respected():
     x = np.random.default_rng(0).normal(size=(50, 3))
     track = jb.Track.from_arrays(x, x[:, :2], epochs=1)
     arm = jb.Arm(optax.sgd, model=nn.Dense(2, param_dtype=np.float64))
-    with jax.enable_x64(True), jax.numpy_rank_promotion("raise"):
+    x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
+    with x64(True), jax.numpy_rank_promotion("raise"):
         assert jb.sweep(track, arm, seeds=1).probes["loss"].dtype == np.float64
 
 

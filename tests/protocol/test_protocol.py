@@ -11,11 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbench as jb
-from jaxbench.protocol import confirm, search
+from jaxbench.protocol import search
 from jaxbench.protocol.locate import locate
 from jaxbench.spec.runs import Runs
-from jaxbench.spec.seeds import Seed
-from jaxbench.spec.space import as_space, config_key
+from jaxbench.spec.space import as_space, config_key, ranges, step_size_of
 
 LR = jb.log(1e-3, 1e-2)
 
@@ -84,30 +83,15 @@ def test_many_axes_are_not_a_full_product():
     assert len(found.trials) < 150
 
 
-def trials(space, centre, seed, retuned=("lr",), count=5):
-    entrant = confirm.Entrant(None, as_space(space), centre, retuned)
-    return confirm.trial_configs(entrant, Seed(0, seed), count)
+def test_the_step_size_is_the_axis_with_its_name_and_a_linear_optimum_is_found_near_its_end():
+    def score(lr, decay, m):
+        return bowl(0.1)(lr) + 30 * (m - 0.9) ** 2 if lr > 0.02 else math.nan
 
-
-def test_trials_are_half_a_decade_apart_with_a_shared_uniform_offset():
-    shifts = []
-    for seed in range(300):
-        ours, theirs = (
-            np.log10([c["lr"] / at for c in trials({"lr": LR}, {"lr": at}, seed)])
-            for at in (1e-3, 0.7)
-        )
-        np.testing.assert_allclose(np.diff(ours), 0.5, atol=1e-5)
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
-        shifts.append(ours[2])
-    np.testing.assert_allclose(np.quantile(shifts, [0, 0.5, 1]), [-0.25, 0, 0.25], atol=0.03)
-
-
-def test_trials_respect_bounds_and_form_a_latin_hypercube():
-    space = {"lr": jb.log(0.1, 0.5, bounds=(None, 1)), "kind": ["a", "b"], "held": [1, 2]}
-    configs = trials(space, {"lr": 0.9, "kind": "a", "held": 2}, 3, ("lr", "kind"), count=10)
-    np.testing.assert_allclose(np.diff(np.log10([c["lr"] for c in configs])), 0.25, atol=1e-5)
-    assert max(c["lr"] for c in configs) <= 1
-    assert sorted((c["kind"], c["held"]) for c in configs) == [("a", 2)] * 5 + [("b", 2)] * 5
+    space = {"decay": LR, "m": jb.linear(0, 0.99), "lr": jb.log(0.03, 0.3)}
+    assert (step_size_of(space), list(ranges(space))) == ("lr", ["lr", "decay", "m"])
+    (found,) = located(score, space)
+    assert found.best["m"] == pytest.approx(0.9, abs=0.05)
+    assert all(0 <= trial.config["m"] <= 0.99 for trial in found.trials)
 
 
 def bench(*arguments, **options):
@@ -135,19 +119,21 @@ def test_the_test_targets_change_no_choice(own_arrays):
 
         return dataclasses.replace(LINE, draw=draw)
 
+    two_knobs = jb.Arm(optax.adam, {"b1": jb.linear(0, 0.95)})
     true, false = (
-        bench(toy(jb.Arm(optax.adam), track=track(f))) for f in (lambda y: y, lambda y: 9 - y)
+        bench(toy(two_knobs, track=track(f)), seeds=10) for f in (lambda y: y, lambda y: 9 - y)
     )
     for role in ("baseline", "idea"):
-        for key in ("sweep", "best_cfg", "per_seed_cfg"):
+        for key in ("sweep", "best_cfg", "per_seed_cfg", "trial_knobs"):
             assert true[role][key] == false[role][key]
         assert true[role]["full"]["mean"] < false[role]["full"]["mean"] / 10
 
 
 def test_each_seed_reports_its_best_trial_by_validation():
     idea = bench(toy(jb.Arm(optax.adam)))["idea"]
-    configs = trials({"learning_rate": LR}, idea["best_cfg"], 5, ("learning_rate",))
+    configs = [{"learning_rate": rate} for rate in idea["trial_knobs"]["learning_rate"][5]]
     grid = jb.sweep(LINE, jb.Arm(optax.adam), configs, seeds=6)
+    assert idea["per_seed_trials"][5] == pytest.approx(grid.validation[:, 5])
     best = np.nanargmin(grid.validation[:, 5])
     assert (idea["per_seed_cfg"][5], idea["per_seed"][5]) == (configs[best], grid.test[best, 5])
 
@@ -155,16 +141,17 @@ def test_each_seed_reports_its_best_trial_by_validation():
 def test_more_seeds_keep_the_earlier_pairs_and_a_new_root_moves_them():
     few, more, moved = (
         bench(toy(jb.Arm(optax.adam)), **options)["comparison"]["per_seed_diffs"]
-        for options in ({"seeds": 6}, {"seeds": 70}, {"seeds": 6, "seed": 1})
+        for options in ({"seeds": 11}, {"seeds": 70}, {"seeds": 6, "seed": 1})
     )
-    assert more[:6] == few
+    assert more[:11] == few
     assert len(set(more) | set(moved)) == 76
 
 
 def test_retuning_more_axes_gives_both_arms_the_same_trials():
     body = bench(toy(jb.Arm(optax.adam, {"b1": [0.5, 0.9]}, retune=["b1"])))
     assert body["idea"]["retuned"] == ["learning_rate", "b1"]
-    assert body["idea"]["trials_per_seed"] == body["baseline"]["trials_per_seed"] == 10
+    assert body["idea"]["trials_per_seed"] == body["baseline"]["trials_per_seed"] == 20
+    assert body["idea"]["knobs"]["b1"] == {"axis": "list", "taken_by": ["optimizer"]}
 
 
 def test_the_fixed_protocol_says_what_it_does_not_cover():

@@ -1,5 +1,6 @@
 import csv
 import io
+import itertools
 import json
 import os
 import re
@@ -11,9 +12,10 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from helpers import toy, validate
+from helpers import LINE, parts, toy, validate
 
 import jaxbench as jb
+from jaxbench.report.knob_plots import expected_best
 
 NASTY = "<script>alert(1)</script>|=1+1_%"
 OLD = np.linspace(1, 2, 8)
@@ -50,14 +52,23 @@ def test_a_report_loads_back_and_gives_tables_and_figures(healthy, tmp_path):
     again = jb.compare(tmp_path / "report.csv").to_dict()["comparison"]
     assert again["ci"] == pytest.approx(healthy.to_dict()["bench_report"]["comparison"]["ci"])
     figures = loaded.figures()
-    assert list(figures) == ["effect", "seeds", "tuning", "curves", "gap", "probe:loss"]
+    assert list(figures) == [
+        "effect",
+        "seeds",
+        "tuning",
+        "knob:learning_rate",
+        "trials",
+        "curves",
+        "gap",
+        "probe:loss",
+    ]
     assert any(
         np.array_equal(line.get_ydata(), frame.score[:8]) for line in figures["seeds"].axes[0].lines
     )
     assert loaded._repr_html_().startswith("<iframe sandbox")
 
 
-@pytest.mark.parametrize("kind", ["run", "race", "compare", "audit"])
+@pytest.mark.parametrize("kind", ["run", "race", "compare", "audit", "cliff"])
 def test_format_1_stays_loadable(kind):
     """These files were written by version 0.1.0. They must never be regenerated."""
     folder = Path(__file__).parents[1] / "data/format_1" / kind
@@ -95,6 +106,25 @@ def test_a_damaged_checkpoint_of_0_1_0_is_named(tmp_path):
         path.write_bytes(b"damage")
     with pytest.raises(jb.InputError, match="damaged"):
         jb.load(folder).weights("idea", 1)
+
+
+def test_archives_of_weights_stay_loadable():
+    """This folder must never be regenerated."""
+    report = jb.load(Path(__file__).parents[1] / "data/archives")
+    x, y = parts(LINE, 1)[2]
+    score = np.mean(((x @ report.weights("idea", 1).params["w"])[:, 0] - y) ** 2)
+    assert score == pytest.approx(report.to_frame().score[3], rel=1e-5)
+
+
+def test_the_expected_best_is_the_mean_over_all_subsets():
+    errors = np.array([[3.0, 1.0, np.nan, 2.0, 7.0]])
+    draws = [itertools.combinations(np.nan_to_num(errors[0], nan=np.inf), k) for k in range(2, 6)]
+    expected = [np.nan, *(np.mean(list(map(min, subsets))) for subsets in draws)]
+    np.testing.assert_allclose(expected_best(errors)[0], expected)
+
+
+def test_the_printed_spread_is_the_samples():
+    assert "2 ± 1 " in str(jb.compare([1, 2, 3], [4, 6, 9]))
 
 
 def test_loading_something_else_names_the_remedy(write):
@@ -168,5 +198,5 @@ def test_the_page_in_a_browser(nasty, tmp_path):
             for part in ("h1", "#effect img", "#findings li"):
                 assert page.locator(part).first.bounding_box()["y"] < height
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.evaluate("[...document.images].filter(i => i.naturalWidth > 0).length") == 6
+            assert page.evaluate("[...document.images].filter(i => i.naturalWidth > 0).length") == 8
         browser.close()

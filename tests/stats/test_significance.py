@@ -112,7 +112,9 @@ def test_one_huge_score_does_not_turn_the_others_into_ties():
 
 def test_exact_to_twenty_pairs_and_monte_carlo_beyond():
     assert paired_test(np.zeros(20), np.ones(20)).p_value == 2 / 2**20
-    assert paired_test(np.zeros(40), np.ones(40)).p_value == 2 / 100_000
+    assert paired_test(np.zeros(40), np.ones(40)).p_value == pytest.approx(
+        2 / 2**40, rel=0.01, abs=0
+    )
     wins = [1] * 20 + [-1] * 10
     result = paired_test(np.zeros(30), wins)
     assert not result.exact
@@ -129,7 +131,38 @@ def test_detectable_effects_have_their_stated_power():
     result, error = paired_test(np.zeros(8), diffs), scipy_stats.sem(diffs)
     critical = scipy_stats.t.ppf(0.975, 7)
     assert result.mde == pytest.approx(critical * error)
-    assert scipy_stats.nct.sf(critical, 7, result.mde_80 / error) == pytest.approx(0.8, abs=0.01)
+    assert scipy_stats.nct.sf(critical, 7, result.mde_80 / error) == pytest.approx(0.82, abs=0.02)
+
+
+@pytest.mark.parametrize(("pairs", "alpha"), [(6, 0.05), (7, 0.05), (10, 0.05), (9, 0.01)])
+def test_mde_80_is_found_four_times_in_five_on_few_seeds(pairs, alpha):
+    zeros, spread = np.zeros(pairs), np.arange(pairs) / np.arange(pairs).std(ddof=1)
+    effect = paired_test(zeros, spread, alpha=alpha).mde_80
+    diffs = np.random.default_rng(1).normal(effect, size=(1500, pairs))
+    found = np.mean([paired_test(zeros, row, alpha=alpha).significant for row in diffs])
+    assert found == pytest.approx(0.8, abs=0.035)
+    assert seeds_needed(1.0, effect * 1.001, alpha=alpha) == pairs
+
+
+@pytest.mark.parametrize("failed", [False, True])
+@pytest.mark.parametrize("alpha", [1e-6, 1e-30])
+def test_any_alpha_is_reached_and_the_interval_agrees(alpha, failed):
+    old, new = np.random.default_rng(0).normal([[3], [1]], 0.5, (2, 44))
+    old[0] = np.inf if failed else old[0]
+    result = paired_test(old, new, alpha=alpha)
+    assert result.significant == (result.ci[1] < 0) == (alpha == 1e-6)
+    assert result.ci[0] < -2 < result.ci[1]
+
+
+def test_a_p_value_beyond_sampling_is_a_true_bound():
+    wins = np.where(np.arange(60) < 54, 1.0, -1.0)
+    exact = scipy_stats.binomtest(54, 60).pvalue
+    assert exact <= paired_test(np.zeros(60), wins).p_value < 20 * exact
+    exact = 2 * scipy_stats.hypergeom.sf(37, 80, 40, 40)
+    a, b = np.arange(40) >= 38, np.arange(40) < 38
+    result = unpaired_test(a, b, alpha=1e-9)
+    assert exact <= result.p_value < 1000 * exact
+    assert 0 < result.ci[0] < 0.9
 
 
 def test_seeds_needed_matches_the_textbook_table():

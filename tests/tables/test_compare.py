@@ -107,10 +107,36 @@ def test_a_failed_run_loses_in_either_direction(higher):
     assert report.to_dict()["comparison"]["verdict"] == "idea worse (significant)"
 
 
-def test_a_tiny_but_significant_gain_is_negligible():
-    report = jb.compare(np.add(OLD, 100), np.add(NEW, 100)).to_dict()
-    assert report["comparison"]["verdict"] == "idea better (significant)"
-    assert (report["practical_verdict"], report["worked"]) == ("negligible", False)
+def test_a_significant_gain_is_negligible_only_inside_a_margin_that_was_asked_for(cli, write):
+    old, new = np.add(OLD, 100), np.add(NEW, 100)
+    asked, unasked = jb.compare(old, new, margin=0.01), jb.compare(old, new)
+    assert (asked.to_dict()["practical_verdict"], unasked.worked) == ("negligible", True)
+    assert "significantly better" in asked.to_dict()["headline"]
+    assert "less than the margin" in unasked.to_dict()["headline"]
+    assert [jb.audit(report).worked for report in (asked, unasked)] == [False, True]
+    files = [write("\n".join(map(str, s)), name) for s, name in ((old, "a.txt"), (new, "b.txt"))]
+    assert [cli("compare", *files, "--check", *flags)[0] for flags in (["--margin", 0.01], [])] == [
+        1,
+        0,
+    ]
+
+
+NOISE = np.random.default_rng(0).normal(size=(2, 20))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "higher"),
+    [
+        (99 + NOISE[0] / 20, 99.7 + NOISE[1] / 20, True),
+        (0.99 + NOISE[0] / 2000, 0.997 + NOISE[1] / 2000, True),
+        ([*(1 + NOISE[0] / 99), 1e6], [*(2 + NOISE[1] / 99), 1e6], False),
+        (1 + NOISE[0] / 999, [np.inf, *(1 + NOISE[1, 1:] / 999)], False),
+    ],
+    ids=["percent", "share", "outlier", "diverged"],
+)
+def test_the_margin_hides_no_large_difference(old, new, higher):
+    report = jb.compare(old, new, higher_is_better=higher, margin=0.01)
+    assert report.to_dict()["practical_verdict"] != "negligible"
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,33 @@ def test_a_feature_that_is_constant_in_training_is_ignored():
     assert not parts(track)[2][0][:, 1:].any()
 
 
+def rmse(outputs, y):
+    return jnp.sqrt(jnp.mean((outputs - y) ** 2))
+
+
+@pytest.mark.parametrize("own", [{"metric": rmse}, {"loss": rmse}, {"metric": rmse, "group": "g"}])
+def test_a_users_score_sees_the_whole_split_in_the_targets_units(own, layout):
+    frame = FRAME.assign(y=100 * Y + 3e4, g=np.arange(100) ** 2 // 700)
+    track = jb.Track.from_table(frame, "y", drop=[] if "group" in own else ["g"], epochs=1, **own)
+    train, validation, test = rows(track)
+    expected = [100 * np.sqrt(np.mean((Y[k] - Y[train].mean()) ** 2)) for k in (validation, test)]
+    grid = jb.sweep(track, ZERO, seeds=2)
+    assert [grid.validation[0, 0], grid.test[0, 0]] == pytest.approx(expected, rel=1e-4)
+    assert track.reference_scores(seeds=1)["constant"] == pytest.approx(expected[1], rel=1e-4)
+    assert track.metric_name == "rmse"
+
+
+def test_a_built_in_track_gives_another_metric_its_own_units_too():
+    plain = jb.Track.named("tabular")
+    rooted = dataclasses.replace(plain, metric=rmse).reference_scores(seeds=1)
+    assert rooted["linear"] ** 2 == pytest.approx(plain.reference_scores(seeds=1)["linear"], 1e-4)
+
+
+def test_an_autoencoder_has_no_linear_reference():
+    assert list(jb.Track.from_arrays(X, 3 * X + 1).reference_scores(seeds=1)) == ["constant"]
+    assert "linear" in jb.Track.from_arrays(X, X[:, ::-1]).reference_scores(seeds=1)
+
+
 def test_a_large_split_is_scored_whole(layout):
     x = np.random.default_rng(1).normal(size=(2501, 3))
     track = jb.Track.from_arrays(X, Y, test=(x, x[:, 0] ** 3), epochs=1)

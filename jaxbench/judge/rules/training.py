@@ -1,13 +1,15 @@
 """Rules about how long the arms were trained, and how many seeds were looked at."""
 
+import math
+
 import numpy as np
 
 from jaxbench.judge.evidence import Evidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
 from jaxbench.spec.errors import listing
 
-STEEP = 0.4
-"""An undertrained baseline closed this share of what it had left to gain in its second half."""
+STEEP = 1 / 3
+"""An undertrained baseline's error falls like steps to this power: a fifth for each doubling."""
 
 
 def undertrained(evidence: Evidence) -> Results:
@@ -17,18 +19,20 @@ def undertrained(evidence: Evidence) -> Results:
         yield Unchecked("it needs the baseline's learning curves")
         return
     curves, points = curves[np.isfinite(curves).all(axis=1)], curves.shape[1]
-    if not len(curves):
+    # The last point was chosen for its score, so it is left out where there are enough others.
+    marks = np.arange(math.ceil(0.3 * points), points + (points < 6))
+    scores = curves[:, marks - 1]
+    errors = evidence.left_to_gain(scores.ravel()) if evidence.higher_is_better else scores.ravel()
+    if not (errors.size and errors.min() > 0):
         return
-    halfway, late, end = curves[:, [points // 2 - 1, points * 4 // 5 - 1, -1]].T
-    closed = np.median(evidence.sign * (halfway - end))
-    # Validation scores are noisy, and the end was chosen for its score, so most seeds must agree.
-    still = exceeds_noise(np.sign(evidence.sign * (late - end)).tolist(), 2)
-    if still and closed > STEEP * np.median(evidence.left_to_gain(halfway)):
+    slopes = -np.polyfit(np.log(marks), np.log(errors).reshape(scores.shape).T, 1)[0]
+    if np.median(slopes) > STEEP and exceeds_noise(slopes.tolist(), 3):
+        halfway, end = np.median(curves[:, [points // 2 - 1, -1]], axis=0)
         yield Fault(
             "baseline",
-            f"Its validation score went from {np.median(halfway):.4g} halfway to "
-            f"{np.median(end):.4g} at the end, and was still improving. The verdict is about "
-            "early progress, and may not hold once both arms converge. Train for more epochs.",
+            f"Its validation score went from {halfway:.4g} halfway to {end:.4g} at the end, and "
+            f"its error was falling by {1 - 2 ** -np.median(slopes):.0%} for each doubling of "
+            "training. The verdict may not hold once both arms converge. Train for more epochs.",
         )
 
 

@@ -1,0 +1,103 @@
+"""What each seed tunes on, with a known function in place of training."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxbench as jb
+from jaxbench.judge.evidence import compare_scores
+from jaxbench.protocol import confirm, search, stages
+from jaxbench.spec.runs import Runs
+from jaxbench.spec.seeds import Seeds
+from jaxbench.spec.space import as_space
+
+LR = jb.log(1e-3, 1e-2)
+
+
+def trainer(score):
+    def look_up(jobs):
+        scores = np.zeros(len(jobs)) + (score(jobs) if len(jobs) else 0)
+        return Runs(scores[:, None], scores, scores, 0 * scores, np.full(len(jobs), ""), {})
+
+    return lambda requests: list(map(look_up, requests))
+
+
+def bowl(jobs):
+    return sum(np.log10(values.astype(float)) ** 2 for values in jobs.configs.columns.values())
+
+
+def confirmed(*arms, seeds=8, trials=None, score=bowl, root=0):
+    entrants = [confirm.Entrant(None, as_space(space), at, tuple(space), at) for space, at in arms]
+    batches = confirm.confirm(entrants, Seeds.of(root, range(seeds)), trials, False, trainer(score))
+    return list(batches)[-1]
+
+
+@pytest.mark.parametrize("count", [None, 2, 9])
+def test_one_axis_is_covered_evenly_from_each_arms_own_offset(count):
+    arm = ({"lr": LR}, {"lr": 1.0})
+    found = [confirmed(arm, arm, trials=count, root=root) for root in range(40)]
+    ours, theirs = (np.sort(np.log10([arms[k].knobs["lr"] for arms in found])) for k in (0, 1))
+    gap = 1.25 / (count or 5)
+    np.testing.assert_allclose(np.diff(ours), gap)
+    offsets = [(own[..., 0].ravel() + 0.625) / gap for own in (ours, theirs)]
+    assert stats.kstest(offsets[0], "uniform").pvalue > 1e-3
+    assert stats.pearsonr(*offsets).pvalue > 1e-3
+
+
+def test_two_axes_get_two_hypercubes_and_the_other_arm_as_many_trials():
+    two, one = confirmed(({"wd": LR, "lr": LR}, {"lr": 1.0, "wd": 1.0}), ({"lr": LR}, {"lr": 1.0}))
+    assert two.validation.shape == one.validation.shape == (8, 20)
+    leader = two.validation[:, :10].argmin(axis=1)
+    for name, decades in [("lr", 2), ("wd", 3)]:
+        first, second = np.split(np.log10(two.knobs[name]), 2, axis=1)
+        np.testing.assert_allclose(np.diff(np.sort(first)), decades / 10)
+        np.testing.assert_allclose(np.diff(np.sort(second)), decades / 20)
+        assert abs(second.mean(axis=1) - first[range(8), leader]).max() <= decades / 40
+    np.testing.assert_array_equal(two.best, two.validation.argmin(axis=1))
+    np.testing.assert_array_equal(two.chosen.test, two.validation.min(axis=1))
+
+
+def test_an_unlucky_centre_is_forgotten():
+    (arm,) = confirmed(({"lr": LR}, {"lr": 0.03}), seeds=64)
+    winners = np.log10(arm.winners()["lr"])
+    assert np.log10(arm.knobs["lr"][8:16]).mean() == pytest.approx(winners[:8].mean(), abs=0.1)
+    assert winners[:8].max() < -0.8
+    assert abs(winners[32:]).max() < 0.13
+
+
+def test_no_trial_passes_a_bound_and_a_list_is_covered():
+    space = {"lr": jb.log(0.1, 0.5, bounds=(None, 1)), "m": jb.linear(-1, 0.9), "kind": ["a", "b"]}
+    at = {"lr": 1.0, "m": 0.9, "kind": "a"}
+    (arm,) = confirmed((space, at), seeds=16, trials=20, score=lambda j: -j.configs.columns["m"])
+    assert 0.9 < arm.knobs["lr"].max() <= 1
+    assert -1 <= arm.knobs["m"].min() < -0.9 < 0.89 < arm.knobs["m"].max() <= 0.9
+    assert (arm.knobs["kind"] == "a").sum(axis=1).tolist() == [10] * 16
+
+
+def test_a_rescaled_second_knob_is_not_a_win():
+    def significant(root):
+        rng, arms = np.random.default_rng(root), [jb.Arm(abs), jb.Arm(abs)]
+        shifts = rng.uniform(-0.5, 0.5, (2, 2))
+
+        def score(jobs):
+            knobs = np.log10([jobs.configs.columns[name] for name in ("lr", "wd")]).T
+            return 1 + 0.3 * ((knobs + 2 + shifts[arms.index(jobs.arm)]) ** 2).sum(axis=1)
+
+        spaces, settings, train = (
+            [{"lr": LR, "wd": LR}] * 2,
+            stages.Settings(16, root),
+            trainer(score),
+        )
+        (tuned,) = stages.conduct(arms, spaces, settings, search.Goal(False), train, train)
+        return compare_scores(
+            *(arm.confirmed.chosen.test for arm in tuned), False, 0.05
+        ).significant
+
+    assert sum(map(significant, range(200))) <= 18
+
+
+def test_a_lucky_trial_on_a_plateau_is_not_the_centre():
+    scores = {1e-7: 1.0, 1e-2: 1.1, 3e-2: 1.1, 1e-3: 1.2, 3e-3: 1.2, 1.0: 9.0}
+    tried = [search.Trial({"lr": wd**0.1, "wd": wd}, s, (s,)) for wd, s in scores.items()]
+    centre = search.centre({"lr": LR, "wd": LR}, tried, False)
+    assert centre == pytest.approx({"lr": 1e-7**0.1, "wd": stats.gmean(list(scores)[:5])})
