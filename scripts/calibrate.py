@@ -37,7 +37,12 @@ def replayed(options: argparse.Namespace) -> None:
         for name in names:
             one = functools.partial(replay.experiment, name, options.tables)
             *rates, seeds, score = np.mean(list(pool.map(one, numbers, chunksize=25)), axis=0)
-            cells = [name, *(f"{rate:.1%}" for rate in rates), f"{seeds:.1f}", f"{score:.3g}"]
+            cells = [
+                name,
+                *(f"{rate:.1%}".replace("nan%", "") for rate in rates),
+                f"{seeds:.1f}",
+                f"{score:.3g}",
+            ]
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -67,7 +72,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="the first experiment's root seed")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the families' names")
     parser.add_argument("--tables", type=Path, default=Path("runs/tables"), metavar="DIR")
-    parser.add_argument("--width", type=int, default=32, help="of the MLP, in real experiments")
+    parser.add_argument("--width", type=int, default=16, help="of the MLP, in real experiments")
     options = parser.parse_args()
     kinds[options.kind](options)
 

@@ -19,7 +19,7 @@ from jaxbench.spec.runs import Configs, Jobs, Runs, Train
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, Space
 
-FIRST_BATCH = 8
+BATCH = 8
 _RUNS_AT_ONCE = 2_048
 """For one arm. Only the chosen runs are kept, so this bounds the memory that probes take."""
 
@@ -68,9 +68,14 @@ class Confirmed(NamedTuple):
 
 
 def batch_ends(seeds: int) -> list[int]:
-    """8, 16, 32 and so on up to `seeds`. More seeds only add to the list, or move its end."""
-    doubling = (FIRST_BATCH * 2**k for k in itertools.count())
-    return [*itertools.takewhile(lambda end: end < seeds, doubling), seeds]
+    """8, 16, 24 and so on up to `seeds`. More seeds only add to the list, or move its end.
+
+    Small batches forget a poor centre sooner. Beyond 128 seeds, each doubling takes eight.
+    """
+    ends = [BATCH]
+    while ends[-1] < seeds:
+        ends.append(ends[-1] + max(BATCH, 2 ** (ends[-1].bit_length() - 4)))
+    return [*ends[:-1], seeds]
 
 
 def _jobs(entrant: Entrant, seeds: Seeds, knobs: trials.Columns, count: int) -> Jobs:

@@ -54,7 +54,8 @@ class Settings:
         """
         if self.seeds != "auto":
             return {self.seeds: 1.0}
-        ends = batch_ends(self.max_seeds or MAX_SEEDS)
+        *early, most = batch_ends(self.max_seeds or MAX_SEEDS)
+        ends = [*(end for end in early if end.bit_count() == 1), most]  # Each doubling.
         while ends[1:] and 2.0 ** (1 - ends[0]) > self.alpha / rivals / len(ends):
             ends = ends[1:]
         return dict.fromkeys(ends, 1 / len(ends))

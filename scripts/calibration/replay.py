@@ -1,6 +1,7 @@
 """The kit's own protocol and judge, with training replaced by looking scores up. Needs no JAX."""
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -143,7 +144,7 @@ def _nearest(grid: np.ndarray, values: np.ndarray | float) -> np.ndarray:
 
 def experiment(name: str, folder: Path, number: int) -> list[float]:
     """Whether the test is significant at each of `COUNTS` and with "auto", the seeds that "auto"
-    took, and the baseline's mean score. With a gain, only a win counts."""
+    took, and the baseline's mean score. With a gain, only a win on the first seeds counts."""
     family, rng = FAMILIES[name], np.random.default_rng(number)
     table = load(folder / f"{family.table}.npz")
     versions = [family.make(rng, table, idea) for idea in (False, True)]
@@ -164,15 +165,23 @@ def experiment(name: str, folder: Path, number: int) -> list[float]:
 
     # The batches are the same however many seeds there are, so one experiment serves every count.
     settings, goal = stages.Settings("auto", number), Goal(False, float(table.test[0, 0, 0]))
-    looks = list(stages.conduct(arms, [v.space for v in versions], settings, goal, train, train))
-    baseline, idea = (arm.confirmed.chosen.test.tolist() for arm in looks[-1])
-    tests = [compare_scores(baseline[:count], idea[:count], False, 0.05) for count in COUNTS]
+    growing = stages.conduct(arms, [v.space for v in versions], settings, goal, train, train)
+    growing, again = itertools.tee(growing)
     setup = Setup("", "", False, None, (), 1, Budget(1, 1, (1,)), "", "", {})
-    studies = (
-        Study(setup, settings, [TrainedArm("", t, "", 1, 1, {}) for t in tuned], {})
-        for tuned in looks
-    )
-    last = until_decided(studies).looks[-1]
-    found = [test.significant and (not family.gain or test.ci[1] < 0) for test in tests]
+
+    def arm(tuned: stages.Tuned) -> TrainedArm:
+        # A placebo gets no help from the audit of its tuning, which could only end it sooner.
+        located = tuned.located if family.gain else tuned.located._replace(trials=())
+        return TrainedArm("", tuned._replace(located=located), "", 1, 1, {})
+
+    last = until_decided(
+        Study(setup, settings, list(map(arm, look)), {}) for look in growing
+    ).looks[-1]
+    look = next(again) if family.gain else list(again)[-1]
+    baseline, idea = (tuned.confirmed.chosen.test.tolist() for tuned in look)
+    found = [np.nan] * len(COUNTS)
+    for k, count in enumerate(COUNTS[:1] if family.gain else COUNTS):
+        test = compare_scores(baseline[:count], idea[:count], False, 0.05)
+        found[k] = test.significant and (not family.gain or test.ci[1] < 0)
     auto = last.verdicts[0] == "helps" if family.gain else last.p_value <= 0.05
     return [*found, auto, last.seeds, float(np.nanmean(baseline[: COUNTS[0]]))]
