@@ -48,10 +48,9 @@ class Backend:
             return max(1, self.cores // len(self.devices))
         return self.choices.calls_in_flight
 
-    @property
-    def room(self) -> float:
-        """The bytes that one call may take on each device."""
-        return self.choices.memory_share * self.memory / self.workers
+    def room(self, pool_bytes: int) -> float:
+        """The bytes that one call may take on each device, beside the pool that all calls share."""
+        return self.choices.memory_share * (self.memory - pool_bytes) / self.workers
 
     @functools.cached_property
     def by_run(self) -> NamedSharding:

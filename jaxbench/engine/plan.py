@@ -77,7 +77,7 @@ def _widest(run: Run, budget: Budget, backend: Backend, most: float) -> int:
     if not backend.wide:
         whole_runs = choices.call_work / (work * budget.steps)
         fill = min(_LOOP_SLOTS, _LOOP_BYTES / run.held_bytes, whole_runs)
-    fit = backend.room / (run.held_bytes + _LIVE_SHARE * run.step_bytes)
+    fit = backend.room(run.pool_bytes) / (run.held_bytes + _LIVE_SHARE * run.step_bytes)
     return _rung(min(fill, fit, most), up=False)
 
 

@@ -8,7 +8,7 @@ from jaxbench.engine import batching, loops, memo
 from jaxbench.engine.backend import Backend
 from jaxbench.engine.batching import Executable
 from jaxbench.engine.feed import Feed
-from jaxbench.engine.part import Part, nbytes
+from jaxbench.engine.part import Part
 from jaxbench.engine.plan import Plan
 from jaxbench.engine.run import Run
 
@@ -35,10 +35,10 @@ class Program(NamedTuple):
     draw: Executable | None
 
     def device_bytes(self) -> int:
-        """What a call needs on each device. Waits until everything has compiled."""
+        """What a call needs on each device besides the pool. Waits for the compiler."""
         parts = [*self, *(self.train if isinstance(self.train, Pieces) else ())]
         working = max(part.working_bytes for part in parts if isinstance(part, Executable))
-        return nbytes(self.run.start.takes.shared) + self.plan.width * self.run.held_bytes + working
+        return self.plan.width * self.run.held_bytes + working
 
 
 def program_for(run: Run, plan: Plan, feed: Feed, backend: Backend, compiler: Executor) -> Program:

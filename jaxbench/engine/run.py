@@ -74,6 +74,11 @@ class Run:
         return max(1, sum(1 for _ in jaxprs.equations(self.step.jaxpr)))
 
     @functools.cached_property
+    def pool_bytes(self) -> int:
+        """What all runs share on a device."""
+        return nbytes(self.start.takes.shared)
+
+    @functools.cached_property
     def held_bytes(self) -> int:
         """What stays on the device from the first step to the last."""
         inputs, _, weights = self.validate.takes.own

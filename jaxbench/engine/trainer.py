@@ -166,11 +166,13 @@ class Trainer:
                 raise
             self._recover(group, call, alone=True)
             return False
-        if needed > self.backend.room and call.program.plan.width > 1:
-            self._narrow(group, call, min(0.8, self.backend.room / needed))
+        pool = call.program.run.pool_bytes
+        room = self.backend.room(pool)
+        if needed > room and call.program.plan.width > 1:
+            self._narrow(group, call, min(0.8, room / needed))
             return False
-        self.backend.require_room(needed)
-        fitting = int(self.backend.room * self.backend.workers / needed)
+        self.backend.require_room(needed + pool)
+        fitting = int(room * self.backend.workers / needed)
         self._workers = max(1, min(self._workers, fitting))
         return True
 

@@ -20,26 +20,23 @@ def expected_best(errors: np.ndarray) -> np.ndarray:
     drawn, rank = np.arange(1, count + 1)[:, None], np.arange(count)[None]
     beaten = np.cumprod(np.maximum(0, (count - drawn - rank) / (count - rank)), axis=1)
     chances = -np.diff(beaten, axis=1, prepend=1)  # That each rank is the best one drawn.
-    expected = np.where(np.isfinite(ordered), ordered, 0) @ chances.T
-    return np.where(~np.isfinite(ordered) @ (chances.T > 0), np.nan, expected)
+    return np.asarray(ordered @ chances.T)
 
 
 def by_trials(document: Document) -> Iterator[Plot]:
     """Each arm's expected best validation score, against the number of trials."""
     basis, sign = document.basis, -1 if document.basis.higher_is_better else 1
-    curves = {
-        k: sign
-        * np.median(
-            np.nan_to_num(expected_best(sign * floats(arm.per_seed_trials)), nan=np.inf), axis=0
-        )
-        for k, arm in enumerate(document.arms)
-        if len(set(map(len, arm.per_seed_trials))) == 1 and len(arm.per_seed_trials[0]) > 1
-    }
+    constant, curves = basis.references.get("constant"), {}
+    for k, arm in enumerate(document.arms):
+        regular = len(set(map(len, arm.per_seed_trials))) == 1 and len(arm.per_seed_trials[0]) > 1
+        if regular and np.isfinite(errors := sign * floats(arm.per_seed_trials)).any():
+            known = constant and constant.mean is not None
+            worst = sign * floats(constant.mean) if constant and known else np.nanmax(errors)
+            curves[k] = sign * np.median(expected_best(np.fmin(errors, worst)), axis=0)
     if not curves:
         return
     figure, axes = look.canvas("trials on a seed", f"best validation {basis.metric}")
-    ends = np.abs([curve[-1] for curve in curves.values()])
-    look.fit_scale(axes, curves.values(), None if sign < 0 else float(np.nanmax(ends)) / 2)
+    look.fit_scale(axes, curves.values(), look.worst(basis))
     lines = {
         k: axes.plot(1 + np.arange(len(c)), c, markersize=3, **look.style(k))[0]
         for k, c in curves.items()
@@ -48,7 +45,7 @@ def by_trials(document: Document) -> Iterator[Plot]:
     look.legend(axes, [(line, document.arms[k].name) for k, line in lines.items()])
     caption = (
         "The expected best of that many of a seed's trials, as a median over seeds. "
-        "A curve that is still moving at its end needs more trials."
+        "A trial that diverged counts as having learned nothing."
     )
     yield Plot("trials", "What more tuning buys", caption, figure)
 

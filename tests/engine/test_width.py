@@ -125,7 +125,7 @@ def test_the_width_follows_the_compiled_memory_of_scoring(monkeypatch):
     with dispatches() as seen:
         grid = jb.sweep(dataclasses.replace(LINE, metric=hungry), ADAM, RATE, seeds=32)
     assert np.isfinite(grid.test).all()
-    assert max(shape.width for _, shape, _ in seen) * 40 * 10_000 * 4 <= small.room
+    assert max(shape.width for _, shape, _ in seen) * 40 * 10_000 * 4 <= small.room(0)
 
 
 HALVING = """

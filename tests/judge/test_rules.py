@@ -59,6 +59,7 @@ CASES = [
     ("diverged", "baseline", "blocking", toy(SGD, BROKEN), {}),
     ("diverged", "idea", "warning", toy(BROKEN), {}),
     ("identical_arms", "idea", "warning", toy(SGD), {"protocol": "fixed"}),
+    ("identical_arms", "idea", "warning", toy(SGD), {}),
     ("undertrained", "baseline", "warning", toy(SGD, CAPPED, epochs=15), {}),
     ("capacity_mismatch", "idea", "warning", toy(dataclasses.replace(SGD, model=WIDE)), {}),
     ("underpowered", None, "warning", toy(SHRUNK), {"seeds": 5}),

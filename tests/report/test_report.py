@@ -117,9 +117,9 @@ def test_archives_of_weights_stay_loadable():
 
 
 def test_the_expected_best_is_the_mean_over_all_subsets():
-    errors = np.array([[3.0, 1.0, np.nan, 2.0, 7.0]])
-    draws = [itertools.combinations(np.nan_to_num(errors[0], nan=np.inf), k) for k in range(2, 6)]
-    expected = [np.nan, *(np.mean(list(map(min, subsets))) for subsets in draws)]
+    errors = np.array([[3.0, 1.0, 9.0, 2.0, 7.0]])
+    draws = [itertools.combinations(errors[0], k) for k in range(1, 6)]
+    expected = [np.mean(list(map(min, subsets))) for subsets in draws]
     np.testing.assert_allclose(expected_best(errors)[0], expected)
 
 

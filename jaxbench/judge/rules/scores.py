@@ -82,6 +82,14 @@ def diverged(evidence: Evidence) -> Results:
             )
 
 
+def _tuned_alike(evidence: Evidence) -> bool:
+    """Each arm draws its own trials on the final seeds, but both are located on the same runs."""
+    a, b = (
+        [s for t in arm.sweep for s in (*t.scores, t.loss or 0.0)] for arm in evidence.arms.values()
+    )
+    return len(a) == len(b) and any(np.nan_to_num(a)) and np.allclose(a, b, 1e-7, 0, equal_nan=True)
+
+
 def identical_arms(evidence: Evidence) -> Results:
     """Both arms gave the same scores."""
     a, b = evidence.baseline.scores, evidence.idea.scores
@@ -92,6 +100,12 @@ def identical_arms(evidence: Evidence) -> Results:
             "idea",
             f"Both arms have the same score on all {len(a)} seeds. Check that the idea is wired "
             "in, and that the task is hard enough to tell them apart.",
+        )
+    elif _tuned_alike(evidence):
+        yield Fault(
+            "idea",
+            "Both arms had the same scores in every tuning run, so they differ only by the luck "
+            "of their trials. Check that the idea is wired in.",
         )
 
 

@@ -8,8 +8,8 @@ from jaxbench.judge.evidence import Evidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
 from jaxbench.spec.errors import listing
 
-STEEP = 1 / 3
-"""An undertrained baseline's error falls like steps to this power: a fifth for each doubling."""
+STEEP = math.log2(4 / 3)
+"""An undertrained baseline's error falls like steps to this power: a quarter for each doubling."""
 
 
 def undertrained(evidence: Evidence) -> Results:
