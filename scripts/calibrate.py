@@ -58,7 +58,9 @@ def real(options: argparse.Namespace) -> None:
     for root in range(options.seed, options.seed + (options.experiments or 100)):
         factors = 10 ** np.random.default_rng(root).uniform(-0.5, 0.5, (2, 2))
         baseline, idea = (jb.Arm(rescaled, {**start, "a": [a], "b": [b]}) for a, b in factors)
-        report = jb.run(jb.Experiment(track, baseline, idea), seeds=32, seed=root).to_dict()
+        report = jb.run(
+            jb.Experiment(track, baseline, idea, epochs=options.epochs), seeds=32, seed=root
+        ).to_dict()
         verdicts[report["practical_verdict"]] += 1
         print(f"{verdicts.total()} experiments: {dict(verdicts)}", flush=True)
 
@@ -73,6 +75,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the families' names")
     parser.add_argument("--tables", type=Path, default=Path("runs/tables"), metavar="DIR")
     parser.add_argument("--width", type=int, default=16, help="of the MLP, in real experiments")
+    parser.add_argument("--epochs", type=int, default=10, help="in real experiments")
     options = parser.parse_args()
     kinds[options.kind](options)
 

@@ -38,9 +38,7 @@ def _warn_of_repeats(arguments: Sequence[str]) -> None:
     for option in commands[arguments[0]].params if arguments and arguments[0] in commands else ():
         flag = option.opts[0]
         if flag.startswith("--") and given[flag] > 1 and not (option.multiple or option.is_flag):
-            warnings.warn(
-                f"{flag} is given {given[flag]} times; only the last counts.", stacklevel=1
-            )
+            _show_warning(f"{flag} is given {given[flag]} times; only the last counts.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

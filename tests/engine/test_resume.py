@@ -111,7 +111,7 @@ def test_runs_carry_on_from_their_saved_step_in_calls_of_any_shape(
     with dispatches() as seen:
         resumed = train(tmp_path, 5)
     begins = [int(arguments[1][-2]) for name, _, arguments in seen if name == "advance"]
-    assert begins == [1, *range(4, 40, 4)]
+    assert begins == [1, *range(8, 40, 8)]
     np.testing.assert_allclose(resumed.curves, expected.curves, rtol=1e-5)
     np.testing.assert_allclose(resumed.test, expected.test, rtol=1e-5)
     np.testing.assert_allclose(resumed.probes["loss"], expected.probes["loss"], rtol=1e-5)
