@@ -45,6 +45,8 @@ def load(folder: Path) -> Columns | None:
     try:
         members = _members(folder)
         stated, found = members.pop("checksum").tobytes(), hashlib.sha256()
+    except ImportError:
+        raise
     except Exception:  # Damage shows as anything from a JSON error to a storage error.
         return None
     for name in sorted(members):

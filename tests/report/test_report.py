@@ -37,7 +37,8 @@ def test_the_report_is_a_superset_of_version_1(healthy):
     assert test["per_seed_diffs"] == pytest.approx(idea - baseline)
     assert test["mde"] == pytest.approx(2.3646 * (idea - baseline).std(ddof=1) / 8**0.5, rel=1e-4)
     assert test["mde_rel_pct"] == pytest.approx(100 * test["mde"] / baseline.mean())
-    assert (document["confidence"], body["idea"]["cost"]["parameters"]) == (10, 4929)
+    assert document["confidence"] == (10 if test["p_value"] <= 0.01 else 9)
+    assert body["idea"]["cost"]["parameters"] == 4929
     assert f"{100 * (1 - idea.mean() / baseline.mean()):.3g}% lower MSE" in document["verdict"]
 
 

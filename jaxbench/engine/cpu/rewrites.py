@@ -38,7 +38,8 @@ def flat_random_bits(eqn: Equation) -> Replacement | None:
 
     def flat(key: jax.Array) -> Any:
         bits = eqn.primitive.bind(key, **{**eqn.params, "shape": (math.prod(eqn.params["shape"]),)})
-        return jax.lax.optimization_barrier(bits).reshape(eqn.outvars[0].aval.shape)
+        results = jax.tree.leaves(jax.lax.optimization_barrier(bits))  # Several, from JAX 0.12.
+        return [one.reshape(var.aval.shape) for one, var in zip(results, eqn.outvars, strict=True)]
 
     return flat
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from jaxbench.judge.evidence import Evidence
-from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
+from jaxbench.judge.rules.base import Fault, Results, Unchecked
 from jaxbench.spec.errors import listing
 
 STEEP = math.log2(4 / 3)
@@ -21,12 +21,13 @@ def undertrained(evidence: Evidence) -> Results:
     curves, points = curves[np.isfinite(curves).all(axis=1)], curves.shape[1]
     # The last point was chosen for its score, so it is left out where there are enough others.
     marks = np.arange(math.ceil(0.3 * points), points + (points < 6))
-    scores = curves[:, marks - 1]
+    # The best so far, since a spike early on would pass for progress.
+    scores = evidence.sign * np.minimum.accumulate(evidence.sign * curves, axis=1)[:, marks - 1]
     errors = evidence.left_to_gain(scores.ravel()) if evidence.higher_is_better else scores.ravel()
     if not (errors.size and errors.min() > 0):
         return
     slopes = -np.polyfit(np.log(marks), np.log(errors).reshape(scores.shape).T, 1)[0]
-    if np.median(slopes) > STEEP and exceeds_noise(slopes.tolist(), 3):
+    if np.quantile(slopes, 0.25) > STEEP:  # Noisy training makes a few seeds steep by chance.
         halfway, end = np.median(curves[:, [points // 2 - 1, -1]], axis=0)
         yield Fault(
             "baseline",
