@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING, Any
 from jaxbench.spec.version import __version__
 
 if TYPE_CHECKING:
-    from jaxbench import stats
+    from jaxbench import stats, testing
     from jaxbench.api.audit import audit
     from jaxbench.api.compare import compare
+    from jaxbench.api.load import load
     from jaxbench.api.race import race
     from jaxbench.api.run import run
-    from jaxbench.api.sweep import Sweep, sweep
+    from jaxbench.api.sweep import sweep
     from jaxbench.learners.learner import Batch, Learner, Problem
     from jaxbench.learners.optim import Step, from_optax
     from jaxbench.models.base import Weights
     from jaxbench.models.networks import model
-    from jaxbench.report.report import Report, load
+    from jaxbench.report.report import Report
+    from jaxbench.report.sweep import Sweep
     from jaxbench.spec.errors import InputError
     from jaxbench.spec.experiment import Arm, Check, Experiment
     from jaxbench.spec.space import linear, log
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Arm", "Batch", "Check", "Experiment", "InputError", "Learner", "Problem", "Report", "Splits",
     "Step", "Sweep", "Track", "Weights", "__version__", "audit", "compare", "from_optax", "linear",
-    "load", "log", "model", "race", "run", "stats", "sweep",
+    "load", "log", "model", "race", "run", "stats", "sweep", "testing",
 ]  # fmt: skip
 
 _MODULES = {
@@ -43,10 +45,12 @@ _MODULES = {
     "models.networks": ["model"],
     "learners.optim": ["Step", "from_optax"],
     "api.race": ["race"],
-    "report.report": ["Report", "load"],
+    "report.report": ["Report"],
+    "report.sweep": ["Sweep"],
+    "api.load": ["load"],
     "api.run": ["run"],
     "spec.space": ["linear", "log"],
-    "api.sweep": ["Sweep", "sweep"],
+    "api.sweep": ["sweep"],
     "tracks.source": ["Splits"],
     "tracks.track": ["Track"],
 }
@@ -54,8 +58,8 @@ _MODULES = {
 if not TYPE_CHECKING:  # Type checkers would otherwise accept any attribute.
 
     def __getattr__(name: str) -> Any:
-        if name == "stats":
-            return importlib.import_module("jaxbench.stats")
+        if name in ("stats", "testing"):
+            return importlib.import_module(f"jaxbench.{name}")
         for module, names in _MODULES.items():
             if name in names:
                 return getattr(importlib.import_module(f"jaxbench.{module}"), name)

@@ -31,7 +31,7 @@ from peers.processes import Contender, seconds_of
 import jaxbench as jb
 from jaxbench.cli import ideas
 from jaxbench.engine import backend, choices
-from jaxbench.engine.feed import feed_for
+from jaxbench.engine.feed import data_for
 from jaxbench.engine.trainer import Trainer
 from jaxbench.spec.runs import Jobs, Runs
 from jaxbench.spec.seeds import Seed, Seeds
@@ -87,7 +87,8 @@ def shown(value: float, form: str = ".3g") -> str:
 
 def export(track: jb.Track, seeds: Sequence[Seed], path: Path) -> Path:
     """Save each seed's data and batch order, so that the peers train on exactly the same."""
-    feed, records = feed_for(track, backend.detect(), 0), []
+    data = data_for(track, backend.detect(), 0)
+    feed, records = data.feed(data.budget(track)), []
     for seed in seeds:
         (inputs, unit), draw = feed.host_inputs(seed), feed.draw(seed)
         record = {"order": inputs.order, "unit": np.float32(feed.source.scale * unit)}

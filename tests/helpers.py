@@ -121,8 +121,9 @@ def findings(report):
 
 
 def validate(document):
+    kind = "report" if document["kind"] in ("run", "race", "compare", "audit") else document["kind"]
     schema = json.loads(
-        resources.files("jaxbench.report").joinpath("report.schema.json").read_text()
+        resources.files("jaxbench.report").joinpath(f"{kind}.schema.json").read_text()
     )
     jsonschema.validate(json.loads(json.dumps(document, allow_nan=False)), schema)
 

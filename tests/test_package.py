@@ -2,9 +2,16 @@ import ast
 import dataclasses
 import doctest
 import inspect
+import json
+import pathlib
 import re
+import runpy
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
 import pytest
 import typer.main
 from helpers import python
@@ -21,7 +28,7 @@ LAYERS = [
     "tables",
     "tracks models",
     "learners",
-    "storage",
+    "storage testing",
     "engine",
     "protocol",
     "judge",
@@ -45,11 +52,19 @@ def stable(default):
     return default.__name__ if inspect.isfunction(default) else default
 
 
-def interface():
+def public_names():
     public = {
-        name: getattr(jb, name) for name in jb.__all__ if name not in ("stats", "__version__")
+        name: getattr(jb, name)
+        for name in jb.__all__
+        if name not in ("stats", "testing", "__version__")
     }
     public |= {f"stats.{name}": getattr(jb.stats, name) for name in jb.stats.__all__}
+    public |= {f"testing.{name}": getattr(jb.testing, name) for name in jb.testing.__all__}
+    return public
+
+
+def interface():
+    public = public_names()
     for module in (double_bracket, entropy_cooling, predictive_gain):
         name = module.__name__.rpartition(".")[2]
         public[f"ideas.{name}.{name}"] = getattr(module, name)
@@ -113,7 +128,22 @@ print(before == (dict(jax.config.values), dict(os.environ)))
     assert python("-c", code) == "True\n"
 
 
-@pytest.mark.parametrize("module", ["power", "significance"])
-def test_docstring_examples(module):
-    results = doctest.testmod(getattr(jb.stats, module))
-    assert (results.failed, results.attempted) == (0, 2)
+@pytest.mark.parametrize("name", public_names())
+def test_everything_public_has_an_example_that_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"jax": jax, "jnp": jnp, "np": np, "optax": optax, "jb": jb, "pathlib": pathlib}
+    value, runner = public_names()[name], doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    assert ">>>" in value.__doc__
+    for example in doctest.DocTestFinder().find(value, name, globs=vars(jb.stats) | names):
+        assert runner.run(example).failed == 0
+
+
+def test_the_derived_schemas_are_current():
+    script = runpy.run_path(str(ROOT / "scripts/schemas.py"))
+    for name in script["RECORDS"]:
+        stored = (ROOT / f"jaxbench/report/{name}.schema.json").read_text()
+        assert json.loads(stored).keys() == json.loads(script["schema"](name)).keys()
+        for title, made in json.loads(script["schema"](name))["$defs"].items():
+            assert (
+                json.loads(stored)["$defs"][title]["properties"].keys() == made["properties"].keys()
+            )

@@ -95,6 +95,11 @@ def audit(
         report: A report, a dict, a run folder, or a file that holds a report or a bare
             `bench_report` as JSON, with or without text around it.
         out: A folder for the audit's own report.
+
+    >>> claim = jb.compare({"old": [3, 4, 5, 6, 7, 8], "new": [2, 2, 4, 4, 6, 6]}).to_dict()
+    >>> claim["comparison"]["p_value"] = 0.0001
+    >>> "misreported" in str(jb.audit(claim))
+    True
     """
     name, stored = _load(report)
     reading = foreign.read(stored)

@@ -117,6 +117,9 @@ def compare(
         margin: The share of what the baseline has left to gain within which a difference is
             negligible. Unless you give one, a significant difference is never negligible.
         out: A folder for the report.
+
+    >>> jb.compare({"old": [3, 4, 5, 6, 7, 8], "new": [2, 2, 4, 4, 6, 6]})
+    <Report: Helps: new beats old, with 27.3% lower score (p = 0.031).>
     """
     require_fraction("margin", margin, zero=True)
     sources = [source] if second is None else [source, second]

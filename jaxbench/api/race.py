@@ -19,12 +19,12 @@ from jaxbench.spec.model import ModelSpec
 from jaxbench.tracks.track import Track, prepare
 
 
-def _named(entries: Sequence[Arm | str]) -> dict[str, Arm]:
+def _named(entries: Sequence[Arm | str], second_knob: bool) -> dict[str, Arm]:
     if isinstance(entries, str) or not isinstance(entries, Sequence) or len(entries) < 2:
         raise InputError("A race needs a list of two or more optimizer names or arms.")
     arms: dict[str, Arm] = {}
     for place, entry in enumerate(entries, start=1):
-        arm = optimizers.named(entry) if isinstance(entry, str) else require_arm(entry)
+        arm = optimizers.named(entry, second_knob) if isinstance(entry, str) else require_arm(entry)
         name = arm_name(arm, f"arm {place}")
         if name in arms:
             raise InputError(f"Two arms are called {name!r}. Enter each once, or set Arm(name=).")
@@ -47,6 +47,7 @@ def race(
     precision: str | None = None,
     max_seeds: int | None = None,
     trials: int | None = None,
+    second_knob: bool = False,
 ) -> Report:
     """Tune several arms alike, rank them, and test each against the first.
 
@@ -57,14 +58,19 @@ def race(
             survives Holm's correction. "auto" adds seeds until every rival is decided.
         model: In place of the track's, for arms that bring none.
         epochs: In place of the track's.
+        second_knob: Whether each named optimizer also tunes its weight decay, or else its momentum.
 
     The other arguments are those of `jb.run`.
+
+    >>> [arm["name"] for arm in jb.race(["sgd", "adam"]).to_dict()["ranking"]]
+    ['adam', 'sgd']
     """
     started = time.perf_counter()
-    named = _named(arms)
+    named = _named(arms, second_knob)
     count = ranking.default_seeds(len(named) - 1) if seeds is None else seeds
     settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials)
     given = dataclasses.asdict(settings) | {"epochs": epochs, "precision": precision}
+    given["second_knob"] = second_knob or None
     subject = repr(track) if isinstance(track, str) else "track"
     subject += (
         "" if model is None else f", model={model!r}" if isinstance(model, str) else ", model=model"

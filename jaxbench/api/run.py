@@ -87,6 +87,10 @@ def run(
         max_seeds: Where "auto" gives up; 128 by default.
         trials: The runs that each seed tunes each arm on. By default 5 if no arm has more than one
             axis, and else 10 for each axis. Fewer make the tuning coarser, not narrower.
+
+    >>> report = jb.run(jb.Experiment("tabular", jb.Arm(optax.sgd), jb.Arm(optax.adam)))
+    >>> report
+    <Report: Helps: adam beats sgd, with ...% lower MSE (p = ...).>
     """
     if not isinstance(experiment, Experiment):
         raise InputError(

@@ -13,7 +13,7 @@ import numpy as np
 from jaxbench.engine.schedule import mean_step_flops
 from jaxbench.engine.trainer import Trainer
 from jaxbench.judge.study import Setup, Study, TrainedArm, until_decided
-from jaxbench.protocol import locate, stages
+from jaxbench.protocol import locate, search, stages
 from jaxbench.protocol.search import Goal
 from jaxbench.report.report import documents_in
 from jaxbench.spec import experiment, model
@@ -22,18 +22,19 @@ from jaxbench.tracks.source import VALIDATION
 from jaxbench.tracks.track import score_references
 
 
-def _goal(trainer: Trainer, root: int) -> Goal:
-    track, draws = trainer.track, map(trainer.feed.draw, locate.tuning_seeds(root).each())
-    floors = [score_references(track, draw, VALIDATION, only="constant") for draw in draws]
+def _goal(trainer: Trainer, root: int, usual: bool) -> Goal:
+    track, draws = trainer.track, map(trainer.data.draw, locate.tuning_seeds(root).each())
+    floors = [score_references(track, draw, VALIDATION, "constant", usual) for draw in draws]
     constant = float(np.mean([floor["constant"] for floor in floors])) if floors[0] else None
     return Goal(track.higher_is_better, constant)
 
 
 def _trained(name: str, tuned: stages.Tuned, trainer: Trainer) -> TrainedArm:
-    method, run, _ = trainer.tracer(tuned.entrant.arm, tuned.located.best)
-    flops = mean_step_flops(run, trainer.feed.budget.steps)
+    method, run, _, feed = trainer.tracer(tuned.entrant.arm, tuned.located.best)
+    flops = mean_step_flops(run, feed.budget.steps)
     takers = {k: [r for r, own in method.routes.items() if k in own] for k in tuned.located.best}
-    return TrainedArm(name, tuned, model.name_of(method.model_spec), run.parameters, flops, takers)
+    called = model.name_of(method.model_spec)
+    return TrainedArm(name, tuned, called, run.parameters, flops, takers, feed.budget)
 
 
 def _setup(trainer: Trainer) -> Setup:
@@ -45,7 +46,7 @@ def _setup(trainer: Trainer) -> Setup:
         ideal=track.ideal,
         notes=track.notes,
         epochs=track.epochs,
-        budget=trainer.feed.budget,
+        budget=trainer.budget,
         precision=trainer.precision,
         layout="wide" if backend.wide else "loop",
         environment={
@@ -63,11 +64,14 @@ def _studies(
     """The study at each look, with the reference predictors scored on the same seeds."""
     track, setup = trainer.track, _setup(trainer)
     trained, scores = list[TrainedArm](), list[dict[str, float]]()
+    spaces = [experiment.search_space(arm, track.model) for arm in arms.values()]
+    first = trainer.tracer(next(iter(arms.values())), search.start(spaces[0])[0]).written
+    usual = first.validate.result.layout is None
     for tuned in stages.conduct(
         list(arms.values()),
-        [experiment.search_space(arm, track.model) for arm in arms.values()],
+        spaces,
         settings,
-        _goal(trainer, settings.seed),
+        _goal(trainer, settings.seed, usual),
         functools.partial(trainer.train, "tuning"),
         functools.partial(trainer.train, "confirming", keep_weights=True),
     ):
@@ -76,7 +80,8 @@ def _studies(
             dataclasses.replace(arm, tuned=now) for arm, now in zip(trained, tuned, strict=True)
         ]
         new = range(len(scores), len(tuned[0].confirmed.chosen))
-        scores += [score_references(track, trainer.feed.draw(Seed(settings.seed, n))) for n in new]
+        draws = (trainer.data.draw(Seed(settings.seed, n)) for n in new)
+        scores += [score_references(track, draw, usual=usual) for draw in draws]
         references = {name: [own[name] for own in scores] for name in scores[0]}
         yield Study(setup, settings, trained, references, trainer.resumed)
 

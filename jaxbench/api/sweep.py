@@ -1,14 +1,20 @@
 """`jb.sweep`: the engine offered directly, with no tuning and no verdict."""
 
-import dataclasses
 import os
+import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxbench.api.workspace import workspace
+from jaxbench.engine import hosts
+from jaxbench.models.base import Weights
 from jaxbench.protocol import search
+from jaxbench.report import records, serial
+from jaxbench.report.sweep import Origin, Sweep, SweepRecord, save
 from jaxbench.spec import experiment, knobs
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.spec.experiment import Arm
@@ -16,31 +22,10 @@ from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.runs import Configs, Jobs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, plain_value, with_floats
+from jaxbench.storage.store import Store
 from jaxbench.tracks.track import Track, prepare
 
 _MOST_RUNS = 10_000_000
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Sweep:
-    """The scores of every configuration on every seed; NaN where a run diverged.
-
-    Attributes:
-        configs: The hyperparameters of each row.
-        validation: `[config, seed]`.
-        test: `[config, seed]`.
-        curves: `[config, seed, point]`: the validation score during training.
-        steps: `[point]`: the step after which each point of a curve was taken.
-        probes: `[config, seed, ...]` for each probe that has one shape in all runs. For optax
-            arms, "loss" is the training loss at every step.
-    """
-
-    configs: Sequence[Config]
-    validation: np.ndarray
-    test: np.ndarray
-    curves: np.ndarray
-    steps: np.ndarray
-    probes: Mapping[str, np.ndarray]
 
 
 def _checked(configs: object, arm: Arm, track: Track) -> list[Config]:
@@ -75,6 +60,7 @@ def sweep(
     epochs: int | None = None,
     out: str | os.PathLike[str] | None = None,
     precision: str | None = None,
+    points: int | None = None,
 ) -> Sweep:
     """Train every configuration on every seed.
 
@@ -87,11 +73,19 @@ def sweep(
         seed: The root of all of them.
         model: In place of the track's, if the arm brings none.
         epochs: In place of the track's.
-        out: A folder for checkpoints, from which the same call carries on.
+        out: A folder for the sweep and every run's weights, from which the same call carries on.
         precision: As in `jb.run`.
+        points: On each learning curve; at most one a step. By default 10, or fewer where scoring
+            would cost more than training.
+
+    >>> grid = jb.sweep("tabular", jb.Arm(optax.adam), seeds=2, epochs=2, points=4)
+    >>> grid.curves.shape, grid.steps
+    ((3, 2, 4), array([ 4,  8, 12, 16]))
     """
     require_count("seeds", seeds, most=_MOST_RUNS)
     require_count("seed", seed, least=0)
+    if points is not None:
+        require_count("points", points)
     track, arm = prepare(track, model, epochs), experiment.require_arm(arm)
     if configs is None:
         configs = search.grid(experiment.search_space(arm, track.model), _MOST_RUNS // seeds)
@@ -100,17 +94,39 @@ def sweep(
     rows = _checked(configs, arm, track)
     require_count("configs times seeds", len(rows) * seeds, most=_MOST_RUNS)
     jobs = Jobs.grid(arm, Configs.of(rows), Seeds.of(seed, range(seeds)))
-    with workspace(track, seed, precision, out) as trainer:
-        (runs,) = trainer.train("training", [jobs])
+    with workspace(track, seed, precision, out, points) as trainer:
+        (runs,) = trainer.train("training", [jobs], keep_weights=True)
+
+    def retrain(config: int, number: int) -> Weights:
+        one = Jobs(arm, Configs.of([rows[config]]), Seeds.of(seed, [number]))
+        with tempfile.TemporaryDirectory() as place:
+            with workspace(track, seed, trainer.precision, place, points) as again:
+                (run,) = again.train("training", [one], keep_weights=True)
+            if (weights := Store(Path(place)).weights(run.ids[0])) is None:
+                raise InputError(f"Cannot save the weights in {place}. Free some space there.")
+            return weights
 
     def grid(values: np.ndarray) -> np.ndarray:
         return values.reshape(len(rows), seeds, *values.shape[1:])
 
-    return Sweep(
+    result = Sweep(
         configs=rows,
         validation=grid(runs.validation).copy(),
         test=grid(runs.test),
         curves=grid(runs.curves),
-        steps=np.array(trainer.feed.budget.marks),
+        steps=np.array(trainer.budget.marks),
         probes={name: grid(values) for name, values in runs.probes.items()},
     )
+    name, direction = experiment.arm_name(arm, "arm"), records.direction(track.higher_is_better)
+    record = SweepRecord(
+        "sweep", serial.FORMAT_VERSION, name, track.name, track.metric_name, direction, seed, rows
+    )
+    metrics = {name: grid(values) for name, values in runs.metrics.items()}
+    folder = None if out is None else Path(out)
+    result._with(Origin(record, metrics, grid(runs.ids.astype("S")), folder, retrain))
+    if folder and hosts.is_primary():
+        try:
+            save(result, folder)
+        except InputError as error:  # The result survives.
+            warnings.warn(str(error), stacklevel=2)
+    return result

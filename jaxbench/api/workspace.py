@@ -17,7 +17,11 @@ from jaxbench.tracks.track import Track
 
 @contextlib.contextmanager
 def workspace(
-    track: Track, root: int, precision: str | None, out: str | os.PathLike[str] | None
+    track: Track,
+    root: int,
+    precision: str | None,
+    out: str | os.PathLike[str] | None,
+    points: int | None = None,
 ) -> Iterator[Trainer]:
     """A trainer that saves its work in `out`, which no other command may use meanwhile."""
     with contextlib.ExitStack() as stack:
@@ -25,7 +29,7 @@ def workspace(
             stack.enter_context(folders.claim(Path(out)))
         store = None if out is None else Store(Path(out))
         bar = stack.enter_context(progress.bar())
-        yield stack.enter_context(Trainer(track, root, precision, store, bar))
+        yield stack.enter_context(Trainer(track, root, precision, store, bar, points))
 
 
 def publish(document: Document, out: str | os.PathLike[str] | None) -> report.Report:

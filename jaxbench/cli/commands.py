@@ -63,6 +63,7 @@ def run(
     precision: o.Precision = None,
     max_seeds: o.MaxSeeds = None,
     trials: o.Trials = None,
+    model: o.Model = None,
 ) -> None:
     """Judge an idea against its tuned baseline."""
     table = o.TableFlags(target, task, test, group, time, drop, decimal)
@@ -75,6 +76,7 @@ def run(
             experiment,
             track=o.chosen_track(track, data, table) or experiment.track,
             epochs=experiment.epochs if epochs is None else epochs,
+            model=model or experiment.model,
         )
         report = jb.run(
             experiment,
@@ -95,7 +97,9 @@ def run(
 
 @app.command()
 def race(
-    optimizers: Annotated[list[str], Argument(help="Names from optax. The first is the baseline.")],
+    optimizers: Annotated[
+        list[str], Argument(metavar="OPTIMIZER|FILE.py...", help="The first is the baseline.")
+    ],
     seeds: Annotated[
         str | None, Option(metavar="N|auto", help="By default, enough for Holm's correction.")
     ] = None,
@@ -120,19 +124,25 @@ def race(
     precision: o.Precision = None,
     max_seeds: o.MaxSeeds = None,
     trials: o.Trials = None,
+    model: o.Model = None,
+    second_knob: Annotated[
+        bool, Option("--second-knob", help="Also tune each optimizer's weight decay or momentum.")
+    ] = False,
 ) -> None:
-    """Rank tuned optimizers, and test each against the first."""
+    """Rank tuned optimizers and ideas, and test each against the first."""
     table = o.TableFlags(target, task, test, group, time, drop, decimal)
 
     def work() -> "jb.Report | None":
         count = None if seeds is None else o.seed_count(seeds)
         shows = runtime.start(distributed)
         report = jb.race(
-            optimizers,
+            [ideas.load_arm(ideas.locate(n)) if ideas.is_file(n) else n for n in optimizers],
             o.chosen_track(track, data, table) or "tabular",
             seeds=count,
             seed=seed,
             epochs=epochs,
+            model=model,
+            second_knob=second_knob,
             out=out,
             protocol=protocol,
             alpha=alpha,
@@ -229,6 +239,6 @@ def list_(as_json: o.Json = False) -> None:
 
 @app.command()
 def new(name: Annotated[str, Argument(help="The file to write, with or without .py.")]) -> None:
-    """Write a small working idea file to start from."""
-    path = ideas.create(name)
-    print(f"Wrote {path}. Edit it, then: jaxbench run {shlex.quote(str(path))}")
+    """Write a small working idea file to start from, and a test of it."""
+    path, test = (shlex.quote(str(place)) for place in ideas.create(name))
+    print(f"Wrote {path} and {test}. Edit them, then: pytest {test} && jaxbench run {path}")

@@ -1,6 +1,8 @@
 """Idea files: the reference ones, a user's, and the template for a new one."""
 
 import ast
+import dataclasses
+import itertools
 import sys
 import types
 from importlib import resources
@@ -11,7 +13,9 @@ from jaxbench.spec.errors import InputError, unknown
 from jaxbench.tables import files
 
 if TYPE_CHECKING:
-    from jaxbench.spec.experiment import Experiment
+    from jaxbench.spec.experiment import Arm, Experiment
+
+_numbers = itertools.count()
 
 
 def built_in() -> dict[str, Path]:
@@ -40,18 +44,22 @@ def locate(name: str) -> Path:
     raise unknown("idea", name, known)
 
 
-def load(path: Path) -> "Experiment":
-    """Run the file, as `python` would, and take its `experiment`."""
-    import dataclasses
-
-    from jaxbench.spec.experiment import Experiment
-
-    module = sys.modules["jaxbench_idea"] = types.ModuleType("jaxbench_idea")
+def _run(path: Path) -> dict[str, object]:
+    """Run the file, as `python` would, and give its names."""
+    name = f"jaxbench_idea_{next(_numbers)}"
+    module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = str(path)
     if path not in built_in().values():
         sys.path.insert(0, str(path.resolve().parent))
     exec(compile(files.read_text(path), str(path), "exec"), vars(module))
-    experiment = getattr(module, "experiment", None)
+    return vars(module)
+
+
+def load(path: Path) -> "Experiment":
+    """The file's `experiment`."""
+    from jaxbench.spec.experiment import Experiment
+
+    experiment = _run(path).get("experiment")
     if not isinstance(experiment, Experiment):
         raise InputError(
             f"{path} defines no `experiment`. At its top level, write "
@@ -60,16 +68,39 @@ def load(path: Path) -> "Experiment":
     return dataclasses.replace(experiment, name=experiment.name or path.stem)
 
 
-def create(name: str) -> Path:
-    """Write a small working idea file, but never over an existing one."""
+def is_file(name: str) -> bool:
+    """Whether `name` stands for an idea file, where it could also be an optimizer."""
+    return name in built_in() or name.endswith(".py")
+
+
+def load_arm(path: Path) -> "Arm":
+    """The file's `idea`, or else its `experiment`'s, named after the file unless it has a name."""
+    from jaxbench.spec.experiment import Arm, Experiment
+
+    names = _run(path)
+    arm, experiment = names.get("idea"), names.get("experiment")
+    if not isinstance(arm, Arm) and isinstance(experiment, Experiment):
+        arm = experiment.idea
+        arm = dataclasses.replace(arm, model=experiment.model) if arm.model is None else arm
+    if not isinstance(arm, Arm):
+        raise InputError(f"{path} defines no `idea`. At its top level, write idea = jb.Arm(...).")
+    return dataclasses.replace(arm, name=arm.name or path.stem)
+
+
+def create(name: str) -> tuple[Path, Path]:
+    """Write a small working idea file and its test, but never over existing ones."""
     path = Path(name if name.endswith(".py") else f"{name}.py")
     if path.stem in ("jax", "jaxbench", "optax", "flax", "numpy", *sys.stdlib_module_names):
         raise InputError(f"{path} would hide the module {path.stem}. Choose another name.")
-    template = resources.files("jaxbench.cli").joinpath("idea.py.template").read_text("utf-8")
+    places = {"idea": path, "test": path.with_name(f"test_{path.name}")}
     try:
+        if taken := [place for place in places.values() if place.exists()]:
+            raise InputError(f"{taken[0]} already exists. Choose another name.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as file:
-            file.write(template)
+        for kind, place in places.items():
+            template = resources.files("jaxbench.cli").joinpath(f"{kind}.py.template")
+            with place.open("x", encoding="utf-8") as file:
+                file.write(template.read_text("utf-8").replace("$file", repr(path.name)))
     except OSError as error:
         raise InputError(f"Cannot create {path}: {error.strerror}. Choose another name.") from None
-    return path
+    return path, places["test"]

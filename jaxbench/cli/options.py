@@ -1,14 +1,18 @@
 """The flags that several commands share, and the track that the data flags describe."""
 
+import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from typer import Option
 
-from jaxbench.spec.errors import InputError
+from jaxbench.spec.errors import InputError, listing, unknown
 
 if TYPE_CHECKING:
     from jaxbench.tracks.track import Track
+
+_TEXTS = (".txt", ".text", ".md", ".rst", "")
 
 Seed = Annotated[int, Option(help="The root of every random stream.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Write the report here; resume from here.")]
@@ -22,8 +26,13 @@ Precision = Annotated[str | None, Option(help="float32, tensorfloat32 or bfloat1
 MaxSeeds = Annotated[int | None, Option(help="Where --seeds auto gives up.  [default: 128]")]
 Trials = Annotated[int | None, Option(help="The runs that each seed tunes each arm on.")]
 Distributed = Annotated[bool, Option("--distributed", help="Join a job of several processes.")]
+Model = Annotated[
+    str | None, Option(metavar="NAME", help="A built-in model, in place of the track's.")
+]
 TrackName = Annotated[str | None, Option(metavar="NAME", help="A built-in track.")]
-Data = Annotated[Path | None, Option(metavar="FILE", help="Your own table, in place of a track.")]
+Data = Annotated[
+    Path | None, Option(metavar="FILE", help="A table, an .npz or a text, in place of a track.")
+]
 Target = Annotated[str | None, Option(metavar="COLUMN", help="A name, or a number from 0.")]
 Task = Annotated[str | None, Option(help="regression or classification; inferred if left out.")]
 Test = Annotated[Path | None, Option(metavar="FILE", help="A fixed test set.")]
@@ -62,11 +71,44 @@ def chosen_track(name: str | None, data: Path | None, flags: TableFlags) -> "Tra
         return name
     if name is not None:
         raise InputError("Give --track or --data, not both.")
-    if flags.target is None:
-        raise InputError("--data needs --target COLUMN, the column to predict.")
     from jaxbench.tracks.track import Track
 
+    if data.suffix.lower() == ".npz":
+        return _archive_track(data, given)
+    if not given and data.suffix.lower() in _TEXTS:
+        return Track.from_text(data)
+    if flags.target is None:
+        raise InputError(
+            "--data needs --target COLUMN, the column to predict. "
+            "To model a text, give a .txt file and no other data flag."
+        )
     return Track.from_table(data, **given)
+
+
+def _archive_track(path: Path, flags: Mapping[str, Any]) -> "Track":
+    """Every array but the target is an input."""
+    from jaxbench.tracks import datasets
+    from jaxbench.tracks.track import Track
+
+    if misfits := set(flags) & {"group", "time", "decimal"}:
+        raise InputError(f"--{min(misfits)} is for tables. Leave it out for an .npz.")
+    train, test = datasets.read_archive(path)
+    if "test" in flags:
+        test = datasets.read_archive(flags["test"])[0]
+    usual = [
+        name for name in train if name.lower() in ("y", "label", "labels", "target", "targets")
+    ]
+    if "target" not in flags and len(usual) != 1:
+        raise InputError(f"{path} holds {listing(train)}. Name the array to predict with --target.")
+    set_aside = [flags.get("target") or usual[0], *flags.get("drop", ())]
+    for name in set_aside:
+        if name not in train:
+            raise unknown("array", name, train)
+    inputs = [name for name in train if name not in set_aside]
+    x = inputs[0] if len(inputs) == 1 else inputs
+    track = Track.from_dataset(train, x, set_aside[0], test, task=flags.get("task"), name=path.stem)
+    note = f"Predicting {set_aside[0]!r} from {listing(map(repr, inputs))}."
+    return dataclasses.replace(track, notes=(note, *track.notes))
 
 
 def conditions(clauses: list[str] | None) -> dict[str, str]:

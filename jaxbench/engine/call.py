@@ -16,8 +16,8 @@ from jaxbench.engine.backend import Backend
 from jaxbench.engine.batching import Executable
 from jaxbench.engine.feed import Feed
 from jaxbench.engine.part import Tree
-from jaxbench.engine.problem import scored_on_host
 from jaxbench.engine.program import Pieces, Program
+from jaxbench.engine.scoring import Scores
 from jaxbench.engine.slots import Slots
 from jaxbench.models.base import Weights
 from jaxbench.spec.budget import Budget
@@ -26,13 +26,14 @@ from jaxbench.spec.seeds import Seeds
 from jaxbench.storage.columns import Progress
 from jaxbench.storage.store import Store
 from jaxbench.tracks.source import TEST, VALIDATION
-from jaxbench.tracks.track import Track, in_own_units, score_outputs
+from jaxbench.tracks.track import Score, Track, in_units_of_training, score_outputs
 
 
 class Call(NamedTuple):
     """Runs that fit in the slots of `program`, all saved at `step` or else not begun."""
 
     program: Program
+    feed: Feed
     seeds: Seeds
     knobs: Mapping[str, np.ndarray]
     ids: np.ndarray
@@ -43,7 +44,6 @@ class Workshop(NamedTuple):
     """What the calls of one request share."""
 
     track: Track
-    feed: Feed
     backend: Backend
     store: Store | None
     keep_weights: bool
@@ -62,14 +62,18 @@ class _Ending(NamedTuple):
 
     units: np.ndarray
     loss: np.ndarray
-    test: np.ndarray
+    test: Scores
     probes: dict[str, np.ndarray]
     weights: Weights | None
 
 
+def _unflatten(executable: Executable, leaves: list[jax.Array]) -> Tree:
+    return jax.tree.unflatten(jax.tree.structure(executable.part.result), leaves)
+
+
 def _end(call: Call, slots: Slots, shop: Workshop, loss: Tree, final: Tree) -> _Ending:
     weights, probes = final
-    test, _ = slots.apply(call.program.test, weights, TEST)
+    test = _unflatten(call.program.test, slots.apply(call.program.test, weights, TEST))
     kept = weights if shop.keep_weights and shop.store else None
     return _Ending(*slots.fetch((slots.units, loss, test, probes, kept)))
 
@@ -79,7 +83,7 @@ def _at_once(
 ) -> tuple[Progress, _Ending]:
     started, runs = time.perf_counter(), len(call.seeds)
     leaves = slots.apply(train, slots.apply(call.program.initialise))
-    curves, loss, probes, final = jax.tree.unflatten(jax.tree.structure(train.part.result), leaves)
+    curves, loss, probes, final = _unflatten(train, leaves)
     ending = _end(call, slots, shop, loss, final)
     curves, probes = slots.fetch((curves, probes))
     shop.on_progress(runs)
@@ -111,7 +115,7 @@ class _Record:
 def _in_pieces(
     call: Call, pieces: Pieces, slots: Slots, shop: Workshop
 ) -> tuple[Progress, _Ending] | None:
-    program, store, budget = call.program, shop.store, shop.feed.budget
+    program, store, budget = call.program, shop.store, call.feed.budget
     saved = store.progress(call.ids) if store and call.step else None
     record, step = _Record(call, saved), call.step if saved else 0
     state = (
@@ -120,7 +124,7 @@ def _in_pieces(
         else slots.apply(pieces.start, slots.apply(program.initialise))
     )
     share, pause = len(call.seeds) / budget.steps, shop.backend.choices.save_every
-    next_save, finished = time.perf_counter() + pause, jax.tree.structure(program.run.finish.result)
+    next_save = time.perf_counter() + pause
     shop.on_progress(share * step)
     for begin, end in _pieces(budget, step, program.plan.length):
         state, probes = slots.advance(pieces.advance, state, begin, end)
@@ -128,8 +132,8 @@ def _in_pieces(
             record.probes[name].append(values[:, : end - begin])
         jax.block_until_ready(state)
         if end in budget.marks:
-            final = jax.tree.unflatten(finished, slots.apply(pieces.finish, state))
-            metric, loss = slots.apply(pieces.validate, final[0])
+            final = _unflatten(pieces.finish, slots.apply(pieces.finish, state))
+            metric, loss, *_ = _unflatten(pieces.validate, slots.apply(pieces.validate, final[0]))
             record.curves.append(slots.fetch(metric)[:, None])
         shop.on_progress(share * (end - begin))
         now, stopping = time.perf_counter(), shop.stop.is_set()
@@ -143,45 +147,56 @@ def _in_pieces(
     return record.progress([]), ending
 
 
-def _host_scores(seeds: Seeds, shop: Workshop, part: int, outputs: np.ndarray) -> np.ndarray:
-    """`[run, point]`, from the outputs at each."""
-    scores = [
-        [
-            score_outputs(shop.track, draw, part, one) if np.isfinite(one).all() else np.nan
-            for one in own
+def _in_reported_units(
+    call: Call, track: Track, function: Score, part: int, values: np.ndarray, units: np.ndarray
+) -> np.ndarray:
+    """`[run, point]` scores. No program can give a user's metric a split whose length differs by
+    seed, so for that `values` are the outputs, which are scored here."""
+    if values.ndim > 2:
+        scores = [
+            [
+                score_outputs(track, draw, part, a, function) if np.isfinite(a).all() else np.nan
+                for a in own
+            ]
+            for draw, own in zip(map(call.feed.draw, call.seeds.each()), values, strict=True)
         ]
-        for draw, own in zip(map(shop.feed.draw, seeds.each()), outputs, strict=True)
-    ]
-    return np.array(scores)
+        values = np.array(scores)
+    elif in_units_of_training(track, call.feed.shapes.draw, function):
+        values = values * units[:, None]
+    return np.where(np.isfinite(values), values, np.nan).astype(float)
 
 
-def _reported(call: Call, shop: Workshop, record: Progress, ending: _Ending) -> Runs:
+def _reported(call: Call, track: Track, record: Progress, ending: _Ending) -> Runs:
     """The runs, with their scores in the track's reported units."""
-    curves, test, draw = record.curves, ending.test, shop.feed.shapes.draw
-    units = shop.feed.source.scale * ending.units.astype(np.float64)
-    if scored_on_host(shop.track, draw):
-        curves = _host_scores(call.seeds, shop, VALIDATION, curves)
-        test = _host_scores(call.seeds, shop, TEST, test[:, None])[:, 0]
-    elif not in_own_units(shop.track, draw):
-        curves, test = curves * units[:, None], test * units
-    scores = (curves, ending.loss * units, test)
-    curves, loss, test = (np.where(np.isfinite(a), a, np.nan).astype(float) for a in scores)
+    units, metric = (
+        call.feed.source.scale * ending.units.astype(np.float64),
+        track.metric or track.loss,
+    )
+
+    def tested(function: Score, values: Tree) -> np.ndarray:
+        return _in_reported_units(call, track, function, TEST, values[:, None], units)[:, 0]
+
+    points = np.unique(call.feed.budget.marks, return_inverse=True)[1]
+    curves = _in_reported_units(call, track, metric, VALIDATION, record.curves, units)[:, points]
+    loss = np.where(np.isfinite(ending.loss), ending.loss * units, np.nan)
+    test = tested(metric, ending.test.metric)
+    extras = {name: tested(f, ending.test.extras[name]) for name, f in track.metrics.items()}
     # A probe from `finish` keeps its name, and the steps' probe of that name is kept beside it.
     probes = {f"{k}_by_step" if k in ending.probes else k: p for k, p in record.probes.items()}
-    return Runs(curves, loss, test, record.seconds, call.ids, probes | ending.probes)
+    return Runs(curves, loss, test, record.seconds, call.ids, probes | ending.probes, extras)
 
 
 def train_call(call: Call, shop: Workshop) -> Runs | None:
     """The call's results; None if it was asked to stop, in which case its progress is saved."""
     train = call.program.train
-    slots = Slots(call.program, call.seeds, call.knobs, shop.feed, shop.backend)
+    slots = Slots(call.program, call.seeds, call.knobs, call.feed, shop.backend)
     if isinstance(train, Pieces):
         trained = _in_pieces(call, train, slots, shop)
     else:
         trained = _at_once(call, train, slots, shop)
     if trained is None:
         return None
-    runs = _reported(call, shop, *trained)
+    runs = _reported(call, shop.track, *trained)
     if shop.store:
         shop.store.save_finished(runs, trained[1].weights)
     return runs

@@ -15,7 +15,7 @@ from jaxbench.spec.counters import Array
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.seeds import Seed, Seeds, Stream
 from jaxbench.tracks.order import batch_order
-from jaxbench.tracks.source import ON_HOST, TRAIN, VALIDATION, Draw
+from jaxbench.tracks.source import ON_HOST, TRAIN, VALIDATION, Draw, Source
 from jaxbench.tracks.track import Track, draw_data, source_of
 
 _ALIGNMENT = 64
@@ -54,26 +54,32 @@ def _spread(tree: Tree, rows: jax.Array) -> Tree:
     return jax.tree.map(lambda array: array[rows], tree)
 
 
-class Feed:
-    """A track's data for any seeds. Safe to share among threads."""
+def _distinct(seeds: Seeds) -> tuple[list[Seed], np.ndarray]:
+    """Each seed once, and the position among those of each of `seeds`."""
+    numbers, rows = np.unique(seeds.numbers, return_inverse=True)
+    return Seeds(seeds.root, numbers, seeds.tuning).each(), rows
+
+
+def _room_for(size: int, backend: Backend) -> int:
+    return int(max(2, _KEPT_BYTES / size, min(_KEPT_SEEDS, backend.memory / 16 / size)))
+
+
+class Data:
+    """A track's examples for any seeds, whatever the budget. Safe to share among threads."""
 
     def __init__(self, track: Track, backend: Backend, first: Seed) -> None:
-        self.source, self._track, self._backend = source_of(track), track, backend
-        self._lock, self._first = threading.Lock(), first
-        self._example = example = draw_data(track, first)
-        lengths = example.length(TRAIN), example.length(VALIDATION)
-        self.budget = Budget.of_epochs(track.epochs, track.batch_size, *lengths)
-        order = jax.ShapeDtypeStruct((self.budget.steps, self.budget.batch), np.int32)
-        self.shapes: Inputs = shapes_of(Inputs(first.keys(), order, example._replace(unit=None)))
+        self.source, self.backend, self._track = source_of(track), backend, track
+        self._lock, self.first = threading.Lock(), first
+        self.example = draw_data(track, first)
+        self.shapes: Draw = shapes_of(self.example._replace(unit=None))
         size = nbytes(self.shapes)
         backend.require_room(3 * size + nbytes(self.source.pool))
-        kept = max(2, _KEPT_BYTES / size, min(_KEPT_SEEDS, backend.memory / 16 / size))
-        self._draw = functools.lru_cache(int(kept))(self._checked_draw)
-        self.host_inputs = functools.lru_cache(int(kept))(self._host_inputs)
+        self._draw = functools.lru_cache(_room_for(size, backend))(self._checked_draw)
+        self.feed = functools.lru_cache(8)(functools.partial(Feed, self))
 
     def _checked_draw(self, seed: Seed) -> Draw:
-        draw = self._example if seed == self._first else draw_data(self._track, seed)
-        if self.source is ON_HOST and shapes_of(draw.parts) != self.shapes.draw.parts:
+        draw = self.example if seed == self.first else draw_data(self._track, seed)
+        if self.source is ON_HOST and shapes_of(draw.parts) != self.shapes.parts:
             raise InputError(
                 f"The track {self._track.name!r} drew arrays of different shapes or types for "
                 "different seeds. Make each split the same size every time."
@@ -85,40 +91,24 @@ class Feed:
         with self._lock:  # A user's `draw` need not be safe to run in two threads.
             return self._draw(seed)
 
-    def _host_inputs(self, seed: Seed) -> tuple[Inputs, float]:
-        draw, keys = self.draw(seed), seed.keys()
-        order = batch_order(keys[Stream.ORDER], draw, self.budget)
-        return Inputs(keys, order, draw._replace(unit=None)), float(draw.unit)
+    def budget(self, track: Track, points: int | None = None) -> Budget:
+        """What the track gives an arm that asks for nothing else."""
+        lengths = self.example.length(TRAIN), self.example.length(VALIDATION)
+        return Budget.of_epochs(track.epochs, track.batch_size, *lengths, points)
 
     @functools.cached_property
     def pool(self) -> Tree:
         """The pool, on every device."""
-        return self._backend.put(dict(self.source.pool), shared=True)
-
-    @functools.cached_property
-    def drawing(self) -> Part:
-        """The wide layout's draw: from the pool and a run's keys to its order and data."""
-
-        def draw(pool: Tree, keys: jax.Array, _: Tree) -> tuple[Tree, Tree]:
-            drawn = self.source.draw(pool, keys[Stream.DATA]) if self.source.draw else None
-            return (), (batch_order(keys[Stream.ORDER], drawn or self._example, self.budget), drawn)
-
-        return Part.trace(draw, Arguments(shapes_of(dict(self.source.pool)), self.shapes.keys))
-
-    def from_host(self, seeds: Seeds, slots: np.ndarray, total: int) -> tuple[Inputs, np.ndarray]:
-        """The inputs and units of `total` slots, with NumPy's draws for `seeds` in `slots`."""
-        stack = functools.partial(_stack, slots, total)
-        inputs, units = jax.tree.map(stack, *map(self.host_inputs, seeds.each()))
-        return self._backend.put(inputs), units
+        return self.backend.put(dict(self.source.pool), shared=True)
 
     def users_draws(self, seeds: Seeds) -> Draw:
         """Each run's data from a user's `draw`. A seed's is sent once, and copied on the device."""
-        numbers, rows = np.unique(seeds.numbers, return_inverse=True)
-        total = 1 << (len(numbers) - 1).bit_length()  # A power of two, for few shapes.
-        stack = functools.partial(_stack, np.arange(len(numbers)), total)
-        draws = [self.draw(seed) for seed in Seeds(seeds.root, numbers, seeds.tuning).each()]
-        parts = self._backend.put(jax.tree.map(stack, *(d.parts for d in draws)), shared=True)
-        spread = self._backend.put(_spread(parts, self._backend.put(rows.astype(np.int32))))
+        (each, rows), put = _distinct(seeds), self.backend.put
+        total = 1 << (len(each) - 1).bit_length()  # A power of two, for few shapes.
+        stack = functools.partial(_stack, np.arange(len(each)), total)
+        draws = list(map(self.draw, each))
+        parts = put(jax.tree.map(stack, *(draw.parts for draw in draws)), shared=True)
+        spread = put(_spread(parts, put(rows.astype(np.int32))))
         return Draw(spread, np.array([draw.unit for draw in draws])[rows])
 
     @functools.cached_property
@@ -132,22 +122,54 @@ class Feed:
         words = seeds.keys()[:, Stream.DATA]
         if self.source.draw:
             return words
-        numbers, rows = np.unique(seeds.numbers, return_inverse=True)
-        draws = map(self.draw, Seeds(seeds.root, numbers, seeds.tuning).each())
-        hashes = "".join(identity.digest(jax.tree.leaves(draw))[:16] for draw in draws)
+        each, rows = _distinct(seeds)
+        hashes = "".join(identity.digest(jax.tree.leaves(self.draw(seed)))[:16] for seed in each)
         return np.hstack(
             [words, np.frombuffer(bytes.fromhex(hashes), np.uint32).reshape(-1, 2)[rows]]
         )
 
 
+class Feed:
+    """Those examples with their batch order under one budget."""
+
+    def __init__(self, data: Data, budget: Budget) -> None:
+        self.data, self.budget, self.source, self.draw = data, budget, data.source, data.draw
+        order = jax.ShapeDtypeStruct((budget.steps, budget.batch), np.int32)
+        self.shapes = Inputs(shapes_of(data.first.keys()), order, data.shapes)
+        size = nbytes(self.shapes)
+        data.backend.require_room(3 * size + nbytes(self.source.pool))
+        self.host_inputs = functools.lru_cache(_room_for(size, data.backend))(self._host_inputs)
+
+    def _host_inputs(self, seed: Seed) -> tuple[Inputs, float]:
+        draw, keys = self.draw(seed), seed.keys()
+        order = batch_order(keys[Stream.ORDER], draw, self.budget)
+        return Inputs(keys, order, draw._replace(unit=None)), float(draw.unit)
+
+    @functools.cached_property
+    def drawing(self) -> Part:
+        """The wide layout's draw: from the pool and a run's keys to its order and data."""
+
+        def draw(pool: Tree, keys: jax.Array, _: Tree) -> tuple[Tree, Tree]:
+            drawn = self.source.draw(pool, keys[Stream.DATA]) if self.source.draw else None
+            order = batch_order(keys[Stream.ORDER], drawn or self.data.example, self.budget)
+            return (), (order, drawn)
+
+        return Part.trace(draw, Arguments(shapes_of(dict(self.source.pool)), self.shapes.keys))
+
+    def from_host(self, seeds: Seeds, slots: np.ndarray, total: int) -> tuple[Inputs, np.ndarray]:
+        """The inputs and units of `total` slots, with NumPy's draws for `seeds` in `slots`."""
+        stack = functools.partial(_stack, slots, total)
+        inputs, units = jax.tree.map(stack, *map(self.host_inputs, seeds.each()))
+        return self.data.backend.put(inputs), units
+
+
 @functools.lru_cache(maxsize=4)
-def _lasting_feed(draw: object, epochs: int, batch_size: int, backend: Backend) -> Feed:
-    track = Track("", draw, abs, epochs=epochs, batch_size=batch_size)  # type: ignore[arg-type]
-    return Feed(track, backend, Seed(0, 0))
+def _lasting_data(source: Source, backend: Backend) -> Data:
+    return Data(Track("", source, abs), backend, Seed(0, 0))
 
 
-def feed_for(track: Track, backend: Backend, root: int) -> Feed:
-    """A feed. A source cannot change, so the last few stay on the device for the next command."""
+def data_for(track: Track, backend: Backend, root: int) -> Data:
+    """A source cannot change, so the last few stay on the device for the next command."""
     if source_of(track) is ON_HOST:
-        return Feed(track, backend, Seed(root, 0))
-    return _lasting_feed(track.draw, track.epochs, track.batch_size, backend)
+        return Data(track, backend, Seed(root, 0))
+    return _lasting_data(source_of(track), backend)

@@ -59,13 +59,13 @@ def whole(run: Run, budget: Budget, advance: Part) -> Part:
             return (state, final), (run.validate(pool, (inputs, model_knobs, final[0]))[1], probes)
 
         blank = jax.tree.map(jnp.zeros_like, shapes_of(run.finish.result))
-        (_, final), ((curve, losses), probes) = jax.lax.scan(
+        (_, final), (scores, probes) = jax.lax.scan(
             stretch, (run.start(pool, own)[1], blank), spans
         )
         by_step = {name: jax.lax.collapse(probe, 0, 2) for name, probe in probes.items()}
         if len(kept) < len(spans) * length:
             by_step = {name: probe[kept] for name, probe in by_step.items()}
-        return (), (curve, losses[-1], by_step, final)
+        return (), (scores.metric, scores.loss[-1], by_step, final)
 
     return Part.trace(train, run.start.takes)
 

@@ -34,8 +34,8 @@ class Run:
         start: Also has those weights, and gives the state as its result.
         step: Also shares the step's number. It replaces the state, and gives probes.
         finish: Also has the state, and gives the weights to score and probes.
-        validate: Also has the weights, and gives the metric and the loss.
-        test: Likewise.
+        validate: Also has the weights, and gives `Scores`.
+        test: Likewise, with the track's extra metrics.
     """
 
     initialise: Part
@@ -161,13 +161,16 @@ def trace_initialise(setting: Setting, feed: Feed) -> Part:
 def trace_scores(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, Part]:
     """The parts that score such weights on the validation and the test split."""
 
-    def score(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
-        return (), Bound(setting, pool, *own[:2]).score(own[2])
+    def scoring(extras: bool, takes: Arguments) -> Part:
+        def score(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
+            return (), Bound(setting, pool, *own[:2]).score(own[2], extras)
+
+        return Part.trace(score, takes)
 
     names = setting.method.traced_by("model")
     validation, test = (_arguments(feed, names, weights, part=k) for k in (VALIDATION, TEST))
-    validate = Part.trace(score, validation)
-    return validate, validate if test.own[0] == validation.own[0] else Part.trace(score, test)
+    validate, alike = scoring(False, validation), test.own[0] == validation.own[0]
+    return validate, validate if alike and not setting.track.metrics else scoring(True, test)
 
 
 def trace_learner(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, Part, Part]:

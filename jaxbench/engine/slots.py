@@ -35,7 +35,7 @@ class Slots:
         self._runs = np.arange(devices * width).reshape(width, devices).T.ravel() % len(runs)
         self._slots = runs % devices * width + runs // devices
         counts = np.bincount(runs % devices, minlength=devices).astype(np.int32)
-        self._counts, self._pool = backend.put(counts), jax.tree.leaves(feed.pool)
+        self._counts, self._pool = backend.put(counts), jax.tree.leaves(feed.data.pool)
         inputs, self.units = self._inputs(program, feed, seeds)
         self._data = {k: jax.tree.leaves(inputs.holding_out(k)) for k in (VALIDATION, TEST)}
         self._knobs = self.send(dict(knobs))
@@ -49,7 +49,7 @@ class Slots:
         keys = self._backend.put(every.keys())
         leaves = program.draw(self._counts, self._pool, [keys], [])[1]
         order, draw = jax.tree.unflatten(jax.tree.structure(feed.drawing.result), leaves)
-        draw = draw or feed.users_draws(every)
+        draw = draw or feed.data.users_draws(every)
         return Inputs(keys, order, draw._replace(unit=None)), draw.unit
 
     def send(self, by_run: Tree) -> Tree:

@@ -11,17 +11,18 @@ import jax
 import numpy as np
 
 from jaxbench.engine import memo, plan
-from jaxbench.engine.backend import Backend
-from jaxbench.engine.feed import Feed
+from jaxbench.engine.feed import Data, Feed
 from jaxbench.engine.part import Tree, shapes_of
 from jaxbench.engine.problem import Setting
 from jaxbench.engine.run import Run, trace_initialise, trace_learner, trace_scores
 from jaxbench.learners.method import Method
 from jaxbench.learners.tracers import Modes, discover_modes
 from jaxbench.spec import errors
+from jaxbench.spec.budget import Budget
 from jaxbench.spec.experiment import Arm
 from jaxbench.spec.runs import Configs
 from jaxbench.spec.space import Config, config_key
+from jaxbench.tracks.source import TRAIN
 from jaxbench.tracks.track import Track
 
 T = TypeVar("T")
@@ -37,6 +38,7 @@ class Traced(NamedTuple):
     method: Method
     written: Run
     compiled: Run
+    feed: Feed
 
 
 def _is_library_code(function: object) -> bool:
@@ -54,12 +56,13 @@ class Tracer:
     that have changed. Parts made of library code alone are remembered.
     """
 
-    def __init__(self, track: Track, feed: Feed, backend: Backend, precision: str) -> None:
-        self._track, self._feed, self._backend, self._precision = track, feed, backend, precision
+    def __init__(self, track: Track, data: Data, budget: Budget, precision: str) -> None:
+        self._track, self._data, self._budget, self._precision = track, data, budget, precision
+        self._backend = data.backend
         self._occasion = uuid.uuid4().hex
         self._modes: dict[Method, Modes] = {}
         self._traced: dict[Method, Traced] = {}
-        shapes = repr((feed.shapes, shapes_of(dict(feed.source.pool))))
+        shapes = repr((data.shapes, shapes_of(dict(data.source.pool))))
         self._context = (shapes, track.outputs, track.batch_size, memo.settings())
 
     def split(self, arm: Arm, configs: Configs) -> Iterator[tuple[Traced, np.ndarray]]:
@@ -106,7 +109,8 @@ class Tracer:
             run = self._run(method, patches=False)
             self._backend.require_room(run.held_bytes)
             patches = run.convolves and plan.wants_patches(run, self._backend)
-            self._traced[method] = Traced(method, run, self._run(method, True) if patches else run)
+            compiled = self._run(method, True) if patches else run
+            self._traced[method] = Traced(method, run, compiled, self._feed(method))
             floats = [name for name, value in method.static.items() if isinstance(value, float)]
             if floats and sum(m.arm is method.arm for m in self._traced) == _MANY_PROGRAMS:
                 warnings.warn(
@@ -116,20 +120,25 @@ class Tracer:
                 )
         return self._traced[method]
 
+    def _feed(self, method: Method) -> Feed:
+        return self._data.feed(method.budget(self._budget, self._data.example.length(TRAIN)))
+
     def _run(self, method: Method, patches: bool) -> Run:
-        track, feed = self._track, self._feed
+        track, feed, arm = self._track, self._feed(method), method.arm
         setting = Setting(method, track, self._precision, patches)
-        functions = (track.loss, track.metric, feed.source.fetch)
+        functions = (track.loss, track.metric, feed.source.fetch, *track.metrics.values())
         knobs = (method.static_key, method.traced, method.positive)
         known_model = isinstance(method.model_spec, str) and all(map(_is_library_code, functions))
+        parts = (arm.penalty, arm.loss, arm.augment, arm.init, arm.average)
         known_arm = (
-            known_model and not method.arm.penalty and _is_library_code(method.arm.optimizer)
+            known_model and _is_library_code(arm.optimizer) and all(p is None for p in parts)
         )
+        context = (self._context, feed.shapes.order.shape, tuple(track.metrics))
 
         def recall(known: bool, key: Hashable, make: Callable[[], T]) -> T:
             if not known:
                 return make()
-            return memo.recall((key, method.model_spec, functions, patches, self._context), make)
+            return memo.recall((key, method.model_spec, functions, patches, context), make)
 
         def assemble() -> Run:
             model = tuple(method.traced_by("model")), method.positive

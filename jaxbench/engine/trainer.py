@@ -14,7 +14,7 @@ import numpy as np
 from jaxbench.engine import backend, hosts, identity, plan
 from jaxbench.engine import precision as precisions
 from jaxbench.engine.call import Call, Workshop, train_call
-from jaxbench.engine.feed import feed_for
+from jaxbench.engine.feed import data_for
 from jaxbench.engine.program import program_for
 from jaxbench.engine.tracing import Traced, Tracer
 from jaxbench.spec.errors import InputError
@@ -71,11 +71,13 @@ class Trainer:
         precision: str | None,
         store: Store | None,
         listener: Listener,
+        points: int | None = None,
     ) -> None:
         self.track, self.backend = track, backend.detect()
         self.precision = precisions.resolve(precision, self.backend)
-        self.feed = feed_for(track, self.backend, root)
-        self.tracer = Tracer(track, self.feed, self.backend, self.precision)
+        self.data = data_for(track, self.backend, root)
+        self.budget = self.data.budget(track, points)
+        self.tracer = Tracer(track, self.data, self.budget, self.precision)
         self.resumed = 0
         self._store, self._listener, self._workers = store, listener, self.backend.workers
         self._widest: dict[str, float] = collections.defaultdict(lambda: math.inf)
@@ -119,10 +121,16 @@ class Trainer:
     def _ids(self, group: _Group, keep_weights: bool) -> np.ndarray:
         """Names for what the runs compute. Width, layout and devices have no part in them."""
         generator = jax.config.values["jax_threefry_partitionable"]
-        facts = (self.feed.fingerprint, self.feed.budget, jax.__version__, generator, keep_weights)
+        facts = (
+            self.data.fingerprint,
+            group.traced.feed.budget,
+            jax.__version__,
+            generator,
+            keep_weights,
+        )
         computation = identity.of_text(group.traced.written.fingerprint, *facts)[:24]
         knobs = (values.view(np.uint32) for values in group.knobs.values())
-        words = np.column_stack([self.feed.seed_ids(group.seeds), *knobs]).astype(">u4")
+        words = np.column_stack([self.data.seed_ids(group.seeds), *knobs]).astype(">u4")
         text = np.frombuffer(words.tobytes().hex().encode(), f"S{8 * words.shape[1]}")
         return np.char.add(f"{computation}/", text.astype(str))
 
@@ -146,12 +154,13 @@ class Trainer:
     def _calls(self, group: _Group) -> list[tuple[_Group, Call]]:
         """Cut `group` into calls of even size, and start compiling their program."""
         written, most = group.traced.written, self._widest[group.traced.written.fingerprint]
+        feed = group.traced.feed
         count, shape = plan.calls_for(
-            len(group.rows), written, self.feed.budget, self.backend, group.step, most
+            len(group.rows), written, feed.budget, self.backend, group.step, most
         )
-        program = program_for(group.traced.compiled, shape, self.feed, self.backend, self._compiler)
+        program = program_for(group.traced.compiled, shape, feed, self.backend, self._compiler)
         parts = map(group.take, np.array_split(np.arange(len(group.rows)), count))
-        return [(p, Call(program, p.seeds, p.knobs, p.ids, p.step)) for p in parts]
+        return [(p, Call(program, feed, p.seeds, p.knobs, p.ids, p.step)) for p in parts]
 
     def _narrow(self, group: _Group, call: Call, factor: float) -> None:
         key, width = group.traced.written.fingerprint, call.program.plan.width
@@ -194,7 +203,6 @@ class Trainer:
         stop, workers, x64 = threading.Event(), self._workers, jax.config.values["jax_enable_x64"]
         shop = Workshop(
             self.track,
-            self.feed,
             self.backend,
             self._store,
             keep_weights,
@@ -230,12 +238,12 @@ class Trainer:
     def _require_agreement(self, requests: Sequence[Jobs]) -> None:
         if jax.process_count() == 1:
             return
-        facts: list[object] = [self.feed.source.scale, self.feed.budget, self.precision]
-        facts.append(identity.digest(jax.tree.leaves(dict(self.feed.source.pool))))
+        facts: list[object] = [self.data.source.scale, self.budget, self.precision]
+        facts.append(identity.digest(jax.tree.leaves(dict(self.data.source.pool))))
         for jobs in filter(len, requests):
             run = self.tracer(jobs.arm, jobs.configs[0]).written
             columns = {name: column.tolist() for name, column in jobs.configs.columns.items()}
-            data = self.feed.seed_ids(jobs.seeds.take(np.arange(1))).tolist()
+            data = self.data.seed_ids(jobs.seeds.take(np.arange(1))).tolist()
             facts += [columns, jobs.seeds.numbers.tolist(), data, run.parameters, run.step_flops]
         if len(set(hosts.gather(identity.of_text(*facts)))) > 1:
             raise InputError(

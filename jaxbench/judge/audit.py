@@ -22,6 +22,7 @@ RULES: tuple[Rule, ...] = (
     cliffs.tuning_luck,
     scores.identical_arms,
     scores.capacity_mismatch,
+    scores.unequal_batch,
     scores.underpowered,
     training.optional_stopping,
 )

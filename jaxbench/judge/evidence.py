@@ -31,6 +31,8 @@ class Cost:
     flops_per_step: int | float
     runs: int | float
     seconds: float
+    steps: int | None = None
+    batch_size: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -154,6 +154,7 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
     sweep = tuple(t._replace(config=_hashable(t.config)) for t in _sweep(role, record, body, best))
     knobs = [*best, *(knob for trial in sweep for knob in trial.config)]
     cost = [_mapping(record.get("cost")).get(name) for name in Cost.__annotations__]
+    cost = cost if all(map(is_number, cost)) else cost[:4]  # Release 0.1.0 wrote only these.
     trials = record.get("trials_per_seed")
     return ArmEvidence(
         name=str(record.get("name", role)),

@@ -23,6 +23,7 @@ class TrainedArm:
     parameters: int
     step_flops: int
     takers: Mapping[str, Sequence[str]]
+    budget: Budget
 
     @property
     def varied(self) -> list[str]:
@@ -47,6 +48,11 @@ class TrainedArm:
         """What the audit reads."""
         entrant, located, confirmed = self.tuned
         runs = sum(len(trial.scores) for trial in located.trials) + confirmed.validation.size
+        seconds, steps, batch = (
+            located.seconds + confirmed.seconds,
+            self.budget.steps,
+            self.budget.batch,
+        )
         return ArmEvidence(
             name=self.name,
             scores=tuple(confirmed.chosen.test.tolist()),
@@ -55,7 +61,7 @@ class TrainedArm:
             sweep=located.trials,
             step_size=step_size_of(entrant.space) or step_size_in(self.varied),
             trials=confirmed.validation.shape[1],
-            cost=Cost(self.parameters, self.step_flops, runs, located.seconds + confirmed.seconds),
+            cost=Cost(self.parameters, self.step_flops, runs, seconds, steps, batch),
             windows=self.by_step_size(confirmed.validation).tolist() if entrant.retuned else (),
             curves=confirmed.chosen.curves.tolist(),
         )

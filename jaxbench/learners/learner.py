@@ -5,17 +5,22 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 
-from jaxbench.models.base import Forward, Weights
+from jaxbench.models.base import Forward, Tree, Weights
 
 Probes: TypeAlias = Mapping[str, Any]
 """Named arrays that a run records."""
 
 
 class Batch(NamedTuple):
-    """Inputs, targets, and the key for the model's own noise, such as dropout."""
+    """Inputs, targets, and the key for the model's own noise, such as dropout.
 
-    x: jax.Array
-    y: jax.Array
+    >>> batch = jb.Batch(jnp.ones((4, 3)), jnp.zeros(4), jax.random.key(0))
+    >>> batch._replace(x=2 * batch.x).x.shape
+    (4, 3)
+    """
+
+    x: Tree
+    y: Tree
     key: jax.Array
 
 
@@ -30,12 +35,15 @@ class Problem(NamedTuple):
         validation: The validation inputs and targets.
         validation_loss: `weights -> loss` over the validation split, in evaluation mode.
         steps: The length of training.
+
+    >>> def gradient(problem, weights, step):
+    ...     return jax.grad(problem.loss, has_aux=True)(*weights, problem.batch(step))[0]
     """
 
     loss: Callable[[Any, Any, Batch], tuple[jax.Array, Forward]]
-    predict: Callable[[Weights, jax.Array], jax.Array]
+    predict: Callable[[Weights, Tree], Tree]
     batch: Callable[[Any], Batch]
-    validation: tuple[jax.Array, jax.Array]
+    validation: tuple[Tree, Tree]
     validation_loss: Callable[[Weights], jax.Array]
     steps: int
 
@@ -48,6 +56,15 @@ class Learner(NamedTuple):
         step: `(problem, state, batch, key) -> (state, probes)`.
         finish: `(problem, state) -> (weights, probes)`: the weights to score if training stopped
             here. It is called at each point of the learning curve; its last probes are kept.
+
+    >>> def descent(lr):
+    ...     def step(problem, weights, batch, key):
+    ...         grads, forward = jax.grad(problem.loss, has_aux=True)(*weights, batch)
+    ...         params = jax.tree.map(lambda p, g: p - lr * g, weights.params, grads)
+    ...         return jb.Weights(params, forward.state), {}
+    ...     return jb.Learner(lambda _, weights, key: weights, step, lambda _, w: (w, {}))
+    >>> jb.sweep("tabular", jb.Arm(descent), [{"lr": 0.1}], seeds=2, epochs=2).test.shape
+    (1, 2)
     """
 
     init: Callable[[Problem, Weights, jax.Array], Any]

@@ -1,19 +1,21 @@
 """An arm bound to a track's model, with each knob either traced or compiled in."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import jax
 import numpy as np
 
-from jaxbench.learners import optim
+from jaxbench.learners import adapters, losses, optim
 from jaxbench.learners.learner import Learner
 from jaxbench.learners.tracers import Modes, Positive
 from jaxbench.models import resolve
-from jaxbench.models.base import Model
+from jaxbench.models.base import Model, Tree
 from jaxbench.spec import experiment, knobs
-from jaxbench.spec.errors import InputError
+from jaxbench.spec.budget import Budget
+from jaxbench.spec.errors import mistake, require_count
 from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.runs import ABSENT, Configs
 from jaxbench.spec.space import Config, config_key
@@ -78,7 +80,7 @@ class Method:
         return served
 
     def traced_by(self, role: str) -> tuple[str, ...]:
-        """The traced knobs that the "optimizer", "model" or "penalty" takes."""
+        """The traced knobs that one of the arm's functions takes."""
         return tuple(name for name in self.traced if name in self.routes[role])
 
     def _arguments(self, role: str, traced: Traced, **offers: object) -> dict[str, object]:
@@ -87,28 +89,57 @@ class Method:
             values[name] = Positive(traced[name]) if name in self.positive else traced[name]
         return self.receivers[role].arguments(values, offers)
 
-    def learner(self, traced: Traced, key: jax.Array, steps: int) -> Learner:
-        """The arm's optimizer, as a learner."""
+    def _bound(self, role: str, traced: Traced, **offers: object) -> Callable[..., Any]:
+        return functools.partial(getattr(self.arm, role), **self._arguments(role, traced, **offers))
+
+    def _setting(self, role: str, traced: Traced) -> Any:
+        """A field of the arm that is a value, or the name of a knob."""
+        given = getattr(self.arm, role)
+        return traced.get(given, self.static.get(given)) if isinstance(given, str) else given
+
+    def budget(self, usual: Budget, rows: int) -> Budget:
+        """The arm's own budget, on a track that gives `usual` and has `rows` training examples."""
+        if (batch := self._setting("batch_size", {})) is None:
+            return usual
+        require_count("The batch size", batch)
+        return usual.in_batches_of(min(batch, rows))
+
+    def learner(self, traced: Traced, key: jax.Array, steps: int, outputs: int) -> Learner:
+        """The arm's optimizer as a learner, inside the adapters of its other parts."""
         lengths = dict.fromkeys(experiment.STEP_NAMES, steps)
-        made = self.arm.optimizer(**self._arguments("optimizer", traced, key=key, **lengths))
-        if isinstance(made, Learner):
-            return made
-        if not (hasattr(made, "init") and hasattr(made, "update")):
-            raise InputError(
-                f"The arm's function returned a {type(made).__name__}. "
-                "Return an optax transform, such as optax.adam(lr), or a jb.Learner."
-            )
-        return optim.from_optax(made)
+        learner = as_learner(self._bound("optimizer", traced, key=key, **lengths))
+        if self.arm.average is not None:
+            learner = adapters.averaged(learner, self._setting("average", traced))
+        if self.arm.augment:
+            learner = adapters.augmented(learner, self._bound("augment", traced, outputs=outputs))
+        if self.arm.init:
+            learner = adapters.initialised(learner, self._bound("init", traced))
+        return learner
 
-    def model(self, traced: Traced, inputs: int, outputs: int) -> Model:
+    def model(self, traced: Traced, inputs: Tree, outputs: int) -> Model:
         """The arm's model, for data and outputs whose last axes have these sizes."""
-        arguments = self._arguments("model", traced, inputs=inputs, outputs=outputs)
-        return resolve.build(self.model_spec, arguments)
+        offers = {"inputs": inputs, "outputs": outputs, "key": resolve.EACH_SEEDS}
+        arguments = self._arguments("model", traced, **offers)
+        return resolve.build(self.model_spec, arguments, self.traced_by("model"))
 
-    def penalty(self, traced: Traced, params: Any, activations: Any) -> jax.Array | float:
+    def loss(self, traced: Traced, usual: Callable[..., Any], offers: losses.Offers) -> jax.Array:
+        """What the arm trains on, on a track whose own loss is `usual`."""
+        own = self._arguments("loss", traced, **offers._asdict()) if self.arm.loss else {}
+        return losses.evaluate("loss", self.arm.loss or usual, offers, own)
+
+    def penalty(self, traced: Traced, params: Tree, activations: Tree) -> jax.Array | float:
         """What the arm adds to the training loss."""
         if self.arm.penalty is None:
             return 0.0
-        arguments = self._arguments("penalty", traced, activations=activations)
-        value: jax.Array = self.arm.penalty(params, **arguments)
-        return value
+        value = self._bound("penalty", traced, activations=activations)(params)
+        return losses.scalar("penalty", self.arm.penalty, value)
+
+
+def as_learner(make: Callable[[], object], probe: Callable[..., Any] | None = None) -> Learner:
+    """What an arm's optimizer function makes, as a learner."""
+    if isinstance(made := make(), Learner):
+        return made
+    if not (hasattr(made, "init") and hasattr(made, "update")):
+        expected = "Return an optax transform, such as optax.adam(lr), or a jb.Learner."
+        raise mistake("arm's function", make, f"a {type(made).__name__}", expected)
+    return optim.from_optax(made, probe=probe)

@@ -1,6 +1,5 @@
 """Any optax transform as a `Learner`, including those that need more than gradients."""
 
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,14 +7,20 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxbench.learners import states
+from jaxbench.learners.adapters import outline
 from jaxbench.learners.extras import call_update
 from jaxbench.learners.learner import Batch, Learner, Probes, Problem
 from jaxbench.models.base import Weights
-from jaxbench.spec.errors import silenced
+from jaxbench.spec.errors import InputError, debugging, mistake, silenced, user_traceback
 
 
 class Step(NamedTuple):
-    """One optimizer step, as a probe sees it. `params` are from before it, `opt_state` after."""
+    """One optimizer step, as a probe sees it. `params` are from before it, `opt_state` after.
+
+    >>> def probe(step: jb.Step):
+    ...     return {"ratio": optax.tree.norm(step.updates) / optax.tree.norm(step.params)}
+    """
 
     params: Any
     grads: Any
@@ -30,28 +35,24 @@ class _State(NamedTuple):
     optimizer: Any
 
 
-def _parts(state: Any, kind: type) -> list[Any]:
-    """The outermost parts of an optimizer's state that are of `kind`."""
-    leaves = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, kind))
-    return [leaf for leaf in leaves if isinstance(leaf, kind)]
+def _by_example(problem: Problem, weights: Weights, batch: Batch) -> Any:
+    """The gradient of each example's loss, along a new first axis."""
+    x, y = jax.tree.map(lambda leaf: leaf[:, None], (batch.x, batch.y))
+    each = Batch(x, y, jax.random.split(batch.key, len(jax.tree.leaves(x)[0])))
+    return jax.vmap(lambda one: jax.grad(problem.loss, has_aux=True)(*weights, one)[0])(each)
 
 
-def _reseed(state: Any, key: jax.Array) -> Any:
-    """Mix `key` into any random keys in `state`, which would otherwise repeat on every seed."""
-
-    def mix(path: Any, leaf: Any) -> Any:
-        if not hasattr(leaf, "dtype"):
-            return leaf
-        typed = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        named = re.search("key|rng", jax.tree_util.keystr(path[-1:]))
-        if not (typed or (named and leaf.dtype == jnp.uint32 and leaf.shape == (2,))):
-            return leaf
-        old = jax.random.key_data(leaf) if typed else leaf
-        mixed = jax.random.fold_in(jax.random.fold_in(key, old.ravel()[0]), old.ravel()[-1])
-        new = jax.random.bits(mixed, old.shape, jnp.uint32)
-        return jax.random.wrap_key_data(new, impl=jax.random.key_impl(leaf)) if typed else new
-
-    return jax.tree_util.tree_map_with_path(mix, state)
+def _update(transform: Any, arguments: tuple[Any, Any, Any], extras: dict[str, Any]) -> Any:
+    try:
+        result = call_update(transform.update, arguments, extras)
+    except (TypeError, ValueError) as error:
+        ours = isinstance(error, jax.errors.JAXTypeError | InputError) or user_traceback(error)
+        if not (ours or debugging()) and (conflict := states.known_conflict(arguments[1])):
+            raise conflict from None
+        raise
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        raise mistake("update", transform.update, outline(result), "Return (updates, state).")
+    return result
 
 
 def from_optax(
@@ -64,22 +65,28 @@ def from_optax(
 
     The transform's `update` is offered `value`, `grad`, `value_fn`, `obj_fn` and `grad_fn` for the
     current batch, the model's `activations`, and a fresh `key`. Batch statistics are updated once
-    a step. Schedule-free and lookahead optimizers are scored at their evaluation parameters.
+    a step. Schedule-free, lookahead and SAM optimizers are scored at their evaluation parameters,
+    and a differentially private one gets a gradient for each example.
 
     Args:
         transform: An optax transform or chain.
         probe: From a `Step` to named arrays, recorded at every step. "loss" always is.
         gradients: If false, none is computed, and the transform gets zeros.
+
+    >>> def probed(lr):
+    ...     return jb.from_optax(optax.sgd(lr), probe=lambda s: {"norm": optax.tree.norm(s.grads)})
+    >>> sorted(jb.sweep("tabular", jb.Arm(probed), [{"lr": 0.1}], seeds=2, epochs=2).probes)
+    ['loss', 'norm']
     """
 
     def init(problem: Problem, weights: Weights, key: jax.Array) -> _State:
         params = weights.params
         with silenced("absl"):  # Lookahead warns of plain parameters, which is how we find it.
             optimizer = transform.init(params)
-        if _parts(optimizer, optax.LookaheadState):
+        if states.parts(optimizer, optax.LookaheadState):
             params = optax.LookaheadParams.init_synced(params)
             optimizer = transform.init(params)
-        return _State(params, weights.state, _reseed(optimizer, key))
+        return _State(params, weights.state, states.reseeded(optimizer, key))
 
     def step(
         problem: Problem, state: _State, batch: Batch, key: jax.Array
@@ -106,8 +113,9 @@ def from_optax(
             "activations": forward.activations,
             "key": key,
         }
-        arguments = (grads, state.optimizer, state.params)
-        updates, optimizer = call_update(transform.update, arguments, extras)
+        private = states.parts(state.optimizer, optax.contrib.DifferentiallyPrivateAggregateState)
+        given = _by_example(problem, Weights(params, state.model), batch) if private else grads
+        updates, optimizer = _update(transform, (given, state.optimizer, state.params), extras)
         probes = (
             probe(Step(params, grads, updates, optimizer, forward.activations)) if probe else {}
         )
@@ -118,19 +126,6 @@ def from_optax(
         params = state.params
         if isinstance(params, optax.LookaheadParams):
             params = params.slow
-        for part in _parts(state.optimizer, optax.contrib.ScheduleFreeState):
-            params = _averaged(part, params)
-        return Weights(params, state.model), {}
+        return Weights(states.scored(state.optimizer, params), state.model), {}
 
     return Learner(init, step, finish)
-
-
-def _averaged(state: Any, params: Any) -> Any:
-    """Schedule-free evaluation parameters, for the leaves that `state` is not masked from."""
-
-    def average(z: Any, y: Any) -> Any:
-        if isinstance(z, optax.MaskedNode):
-            return y
-        return optax.contrib.schedule_free_eval_params(state._replace(z=z), y)
-
-    return jax.tree.map(average, state.z, params, is_leaf=lambda z: isinstance(z, optax.MaskedNode))

@@ -8,15 +8,21 @@ import optax
 
 from jaxbench.spec.errors import unknown
 from jaxbench.spec.experiment import Arm
-from jaxbench.spec.space import log
+from jaxbench.spec.knobs import parameters_of
+from jaxbench.spec.space import Axis, linear, log
 
 
-def _momentum(learning_rate: float) -> Any:
-    return optax.sgd(learning_rate, momentum=0.9)
+def _momentum(learning_rate: float, momentum: float = 0.9) -> Any:
+    return optax.sgd(learning_rate, momentum=momentum)
+
+
+def _normalised(grads: Any, params: Any) -> Any:
+    """As optax's `normalize`, which gives NaN once a model fits its batch exactly."""
+    return optax.tree.scale(1 / (optax.tree.norm(grads) + 1e-12), grads)
 
 
 def _sam(learning_rate: float) -> Any:
-    ascent = optax.chain(optax.contrib.normalize(), optax.sgd(0.05))
+    ascent = optax.chain(optax.stateless(_normalised), optax.sgd(0.05))
     return optax.contrib.sam(optax.adam(learning_rate), ascent, opaque_mode=True)
 
 
@@ -32,10 +38,14 @@ _RECIPES: dict[str, Callable[..., Any]] = {
 }
 
 
+_SECOND_KNOBS: dict[str, Axis] = {"weight_decay": log(1e-2, 1.0), "momentum": linear(0.0, 0.99)}
+"""The first of these that an optimizer has."""
+
+
 def _is_optimizer(name: str, function: Any) -> bool:
-    if name.startswith(("_", "scale")) or not inspect.isfunction(function):
+    if name.startswith(("_", "scale")) or inspect.isclass(function) or not callable(function):
         return False
-    parameters = list(inspect.signature(function).parameters.values())
+    parameters = list(parameters_of(function).values())
     return (
         bool(parameters)
         and parameters[0].name in ("learning_rate", "max_learning_rate")
@@ -50,13 +60,16 @@ def available() -> dict[str, Callable[..., Any]]:
     return dict(sorted((found | _RECIPES).items()))
 
 
-def named(name: str) -> Arm:
-    """The arm that tunes the step size of the optimizer `name`, and leaves the rest as is."""
+def named(name: str, second_knob: bool = False) -> Arm:
+    """The arm that tunes the optimizer's step size, and if asked its usual second knob."""
     functions, key = available(), name.lower().replace("-", "_")
     if key not in functions:
         raise unknown("optimizer", name, functions)
-    step_size = next(iter(inspect.signature(functions[key]).parameters.values()))
+    parameters = parameters_of(functions[key])
+    step_size = next(iter(parameters.values()))
     # Where the step size is a multiplier or a cap, it defaults to 1 or to a line search.
     relative = step_size.default in (1.0, None)
-    space = {step_size.name: log(0.3, 3.0)} if relative else None
+    space: dict[str, Axis] = {step_size.name: log(0.3, 3.0) if relative else log(1e-3, 1e-2)}
+    if second_knob and (second := next((k for k in _SECOND_KNOBS if k in parameters), None)):
+        space[second] = _SECOND_KNOBS[second]
     return Arm(functions[key], space, name=key)

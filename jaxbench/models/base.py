@@ -1,13 +1,22 @@
-"""The calling convention that linen, NNX and plain models are adapted to."""
+"""The calling convention that linen, NNX, Equinox and plain models are adapted to."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 
+from jaxbench.spec.knobs import parameters_of
+
+Tree: TypeAlias = Any
+"""An array, or a pytree of them."""
+
 
 class Weights(NamedTuple):
-    """A model's trained `params`, and the `state` that is not trained, such as batch statistics."""
+    """A model's trained `params`, and the `state` that is not trained, such as batch statistics.
+
+    >>> jb.Weights({"w": jnp.zeros(3)}, state={}).params["w"].shape
+    (3,)
+    """
 
     params: Any
     state: Any
@@ -16,7 +25,7 @@ class Weights(NamedTuple):
 class Forward(NamedTuple):
     """What one pass through a model gives."""
 
-    outputs: jax.Array
+    outputs: Tree
     state: Any
     activations: Any
 
@@ -24,8 +33,13 @@ class Forward(NamedTuple):
 class Model(NamedTuple):
     """`init(key, x)` and `apply(weights, key, x, train)`, both pure."""
 
-    init: Callable[[jax.Array, jax.Array], Weights]
-    apply: Callable[[Weights, jax.Array, jax.Array, bool], Forward]
+    init: Callable[[jax.Array, Tree], Weights]
+    apply: Callable[[Weights, jax.Array, Tree, bool], Forward]
+
+
+def same_structure(a: Tree, b: Tree, is_leaf: Callable[[object], bool] | None = None) -> bool:
+    """Whether two pytrees have the same containers."""
+    return len({jax.tree.structure(tree, is_leaf) for tree in (a, b)}) == 1
 
 
 def mode_flags(names: Iterable[str], train: bool) -> dict[str, bool]:
@@ -35,3 +49,17 @@ def mode_flags(names: Iterable[str], train: bool) -> dict[str, bool]:
         **dict.fromkeys(("deterministic", "use_running_average"), not train),
     }
     return {name: flags[name] for name in names if name in flags}
+
+
+def spread(call: Callable[..., Any], x: Tree) -> tuple[tuple[Tree, ...], Mapping[str, Tree]]:
+    """`x` as the arguments of a module's `call`: whole, unless that takes several inputs."""
+    needed = [
+        name
+        for name, one in parameters_of(call).items()
+        if one.default is one.empty
+        and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+        and name not in ("key", "rngs", "state", *mode_flags([name], True))
+    ]
+    if len(needed) > 1 and isinstance(x, Mapping):
+        return (), x
+    return (tuple(x) if len(needed) > 1 and isinstance(x, tuple) else (x,)), {}

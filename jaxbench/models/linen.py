@@ -3,35 +3,48 @@
 import contextlib
 import dataclasses
 import functools
+import inspect
+import threading
+import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
 from flax.core import DenyList
 
-from jaxbench.models.base import Forward, Model, Weights, mode_flags
+from jaxbench.models.base import Forward, Model, Tree, Weights, mode_flags, spread
 from jaxbench.spec.knobs import parameters_of
 
-_MODAL_LAYERS = {nn.Dropout: "deterministic", nn.BatchNorm: "use_running_average"}
+T = TypeVar("T")
+
+_FLAGS = ("deterministic", "use_running_average")
+_watching = threading.RLock()
 
 
 def _set_mode(train: bool, call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-    """Put dropout and batch norm in the current mode, unless the model has switched them off."""
+    """Put a layer in the current mode, unless the model has switched it off.
+
+    By flax's convention such a layer takes its flag as a field or in the call, but not as both.
+    """
     layer = context.module
-    flag = next((flag for kind, flag in _MODAL_LAYERS.items() if isinstance(layer, kind)), None)
-    if flag is None or context.method_name != "__call__":
+    fields = [flag for flag in _FLAGS if flag in layer.__dataclass_fields__]
+    if not fields or context.method_name != "__call__":
         return call(*args, **kwargs)
-    off = any([kwargs.pop(flag, None), *args[1:2], getattr(layer, flag)])
+    flag, signature = fields[0], inspect.signature(layer.__call__)
+    if flag not in signature.parameters:
+        return call(*args, **kwargs)
+    given, own = signature.bind_partial(*args, **kwargs), getattr(layer, flag)
+    given.arguments[flag] = bool(given.arguments.get(flag) or own or not train)
     object.__setattr__(layer, flag, None)
     try:
-        return call(args[0], off or not train, *args[2:], **kwargs)
+        return call(*given.args, **given.kwargs)
     finally:
-        object.__setattr__(layer, flag, off or None)
+        object.__setattr__(layer, flag, own)
 
 
 @contextlib.contextmanager
-def _in_mode(module: nn.Module, train: bool) -> Iterator[tuple[nn.Module, dict[str, bool]]]:
+def _in_mode(module: nn.Module, train: bool) -> Iterator[tuple[nn.Module, dict[str, Any]]]:
     """The module and call arguments for a mode. A module with no flag has its layers set."""
     fields = mode_flags((field.name for field in dataclasses.fields(module)), train)
     arguments = mode_flags(parameters_of(module.__call__), train)  # type: ignore[operator]
@@ -44,12 +57,51 @@ def _in_mode(module: nn.Module, train: bool) -> Iterator[tuple[nn.Module, dict[s
             yield module, {}
 
 
-def _rngs(key: jax.Array) -> dict[str, jax.Array]:
-    return {"params": key}  # Flax derives any stream that it is not given from this one.
+@contextlib.contextmanager
+def _names_given_to(*methods: str) -> Iterator[set[str]]:
+    """The first argument of each call to these methods of `nn.Module`, meanwhile.
+
+    A module declares neither its random streams nor its sown collections, and flax's interceptors
+    do not see these methods.
+    """
+    names = set[str]()
+
+    def noting(method: Callable[..., T]) -> Callable[..., T]:
+        def call(*args: Any, **kwargs: Any) -> T:
+            given = inspect.signature(method).bind(*args, **kwargs)
+            given.apply_defaults()
+            names.add(given.args[1])
+            return method(*args, **kwargs)
+
+        return call
+
+    with _watching, contextlib.ExitStack() as stack:
+        for name in methods:
+            stack.callback(setattr, nn.Module, name, method := getattr(nn.Module, name))
+            setattr(nn.Module, name, noting(method))
+        yield names
 
 
-def _sown(collection: Any) -> bool:
-    """Whether `sow` made the collection. Its tuples grow at every call, so it cannot be state."""
+def _with_streams(call: Callable[[dict[str, jax.Array]], T], key: jax.Array, train: bool) -> T:
+    """`call(rngs)`, with a stream for each name that the module asks for.
+
+    Flax would fall back on "params", which a lifted transform does not split. In evaluation,
+    `has_rng` alone gets no stream, as that is how a module asks whether to add noise.
+    """
+    streams = {"dropout"} if train else set()
+    while True:
+        rngs = {
+            name: jax.random.fold_in(key, zlib.crc32(name.encode())) for name in sorted(streams)
+        }
+        with _names_given_to("make_rng", *["has_rng"] * train) as asked:
+            result = call({**rngs, "params": key})
+        if asked <= {"params", *streams}:
+            return result
+        streams |= asked
+
+
+def _grows(collection: Tree) -> bool:
+    """Whether it is made of `sow`'s tuples, which a cached trace may make unseen."""
     entries = jax.tree.leaves(collection, is_leaf=lambda entry: isinstance(entry, tuple))
     return all(type(entry) is tuple for entry in entries)
 
@@ -57,22 +109,20 @@ def _sown(collection: Any) -> bool:
 def adapt(module: nn.Module) -> Model:
     """The activations are the module's "intermediates", and any other sown collection by name."""
 
-    def init(key: jax.Array, x: jax.Array) -> Weights:
-        with _in_mode(module, train=True) as (moded, flags):
-            variables = dict(moded.init(_rngs(key), x, **flags))  # type: ignore[arg-type]
-        params = variables.pop("params", {})
-        return Weights(params, {name: held for name, held in variables.items() if not _sown(held)})
+    def init(key: jax.Array, x: Tree) -> Weights:
+        inputs, named = spread(module.__call__, x)  # type: ignore[operator]
+        with _in_mode(module, train=True) as (moded, flags), _names_given_to("sow") as sown:
+            made = _with_streams(lambda r: moded.init(r, *inputs, **named, **flags), key, True)
+        state = {k: v for k, v in made.items() if not (k in ("params", *sown) or _grows(v))}
+        return Weights(made.get("params", {}), state)
 
-    def apply(weights: Weights, key: jax.Array, x: jax.Array, train: bool) -> Forward:
+    def apply(weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
         variables = {"params": weights.params, **weights.state}
-        mutable = DenyList("params")
+        inputs, named = spread(module.__call__, x)  # type: ignore[operator]
         with _in_mode(module, train) as (moded, flags):
-            outputs, changed = moded.apply(
-                variables,
-                x,
-                rngs=_rngs(key),
-                mutable=mutable,
-                **flags,  # type: ignore[arg-type]
+            call = functools.partial(moded.apply, variables, *inputs, **named, **flags)
+            outputs, changed = _with_streams(
+                lambda rngs: call(rngs=rngs, mutable=DenyList("params")), key, train
             )
         sown = {name: held for name, held in changed.items() if name not in weights.state}
         state = {name: changed[name] for name in weights.state}

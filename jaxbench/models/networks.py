@@ -1,31 +1,49 @@
-"""The default model of each built-in track."""
+"""The built-in models."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbench.models.base import Tree
 from jaxbench.spec import catalog
+from jaxbench.spec.errors import InputError, require_count, unknown
+from jaxbench.spec.knobs import parameters_of
+from jaxbench.spec.model import Unset
 
 _UNROLLED = 4
 
 
-def model(name: str, outputs: int = 1) -> nn.Module:
-    """A built-in model as a flax module, to use as a part of your own."""
-    module: nn.Module = catalog.resolve("model", name, catalog.MODELS)(outputs)
+def model(name: str, outputs: int = Unset(1), **sizes: int) -> nn.Module:
+    """A built-in model as a flax module: an arm's `model=`, or a part of your own.
+
+    Args:
+        name: See `jaxbench list`.
+        outputs: The size of its last axis. By default the track's, or 1 as a part of your own.
+        **sizes: `width`, and for most models `depth`.
+
+    >>> arm = jb.Arm(optax.adam, model=jb.model("resnet", width=8, depth=2))
+    """
+    kind = catalog.resolve("model", name, catalog.MODELS)
+    known = [k for k in parameters_of(kind) if k not in ("outputs", "parent", "name")]
+    for size, value in sizes.items():
+        if size not in known:
+            raise unknown(f"size of {name}", size, known)
+        require_count(size, value)
+    module: nn.Module = kind(outputs, **sizes)
     return module
 
 
 class MLP(nn.Module):
-    """`depth` ReLU layers over the flattened input."""
+    """`depth` ReLU layers over the flattened inputs."""
 
     outputs: int
     width: int = 64
     depth: int = 2
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        x = x.reshape(len(x), -1)
+    def __call__(self, x: Tree) -> jax.Array:
+        x = jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(x)], axis=1)
         for _ in range(self.depth):
             x = nn.relu(nn.Dense(self.width)(x))
         return nn.Dense(self.outputs)(x)
@@ -71,6 +89,17 @@ class GRU(nn.Module):
         return nn.Dense(self.outputs)(last)
 
 
+def _attend(mixed: jax.Array, length: int, heads: int) -> jax.Array:
+    """Causal self-attention, from `[batch * length, 3 * width]` queries, keys and values."""
+    width = mixed.shape[1] // 3
+    if width % heads:
+        raise InputError(f"A width of {width} cannot be split among {heads} heads. Use a multiple.")
+    q, k, v = mixed.reshape(-1, length, 3, heads, width // heads).transpose(2, 0, 3, 1, 4)
+    logits = q @ k.swapaxes(-1, -2) * q.shape[-1] ** -0.5
+    attended = nn.softmax(jnp.where(np.tri(length, dtype=bool)[None, None], logits, -1e30)) @ v
+    return attended.swapaxes(1, 2).reshape(-1, width)
+
+
 class Transformer(nn.Module):
     """A pre-norm causal transformer from `[batch, time]` tokens to next-token logits."""
 
@@ -85,12 +114,57 @@ class Transformer(nn.Module):
         positions = self.param("positions", nn.initializers.normal(0.2), (length, self.width))
         x = nn.Embed(self.outputs, self.width)(tokens) + positions[None]
         x = x.reshape(batch * length, self.width)
-        past = np.tri(length, dtype=bool)[None, None]
         for _ in range(self.depth):
             mixed = nn.Dense(3 * self.width, use_bias=False)(nn.LayerNorm()(x))
-            q, k, v = mixed.reshape(batch, length, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
-            logits = q @ k.swapaxes(-1, -2) * q.shape[-1] ** -0.5
-            attended = nn.softmax(jnp.where(past, logits, -1e30)) @ v
-            x += nn.Dense(self.width)(attended.swapaxes(1, 2).reshape(x.shape))
+            x += nn.Dense(self.width)(_attend(mixed, length, self.heads))
             x += nn.Dense(self.width)(nn.relu(nn.Dense(2 * self.width)(nn.LayerNorm()(x))))
         return nn.Dense(self.outputs)(nn.LayerNorm()(x)).reshape(batch, length, -1)
+
+
+class GPT(nn.Module):
+    """GPT-2's decoder: pre-norm blocks with a wide GELU layer, and tied embeddings."""
+
+    outputs: int
+    width: int = 64
+    depth: int = 2
+    heads: int = 4
+
+    @nn.compact
+    def __call__(self, tokens: jax.Array) -> jax.Array:
+        batch, length = tokens.shape
+        small = nn.initializers.normal(0.02)
+        residual = nn.initializers.normal(0.02 * (2 * self.depth) ** -0.5)
+        embed = nn.Embed(self.outputs, self.width, embedding_init=small)
+        x = embed(tokens) + self.param("positions", small, (length, self.width))[None]
+        x = x.reshape(batch * length, self.width)
+        for _ in range(self.depth):
+            mixed = nn.Dense(3 * self.width, use_bias=False)(nn.LayerNorm()(x))
+            x += nn.Dense(self.width, kernel_init=residual)(_attend(mixed, length, self.heads))
+            hidden = nn.gelu(nn.Dense(4 * self.width)(nn.LayerNorm()(x)))
+            x += nn.Dense(self.width, kernel_init=residual)(hidden)
+        return embed.attend(nn.LayerNorm()(x)).reshape(batch, length, -1)
+
+
+class ResNet(nn.Module):
+    """He et al.'s network for CIFAR-10, over `[batch, height, width, channels]`.
+
+    It has three stages of `depth` blocks, so 3 is their ResNet-20. The first stage has `width`
+    channels, and each later one twice as many at half the resolution.
+    """
+
+    outputs: int
+    width: int = 16
+    depth: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        def layer(x: jax.Array, width: int, size: int = 3, stride: int = 1) -> jax.Array:
+            x = nn.Conv(width, (size, size), stride, use_bias=False)(x)
+            return nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)
+
+        x = nn.relu(layer(x[..., None] if x.ndim == 3 else x, self.width))
+        for stage, block in np.ndindex(3, self.depth):
+            width, stride = self.width * 2**stage, 2 if stage and not block else 1
+            branch = layer(nn.relu(layer(x, width, stride=stride)), width)
+            x = nn.relu(branch + (layer(x, width, 1, stride) if stride > 1 else x))
+        return nn.Dense(self.outputs)(x.mean(axis=(1, 2)))

@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 from flax import nnx
+from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxbench.models.base import Forward, Model, Weights, mode_flags
-from jaxbench.spec.errors import InputError
+from jaxbench.models.base import Forward, Model, Tree, Weights, mode_flags, spread
+from jaxbench.spec.errors import mistake
 from jaxbench.spec.knobs import parameters_of
 
 
@@ -17,24 +18,42 @@ def adapt(construct: Callable[..., Any]) -> Model:
     def build(key: jax.Array) -> nnx.Module:
         module = construct(rngs=nnx.Rngs(key))
         if not isinstance(module, nnx.Module):
-            raise InputError("A model function that takes `rngs` must return an nnx.Module.")
+            expected = "One that takes `rngs` must return an nnx.Module."
+            raise mistake("model function", construct, f"a {type(module).__name__}", expected)
         return module
 
-    def weights_of(module: nnx.Module) -> Weights:
-        params, _, state = nnx.state(module, nnx.Param, nnx.RngState, ...)
+    def init(key: jax.Array, x: Tree) -> Weights:
+        params, _, state = nnx.state(build(key), nnx.Param, nnx.RngState, ...)
         return Weights(nnx.to_pure_dict(params), nnx.to_pure_dict(state))
 
-    def apply(weights: Weights, key: jax.Array, x: jax.Array, train: bool) -> Forward:
+    def apply(weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
         # Building anew seeds dropout from this step's key. XLA discards the unused initialisation.
         module = build(key)
         nnx.update(module, weights.params, weights.state)
-        (module.train if train else module.eval)()
+        _set_mode(module, train)
         names = parameters_of(module.__call__)  # type: ignore[operator]
         arguments: dict[str, Any] = mode_flags(names, train)
         if "rngs" in names:
             arguments["rngs"] = nnx.Rngs(jax.random.fold_in(key, 2**31 - 1))
-        outputs = module(x, **arguments)  # type: ignore[operator]
-        activations = nnx.to_pure_dict(nnx.pop(module, nnx.Intermediate))
-        return Forward(outputs, weights_of(module).state, activations)
+        inputs, named = spread(module.__call__, x)  # type: ignore[operator]
+        outputs = module(*inputs, **named, **arguments)  # type: ignore[operator]
+        rest = nnx.state(module, nnx.Param, nnx.RngState, ...)[2]
+        # Whatever the constructor did not make was sown by this call.
+        sown, held = flatten_dict(nnx.to_pure_dict(rest)), flatten_dict(weights.state)
+        state = {path: sown.pop(path) for path in held}
+        return Forward(outputs, unflatten_dict(state), unflatten_dict(sown))
 
-    return Model(lambda key, x: weights_of(build(key)), apply)
+    return Model(init, apply)
+
+
+def _set_mode(module: nnx.Module, train: bool) -> None:
+    """Switch every layer, but for those that the constructor froze."""
+    frozen = [
+        (layer, flag)
+        for _, layer in nnx.iter_graph(module)
+        for flag in ("deterministic", "use_running_average")
+        if isinstance(layer, nnx.Module) and getattr(layer, flag, None) is True
+    ]
+    (module.train if train else module.eval)()
+    for layer, flag in frozen:
+        setattr(layer, flag, True)

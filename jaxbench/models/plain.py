@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from jaxbench.models.base import Forward, Model, Weights, mode_flags
+from jaxbench.models.base import Forward, Model, Tree, Weights, mode_flags
 from jaxbench.spec.knobs import parameters_of
 
 
@@ -19,11 +19,11 @@ def adapt(init_fn: Callable[..., Any], apply_fn: Callable[..., Any]) -> Model:
     names = parameters_of(apply_fn)
     stateful = len(names) == 5
 
-    def init(key: jax.Array, x: jax.Array) -> Weights:
+    def init(key: jax.Array, x: Tree) -> Weights:
         made = init_fn(key) if len(parameters_of(init_fn)) == 1 else init_fn(key, x)
         return Weights(*made) if stateful else Weights(made, {})
 
-    def apply(weights: Weights, key: jax.Array, x: jax.Array, train: bool) -> Forward:
+    def apply(weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
         if stateful:
             outputs, state = apply_fn(*weights, key, x, train)
             return Forward(outputs, state, {})

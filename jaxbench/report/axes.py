@@ -1,7 +1,7 @@
 """How every plot looks: its size, colours, labels and scales."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +70,16 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
         columns = 3 if max(map(len, labels)) < 14 else 2
         place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns}
         axes.legend(handles, labels, frameon=False, fontsize=9, borderaxespad=0.4, **place)
+
+
+def bands(axes: Axes, lines: Mapping[int, Sequence[np.ndarray]], names: Sequence[str]) -> None:
+    """For each position among `names`, steps with a low, a middle and a high line."""
+    entries = []
+    for k, (steps, low, middle, high) in lines.items():
+        (line,) = axes.plot(steps, middle, markersize=4, markevery=1 + len(steps) // 11, **style(k))
+        axes.fill_between(steps, low, high, color=style(k)["color"], alpha=0.18, linewidth=0)
+        entries.append((line, names[k]))
+    legend(axes, entries)
 
 
 def log_ticks(axis: Axis, decades: float) -> None:

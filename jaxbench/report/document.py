@@ -132,6 +132,17 @@ class Knob:
 
 
 @dataclasses.dataclass(frozen=True)
+class Extra:
+    """An arm's test values of one of the track's extra metrics, and their gap to the baseline's."""
+
+    per_seed: Numbers
+    mean: Number
+    ci: tuple[Number, Number]
+    delta_mean: Number
+    delta_ci: tuple[Number, Number]
+
+
+@dataclasses.dataclass(frozen=True)
 class Chosen:
     """The run that each seed chose, for an arm that the kit trained."""
 
@@ -144,6 +155,7 @@ class Chosen:
     run_ids: Sequence[str]
     knobs: Mapping[str, Knob] = dataclasses.field(default_factory=dict)
     trial_knobs: Mapping[str, Sequence[Sequence[object]]] = dataclasses.field(default_factory=dict)
+    extra_metrics: Mapping[str, Extra] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

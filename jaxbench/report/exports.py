@@ -34,6 +34,8 @@ def rows(document: Document) -> list[dict[str, object]]:
             if arm.chosen:
                 row["validation"] = _float(arm.chosen.per_seed_validation[k])
                 row |= {f"cfg_{name}": value for name, value in arm.chosen.per_seed_cfg[k].items()}
+                extras = arm.chosen.extra_metrics.items()
+                row |= {f"test_{name}": _float(extra.per_seed[k]) for name, extra in extras}
             found.append(row)
     return found
 

@@ -11,7 +11,7 @@ from msgspec import UNSET
 from jaxbench.report import axes as look
 from jaxbench.report import knob_plots
 from jaxbench.report.axes import GREY, Plot, floats
-from jaxbench.report.document import ArmRecord, Basis, Document
+from jaxbench.report.document import Basis, Document
 from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import config_key, is_number
 
@@ -136,17 +136,6 @@ def _tuning(document: Document) -> Iterator[Plot]:
     yield Plot("tuning", "Tuning", caption, figure)
 
 
-def _bands(axes: Axes, bands: dict[int, Sequence[np.ndarray]], arms: Sequence[ArmRecord]) -> None:
-    """For each arm's position, steps with a low, a middle and a high line."""
-    entries = []
-    for k, (steps, low, middle, high) in bands.items():
-        style = look.style(k)
-        (line,) = axes.plot(steps, middle, markersize=4, markevery=1 + len(steps) // 11, **style)
-        axes.fill_between(steps, low, high, color=style["color"], alpha=0.18, linewidth=0)
-        entries.append((line, arms[k].name))
-    look.legend(axes, entries)
-
-
 def _curves(document: Document) -> Iterator[Plot]:
     basis, arms = document.basis, document.arms
     if document.training is None:
@@ -156,7 +145,9 @@ def _curves(document: Document) -> Iterator[Plot]:
     figure, axes = look.canvas("step", f"validation {metric}")
     quartiles = [np.nanquantile(curve, [0.25, 0.5, 0.75], axis=0) for curve in curves]
     look.fit_scale(axes, quartiles, look.worst(basis))
-    _bands(axes, {k: (steps, *lines) for k, lines in enumerate(quartiles)}, arms)
+    look.bands(
+        axes, {k: (steps, *lines) for k, lines in enumerate(quartiles)}, [arm.name for arm in arms]
+    )
     _references(axes, basis)
     caption = "Median and quartiles of the chosen runs, among those that had not diverged."
     yield Plot("curves", "Learning curves", caption, figure)
@@ -165,7 +156,11 @@ def _curves(document: Document) -> Iterator[Plot]:
     gaps = [np.nanquantile(curve - curves[0], [0.25, 0.5, 0.75], axis=0) for curve in curves[1:]]
     axes.axhline(0, color=GREY, linewidth=1)
     look.fit_scale(axes, [*gaps, [0.0]], look.worst(basis))
-    _bands(axes, {k: (steps, *lines) for k, lines in enumerate(gaps, start=1)}, arms)
+    look.bands(
+        axes,
+        {k: (steps, *lines) for k, lines in enumerate(gaps, start=1)},
+        [arm.name for arm in arms],
+    )
     caption = (
         "Median and quartiles of the paired validation gap. Descriptive only: it is not tested, "
         "and the runs were tuned for the last step. Rankings often flip with training length."
@@ -188,7 +183,7 @@ def _probes(document: Document) -> Iterator[Plot]:
         if bands:
             figure, axes = look.canvas("step", name, height=2.6)
             look.fit_scale(axes, [band[1:] for band in bands.values()])
-            _bands(axes, bands, arms)
+            look.bands(axes, bands, [arm.name for arm in arms])
             caption = "Median and quartiles over seeds; an array is shown by its mean."
         elif finals:
             figure, axes = look.canvas("seed", name, height=2.6)

@@ -117,6 +117,8 @@ def _cost(document: Document) -> Table:
         "arm",
         "parameters",
         "FLOPs a step",
+        "steps",
+        "batch",
         "configurations",
         "trials a seed",
         "runs",
@@ -127,6 +129,8 @@ def _cost(document: Document) -> Table:
             arm.name,
             f"{cost.parameters:,}",
             f"{cost.flops_per_step:,}",
+            str(cost.steps or ""),
+            str(cost.batch_size or ""),
             str(len(arm.sweep)),
             str(arm.trials_per_seed or ""),
             str(cost.runs),
@@ -190,6 +194,14 @@ def _checks(document: Document) -> Iterator[str]:
             yield " ".join(filter(None, parts))
 
 
+def _extras(document: Document) -> Iterator[str]:
+    for k, arm in enumerate(document.arms):
+        for name, extra in arm.chosen.extra_metrics.items() if arm.chosen else ():
+            gap = f"; minus baseline's, {number(extra.delta_mean, '+')} {interval(extra.delta_ci)}"
+            own = f"{number(extra.mean)} {interval(extra.ci, '')}"
+            yield f"{name} of {arm.name}: {own}{gap * bool(k)}."
+
+
 def _setup(document: Document) -> Iterator[str]:
     if training := document.training:
         resumed = f", {training.resumed_runs} of them resumed" if training.resumed_runs else ""
@@ -210,6 +222,10 @@ def of(document: Document) -> Page:
     front, outcome, reach = document.front, document.outcome, document.reach
     software = ", ".join(f"{name} {value}" for name, value in document.basis.environment.items())
     notes = [
+        Notes(
+            "Other metrics, which decide nothing",
+            sorted(_extras(document), key=lambda line: line.partition(" of ")[0]),
+        ),
         Notes("Checks", list(_checks(document))),
         Notes("Setup", list(_setup(document))),
         Notes("Assumed", reach.assumed if reach else []),

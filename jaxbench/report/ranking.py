@@ -4,9 +4,6 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from jaxbench import stats
 from jaxbench.judge import audit, verdict
 from jaxbench.judge.evidence import ArmEvidence, Evidence, corrected
 from jaxbench.judge.study import Study
@@ -22,9 +19,7 @@ def default_seeds(rivals: int) -> int:
 
 
 def _standing(arm: ArmEvidence, alpha: float) -> Standing:
-    ci = (math.nan, math.nan)
-    if np.isfinite(arm.scores).all():
-        ci = stats.paired_test(np.zeros(len(arm.scores)), arm.scores, alpha=alpha).ci
+    ci = records.mean_interval(arm.scores, alpha)
     scores = records.summary(arm.scores)
     return Standing(scores.mean, scores.std, scores.per_seed, scores.n, arm.name, ci, arm.best)
 

@@ -1,11 +1,13 @@
 """From evidence and decisions to the parts of a document that all kinds share."""
 
+import math
 import platform
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec import UNSET
 
+from jaxbench import stats
 from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding
 from jaxbench.judge.verdict import Decision
 from jaxbench.protocol.search import Trial
@@ -25,6 +27,13 @@ def summary(scores: Sequence[float], stated_mean: float | None = None) -> d.Summ
     if len(scores) and np.isfinite(scores).all():
         return d.Summary(float(np.mean(scores)), float(np.std(scores)), scores, len(scores))
     return d.Summary(None if len(scores) else stated_mean, None, scores, len(scores))
+
+
+def mean_interval(values: Sequence[float] | np.ndarray, alpha: float) -> tuple[float, float]:
+    """The sign-flip interval of a mean; NaN if any value is not finite."""
+    if not np.isfinite(values).all():
+        return math.nan, math.nan
+    return stats.paired_test(np.zeros(len(values)), values, alpha=alpha).ci
 
 
 def _tried(trial: Trial) -> d.Tried:

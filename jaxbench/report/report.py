@@ -6,9 +6,9 @@ import html
 import json
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
     from jaxbench.models.base import Weights
 
+T = TypeVar("T")
+
 FILES = ("report.json", "report.md", "report.html", "report.csv", "report.tex")
 _VOLATILE = ("runtime_sec", "seconds", "resumed_runs", "how_to_run", "files")
 
@@ -33,6 +35,10 @@ class Report:
 
     Attributes:
         folder: Where it was saved or loaded from; None if nowhere.
+
+    >>> report = jb.compare({"old": [3, 4, 5, 6, 7, 8], "new": [2, 2, 4, 4, 6, 6]})
+    >>> report.worked, report.to_dict()["comparison"]["p_value"]
+    (True, 0.03125)
     """
 
     def __init__(self, stored: serial.Json, folder: Path | None = None) -> None:
@@ -108,9 +114,7 @@ class Report:
             raise InputError("Weights are kept only by a run or race with out=. Run it again so.")
         if seed not in range(len(ids)):
             raise InputError(f"seed must be a position from 0 to {len(ids) - 1}, not {seed!r}.")
-        folder = self.folder.absolute()
-        found = Store(folder.parents[1] if folder.parent.name == folders.EARLIER else folder)
-        weights = found.weights(ids[seed])
+        weights = Store.beside(self.folder).weights(ids[seed])
         if weights is None:
             raise InputError(
                 f"The checkpoints in {self.folder} lack this run or are damaged. "
@@ -127,7 +131,7 @@ class Report:
 
     def _is_in(self, folder: Path) -> bool:
         try:
-            return bool(_lasting(load(folder)._stored) == _lasting(self._stored))
+            return bool(_lasting(_in(folder)._stored) == _lasting(self._stored))
         except InputError:
             return False
 
@@ -156,12 +160,15 @@ def documents_in(folder: Path) -> Iterator[Document]:
     """The readable reports that have been written to `folder`, the replaced ones included."""
     for place in (folder, *(folder / folders.EARLIER).glob("*")):
         with contextlib.suppress(InputError):
-            yield load(place / FILES[0])._document
+            yield _in(place)._document
 
 
-def load(path: str | os.PathLike[str]) -> Report:
-    """Read a report back from its folder, or from its `report.json`."""
-    file = Path(path) / FILES[0] if Path(path).is_dir() else Path(path)
+def _in(folder: Path) -> Report:
+    return read(folder / FILES[0], lambda stored: Report(stored, folder))
+
+
+def read(file: Path, restore: Callable[[serial.Json], T]) -> T:
+    """What `restore` makes of one of the kit's JSON files, if this release knows its format."""
     not_ours = InputError(
         f"{file} is not a whole jaxbench report. For one from another tool, use `jaxbench audit`."
     )
@@ -170,7 +177,9 @@ def load(path: str | os.PathLike[str]) -> Report:
         stored = json.loads(content)
         version = serial.version_of(stored)
         if version <= serial.FORMAT_VERSION:
-            return Report(stored, file.parent)
+            return restore(stored)
+    except InputError:
+        raise
     except (ValueError, LookupError, TypeError, AttributeError, msgspec.ValidationError):
         raise not_ours from None
     raise InputError(f"{file} has format {version}, from a newer jaxbench. Upgrade to read it.")

@@ -41,9 +41,15 @@ def _kind(axis: Axis) -> Literal["log", "linear", "list"]:
     return "list" if isinstance(axis, tuple) else "log" if isinstance(axis, Log) else "linear"
 
 
-def _arm(arm: TrainedArm, steps: int) -> d.ArmRecord:
+def _extra(values: np.ndarray, baseline: np.ndarray, alpha: float) -> d.Extra:
+    own, gap = (records.mean_interval(each, alpha) for each in (values, values - baseline))
+    return d.Extra(values.tolist(), values.mean(), own, (values - baseline).mean(), gap)
+
+
+def _arm(arm: TrainedArm, study: Study) -> d.ArmRecord:
     entrant, _, confirmed = arm.tuned
     runs, winners = confirmed.chosen, confirmed.winners()
+    baseline, alpha = study.arms[0].tuned.confirmed.chosen.metrics, study.settings.alpha
     chosen = d.Chosen(
         model=arm.model,
         retuned=entrant.retuned,
@@ -53,10 +59,11 @@ def _arm(arm: TrainedArm, steps: int) -> d.ArmRecord:
         ],
         per_seed_validation=runs.validation.tolist(),
         curves=runs.curves.tolist(),
-        probes={name: _probe(values, steps) for name, values in runs.probes.items()},
+        probes={name: _probe(values, arm.budget.steps) for name, values in runs.probes.items()},
         run_ids=runs.ids.tolist(),
         knobs={name: d.Knob(_kind(axis), arm.takers[name]) for name, axis in entrant.space.items()},
         trial_knobs={k: arm.by_step_size(values).tolist() for k, values in confirmed.knobs.items()},
+        extra_metrics={k: _extra(values, baseline[k], alpha) for k, values in runs.metrics.items()},
     )
     return records.arm(arm.evidence, chosen)
 
@@ -89,7 +96,7 @@ def with_training(document: d.Document, study: Study, seconds: float) -> d.Docum
         precision=setup.precision,
         layout=setup.layout,
     )
-    arms = [_arm(arm, setup.budget.steps) for arm in study.arms]
+    arms = [_arm(arm, study) for arm in study.arms]
     return dataclasses.replace(document, training=training, arms=arms)
 
 
@@ -105,10 +112,10 @@ def advice(study: Study) -> str:
 def limitations(study: Study) -> list[str]:
     """What the verdict does not cover, given what was really run."""
     models = listing(dict.fromkeys(result.model for result in study.arms))
-    setup = study.setup
+    setup, own = study.setup, study.arms[0].budget
     lines = [
-        f"Only {setup.track} with {models} was tested, for {setup.budget.steps} steps at "
-        f"batch size {setup.budget.batch}. Other data, models or lengths may change the ranking."
+        f"Only {setup.track} with {models} was tested, for {own.steps} steps at "
+        f"batch size {own.batch}. Other data, models or lengths may change the ranking."
     ]
     if study.settings.protocol == "fixed":
         lines.append(

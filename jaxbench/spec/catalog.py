@@ -33,6 +33,8 @@ MODELS = {
     "cnn_small": Entry("jaxbench.models.networks:CNN", "two 3x3 convolutions and a linear layer"),
     "rnn_small": Entry("jaxbench.models.networks:GRU", "32-unit GRU"),
     "transformer_tiny": Entry("jaxbench.models.networks:Transformer", "one causal block, width 32"),
+    "resnet": Entry("jaxbench.models.networks:ResNet", "three residual stages with batch norm"),
+    "gpt": Entry("jaxbench.models.networks:GPT", "a GPT-2 style decoder: two blocks, width 64"),
 }
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import functools
+import inspect
 import logging
 import math
 import numbers
@@ -16,7 +17,14 @@ from types import TracebackType
 
 
 class InputError(ValueError):
-    """Something the caller gave cannot be used. The message names the cause and the fix."""
+    """Something the caller gave cannot be used. The message names the cause and the fix.
+
+    >>> try:
+    ...     jb.log(0, 1)
+    ... except jb.InputError as error:
+    ...     print(error)
+    jb.log needs 0 < low < high, not (0, 1). ...
+    """
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
@@ -38,6 +46,19 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     hint = f" Did you mean {close[0]!r}?" if close else ""
     options = f"Choose from: {listing(valid, 40)}." if valid else "There is none to choose from."
     return InputError(f"Unknown {kind} {name!r}.{hint} {options}")
+
+
+def mistake(role: str, function: object, came: str, expected: str) -> InputError:
+    """The error for a user's function that returned the wrong thing, with the line it is on."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not inspect.isroutine(function):
+        kind = function if inspect.isclass(function) else type(function)
+        function = getattr(kind, "__call__", None)  # noqa: B004
+    code = getattr(inspect.unwrap(function), "__code__", None)  # type: ignore[arg-type]
+    theirs = code and _is_users(code.co_filename)
+    place = f" ({code.co_filename}, line {code.co_firstlineno})" if code and theirs else ""
+    return InputError(f"The {role}{place} returned {came}. {expected}")
 
 
 def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> None:

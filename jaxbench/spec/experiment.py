@@ -8,16 +8,38 @@ import numpy as np
 
 from jaxbench.spec import catalog, knobs
 from jaxbench.spec import model as models
-from jaxbench.spec.errors import InputError, require_count, unknown
+from jaxbench.spec.errors import InputError, require_count, require_fraction, unknown
 from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.space import Axis, as_space, log, ranges
 
 STEP_NAMES = ("steps", "num_steps", "total_steps")
 """An optimizer function's parameter by any of these names gets the length of training."""
 
+_FUNCTIONS = {
+    "penalty": (("params",), "scalar", ("activations",)),
+    "loss": (("outputs", "y"), "scalar", ()),
+    "augment": (("key", "x", "y"), "(x, y)", ("outputs",)),
+    "init": (("key", "params"), "params", ()),
+}
+"""An arm's optional functions: what each is given, what it returns, and what it may ask for."""
+
+
+def _require_function(role: str, function: object, given: Sequence[str], result: str) -> None:
+    form = f"{role} must be a function ({', '.join(given)}, ...) -> {result}"
+    if not callable(function):
+        raise InputError(f"{form}, not a {type(function).__name__}.")
+    taken = knobs.parameters_of(function)
+    open_ended = any(one.kind is one.VAR_POSITIONAL for one in taken.values())
+    if len(taken) < len(given) and not open_ended:
+        raise InputError(f"{form}, but it takes only ({', '.join(taken)}).")
+
 
 class Check(NamedTuple):
-    """The result of an idea's own check: whether it held, what it claims, and the figures."""
+    """The result of an idea's own check: whether it held, what it claims, and the figures.
+
+    >>> bool(jb.Check(3e-7 < 1e-5, "The step matches its closed form.", {"error": 3e-7}))
+    True
+    """
 
     passed: bool | np.bool_
     claim: str = ""
@@ -48,12 +70,25 @@ class Arm:
             again, or a list. The step size is the `jb.log` axis called `lr`, `learning_rate` or
             `step_size`, or else the first. If the space is left out, the optimizer's first
             parameter starts on `jb.log(1e-3, 1e-2)`.
-        model: A name, a flax linen module, an NNX constructor, an `(init, apply)` pair, or a
-            function of hyperparameters that returns a module or a pair. If it has a parameter
+        model: A name, a flax linen module, an NNX or Equinox constructor, an `(init, apply)` pair,
+            or a function of hyperparameters that returns a module or a pair. If it has a parameter
             `inputs` or `outputs`, that gets the size of the data's or the output's last axis.
         penalty: `(params, ...) -> scalar`, added to the training loss. It may take `activations`.
         retune: Lists to tune again on every seed. Other lists stay as located.
         name: Shown in reports.
+        loss: `(outputs, y, ...) -> scalar`, trained on in place of the track's, which still scores.
+            Like a track's, it may take `key`, or `model` and `x`.
+        augment: `(key, x, y, ...) -> (x, y)`, applied to training batches. It may take `outputs`.
+        init: `(key, params, ...) -> params`, or `jb.Weights`: where training starts.
+        average: The decay of a moving average of the weights, at which the arm is scored, or the
+            name of a knob that holds it. The average has Adam's bias correction.
+        batch_size: In place of the track's, at the same number of examples; or a knob's name.
+
+    Hyperparameters reach each of these functions by name.
+
+    >>> def jitter(key, x, y, size):
+    ...     return x + size * jax.random.normal(key, x.shape), y
+    >>> arm = jb.Arm(optax.adam, {"size": jb.log(0.01, 0.1)}, augment=jitter, average=0.99)
     """
 
     optimizer: Callable[..., Any]
@@ -63,6 +98,11 @@ class Arm:
     penalty: Callable[..., Any] | None = None
     retune: Sequence[str] = ()
     name: str | None = None
+    loss: Callable[..., Any] | None = None
+    augment: Callable[..., Any] | None = None
+    init: Callable[..., Any] | None = None
+    average: float | str | None = None
+    batch_size: int | str | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.optimizer):
@@ -72,8 +112,13 @@ class Arm:
                 "function belongs, so nothing could be tuned. Write jb.Arm(optax.adam), or "
                 "jb.Arm(lambda lr: optax.chain(..., optax.adam(lr)))."
             )
-        if not (self.penalty is None or callable(self.penalty)):
-            raise InputError("penalty must be a function (params, ...) -> scalar.")
+        for role, (given, result, _) in _FUNCTIONS.items():
+            if (function := getattr(self, role)) is not None:
+                _require_function(role, function, given, result)
+        if not isinstance(self.average, str | None):
+            require_fraction("average", self.average, zero=True)
+        if not isinstance(self.batch_size, str | None):
+            require_count("batch_size", self.batch_size)
         if self.model is not None:
             models.factory(self.model)
         if self.space is not None:
@@ -96,6 +141,8 @@ class Experiment:
         mechanism_check: `(idea, baseline) -> jb.Check`, given each arm's probes from its chosen
             runs, as arrays `[seed, step, ...]`, or `[seed, ...]` for those from `finish`.
         name: Shown in reports.
+
+    >>> experiment = jb.Experiment("tabular", jb.Arm(optax.adam), jb.Arm(optax.lion), epochs=10)
     """
 
     track: TrackLike | str
@@ -152,19 +199,28 @@ def arm_name(arm: Arm, fallback: str) -> str:
     parts = [knobs.name_of(arm.optimizer, fallback)]
     if arm.model is not None:
         parts.append(models.name_of(arm.model))
-    if arm.penalty is not None:
-        parts.append(knobs.name_of(arm.penalty, "penalty"))
+    parts += [knobs.name_of(f, role) for role in _FUNCTIONS if (f := getattr(arm, role))]
+    if arm.average is not None:
+        parts.append("average")
+    if arm.batch_size is not None:
+        parts.append("batch size" if isinstance(arm.batch_size, str) else f"batch {arm.batch_size}")
     return str(arm.name or " + ".join(parts))
 
 
 def receivers(arm: Arm, model: ModelSpec) -> list[knobs.Receiver]:
-    """The arm's optimizer, its model and, if it has one, its penalty."""
+    """The arm's optimizer, its model, and whichever other parts it has that take knobs."""
+    make = models.factory(model_of(arm, model))
     found = [
         knobs.Receiver.of("optimizer", arm.optimizer, (*STEP_NAMES, "key")),
-        knobs.Receiver.of("model", models.factory(model_of(arm, model)), ("inputs", "outputs")),
+        knobs.Receiver.of("model", make, ("inputs", "outputs", "key")),
     ]
-    if arm.penalty is not None:
-        found.append(knobs.Receiver.of("penalty", arm.penalty, ("activations",), skip=1))
+    for role, (given, _, offered) in _FUNCTIONS.items():
+        if function := getattr(arm, role):
+            plain = knobs.Receiver.of(role, function, offered, skip=len(given))
+            found.append(knobs.score_receiver(role, function) if role == "loss" else plain)
+    for role in ("average", "batch_size"):
+        if isinstance(knob := getattr(arm, role), str):
+            found.append(knobs.Receiver.naming(role, knob))
     return found
 
 
@@ -176,6 +232,15 @@ def search_space(arm: Arm, model: ModelSpec) -> dict[str, Axis]:
     if first and first not in space and (not space or first in functions[0].required):
         space = {first: log(1e-3, 1e-2), **space}
     knobs.route(functions, space)
+    if isinstance(arm.batch_size, str) and arm.batch_size in ranges(space):
+        raise InputError(
+            f"{arm.batch_size!r} is the batch size, and each one needs its own program. "
+            "List its values, such as [16, 64, 256]."
+        )
+    if isinstance(arm.average, str):
+        axis = space[arm.average]
+        for value in axis if isinstance(axis, tuple) else axis.bounds:
+            require_fraction(f"Each end or value of {arm.average!r}, a decay,", value, zero=True)
     for name in arm.retune:
         if name not in space:
             raise unknown("axis to retune", name, space)

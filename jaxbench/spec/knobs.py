@@ -28,7 +28,10 @@ def _transparent(function: Any) -> Any:
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     """The parameters of a function, a class or a partial application of either."""
-    return inspect.signature(_transparent(function)).parameters
+    try:
+        return inspect.signature(_transparent(function)).parameters
+    except ValueError:  # Some compiled functions declare none.
+        return {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Receiver:
     """The keyword parameters of one of an arm's functions.
 
     Attributes:
-        role: "optimizer", "model" or "penalty".
+        role: The field of `Arm` that it is, such as "optimizer".
         defaults: Each parameter's default, or `inspect.Parameter.empty`.
         supplied: The parameters that the kit fills in, unless they are hyperparameters.
         open: Whether it has `**kwargs`.
@@ -63,6 +66,11 @@ class Receiver:
         supplied = frozenset(unset).intersection(offered)
         return cls(role, defaults, supplied, any(p.kind is p.VAR_KEYWORD for p in parameters))
 
+    @classmethod
+    def naming(cls, role: str, knob: str) -> "Receiver":
+        """A field of `Arm` that is given as the name of a knob."""
+        return cls(role, {knob: _EMPTY}, frozenset(), open=False)
+
     @property
     def tunable(self) -> list[str]:
         """The parameters that the kit does not fill in."""
@@ -76,6 +84,18 @@ class Receiver:
     def arguments(self, knobs: Mapping[str, Any], offers: Mapping[str, Any]) -> dict[str, Any]:
         """The keyword arguments to call the function with, given the knobs routed to it."""
         return {name: offers[name] for name in self.supplied} | dict(knobs)
+
+
+def score_receiver(role: str, function: Callable[..., Any]) -> Receiver:
+    """A loss or a metric: `(outputs, y, ...)`, or with a `model` and an `x`, all by name."""
+    if calls_model(function):
+        return Receiver.of(role, function, ("model", "x", "y", "outputs", "key"))
+    return Receiver.of(role, function, ("key",), skip=2)
+
+
+def calls_model(function: Callable[..., Any]) -> bool:
+    """Whether a loss or a metric asks for the model as a function, and for the inputs."""
+    return {"model", "x"} <= set(parameters_of(function))
 
 
 def route(receivers: Sequence[Receiver], knobs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

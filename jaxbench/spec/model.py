@@ -10,7 +10,11 @@ from jaxbench.spec import catalog, knobs
 from jaxbench.spec.errors import InputError
 
 ModelSpec: TypeAlias = Any
-"""A name, a linen module, an NNX constructor, an `(init, apply)` pair, or a function for one."""
+"""A name, a linen module, an NNX or Equinox constructor, an `(init, apply)` pair."""
+
+
+class Unset(int):
+    """A size that stands in a module's field until the track gives its own."""
 
 
 def is_pair(spec: object) -> bool:
@@ -18,7 +22,8 @@ def is_pair(spec: object) -> bool:
     return isinstance(spec, tuple | list) and len(spec) == 2 and all(map(callable, spec))
 
 
-def _comes_from(package: str, spec: object) -> bool:
+def comes_from(package: str, spec: object) -> bool:
+    """Whether `spec` is an instance of one of the package's classes."""
     return any(kind.__module__.startswith(package) for kind in type(spec).__mro__)
 
 
@@ -27,25 +32,34 @@ def factory(spec: ModelSpec) -> Callable[..., Any]:
     make: Callable[..., Any]
     if isinstance(spec, str):
         make = catalog.resolve("model", spec, catalog.MODELS)
-    elif _comes_from("flax.linen", spec):
+    elif comes_from("flax.linen", spec):
         fields = [field.name for field in dataclasses.fields(spec) if field.init]
+        defaults = {k: None if isinstance(getattr(spec, k, None), Unset) else () for k in fields}
         make = functools.partial(spec.clone)
         make.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-            [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=()) for name in fields]
+            [
+                inspect.Parameter(k, inspect.Parameter.KEYWORD_ONLY, default=v)
+                for k, v in defaults.items()
+            ]
         )
     elif is_pair(spec):
         return lambda: spec
-    elif _comes_from("flax.nnx", spec) and not inspect.isclass(spec):
+    elif comes_from("flax.nnx", spec) and not inspect.isclass(spec):
         raise InputError(
             "model= is a built NNX module, but every seed needs its own weights. "
             "Pass its constructor, such as model=lambda rngs: MyNet(10, rngs=rngs)."
+        )
+    elif comes_from("equinox", spec) and not inspect.isclass(spec):
+        raise InputError(
+            "model= is a built Equinox module, but every seed needs its own weights. Pass its "
+            "constructor, such as model=lambda key: MyNet(key); for given weights, use init=."
         )
     elif callable(spec):
         make = spec
     else:
         raise InputError(
-            f"model= is a {type(spec).__name__}. Pass a name, a flax module, an NNX constructor, "
-            "an (init, apply) pair, or a function of hyperparameters that returns one."
+            f"model= is a {type(spec).__name__}. Pass a name, a flax module, an NNX or Equinox "
+            "constructor, an (init, apply) pair, or a function of hyperparameters that returns one."
         )
     return make
 
@@ -54,4 +68,4 @@ def name_of(spec: ModelSpec) -> str:
     """What a report calls the model."""
     if isinstance(spec, str):
         return spec
-    return type(spec).__name__ if _comes_from("flax.linen", spec) else knobs.name_of(spec, "custom")
+    return type(spec).__name__ if comes_from("flax.linen", spec) else knobs.name_of(spec, "custom")

@@ -79,6 +79,7 @@ class Runs:
         seconds: `[run]`: each run's share of its call's time.
         ids: `[run]`: its name in a checkpoint folder; empty if there is none.
         probes: `[run, ...]` for each probe.
+        metrics: `[run]`: the test value of each of the track's extra metrics.
     """
 
     curves: np.ndarray
@@ -87,6 +88,7 @@ class Runs:
     seconds: np.ndarray
     ids: np.ndarray
     probes: Mapping[str, np.ndarray]
+    metrics: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.test)
@@ -102,7 +104,8 @@ class Runs:
     def take(self, rows: np.ndarray) -> "Runs":
         """The runs at the positions `rows`."""
         curves, loss, test, seconds, ids = (array[rows] for array in self._arrays())
-        return Runs(curves, loss, test, seconds, ids, {k: p[rows] for k, p in self.probes.items()})
+        probes, metrics = ({k: own[k][rows] for k in own} for own in (self.probes, self.metrics))
+        return Runs(curves, loss, test, seconds, ids, probes, metrics)
 
     @staticmethod
     def join(parts: Sequence["Runs"]) -> "Runs":
@@ -114,7 +117,8 @@ class Runs:
             for name, first in parts[0].probes.items()
             if all(name in p.probes and p.probes[name].shape[1:] == first.shape[1:] for p in parts)
         }
-        return Runs(curves, loss, test, seconds, ids, probes)
+        metrics = {k: np.concatenate([part.metrics[k] for part in parts]) for k in parts[0].metrics}
+        return Runs(curves, loss, test, seconds, ids, probes, metrics)
 
     @staticmethod
     def none() -> "Runs":

@@ -87,6 +87,8 @@ def log(
         low: The smallest starting value.
         high: The largest starting value.
         bounds: Limits that no trial may pass, such as `(None, 1.0)` for a share.
+
+    >>> arm = jb.Arm(optax.adamw, {"weight_decay": jb.log(1e-3, 1e-1)})
     """
     if not (is_number(low) and is_number(high) and 0 < low < high < math.inf):
         raise InputError(
@@ -107,6 +109,8 @@ def linear(low: float, high: float) -> Linear:
 
     No trial passes its ends, and its trials are spread over the whole of it. So give two arms'
     versions of one knob the same range.
+
+    >>> arm = jb.Arm(optax.sgd, {"momentum": jb.linear(0.0, 0.99)})
     """
     if not (is_number(low) and is_number(high) and -math.inf < low < high < math.inf):
         raise InputError(

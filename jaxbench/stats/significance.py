@@ -27,6 +27,9 @@ class Comparison:
             infinite if the pairs are too few to reach `alpha`.
         on_ranks: Whether infinite scores moved the test to ranks.
         exact: Whether every relabelling was counted, or a seeded random sample of them.
+
+    >>> paired_test([3, 4, 5, 6, 7, 8], [2, 2, 4, 4, 6, 6]).ci
+    (-2.0, -1.0)
     """
 
     p_value: float

@@ -4,12 +4,18 @@ import json
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from jaxbench.storage import folders
-from jaxbench.storage.columns import Columns
+
+Columns: TypeAlias = dict[str, np.ndarray]
+
+
+def under(prefix: str, columns: Columns) -> Columns:
+    """The arrays whose names start with `prefix`, by the rest of their names."""
+    return {k.removeprefix(prefix): array for k, array in columns.items() if k.startswith(prefix)}
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
@@ -19,11 +25,16 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
 
 def save(path: Path, columns: Columns) -> None:
     """Write `columns` to `path`, which appears whole or not at all."""
+    with folders.replacing(path) as file:
+        write(file, columns)
+
+
+def write(file: BinaryIO, columns: Columns) -> None:
+    """Write `columns` as an archive."""
     # An archive cannot hold every name or type, so a manifest describes numbered bytes.
     manifest = [[name, array.shape, array.dtype.name] for name, array in columns.items()]
     members: dict[str, Any] = {f"a{i}": as_bytes(a) for i, a in enumerate(columns.values())}
-    with folders.replacing(path) as file:
-        np.savez(file, manifest=np.frombuffer(json.dumps(manifest).encode(), np.uint8), **members)
+    np.savez(file, manifest=np.frombuffer(json.dumps(manifest).encode(), np.uint8), **members)
 
 
 def unpack(members: Mapping[str, np.ndarray], wanted: Callable[[str], bool]) -> Columns:

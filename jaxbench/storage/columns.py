@@ -2,18 +2,17 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxbench.models.base import Weights
 from jaxbench.spec.runs import Runs
-
-Columns: TypeAlias = dict[str, np.ndarray]
+from jaxbench.storage.checkpoints import Columns, under
 
 WEIGHT = "weight:"
-_PROBE, _STATE = "probe:", "state:"
+_PROBE, _METRIC, _STATE = "probe:", "metric:", "state:"
 _SCORES = ("curves", "validation_loss", "test", "seconds")
 
 
@@ -30,21 +29,19 @@ def _prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Columns:
     return {prefix + name: array for name, array in arrays.items()}
 
 
-def _under(prefix: str, columns: Columns) -> Columns:
-    return {k.removeprefix(prefix): array for k, array in columns.items() if k.startswith(prefix)}
-
-
 def of_runs(runs: Runs, weights: Weights | None) -> Columns:
     """Finished runs, with their final weights if those are kept."""
     paths = jax.tree.leaves_with_path(weights)
     leaves = {json.dumps([_step(entry) for entry in path]): leaf for path, leaf in paths}
     scores = {name: getattr(runs, name) for name in _SCORES}
-    return scores | _prefixed(_PROBE, runs.probes) | _prefixed(WEIGHT, leaves)
+    named = _prefixed(_PROBE, runs.probes) | _prefixed(_METRIC, runs.metrics)
+    return scores | named | _prefixed(WEIGHT, leaves)
 
 
 def to_runs(columns: Columns, ids: np.ndarray) -> Runs:
     """The reverse of `of_runs`."""
-    return Runs(**{k: columns[k] for k in _SCORES}, ids=ids, probes=_under(_PROBE, columns))
+    probes, metrics = under(_PROBE, columns), under(_METRIC, columns)
+    return Runs(**{k: columns[k] for k in _SCORES}, ids=ids, probes=probes, metrics=metrics)
 
 
 def of_progress(progress: Progress) -> Columns:
@@ -56,8 +53,8 @@ def of_progress(progress: Progress) -> Columns:
 
 def to_progress(columns: Columns) -> Progress:
     """The reverse of `of_progress`."""
-    state = list(_under(_STATE, columns).values())
-    return Progress(state, columns["curves"], _under(_PROBE, columns), columns["seconds"])
+    state = list(under(_STATE, columns).values())
+    return Progress(state, columns["curves"], under(_PROBE, columns), columns["seconds"])
 
 
 def _step(entry: Any) -> Any:
@@ -83,6 +80,6 @@ def _nest(leaves: list[tuple[list[Any], np.ndarray]]) -> Any:
 
 def to_weights(columns: Columns, row: int) -> Weights:
     """One run's weights, as nested dicts and lists."""
-    leaves = [(json.loads(path), array[row]) for path, array in _under(WEIGHT, columns).items()]
+    leaves = [(json.loads(path), array[row]) for path, array in under(WEIGHT, columns).items()]
     tree = _nest(leaves) if leaves else {}
     return Weights(tree.get("params", {}), tree.get("state", {}))

@@ -58,7 +58,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
-def write(folder: Path, texts: Mapping[str, str], is_same: Callable[[Path], bool]) -> None:
+def write(folder: Path, texts: Mapping[str, str | bytes], is_same: Callable[[Path], bool]) -> None:
     """Write `texts` by file name, first copying such files to `earlier/N` unless `is_same`."""
     with claim(folder):
         try:
@@ -71,7 +71,7 @@ def write(folder: Path, texts: Mapping[str, str], is_same: Callable[[Path], bool
                     shutil.copy2(folder / name, archive / name)
             for name, text in texts.items():
                 with replacing(folder / name) as file:
-                    file.write(text.encode())
+                    file.write(text.encode() if isinstance(text, str) else text)
         except OSError as error:
             raise InputError(
                 f"Cannot write the report in {folder}: {error.strerror}. "

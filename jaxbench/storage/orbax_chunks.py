@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxbench.spec.errors import silenced
 from jaxbench.storage import checkpoints
-from jaxbench.storage.columns import Columns
+from jaxbench.storage.checkpoints import Columns
 
 
 def _require_intact(folder: Path) -> None:

@@ -18,8 +18,9 @@ import numpy as np
 from jaxbench.models.base import Weights
 from jaxbench.spec.errors import summary
 from jaxbench.spec.runs import Runs
-from jaxbench.storage import checkpoints, columns, orbax_chunks
-from jaxbench.storage.columns import Columns, Progress
+from jaxbench.storage import checkpoints, columns, folders, orbax_chunks
+from jaxbench.storage.checkpoints import Columns
+from jaxbench.storage.columns import Progress
 
 FOLDER = "checkpoints"
 DONE = np.iinfo(np.int64).max
@@ -53,6 +54,12 @@ class Store:
         self._needed_by: dict[Path, set[str]] = {}
         self._lock = threading.Lock()
         self._writable = True
+
+    @classmethod
+    def beside(cls, folder: Path) -> "Store":
+        """The checkpoints of a result that lies in `folder`, which may be one in `earlier/`."""
+        folder = folder.absolute()
+        return cls(folder.parents[1] if folder.parent.name == folders.EARLIER else folder)
 
     def _index(self, computation: str) -> dict[str, _Place]:
         """The furthest that earlier commands got with each run."""

@@ -8,15 +8,19 @@ from jaxbench.spec.errors import InputError
 MAX_BYTES = 1_000_000_000
 
 
+def require_size(path: Path, size: int) -> None:
+    """Refuse contents of this many bytes if they are past the limit."""
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{path} holds {size / 1e9:.1f} GB; the limit is {MAX_BYTES / 1e9:g} GB. "
+            "Use a sample of it."
+        )
+
+
 def read_bytes(path: Path) -> bytes:
     """The contents of `path`."""
     try:
-        size = path.stat().st_size
-        if size > MAX_BYTES:
-            raise InputError(
-                f"{path} has {size / 1e9:.1f} GB; the limit is {MAX_BYTES / 1e9:g} GB. "
-                "Use a sample of it."
-            )
+        require_size(path, path.stat().st_size)
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None

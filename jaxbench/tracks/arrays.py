@@ -4,13 +4,14 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxbench.spec.counters import Array, namespace
 from jaxbench.spec.errors import InputError, unknown
 from jaxbench.tracks import metrics, scaling, splitting
-from jaxbench.tracks.checks import numeric, require_aligned
-from jaxbench.tracks.source import Draw, Examples, Pool, Source
+from jaxbench.tracks.checks import each_array, numeric, require_aligned
+from jaxbench.tracks.source import Draw, Examples, Pool, Source, Tree, rows_of
 
 TASKS = ("regression", "classification")
 MAX_CLASSES = 1_000
@@ -28,14 +29,16 @@ class Dataset(NamedTuple):
         scaled: Which features to standardise; indicator columns are only centred.
         groups: Each row's group number, if groups must stay together.
         times: Each row's time, if the splits must follow it.
+        ids: Whether inputs of whole numbers, other than bytes, reach the model as they are.
     """
 
-    x: np.ndarray
-    y: np.ndarray
+    x: Tree
+    y: Tree
     given_test: int = 0
     scaled: np.ndarray | bool = True
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
+    ids: bool = False
 
 
 def infer_task(y: np.ndarray) -> tuple[str, str]:
@@ -57,41 +60,66 @@ def schedule(rows: int, steps: int = _TARGET_STEPS, largest_batch: int = 256) ->
     return {"batch_size": batch, "epochs": min(100, max(2, round(steps / (rows // batch))))}
 
 
-def _fetch(pool: Pool, fitted: tuple[Array, ...], rows: Array) -> Examples:
-    x, y = scaling.standardised(pool["x"][rows], *fitted[:2]), pool["y"][rows]
-    return x, scaling.standardised(y, *fitted[2:]) if fitted[2:] else y
+def _fetch(pool: Pool, fitted: tuple[Tree, ...], rows: Array) -> Examples:
+    leaves, structure = jax.tree.flatten(pool["x"])
+    x = [
+        scaling.standardised(leaf[rows], *scale) if scale else leaf[rows]
+        for leaf, scale in zip(leaves, fitted[0], strict=True)
+    ]
+    y = jax.tree.map(lambda leaf: leaf[rows], pool["y"])
+    return jax.tree.unflatten(structure, x), scaling.standardised(y, *fitted[1]) if fitted[1] else y
 
 
-def _draw(splitter: splitting.Splitter, given_test: int, pool: Pool, key: Array) -> Draw:
-    xp, (parts, sizes) = namespace(key), splitter.split(pool, key)
+def _draw(
+    splitter: splitting.Splitter, given_test: int, regression: bool, pool: Pool, key: Array
+) -> Draw:
+    xp, (parts, sizes), count = namespace(key), splitter.split(pool, key), rows_of(pool["x"])
     if given_test:
-        parts = [*parts, xp.arange(len(pool["y"]) - given_test, len(pool["y"]), dtype=np.int32)]
+        parts = [*parts, xp.arange(count - given_test, count, dtype=np.int32)]
         sizes = sizes and [*sizes, given_test]
     training = parts[0], sizes[0] if sizes else len(parts[0])
-    mean, variance = scaling.moments(pool["x"], pool.get("x_summary"), *training)
-    # A feature that is constant in training carries nothing that a model could have learned.
-    spread = xp.sqrt(xp.where(pool["scaled"] & (variance > 0), variance, 1))
-    fitted, unit = [mean, (variance > 0) / spread], 1.0
-    targets: tuple[Array, ...] = ()
-    if pool["y"].dtype.kind == "f":
-        mean, variance = scaling.moments(pool["y"], pool.get("y_summary"), *training)
-        unit = xp.where(variance.mean() > 0, variance.mean(), 1)
-        fitted, targets = [*fitted, mean, unit**-0.5], (mean, unit**0.5)
+
+    def fit(leaf: Array, summary: Array | None, scaled: Array) -> tuple[Array, ...]:
+        if leaf.dtype == np.int32:
+            return ()
+        mean, variance = scaling.moments(leaf, summary, *training)
+        # A feature that is constant in training carries nothing that a model could have learned.
+        return mean, (variance > 0) / xp.sqrt(xp.where(scaled & (variance > 0), variance, 1))
+
+    inputs = tuple(map(fit, jax.tree.leaves(pool["x"]), pool["x_summary"], pool["scaled"]))
     sized = tuple(xp.asarray(size, np.int32) for size in sizes) if sizes else None
-    return Draw(tuple((rows,) for rows in parts), unit, tuple(fitted), sized, targets)
+    draw = Draw(tuple((rows,) for rows in parts), 1.0, (inputs, ()), sized)
+    if not regression:
+        return draw
+    mean, variance = scaling.moments(pool["y"], pool["y_summary"], *training)
+    unit = xp.where(variance.mean() > 0, variance.mean(), 1)
+    return draw._replace(unit=unit, fitted=(inputs, (mean, unit**-0.5)), targets=(mean, unit**0.5))
 
 
-def _source(data: Dataset, y: np.ndarray, splitter: splitting.Splitter, known: int) -> Source:
-    x = data.x.copy() if data.x.dtype == np.uint8 else scaling.single("features", data.x, known)[0]
-    shift, scale = np.zeros(1), 1.0
-    if y.dtype.kind == "f":
+def _source(
+    data: Dataset, y: Tree, splitter: splitting.Splitter, known: int, regression: bool
+) -> Source:
+    def held(leaf: np.ndarray) -> np.ndarray:
+        if leaf.dtype == np.uint8:
+            return leaf.copy()
+        if data.ids and leaf.dtype.kind in "iu" and abs(leaf).max() < 2**31:
+            return leaf.astype(np.int32)
+        return scaling.single("features", leaf, known)[0]
+
+    x, shift, scale = jax.tree.map(held, data.x), np.zeros(1), 1.0
+    if regression:
         y, shift, scale = scaling.single("targets", y, known, together=True)
-    scaled = np.broadcast_to(data.scaled, x.shape[-1:])
-    pool = {"x": x, "y": y, "scaled": scaled, **splitter.pool}
-    pool |= {f"{k}_summary": scaling.summary(pool[k]) for k in "xy" if pool[k].ndim > 2}
-    return Source(
-        functools.partial(_draw, splitter, data.given_test), pool, _fetch, scale**2, shift
-    )
+    leaves = jax.tree.leaves(x)
+    pool = {
+        "x": x,
+        "y": y,
+        "scaled": [np.broadcast_to(data.scaled, a.shape[1:][-1:] or 1) for a in leaves],
+        "x_summary": [scaling.summary(a) if a.ndim > 2 else None for a in leaves],
+        "y_summary": scaling.summary(y) if regression and y.ndim > 2 else None,
+        **splitter.pool,
+    }
+    draw = functools.partial(_draw, splitter, data.given_test, regression)
+    return Source(draw, pool, _fetch, scale**2, shift)
 
 
 def _targets(y: np.ndarray, task: str) -> tuple[np.ndarray, dict[str, Any]]:
@@ -118,67 +146,90 @@ def _targets(y: np.ndarray, task: str) -> tuple[np.ndarray, dict[str, Any]]:
     }
 
 
-def _splitter(data: Dataset, y: np.ndarray, known: int) -> tuple[splitting.Splitter, str]:
+def _splitter(data: Dataset, y: Tree, known: int) -> tuple[splitting.Splitter, str]:
     held_out = 1 if data.given_test else 2
     if data.times is not None:
         return splitting.by_time(data.times[:known], held_out), "All seeds split the rows by time"
     if data.groups is not None:
         split = splitting.by_group(data.groups[:known], held_out)
         return split, "Each seed draws its own split of whole groups"
-    stratified = y.dtype.kind == "i"
+    stratified = isinstance(y, np.ndarray) and y.dtype.kind == "i"
     split = splitting.at_random(y[:known] if stratified else np.zeros(known), held_out)
     return split, f"Each seed draws its own {'stratified ' * stratified}split"
 
 
-def track_fields(data: Dataset, task: str | None) -> dict[str, Any]:
-    """The fields of a `Track` over `data`."""
-    known = len(data.x) - data.given_test
-    if known < MIN_ROWS:
-        raise InputError(f"There are {known} usable rows. Three splits need at least {MIN_ROWS}.")
-    if np.all(data.y[:known] == data.y[0]):
-        raise InputError(f"Every target is {data.y[0]}: nothing to learn. Choose another target.")
-    stated = f"Task: {task}."
+def _task(y: np.ndarray, task: str | None) -> tuple[str, str]:
+    """The task, and a note on it."""
+    if np.all(y == y[0]):
+        raise InputError(f"Every target is {y[0]}: nothing to learn. Choose another target.")
     if task is None:
-        task, reason = infer_task(data.y[:known])
-        stated = f"Task: {task}, inferred because {reason}. Set the task to override it."
+        task, reason = infer_task(y)
+        return task, f"Task: {task}, inferred because {reason}. Set the task to override it."
     if task not in TASKS:
         raise unknown("task", task, TASKS)
-    y, fields = _targets(data.y, task)
+    return task, f"Task: {task}."
+
+
+def track_fields(data: Dataset, task: str | None) -> dict[str, Any]:
+    """The fields of a `Track` over `data`. Only single arrays of targets get a loss."""
+    known = rows_of(data.x) - data.given_test
+    if known < MIN_ROWS:
+        raise InputError(f"There are {known} usable rows. Three splits need at least {MIN_ROWS}.")
+    if isinstance(data.y, np.ndarray):
+        task, stated = _task(data.y[:known], task)
+        y, fields = _targets(data.y, task)
+    else:
+        task, stated = None, "The targets, if any, reach the loss as they were given."
+        y, fields = (
+            jax.tree.map(lambda a: a.astype(f"{'f' if a.dtype.kind == 'f' else 'i'}4"), data.y),
+            {},
+        )
     splitter, how = _splitter(data, y, known)
     shares = "80/20, with the given test set" if data.given_test else "60/20/20"
     reach = (
-        f"{how} ({shares}). Seeds reuse the same {len(y)} rows, so the verdict holds for these "
-        "rows, not for new data from their source."
+        f"{how} ({shares}). Seeds reuse the same {rows_of(data.x)} rows, so the verdict holds for "
+        "these rows, not for new data from their source."
     )
-    draw, length = _source(data, y, splitter, known), schedule(splitter.lengths[0])
-    return {"draw": draw, "notes": (stated, reach), **fields, **length}
+    draw = _source(data, y, splitter, known, task == "regression")
+    return {"draw": draw, "notes": (stated, reach), **fields, **schedule(splitter.lengths[0])}
 
 
-def _examples(name: str, x: Any, y: Any) -> Examples:
-    x, y = numeric(f"{name}x", x), np.asarray(y)
+def _labels(name: str, given: object) -> np.ndarray:
+    y = np.asarray(given)
     if y.dtype.kind == "O":
         missing = [row for row, label in enumerate(y.flat) if label is None or label != label]
         if missing:
-            raise InputError(f"{name}y has no value in row {missing[0]}. Remove such rows.")
+            raise InputError(f"{name} has no value in row {missing[0]}. Remove such rows.")
         y = np.array(y.tolist())
-    if y.dtype.kind not in "USb" or y.ndim == 0:
-        y = numeric(f"{name}y", y)
-    require_aligned(f"The {name}data", x, y)
-    return x[:, None] if x.ndim == 1 else x, y[:, 0] if y.shape[1:] == (1,) else y
+    return numeric(name, y) if y.dtype.kind not in "USb" or y.ndim == 0 else y
 
 
-def from_arrays(x: Any, y: Any, task: str | None, test: Any) -> dict[str, Any]:
+def _examples(name: str, x: object, y: object) -> Examples:
+    inputs, targets = each_array(f"{name}x", x, numeric), each_array(f"{name}y", y, _labels)
+    require_aligned(f"The {name}data", inputs, targets)
+    if not isinstance(targets, np.ndarray):
+        targets = each_array(f"{name}y", targets, numeric)
+    elif targets.shape[1:] == (1,):
+        targets = targets[:, 0]
+    return inputs[:, None] if getattr(inputs, "ndim", 0) == 1 else inputs, targets
+
+
+def from_arrays(
+    x: object, y: object, task: str | None, test: object, ids: bool = False
+) -> dict[str, Any]:
     """The fields of `Track.from_arrays`."""
-    x, y = _examples("", x, y)
-    if test is None:
-        return track_fields(Dataset(x, y), task)
-    if not (isinstance(test, tuple | list) and len(test) == 2):
-        raise InputError("test must be a pair (x_test, y_test).")
-    test_x, test_y = _examples("test ", *test)
-    if (test_x.shape[1:], test_y.shape[1:]) != (x.shape[1:], y.shape[1:]):
-        raise InputError(
-            f"The test set has shapes {test_x.shape} and {test_y.shape}, the rest {x.shape} and "
-            f"{y.shape}. They may differ only in their number of rows."
-        )
-    joined = Dataset(np.concatenate([x, test_x]), np.concatenate([y, test_y]), len(test_x))
-    return track_fields(joined, task)
+    examples, given_test = _examples("", x, y), 0
+    if test is not None:
+        if not (isinstance(test, tuple | list) and len(test) == 2):
+            raise InputError("test must be a pair (x_test, y_test).")
+        tested = _examples("test ", *test)
+        ours, theirs = (jax.tree.map(lambda a: a.shape[1:], e) for e in (examples, tested))
+        if ours != theirs:
+            raise InputError(
+                f"The test set's examples have shapes {theirs}, the rest {ours}. "
+                "They may differ only in their number of rows."
+            )
+        examples = jax.tree.map(lambda *both: np.concatenate(both), examples, tested)
+        given_test = rows_of(tested)
+    ids = ids or not isinstance(examples[0], np.ndarray)
+    return track_fields(Dataset(*examples, given_test, ids=ids), task)

@@ -1,9 +1,15 @@
 """Checking the arrays that a user gives."""
 
+from collections.abc import Callable, Mapping
+
+import jax
 import numpy as np
 
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.tracks.source import Draw, Splits
+from jaxbench.tracks.source import Draw, Splits, Tree
+
+_MOST_MEMBERS = 8
+"""A longer plain tuple is taken for rows, as `zip(*examples)` gives."""
 
 
 def numeric(name: str, given: object) -> np.ndarray:
@@ -28,11 +34,34 @@ def numeric(name: str, given: object) -> np.ndarray:
     return array
 
 
-def require_aligned(name: str, x: np.ndarray, y: np.ndarray) -> None:
-    """Insist on one target for each input."""
-    if len(x) != len(y):
+def each_array(name: str, given: object, convert: Callable[[str, object], np.ndarray]) -> Tree:
+    """`given` with each of its arrays converted. Lists, and tuples of rows, are arrays."""
+    if isinstance(given, Mapping):
+        return {k: each_array(f"{name}[{k!r}]", v, convert) for k, v in given.items()}
+    members = isinstance(given, tuple) and (
+        hasattr(given, "_fields") or len(given) <= _MOST_MEMBERS
+    )
+    if (
+        members
+        and isinstance(given, tuple)
+        and all(isinstance(v, Mapping | tuple) or getattr(v, "ndim", 0) for v in given)
+    ):
+        made = [each_array(f"{name}[{k}]", v, convert) for k, v in enumerate(given)]
+        return getattr(given, "_make", tuple)(made)
+    if isinstance(given, list) or jax.tree_util.all_leaves([given]) or isinstance(given, tuple):
+        return convert(name, given)
+    return jax.tree.map(lambda leaf: convert(name, leaf), given)
+
+
+def require_aligned(name: str, x: Tree, y: Tree) -> None:
+    """Insist on one target for each input, in every array."""
+    inputs, targets = ([len(leaf) for leaf in jax.tree.leaves(tree)] for tree in (x, y))
+    if not inputs:
+        raise InputError(f"{name} has no inputs. Give x an array, or a dict or tuple of them.")
+    if len({*inputs, *targets}) > 1:
         raise InputError(
-            f"{name} has {len(x)} inputs but {len(y)} targets. Give one target for each row."
+            f"{name} has {listing(inputs)} inputs but {listing(targets) or 'no'} targets. "
+            "Give every array one row for each example."
         )
 
 
@@ -54,12 +83,13 @@ def as_draw(drawn: object, outputs: int) -> Draw:
     for name, part in zip(Splits._fields[:3], drawn[:3], strict=True):
         if not (isinstance(part, tuple | list) and len(part) == 2):
             raise InputError(f"The {name} split must be a pair (x, y).")
-        x, y = numeric(f"The {name} x", part[0]), numeric(f"The {name} y", part[1])
+        x, y = (each_array(f"The {name} {k}", v, numeric) for k, v in zip("xy", part, strict=True))
         require_aligned(f"The {name} split", x, y)
-        if outputs > 1 and y.dtype.kind in "iu" and not 0 <= y.min() <= y.max() < outputs:
+        labels = isinstance(y, np.ndarray) and y.dtype.kind in "iu"
+        if outputs > 1 and labels and not 0 <= y.min() <= y.max() < outputs:
             raise InputError(
                 f"The labels run from {y.min()} to {y.max()}, but outputs={outputs}. "
                 "Number classes from 0 and set outputs to their count, or use float targets."
             )
-        parts.append((_single(x), _single(y)))
+        parts.append(jax.tree.map(_single, (x, y)))
     return Draw(tuple(parts), float(drawn.unit))

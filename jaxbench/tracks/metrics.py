@@ -14,11 +14,14 @@ def accuracy(logits: Array, labels: Array) -> Array:
 
 
 def cross_entropy(logits: Array, labels: Array) -> Array:
-    """The mean negative log-likelihood of `labels`, in nats."""
+    """The mean negative log-likelihood of `labels`, in nats. They may be shares, as from mixup."""
     xp = namespace(logits)
     logits = logits - logits.max(axis=-1, keepdims=True)
-    classes = xp.broadcast_to(xp.arange(logits.shape[-1]), logits.shape)
-    picked = xp.where(labels[..., None] == classes, logits, 0).sum(axis=-1)
+    if labels.ndim == logits.ndim:
+        picked = (labels * logits).sum(axis=-1)
+    else:
+        classes = xp.broadcast_to(xp.arange(logits.shape[-1]), logits.shape)
+        picked = xp.where(labels[..., None] == classes, logits, 0).sum(axis=-1)
     return (xp.log(xp.exp(logits).sum(axis=-1)) - picked).mean()
 
 

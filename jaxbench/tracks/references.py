@@ -5,20 +5,23 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import jax
 import numpy as np
 
-Predictor: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+from jaxbench.tracks.source import Tree, rows_of
+
+Predictor: TypeAlias = Callable[[Tree, Tree, Tree], Tree]
 
 _CONTEXT = 4
 """How many recent tokens the linear language model sees."""
 
 
-def _flat(x: np.ndarray) -> np.ndarray:
-    return x.reshape(len(x), -1).astype(np.float64)
+def _flat(x: Tree) -> np.ndarray:
+    return np.hstack([a.reshape(len(a), -1) for a in jax.tree.leaves(x)], dtype=np.float64)
 
 
 def _mean(x: np.ndarray, y: np.ndarray, test_x: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(y.mean(axis=0, dtype=np.float64), (len(test_x), *y.shape[1:]))
+    return np.broadcast_to(y.mean(axis=0, dtype=np.float64), (rows_of(test_x), *y.shape[1:]))
 
 
 def _least_squares(x: np.ndarray, y: np.ndarray, test_x: np.ndarray) -> np.ndarray:
@@ -35,7 +38,7 @@ def _log_frequencies(classes: int, labels: np.ndarray) -> np.ndarray:
 
 
 def _prior(classes: int, x: np.ndarray, y: np.ndarray, test_x: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(_log_frequencies(classes, y), (len(test_x), *y.shape[1:], classes))
+    return np.broadcast_to(_log_frequencies(classes, y), (rows_of(test_x), *y.shape[1:], classes))
 
 
 def _fit_logistic(classes: int, x: Any, y: np.ndarray, test_x: Any) -> np.ndarray:
@@ -75,14 +78,14 @@ def _token_logistic(classes: int, x: np.ndarray, y: np.ndarray, test_x: np.ndarr
 
 def _reproduces_inputs(x: np.ndarray, y: np.ndarray) -> bool:
     """Whether the targets are the inputs, rescaled. A linear model then has no bottleneck."""
-    if x.size != y.size or x[0].size == 1:
+    if not isinstance(x, np.ndarray) or x.size != y.size or x[0].size == 1:
         return False
     a, b = (_flat(values[:256]) - _flat(values[:256]).mean(axis=0) for values in (x, y))
     lengths = np.linalg.norm(a, axis=0) * np.linalg.norm(b, axis=0)
     return bool(np.all((a * b).sum(axis=0) >= (1 - 1e-6) * lengths))
 
 
-def defaults(x: np.ndarray, y: np.ndarray, outputs: int) -> dict[str, Predictor]:
+def defaults(x: Tree, y: np.ndarray, outputs: int) -> dict[str, Predictor]:
     """The constant and linear predictors that suit such examples; none if nothing does."""
     if y.dtype.kind == "f" or outputs == 1:
         fits = outputs == (y.shape[-1] if y.ndim > 1 else 1)
@@ -91,6 +94,11 @@ def defaults(x: np.ndarray, y: np.ndarray, outputs: int) -> dict[str, Predictor]
     predictors: dict[str, Predictor] = {"constant": functools.partial(_prior, outputs)}
     if y.ndim == 1:
         predictors["linear"] = functools.partial(_logistic, outputs)
-    elif y.ndim == 2 and x.shape == y.shape and x.dtype.kind == "i" and x.max() < outputs:
+    elif (
+        y.ndim == 2
+        and getattr(x, "shape", ()) == y.shape
+        and x.dtype.kind == "i"
+        and x.max() < outputs
+    ):
         predictors["linear"] = functools.partial(_token_logistic, outputs)
     return predictors

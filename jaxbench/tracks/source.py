@@ -3,19 +3,28 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
+import jax
 import numpy as np
 
 from jaxbench.spec.counters import Array, namespace
 
-Examples: TypeAlias = tuple[Array, Array]
-"""Inputs and targets, with one example along the first axis of each."""
+Tree: TypeAlias = Any
+"""An array, a pytree of them, or None."""
 
-Pool: TypeAlias = Mapping[str, Array]
+Examples: TypeAlias = tuple[Tree, Tree]
+"""Inputs and targets, with one example along the first axis of each array."""
+
+Pool: TypeAlias = Mapping[str, Tree]
 """Arrays that are held once, on the host and on each device."""
 
 TRAIN, VALIDATION, TEST = range(3)
+
+
+def rows_of(tree: Tree) -> int:
+    """How many examples the arrays of `tree` hold."""
+    return int(jax.tree.leaves(tree)[0].shape[0])
 
 
 class Splits(NamedTuple):
@@ -26,6 +35,13 @@ class Splits(NamedTuple):
         validation: What every choice is made on.
         test: What is reported.
         unit: Multiplies the metric, to report in original units when targets are rescaled.
+
+    Each `x` and `y` is an array, or a dict or tuple of arrays. `y` may be None.
+
+    >>> def draw(rng):
+    ...     return jb.Splits(*((x, x.sum(axis=1)) for x in rng.normal(size=(3, 100, 4))))
+    >>> draw(np.random.default_rng(0)).test[1].shape
+    (100,)
     """
 
     train: Examples
@@ -45,9 +61,9 @@ class Draw(NamedTuple):
         targets: The mean and the spread that were taken out of the targets, if the kit did that.
     """
 
-    parts: tuple[tuple[Array, ...], ...]
+    parts: tuple[tuple[Tree, ...], ...]
     unit: Array = 1.0
-    fitted: tuple[Array, ...] = ()
+    fitted: tuple[Tree, ...] = ()
     sizes: tuple[Array, ...] | None = None
     targets: tuple[Array, ...] = ()
 
@@ -64,7 +80,7 @@ class Draw(NamedTuple):
 
     def length(self, part: int) -> int:
         """The length of a part, padding included."""
-        return int(self.parts[part][0].shape[0])
+        return rows_of(self.parts[part])
 
     def size(self, part: int) -> Array:
         """The length of a part without its padding."""
@@ -103,8 +119,9 @@ class Source:
         """The examples at `index` of a part. Only here do bytes become wider numbers."""
         if self.fetch is not None:
             return self.fetch(self.pool, draw.fitted, draw.parts[part][0][index])
-        x, y = (
-            a[index].astype(np.int32 if a.dtype == np.uint8 else a.dtype) for a in draw.parts[part]
+        x, y = jax.tree.map(
+            lambda a: a[index].astype(np.int32 if a.dtype == np.uint8 else a.dtype),
+            draw.parts[part],
         )
         return x, y
 

@@ -1,68 +1,84 @@
-"""Character-level modelling of a user's text file."""
+"""Next-token prediction on a user's text or tokens."""
 
 import functools
-import os
 import unicodedata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxbench.spec.counters import Array
+from jaxbench.spec.counters import Array, permutation
 from jaxbench.spec.errors import InputError, require_count
-from jaxbench.tables import files
 from jaxbench.tracks import arrays, metrics, splitting
 from jaxbench.tracks.source import Draw, Examples, Pool, Source
 
 MAX_CHARACTERS = 1_000
 _MIN_PASSAGES = 20
-_MOST_PASSAGES = (16_384, 256, 512)
-"""The most training, validation and test passages that one seed uses."""
+PASSAGES = 16_384
+_HELD_OUT = (256, 512)
+"""The most validation and test passages that one seed uses."""
 
 
 def _fetch(pool: Pool, fitted: tuple[Array, ...], rows: Array) -> Examples:
-    passages = pool["passages"][rows]
+    passages = pool["passages"][rows].astype(np.int32)
     return passages[:, :-1], passages[:, 1:]
 
 
-def _draw(splitter: splitting.Splitter, pool: Pool, key: Array) -> Draw:
-    parts = zip(splitter.split(pool, key).parts, _MOST_PASSAGES, strict=True)
-    return Draw(tuple((rows[:most],) for rows, most in parts))
+def _draw(splitter: splitting.Splitter, most: int, given_test: int, pool: Pool, key: Array) -> Draw:
+    parts = list(splitter.split(pool, key).parts)
+    if given_test:
+        parts.append(len(pool["passages"]) - given_test + permutation(key, given_test))
+    return Draw(tuple((rows[:n],) for rows, n in zip(parts, (most, *_HELD_OUT), strict=True)))
 
 
-def from_text(path: str | os.PathLike[str], context: int) -> dict[str, Any]:
-    """The fields of `Track.from_text`."""
-    require_count("context", context, least=2)
-    text = unicodedata.normalize("NFC", files.read_text(Path(path)))
-    count = len(text) // (context + 1)
-    if count < _MIN_PASSAGES:
+def from_passages(tokens: np.ndarray, given_test: int = 0, most: int = PASSAGES) -> dict[str, Any]:
+    """The fields of a track over `[passage, token]`, whose last rows may be a fixed test set."""
+    require_count("passages", most)
+    known, vocabulary = len(tokens) - given_test, int(tokens.max()) + 1
+    if known < _MIN_PASSAGES or tokens.shape[1] < 2 or tokens.min() < 0:
         raise InputError(
-            f"{path} has {len(text)} characters; a context of {context} needs at least "
-            f"{_MIN_PASSAGES * (context + 1)}. Use a longer text or a shorter context."
+            f"There are {known} passages of {tokens.shape[1]} tokens, the lowest {tokens.min()}. "
+            f"Give {_MIN_PASSAGES} or more, of two or more tokens that are numbered from 0."
         )
-    points = np.frombuffer(text.encode("utf-32-le"), np.uint32)[: count * (context + 1)]
-    alphabet = np.unique(points)
-    if len(alphabet) > MAX_CHARACTERS:
-        raise InputError(
-            f"{path} has {len(alphabet)} distinct characters; the limit is {MAX_CHARACTERS}. "
-            "Replace the rarest ones."
-        )
-    passages = np.searchsorted(alphabet, points).astype(np.int32).reshape(count, context + 1)
-    splitter = splitting.at_random(np.zeros(count), 2)
-    pool = {"passages": passages, **splitter.pool}
-    draw = Source(functools.partial(_draw, splitter), pool, _fetch)
-    rows = min(splitter.lengths[0], _MOST_PASSAGES[0])
+    splitter = splitting.at_random(np.zeros(known), 1 if given_test else 2)
+    pool = {"passages": tokens.astype(np.min_scalar_type(vocabulary - 1)), **splitter.pool}
+    rows = min(splitter.lengths[0], most)
     note = (
-        f"The text is cut into {count} passages that do not overlap. Each seed draws its own "
+        f"The text is cut into {len(tokens)} passages that do not overlap. Each seed draws its own "
         f"split of them and trains on {rows}, so the verdict holds for this text."
     )
     return {
-        "name": Path(path).name,
-        "draw": draw,
+        "draw": Source(functools.partial(_draw, splitter, most, given_test), pool, _fetch),
         "loss": metrics.cross_entropy,
         "metric_name": "cross-entropy",
         "model": "transformer_tiny",
-        "outputs": len(alphabet),
+        "outputs": vocabulary,
         "notes": (note,),
         **arrays.schedule(rows, steps=500, largest_batch=16),
     }
+
+
+def from_text(
+    name: str, text: str, context: int, most: int = PASSAGES, test: str | None = None
+) -> dict[str, Any]:
+    """The fields of a track over the characters of `text`."""
+    require_count("context", context, least=2)
+
+    def cut(text: str, least: int) -> np.ndarray:
+        points = np.frombuffer(unicodedata.normalize("NFC", text).encode("utf-32-le"), np.uint32)
+        count = len(points) // (context + 1)
+        if count < least:
+            raise InputError(
+                f"{name} has {len(points)} characters; a context of {context} needs at least "
+                f"{least * (context + 1)}. Use a longer text or a shorter context."
+            )
+        return points[: count * (context + 1)].reshape(count, context + 1)
+
+    own = cut(text, _MIN_PASSAGES)
+    points = own if test is None else np.vstack([own, cut(test, 1)])
+    alphabet = np.flatnonzero(np.bincount(points.ravel()))
+    if len(alphabet) > MAX_CHARACTERS:
+        raise InputError(
+            f"{name} has {len(alphabet)} distinct characters; the limit is {MAX_CHARACTERS}. "
+            "Replace the rarest ones."
+        )
+    return from_passages(np.searchsorted(alphabet, points), len(points) - len(own), most)

@@ -1,11 +1,13 @@
 """The `Track`: a learning problem that both arms are trained and scored on."""
 
 import dataclasses
-import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxbench.spec import catalog, knobs
@@ -13,12 +15,17 @@ from jaxbench.spec.errors import InputError, require_count
 from jaxbench.spec.experiment import require_track
 from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.seeds import Seed, Stream
-from jaxbench.tracks import arrays, metrics, references, text
-from jaxbench.tracks.checks import as_draw
+from jaxbench.tables import files
+from jaxbench.tracks import arrays, datasets, references, text
+from jaxbench.tracks import metrics as built_in
+from jaxbench.tracks.checks import as_draw, each_array
 from jaxbench.tracks.references import Predictor
-from jaxbench.tracks.source import ON_HOST, TEST, TRAIN, Draw, Source, Splits
+from jaxbench.tracks.source import ON_HOST, TEST, TRAIN, Draw, Source, Splits, Tree
 
-_REFERENCE_ROWS = 20_000
+Score: TypeAlias = Callable[..., Any]
+"""A loss or a metric."""
+
+_REFERENCE_ROWS, _REFERENCE_NUMBERS = 20_000, 4_000_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,7 +36,9 @@ class Track:
         name: Shown in reports.
         draw: From a `numpy.random.Generator` to one seed's `jb.Splits`. Your own runs on the
             host, once for each seed.
-        loss: `(outputs, targets) -> scalar`, in JAX.
+        loss: `(outputs, y) -> scalar`, in JAX. It may also take `key`. One that has the
+            parameters `model` and `x` gets those it names of `model`, `x`, `y`, `outputs` and
+            `key`, where `model(x)` applies the current weights to a batch.
         metric: Likewise, over a whole split. The loss by default. Where the kit standardises the
             targets for training, it sees them and the outputs in the targets' own units.
         metric_name: Shown in reports.
@@ -42,13 +51,21 @@ class Track:
             `constant` and `linear` replace the built-in ones, which the audit compares with.
         ideal: The best score that any model can expect, if it is known.
         notes: Facts about the data that a report should state.
+        metrics: More functions like `metric`, by name. Their test values are reported with
+            intervals, and decide nothing.
+
+    >>> def draw(rng):
+    ...     return jb.Splits(*((x, x.sum(axis=1)) for x in rng.normal(size=(3, 100, 4))))
+    >>> track = jb.Track("sum", draw, lambda outputs, y: jnp.mean(abs(outputs - y)))
+    >>> round(track.reference_scores(seeds=2)["linear"], 3)
+    0.0
     """
 
     name: str
     draw: Callable[[np.random.Generator], Splits]
-    loss: Callable[[Any, Any], Any]
+    loss: Score
     _: dataclasses.KW_ONLY
-    metric: Callable[[Any, Any], Any] | None = None
+    metric: Score | None = None
     metric_name: str = "loss"
     higher_is_better: bool = False
     model: ModelSpec = "mlp_tiny"
@@ -58,12 +75,15 @@ class Track:
     references: Mapping[str, Predictor] = dataclasses.field(default_factory=dict)
     ideal: float | None = None
     notes: Sequence[str] = ()
+    metrics: Mapping[str, Score] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in ("outputs", "epochs", "batch_size"):
             require_count(name, getattr(self, name))
         if not all(map(callable, (self.draw, self.loss, self.metric or self.loss))):
             raise InputError("A track's draw, loss and metric must be functions.")
+        if not (isinstance(self.metrics, Mapping) and all(map(callable, self.metrics.values()))):
+            raise InputError("metrics must be a dict of functions, such as {'mae': my_function}.")
         if self.higher_is_better and self.metric is None:
             raise InputError("A loss is minimised. Give metric= along with higher_is_better=True.")
 
@@ -76,7 +96,11 @@ class Track:
 
     @staticmethod
     def named(name: str) -> "Track":
-        """A built-in track. Change its fields with `dataclasses.replace`."""
+        """A built-in track. Change its fields with `dataclasses.replace`.
+
+        >>> jb.Track.named("tabular").metric_name
+        'MSE'
+        """
         track: Track = catalog.resolve("track", name, catalog.TRACKS)
         return track
 
@@ -87,15 +111,57 @@ class Track:
         """A track over arrays, split anew for each seed and standardised from the training rows.
 
         Args:
-            x: Inputs, one example along the first axis.
-            y: Numbers to predict, or class labels of any kind.
+            x: Inputs, one example along the first axis. In a dict or tuple of arrays, whole
+                numbers other than bytes are taken for ids, and are not standardised.
+            y: Numbers to predict, or class labels of any kind. A pytree or None needs `loss`.
             task: "regression" (MSE) or "classification" (accuracy); inferred if left out.
             test: A fixed test set `(x, y)`. Otherwise a fifth of the rows, drawn for each seed.
             **fields: Any field of `Track`, such as `epochs` or `model`.
+
+        >>> x = np.random.default_rng(0).normal(size=(200, 3))
+        >>> jb.Track.from_arrays(x, x[:, 0] > 0).metric_name
+        'accuracy'
         """
         return cls(
             **_overridden({"name": "arrays", **arrays.from_arrays(x, y, task, test)}, fields)
         )
+
+    @classmethod
+    def from_dataset(
+        cls,
+        train: Any,
+        x: str | int | Sequence[str] = "image",
+        y: str | int | Sequence[str] | None = "label",
+        test: Any = None,
+        *,
+        task: str | None = None,
+        context: int = 32,
+        passages: int = text.PASSAGES,
+        **fields: Any,
+    ) -> Self:
+        """A track over a data set's columns, which are read into memory once.
+
+        Images stay bytes, and get `resnet` as their model. Other whole numbers are taken for ids,
+        and are not standardised. With `y=None` and no `loss`, a column of text or of tokens is
+        modelled by `gpt`.
+
+        Args:
+            train: A Hugging Face dataset, a mapping of arrays, or anything with a length and rows.
+            x: The column of inputs, or several, which reach the model as a dict. Rows that are
+                tuples have their inputs at 0 and their targets at 1, unless you give positions.
+            y: The column or columns of targets, or None.
+            test: A fixed test set of the same kind. Otherwise a fifth of the rows.
+            task: As in `from_arrays`.
+            context: As in `from_text`.
+            passages: As in `from_text`.
+            **fields: Any field of `Track`.
+
+        >>> images = np.random.default_rng(0).integers(256, size=(50, 12, 12), dtype=np.uint8)
+        >>> jb.Track.from_dataset({"image": images, "label": np.arange(50) % 5}).model
+        'resnet'
+        """
+        roles = datasets.Roles(x, y, task, context, passages, own_loss="loss" in fields)
+        return cls(**_overridden(datasets.from_dataset(train, test, roles), fields))
 
     @classmethod
     def from_table(
@@ -123,6 +189,11 @@ class Track:
             drop: Columns not to use as features.
             decimal: "." or ",", for files in which that is ambiguous.
             **fields: Any field of `Track`.
+
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"area": np.linspace(40, 200, 50), "street": ["a", "b"] * 25})
+        >>> jb.Track.from_table(frame.assign(price=frame.area**1.2), "price").metric_name
+        'MSE'
         """
         from jaxbench.tracks import table  # Imports pandas.
 
@@ -130,36 +201,68 @@ class Track:
         return cls(**_overridden(table.from_table(source, columns, task, test, decimal), fields))
 
     @classmethod
-    def from_text(cls, path: str | os.PathLike[str], *, context: int = 32, **fields: Any) -> Self:
+    def from_text(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        context: int = 32,
+        passages: int = text.PASSAGES,
+        **fields: Any,
+    ) -> Self:
         """Character-level modelling of a text file, scored in nats a character.
 
         Args:
             path: The file.
             context: The characters in one example.
+            passages: The most examples that one seed trains on.
             **fields: Any field of `Track`.
+
+        >>> _ = pathlib.Path("book.txt").write_text("abc " * 500)
+        >>> jb.Track.from_text("book.txt", model="gpt").outputs
+        4
         """
-        return cls(**_overridden(text.from_text(path, context), fields))
+        found = text.from_text(str(path), files.read_text(Path(path)), context, passages)
+        return cls(**_overridden({"name": Path(path).name, **found}, fields))
 
 
 def _overridden(found: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """A track's fields. A score of the user's own does not keep the usual one's name."""
+    if "loss" not in found | given:
+        raise InputError("Targets that are None, a dict or a tuple have no usual loss. Give loss=.")
     own = given.get("metric") or (None if "metric" in found else given.get("loss"))
     return found | ({"metric_name": knobs.name_of(own, "score")} if own else {}) | given
 
 
-def in_own_units(track: Track, draw: Draw) -> bool:
-    """Whether the metric is to see the original targets. Only the MSE can be rescaled instead."""
-    return bool(draw.targets) and (track.metric or track.loss) is not metrics.squared_error
+def in_own_units(draw: Draw, metric: Score) -> bool:
+    """Whether a metric is to see the original targets. Only the MSE can be rescaled instead.
+
+    One that calls the model sees what the model sees.
+    """
+    plain = metric is not built_in.squared_error and not knobs.calls_model(metric)
+    return bool(draw.targets) and plain
 
 
-def score_outputs(track: Track, draw: Draw, part: int, outputs: np.ndarray) -> float:
+def in_units_of_training(track: Track, draw: Draw, metric: Score) -> bool:
+    """Whether a metric's values are to be multiplied by the draw's unit."""
+    if draw.targets:
+        return metric is built_in.squared_error
+    return metric is (track.metric or track.loss)
+
+
+def score_outputs(track: Track, draw: Draw, part: int, outputs: Tree, metric: Score) -> float:
     """The reported score of outputs for a whole part, on the host."""
-    source, metric, size = source_of(track), track.metric or track.loss, int(draw.size(part))
-    pair, unit = (outputs[:size], source.take(draw, part, slice(size))[1]), source.unit(draw)
-    if in_own_units(track, draw):
-        pair, unit = (source.restored(draw, pair[0]), source.restored(draw, pair[1])), 1.0
-    xp = np if metrics.is_built_in(metric) else importlib.import_module("jax.numpy")
-    return unit * float(metric(xp.asarray(pair[0], np.float32), xp.asarray(pair[1])))
+    source, size = source_of(track), int(draw.size(part))
+    pair = jax.tree.map(lambda a: a[:size], outputs), source.take(draw, part, slice(size))[1]
+    if in_own_units(draw, metric):
+        pair = source.restored(draw, pair[0]), source.restored(draw, pair[1])
+    xp = np if built_in.is_built_in(metric) else jnp
+    given = (
+        jax.tree.map(lambda a: xp.asarray(a, np.float32), pair[0]),
+        jax.tree.map(xp.asarray, pair[1]),
+    )
+    noise = {name: jax.random.key(0) for name in knobs.score_receiver("", metric).supplied}
+    unit = source.unit(draw) if in_units_of_training(track, draw, metric) else 1.0
+    return unit * float(metric(*given, **noise))
 
 
 def prepare(given: object, model: ModelSpec = None, epochs: int | None = None) -> Track:
@@ -183,16 +286,31 @@ def draw_data(track: Track, seed: Seed) -> Draw:
 
 
 def score_references(
-    track: Track, draw: Draw, part: int = TEST, only: str | None = None
+    track: Track, draw: Draw, part: int = TEST, only: str | None = None, usual: bool = True
 ) -> dict[str, float]:
-    """The score of each reference predictor, fitted on at most 20,000 training rows."""
-    source, size = source_of(track), int(draw.size(TRAIN))
-    rows = np.linspace(0, size - 1, min(size, _REFERENCE_ROWS)).astype(int)
-    x, y = source.take(draw, TRAIN, rows)
+    """The score of each reference predictor, fitted on at most 20,000 training rows.
+
+    The `usual` ones suit only a model whose outputs are a single array.
+    """
+    source, size, metric = source_of(track), int(draw.size(TRAIN)), track.metric or track.loss
+    if knobs.calls_model(metric):
+        return {}
+    numbers = sum(leaf.size for leaf in jax.tree.leaves(source.take(draw, TRAIN, slice(1))[0]))
+    most = min(size, _REFERENCE_ROWS, max(2_000, _REFERENCE_NUMBERS // numbers))
+    x, y = source.take(draw, TRAIN, np.linspace(0, size - 1, most).astype(int))
     test_x, _ = source.take(draw, part, slice(int(draw.size(part))))
-    predictors = references.defaults(x, y, track.outputs) | dict(track.references)
+    usual = usual and isinstance(y, np.ndarray)
+    predictors = (references.defaults(x, y, track.outputs) if usual else {}) | dict(
+        track.references
+    )
     return {
-        name: score_outputs(track, draw, part, np.asarray(predict(x, y, test_x)))
+        name: score_outputs(
+            track, draw, part, each_array(name, predict(x, y, test_x), _as_array), metric
+        )
         for name, predict in predictors.items()
         if only in (None, name)
     }
+
+
+def _as_array(name: str, given: object) -> np.ndarray:
+    return np.asarray(given)

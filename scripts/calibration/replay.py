@@ -172,7 +172,7 @@ def experiment(name: str, folder: Path, number: int) -> list[float]:
     def arm(tuned: stages.Tuned) -> TrainedArm:
         # A placebo gets no help from the audit of its tuning, which could only end it sooner.
         located = tuned.located if family.gain else tuned.located._replace(trials=())
-        return TrainedArm("", tuned._replace(located=located), "", 1, 1, {})
+        return TrainedArm("", tuned._replace(located=located), "", 1, 1, {}, setup.budget)
 
     last = until_decided(
         Study(setup, settings, list(map(arm, look)), {}) for look in growing

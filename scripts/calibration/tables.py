@@ -73,7 +73,9 @@ RECIPES: dict[str, tuple[Callable[..., Any], np.ndarray, np.ndarray]] = {
         _decades(-3, 1, 10),
         _decades(-2, 1, 6),
     ),
-    "noise": (noisy_adam, _decades(-4, 0, 10), _decades(-4, 1, 2)),
+    # Training is chaotic, so each trial is a new draw. On a coarse grid the arm with one knob would
+    # look the same cells up again, and lose to the other for that alone.
+    "noise": (noisy_adam, _decades(-3, 0, 60), _decades(-4, 1, 1)),
     "cliff": (lambda lr, knob: optax.sgd(lr), _decades(-3, 2, 60), np.ones(1)),
     "rmsprop": (
         lambda lr, knob: optax.rmsprop(lr, eps=knob),

@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import stat
 
 import numpy as np
@@ -163,3 +164,21 @@ def test_the_command_line_fills_a_bounded_cache(tmp_path, write):
         JAXBENCH_CACHE=str(tmp_path / "c"),
     )
     assert len(list(tmp_path.glob("c/*-cache"))) >= 2
+
+
+def test_a_race_takes_idea_files_and_second_knobs(cli, write):
+    idea = write("import optax, jaxbench as jb\nidea = jb.Arm(optax.sgd, average=0.5)", "mine.py")
+    flags = ["--seeds", 2, "--epochs", 1, "--protocol", "fixed", "--second-knob", "--json"]
+    arms = json.loads(cli("race", "sgd", "adamw", idea, *flags)[1])["arms"]
+    assert {arm["name"]: list(arm["knobs"]) for arm in arms} == {
+        "sgd": ["learning_rate", "momentum"],
+        "adamw": ["learning_rate", "weight_decay"],
+        "mine": ["learning_rate"],
+    }
+    assert "defines no `idea`" in cli("race", "sgd", write("", "empty.py"))[2]
+
+
+def test_a_new_ideas_own_tests_pass(cli, tmp_path):
+    cli("new", tmp_path / "my idea")
+    names = runpy.run_path(str(tmp_path / "test_my idea.py"))
+    assert [test() for name, test in names.items() if name.startswith("test")] == [None, None]

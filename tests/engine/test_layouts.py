@@ -36,7 +36,8 @@ TRACKS = {
 
 @pytest.mark.parametrize("name", TRACKS)
 def test_numpy_and_jax_draw_the_same_data_and_order(name, write):
-    source, seeds = feed.feed_for(TRACKS[name](write), backend.detect(), 0), Seeds.of(3, range(3))
+    data = feed.data_for(track := TRACKS[name](write), backend.detect(), 0)
+    source, seeds = data.feed(data.budget(track)), Seeds.of(3, range(3))
     on_host, units = source.from_host(seeds, np.arange(3), 3)
     order, draw = jax.jit(jax.vmap(source.drawing, (None, 0)))(source.pool, seeds.keys())[1]
     np.testing.assert_array_equal(order, on_host.order)

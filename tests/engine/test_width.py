@@ -172,7 +172,7 @@ def on_a_card():
     with Trainer(jb.Track.named("tabular"), 0, None, None, Bar()) as trainer:
         run = trainer.tracer(ADAM, RATE[0]).written
     card = dataclasses.replace(trainer.backend, wide=True, memory=6e10, choices=choices.ACCELERATOR)
-    return lambda runs: plan.calls_for(runs, run, trainer.feed.budget, card)
+    return lambda runs: plan.calls_for(runs, run, trainer.budget, card)
 
 
 @given(st.integers(1, 10**6))

@@ -98,6 +98,20 @@ def test_gains_are_shared_within_a_layer_and_bounded(mirror):
     np.testing.assert_allclose(updates["wild"]["w"], -100 * 1.0, rtol=1e-5)
 
 
+def test_the_optimizers_keep_the_optax_contract():
+    jb.testing.check_optimizer(predictive_gain.predictive_gain, learning_rate=0.05)
+    jb.testing.check_optimizer(entropy_cooling.entropy_cooling, learning_rate=1.0)
+
+
+def test_with_no_learning_of_its_gains_predictive_gain_is_sgd():
+    jb.testing.assert_same_updates(predictive_gain.predictive_gain(0.1, eta=0.0), optax.sgd(0.1))
+
+
+@pytest.mark.parametrize("mirror", ["euclidean", "entropic"])
+def test_predictive_gain_follows_a_rotation(mirror):
+    jb.testing.assert_invariant(predictive_gain.predictive_gain(0.1, mirror=mirror), "rotation")
+
+
 def test_the_gate_passes_gradients_straight_through():
     assert jax.grad(hyperplane_gate.route)(0.0, 3.0, 1.0) == pytest.approx(2 * 8 / 4)
 

@@ -115,10 +115,11 @@ def capacity_mismatch(evidence: Evidence) -> Results:
     if a is None or b is None:
         yield Unchecked("the arms' parameter counts and compute are not given")
         return
-    sizes = {
-        "parameters": (a.parameters, b.parameters),
-        "FLOPs a step": (a.flops_per_step, b.flops_per_step),
-    }
+    sizes = {"parameters": (a.parameters, b.parameters)}
+    if a.steps and b.steps and a.steps != b.steps:
+        sizes["FLOPs in all"] = (a.steps * a.flops_per_step, b.steps * b.flops_per_step)
+    else:
+        sizes["FLOPs a step"] = (a.flops_per_step, b.flops_per_step)
     facts = [
         f"{idea:,} {what} against the baseline's {baseline:,}"
         for what, (baseline, idea) in sizes.items()
@@ -129,6 +130,17 @@ def capacity_mismatch(evidence: Evidence) -> Results:
             "idea",
             f"It has {', and '.join(facts)}. A difference may come from size or compute alone; "
             "also compare with a baseline of equal cost.",
+        )
+
+
+def unequal_batch(evidence: Evidence) -> Results:
+    """The arms trained at different batch sizes."""
+    a, b = evidence.baseline.cost, evidence.idea.cost
+    if a and b and a.batch_size and b.batch_size and a.batch_size != b.batch_size:
+        yield Fault(
+            "idea",
+            f"It takes {b.steps:,} steps at batch size {b.batch_size:,}, against the baseline's "
+            f"{a.steps:,} at {a.batch_size:,}. Unless that is the idea, give both the same.",
         )
 
 

@@ -1,0 +1,26 @@
+"""`jb.load`: whatever the kit has saved."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from jaxbench.report import report, sweep
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a `Report` or a `Sweep` back from its folder, or from its JSON file.
+
+    >>> _ = jb.compare({"old": [3, 4, 5, 6, 7, 8], "new": [2, 2, 4, 4, 6, 6]}, out="scores")
+    >>> jb.load("scores").worked
+    True
+    """
+    file = Path(path)
+    if file.is_dir():
+        names = [name for name in (report.FILES[0], sweep.FILES[0]) if (file / name).exists()]
+        file /= names[0] if names else report.FILES[0]
+
+    def restore(stored: dict[str, Any]) -> object:
+        kind = sweep.restore if stored.get("kind") == "sweep" else report.Report
+        return kind(stored, file.parent)
+
+    return report.read(file, restore)

@@ -1,0 +1,125 @@
+"""Scoring weights on a held-out split, inside a trace."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxbench.engine import precision
+from jaxbench.engine.part import Tree
+from jaxbench.learners.losses import Offers, evaluate
+from jaxbench.spec.knobs import calls_model
+from jaxbench.tracks import metrics
+from jaxbench.tracks.source import VALIDATION, Draw, Source, rows_of
+from jaxbench.tracks.track import Track, in_own_units
+
+_BLOCK_BATCHES = 8
+_BLOCK_NUMBERS = 2**16
+"""A split is scored a batch at a time, or several if they hold fewer numbers than this."""
+
+
+class Scores(NamedTuple):
+    """Each is NaN if any output is not finite.
+
+    A user's metric on a split whose length differs by seed is the outputs instead, for the host.
+
+    Attributes:
+        extras: The track's other metrics, if they were asked for.
+        layout: The outputs' containers without their arrays, so None for a single array.
+    """
+
+    metric: jax.Array
+    loss: jax.Array
+    extras: Mapping[str, jax.Array]
+    layout: Tree
+
+
+class Scorer(NamedTuple):
+    """A run's held-out split and its model.
+
+    Attributes:
+        example: A training batch, `(x, y)`.
+        key: For the model's and the loss's noise. It is the same at every point, for every arm.
+    """
+
+    track: Track
+    source: Source
+    draw: Draw
+    example: tuple[Tree, Tree]
+    key: jax.Array
+
+    def _in_blocks(self, function: Callable[[Any], Tree], rows: int) -> Tree:
+        """`function` of every row's position, a block of them at a time."""
+        x, y = self.example
+        labels = self.track.outputs if getattr(y, "dtype", float) == jnp.int32 else 1
+        numbers = sum(a.size for a in jax.tree.leaves(x)) + labels * sum(
+            a.size for a in jax.tree.leaves(y)
+        )
+        batches = min(_BLOCK_BATCHES, max(1, _BLOCK_NUMBERS // numbers))
+        blocks = math.ceil(rows / (batches * self.track.batch_size))
+        if blocks == 1:
+            return function(slice(None))
+        index = jnp.arange(blocks * -(-rows // blocks)).reshape(blocks, -1) % rows
+        stacked = jax.lax.map(function, index)
+        return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:rows], stacked)
+
+    def score(
+        self, model: Callable[..., Tree], predict: Callable[[Tree], Tree], extras: bool
+    ) -> Scores:
+        """The scores of `model`. `predict` is the same, with outputs shaped like the targets.
+
+        The model sees a block of rows at a time. The kit's own metrics are means, so only each
+        row's value is kept. A user's may be anything, so it gets the whole split at once.
+        """
+        track, draw, rows = self.track, self.draw, self.draw.length(VALIDATION)
+        others = dict(track.metrics) if extras else {}
+        functions = [track.metric or track.loss, track.loss, *others.values()]
+        roles = ["metric", "loss", *(f"metric {name!r}" for name in others)]
+        by_row = [
+            metrics.is_built_in(f) or bool(draw.sizes and (role == "loss" or calls_model(f)))
+            for f, role in zip(functions, roles, strict=True)
+        ]
+
+        def blockwise(x: Tree, key: jax.Array | None = None) -> Tree:
+            return self._in_blocks(
+                lambda at: model(jax.tree.map(lambda a: a[at], x), key), rows_of(x)
+            )
+
+        def value(k: int, outputs: Tree, y: Tree, x: Tree) -> jax.Array:
+            if roles[k] != "loss" and in_own_units(draw, functions[k]):
+                outputs, y = (self.source.restored(draw, a) for a in (outputs, y))
+            return evaluate(roles[k], functions[k], Offers(outputs, y, x, blockwise, self.key))
+
+        def block(index: jax.Array | slice) -> Tree:
+            x, y = self.source.take(draw, VALIDATION, index)
+            outputs = predict(x)
+            alone = jax.tree.map(lambda a: a[:, None], (outputs, y, x))
+            each = {
+                k: jax.vmap(value, (None, 0, 0, 0))(k, *alone) for k, ok in enumerate(by_row) if ok
+            }
+            finite = [
+                jnp.isfinite(a).reshape(len(a), -1).all(axis=1) for a in jax.tree.leaves(outputs)
+            ]
+            return each, finite, jax.tree.map(lambda _: None, outputs) if all(by_row) else outputs
+
+        with precision.products_in("float32"):
+            each, finite, outputs = self._in_blocks(block, rows)
+            x, y = self.source.take(draw, VALIDATION, slice(None))
+            real = jnp.arange(rows) < draw.size(VALIDATION)
+            # What the host scores is traced in any case, so that saved runs are keyed on it.
+            values = [
+                jnp.mean(each[k], where=real) if k in each else value(k, outputs, y, x)
+                for k in range(len(functions))
+            ]
+        values = [
+            outputs if draw.sizes and not ok else v for v, ok in zip(values, by_row, strict=True)
+        ]
+        # A metric such as accuracy would make a finite score of NaN outputs.
+        sound = jnp.stack(finite).all()
+        metric, loss, *rest = jax.tree.map(
+            lambda v: jnp.where(sound, v, jnp.nan).astype(jnp.float32), values
+        )
+        layout = jax.tree.map(lambda _: None, outputs)
+        return Scores(metric, loss, dict(zip(others, rest, strict=True)), layout)

@@ -1,0 +1,99 @@
+"""An arm's augmentation, initialisation and weight average, each from a learner to a learner."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxbench.learners.learner import Batch, Learner, Probes, Problem
+from jaxbench.models.base import Tree, Weights
+from jaxbench.spec.errors import mistake
+
+_OWN_KEY = 2**31 - 3
+"""Folded into a key, so that an adapter leaves the draws of what it wraps as they were."""
+
+
+def outline(tree: Tree) -> str:
+    """The shapes in `tree`, for a message."""
+    leaves = jax.tree.leaves(tree)
+    if not (leaves and all(hasattr(leaf, "shape") for leaf in leaves)):
+        return "None" if tree is None else f"a {type(tree).__name__}"
+    shapes = ", ".join(str(leaf.shape) for leaf in leaves[:6]) + ", ..." * (len(leaves) > 6)
+    return f"shape {shapes}" if leaves[0] is tree else f"a {type(tree).__name__} of shapes {shapes}"
+
+
+def augmented(inner: Learner, augment: Callable[[jax.Array, Tree, Tree], Any]) -> Learner:
+    """`inner`, with `augment` on every training batch, those that it asks for included."""
+
+    def changed(batch: Batch) -> Batch:
+        made = augment(jax.random.fold_in(batch.key, _OWN_KEY), batch.x, batch.y)
+        paired = isinstance(made, tuple | list) and len(made) == 2
+        lengths = {getattr(leaf, "shape", ())[:1] for leaf in jax.tree.leaves(made)}
+        if not paired or len(lengths) != 1 or () in lengths:
+            expected = f"Return (x, y) with as many rows in each. It got {outline(batch[:2])}."
+            raise mistake("augment", augment, outline(made), expected)
+        return Batch(made[0], made[1], batch.key)
+
+    def seen(problem: Problem) -> Problem:
+        return problem._replace(batch=lambda step: changed(problem.batch(step)))
+
+    return Learner(
+        lambda problem, weights, key: inner.init(seen(problem), weights, key),
+        lambda problem, state, batch, key: inner.step(seen(problem), state, changed(batch), key),
+        lambda problem, state: inner.finish(seen(problem), state),
+    )
+
+
+def _by_path(tree: Tree) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def initialised(inner: Learner, init: Callable[[jax.Array, Tree], Any]) -> Learner:
+    """`inner`, from what `init` makes of the seed's initial parameters."""
+
+    def matched(made: Tree, like: Tree) -> Tree:
+        """Leaves are matched by path, as weights that were saved come back in plain containers."""
+        found, leaves = _by_path(made), []
+        for path, leaf in _by_path(like).items():
+            if path not in found or jnp.shape(found[path]) != jnp.shape(leaf):
+                came = f"shape {jnp.shape(found[path])}" if path in found else "nothing"
+                expected = f"The model has shape {jnp.shape(leaf)} there. Return all its params."
+                raise mistake("init", init, f"{came} for {path!r}", expected)
+            leaves.append(jnp.asarray(found.pop(path), jnp.result_type(leaf)))
+        if extra := [path for path, leaf in found.items() if getattr(leaf, "shape", ())]:
+            raise mistake("init", init, f"a leaf {extra[0]!r}", "The model has none by that name.")
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+    def start(problem: Problem, weights: Weights, key: jax.Array) -> Any:
+        made = init(jax.random.fold_in(key, _OWN_KEY), weights.params)
+        made = made if isinstance(made, Weights) else weights._replace(params=made)
+        return inner.init(problem, Weights(*map(matched, made, weights)), key)
+
+    return inner._replace(init=start)
+
+
+def averaged(inner: Learner, decay: Any) -> Learner:
+    """`inner`, scored at a moving average of its weights and batch statistics.
+
+    After n steps, the weights of step k have a share in proportion to `decay ** (n - k)`.
+    """
+
+    def init(problem: Problem, weights: Weights, key: jax.Array) -> Any:
+        state = inner.init(problem, weights, key)
+        return state, inner.finish(problem, state)[0], jnp.zeros((), jnp.float32)
+
+    def step(problem: Problem, held: Any, batch: Batch, key: jax.Array) -> tuple[Any, Probes]:
+        state, probes = inner.step(problem, held[0], batch, key)
+        total = decay * held[2] + 1
+
+        def blend(mean: jax.Array, new: jax.Array) -> jax.Array:
+            inexact = jnp.issubdtype(jnp.result_type(new), jnp.inexact)
+            return (mean + (new - mean) / total).astype(jnp.result_type(new)) if inexact else new
+
+        return (state, jax.tree.map(blend, held[1], inner.finish(problem, state)[0]), total), probes
+
+    return Learner(init, step, lambda problem, held: (held[1], inner.finish(problem, held[0])[1]))

@@ -1,0 +1,130 @@
+"""What every optimizer must do."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxbench.learners.method import as_learner
+from jaxbench.models.base import Tree, same_structure
+from jaxbench.spec.errors import summary
+from jaxbench.spec.experiment import STEP_NAMES, Arm
+from jaxbench.spec.knobs import Receiver, route
+from jaxbench.testing import bowl, trees
+
+_STEPS, _COMPARED_STEPS, _TOLERANCE, _STEP_SIZE = 100, 12, 1e-3, 1e-2
+
+
+def _seen(walk: bowl.Walk, result: tuple[Tree, Any]) -> Tree:
+    """What a step did. An optimizer's own state may hold amplified rounding error."""
+    return {"params": walk.params(result[0]), "updates": result[1].get("updates")}
+
+
+def _typed(state: Tree) -> Tree:
+    """`state` without Python numbers and weak types, which the first step settles."""
+    arrays = jax.tree.map(jnp.asarray, state)
+    return jax.tree.map(
+        lambda a: jnp.asarray(a, a.dtype) if getattr(a, "weak_type", 0) else a, arrays
+    )
+
+
+def _pure_and_stable(walk: bowl.Walk, params: Tree) -> None:
+    chex.clear_trace_counter()
+    jitted, state = (
+        jax.jit(chex.assert_max_traces(lambda *given: walk.step(*given), n=1)),
+        walk.init(params),
+    )
+    for number in range(_COMPARED_STEPS):
+        step = f" at step {number + 1}"
+        result, again = (walk.step(state, jnp.int32(number)) for _ in range(2))
+        seen, probes = _seen(walk, result), result[1]
+        trees.assert_finite("Finite on a quadratic" + step, seen)
+        trees.assert_close("Independent of Python state" + step, _seen(walk, again), seen, 0.0)
+        if same_structure(updates := probes.get("updates"), params):
+            trees.assert_alike("Keeps shapes and types in its updates" + step, updates, params)
+        strong = _typed(state)
+        trees.assert_alike("Keeps shapes and types in its state" + step, _typed(result[0]), strong)
+        try:
+            compiled = jitted(strong, jnp.int32(number))
+        except AssertionError:
+            raise AssertionError(f"Traces once: it was traced again{step}.") from None
+        except jax.errors.JAXTypeError as error:
+            raise AssertionError(
+                f"The same under jit: it cannot be traced. {summary(error)}"
+            ) from error
+        trees.assert_close("The same under jit" + step, _seen(walk, compiled), seen, _TOLERANCE)
+        state = result[0]
+
+
+def _same_under_vmap(walk: bowl.Walk, params: Tree) -> None:
+    def two_steps(params: Tree) -> Tree:
+        return _seen(walk, walk.step(walk.step(walk.init(params), 0)[0], 1))
+
+    stacked = jax.tree.map(lambda p, n: p + n / 10, params, bowl.random_like(params, 4, 2))
+    together = jax.jit(jax.vmap(two_steps))(stacked)
+    alone = two_steps(jax.tree.map(lambda leaf: leaf[1], stacked))
+    trees.assert_close(
+        "The same under vmap", jax.tree.map(lambda a: a[1], together), alone, _TOLERANCE
+    )
+
+
+def _finite_when_flat(walk: bowl.Walk, params: Tree) -> None:
+    state = walk.init(params)
+    for number in range(3):
+        result = state, _ = walk.step(state, number)
+        trees.assert_finite(f"Finite on zero gradients at step {number + 1}", _seen(walk, result))
+
+
+def _descends(walk: bowl.Walk, params: Tree, loss: bowl.Loss) -> None:
+    @jax.jit
+    def trained(params: Tree) -> Tree:
+        state = walk.step(walk.init(params), 0)[0]
+        return walk.params(jax.lax.fori_loop(1, _STEPS, lambda k, s: walk.step(s, k)[0], state))
+
+    still, final = jax.tree.map(jnp.zeros_like, params), trained(params)
+    before, after = (float(loss(point, still)) for point in (params, final))
+    if not after < before:
+        moves = dict(trees.leaves(jax.tree.map(lambda a, b: abs(a - b).max(), final, params)))
+        furthest = max(moves, key=lambda name: float(moves[name]))
+        raise AssertionError(
+            f"Descends on a quadratic: the loss went from {before:.4g} to {after:.4g} in {_STEPS} "
+            f"steps. {furthest} moved furthest, by {moves[furthest]:.3g}."
+        )
+
+
+def check_optimizer(make: Callable[..., Any], /, *, params: Tree = None, **knobs: Any) -> None:
+    """Hold an optimizer to optax's contract, and raise `AssertionError` where it breaks it.
+
+    It must depend on no Python state, keep shapes and types, trace once, give the same under `jit`
+    and `vmap`, stay finite on zero gradients, and descend on a quadratic.
+
+    Args:
+        make: An arm's function: from hyperparameters to an optax transform or a `jb.Learner`.
+        params: The parameters to try it on; by default two small dense layers.
+        **knobs: Its hyperparameters. A first one that is required and left out is 0.01.
+
+    >>> jb.testing.check_optimizer(optax.adam, learning_rate=0.01)
+    >>> jb.testing.check_optimizer(lambda lr: optax.scale(lr))
+    Traceback (most recent call last):
+    AssertionError: Descends on a quadratic: the loss went from ...
+    """
+    receiver = Receiver.of("optimizer", Arm(make).optimizer, (*STEP_NAMES, "key"))
+    knobs = {name: _STEP_SIZE for name in receiver.tunable[:1] if name in receiver.required} | knobs
+    offers = {"key": jax.random.key(1), **dict.fromkeys(STEP_NAMES, _STEPS)}
+    bound = functools.partial(
+        make, **receiver.arguments(route([receiver], knobs)["optimizer"], offers)
+    )
+    params = bowl.starting(params)
+    loss = bowl.quadratic(params)
+
+    def fresh(loss: bowl.Loss) -> bowl.Walk:
+        return bowl.walk(as_learner(bound, lambda s: {"updates": s.updates}), loss, params, _STEPS)
+
+    with jax.default_matmul_precision("float32"):
+        _pure_and_stable(fresh(loss), params)
+        _same_under_vmap(fresh(loss), params)
+        _finite_when_flat(fresh(lambda params, noise: 1 + 0 * loss(params, noise)), params)
+        _descends(fresh(loss), params, loss)

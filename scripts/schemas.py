@@ -1,0 +1,23 @@
+"""Write the JSON schemas that are derived from the kit's types."""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from jaxbench.report import sweep
+
+RECORDS = {"sweep": sweep.SweepRecord}
+
+
+def schema(name: str) -> str:
+    """The text of a kind's schema."""
+    made = msgspec.json.schema(
+        RECORDS[name], schema_hook=lambda kind: {"description": "Any value."}
+    )
+    return json.dumps(made, indent=1) + "\n"
+
+
+if __name__ == "__main__":
+    for name in RECORDS:
+        Path(sweep.__file__).with_name(f"{name}.schema.json").write_text(schema(name))
