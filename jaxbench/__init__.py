@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from jaxbench.api.load import load
     from jaxbench.api.race import race
     from jaxbench.api.run import run
+    from jaxbench.api.suite import suite
     from jaxbench.api.sweep import sweep
     from jaxbench.learners.learner import Batch, Learner, Problem
     from jaxbench.learners.optim import Step, from_optax
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Arm", "Batch", "Check", "Experiment", "InputError", "Learner", "Problem", "Report", "Splits",
     "Step", "Sweep", "Track", "Weights", "__version__", "audit", "compare", "from_optax", "linear",
-    "load", "log", "model", "race", "run", "stats", "sweep", "testing",
+    "load", "log", "model", "race", "run", "stats", "suite", "sweep", "testing",
 ]  # fmt: skip
 
 _MODULES = {
@@ -50,6 +51,7 @@ _MODULES = {
     "api.load": ["load"],
     "api.run": ["run"],
     "spec.space": ["linear", "log"],
+    "api.suite": ["suite"],
     "api.sweep": ["sweep"],
     "tracks.source": ["Splits"],
     "tracks.track": ["Track"],

@@ -2,6 +2,7 @@
 
     python scripts/calibrate.py replay     # the protocol on tables of real runs, 2,000 times each
     python scripts/calibrate.py real       # 100 whole experiments on a two-knob placebo
+    python scripts/calibrate.py suites     # replayed placebo suites, and simulated speed-ups
 
 A table is trained the first time that it is needed, and kept in --tables.
 """
@@ -11,39 +12,62 @@ import collections
 import functools
 import multiprocessing
 import os
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from calibration import replay
+from calibration import replay, suites
 
 import jaxbench as jb
+
+
+def _build(names: Iterable[str], folder: Path) -> None:
+    for name in dict.fromkeys(names):
+        if not (path := folder / f"{name}.npz").exists():
+            from calibration import tables
+
+            tables.build(name, path)
+
+
+def _repeat(
+    one: Callable[[int], Sequence[float]], options: argparse.Namespace, usual: int
+) -> np.ndarray:
+    """`[experiment, figure]`, from `one` on each root seed."""
+    numbers = range(options.seed, options.seed + (options.experiments or usual))
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The workers already take every core.
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        return np.array(list(pool.map(one, numbers, chunksize=1 + len(numbers) // 100)))
 
 
 def replayed(options: argparse.Namespace) -> None:
     """Print a row of Markdown for each family."""
     names = [name for name in replay.FAMILIES if any(part in name for part in options.only)]
-    for table in dict.fromkeys(replay.FAMILIES[name].table for name in names):
-        if not (path := options.tables / f"{table}.npz").exists():
-            from calibration import tables
-
-            tables.build(table, path)
+    _build((replay.FAMILIES[name].table for name in names), options.tables)
     header = ["family", *(f"{n} seeds" for n in replay.COUNTS), "auto", "its seeds", "tuned score"]
     print(f"| {' | '.join(header)} |\n" + "|---" * len(header) + "|")
-    numbers = range(options.seed, options.seed + (options.experiments or 2_000))
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The workers already take every core.
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        for name in names:
-            one = functools.partial(replay.experiment, name, options.tables)
-            *rates, seeds, score = np.mean(list(pool.map(one, numbers, chunksize=25)), axis=0)
-            cells = [
-                name,
-                *(f"{rate:.1%}".replace("nan%", "") for rate in rates),
-                f"{seeds:.1f}",
-                f"{score:.3g}",
-            ]
-            print(f"| {' | '.join(cells)} |", flush=True)
+    for name in names:
+        one = functools.partial(replay.experiment, name, options.tables)
+        *rates, seeds, score = _repeat(one, options, 2_000).mean(axis=0)
+        shares = (f"{rate:.1%}".replace("nan%", "") for rate in rates)
+        print(f"| {' | '.join([name, *shares, f'{seeds:.1f}', f'{score:.3g}'])} |", flush=True)
+
+
+def of_suites(options: argparse.Namespace) -> None:
+    """The share of placebo suites with a verdict, and of speed-up intervals that cover."""
+    _build((replay.FAMILIES[name].table for name in suites.CELLS), options.tables)
+    for seeds in (8, 32):
+        one = functools.partial(suites.placebo, seeds, options.tables)
+        whole, cell = _repeat(one, options, 1_000).mean(axis=0)
+        print(
+            f"{seeds} seeds: {whole:.1%} get a verdict; {cell:.1%} have a cell that does"
+        )
+    for name in suites.CURVES:
+        covered, estimate = _repeat(functools.partial(suites.doubled, name), options, 1_000).T
+        print(
+            f"{name}: {covered.mean():.1%} cover 2; the median estimate is {np.median(estimate):.2f}"
+        )
 
 
 def real(options: argparse.Namespace) -> None:
@@ -67,10 +91,10 @@ def real(options: argparse.Namespace) -> None:
 
 def main() -> None:
     """Run the chosen kind of calibration."""
-    kinds = {"replay": replayed, "real": real}
+    kinds = {"replay": replayed, "real": real, "suites": of_suites}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kind", nargs="?", choices=list(kinds), default="replay")
-    parser.add_argument("--experiments", type=int, help="by default 2,000 replayed or 100 real")
+    parser.add_argument("--experiments", type=int, help="each kind has its own default")
     parser.add_argument("--seed", type=int, default=0, help="the first experiment's root seed")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the families' names")
     parser.add_argument("--tables", type=Path, default=Path("runs/tables"), metavar="DIR")

@@ -6,8 +6,9 @@ from pathlib import Path
 import msgspec
 
 from jaxbench.report import sweep
+from jaxbench.report.suites.document import Suite
 
-RECORDS = {"sweep": sweep.SweepRecord}
+RECORDS = {"sweep": sweep.SweepRecord, "suite": Suite}
 
 
 def schema(name: str) -> str:

@@ -8,6 +8,7 @@ from helpers import validate
 import jaxbench as jb
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "scripts/examples").glob("*.py"))
+EXAMPLES = [path for path in EXAMPLES if path.stem != "muon"]  # A suite's test runs it.
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

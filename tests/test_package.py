@@ -78,7 +78,7 @@ def interface():
                     yield f"{name}.{member}{signature(getattr(value, member))}"
     for name, command in typer.main.get_command(app).commands.items():
         flags = [flag for parameter in command.params for flag in parameter.opts if flag[0] == "-"]
-        yield " ".join(["jaxbench", name, *flags])
+        yield " ".join(["jaxbench", name, *sorted(flags)])
 
 
 def test_the_public_interface_is_pinned():

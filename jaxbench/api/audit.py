@@ -8,16 +8,23 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from jaxbench.api.invocation import how_to_run
 from jaxbench.judge import audit as rules
-from jaxbench.judge import foreign, verdict
+from jaxbench.judge import foreign, suite, verdict
 from jaxbench.judge.evidence import Evidence, Finding
 from jaxbench.report import records, serial
 from jaxbench.report.document import Document, Front, Reach
 from jaxbench.report.report import Report, issue
-from jaxbench.spec.errors import listing
+from jaxbench.report.suites import records as suite_records
+from jaxbench.report.suites import report as suite_report
+from jaxbench.report.suites.document import Suite
+from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.space import is_number
 from jaxbench.tables import files
+
+_LIMITS = "Only the report was read. Its code and data were not seen or rerun."
 
 
 def _misreported(evidence: Evidence, stated: object) -> Iterator[Finding]:
@@ -52,7 +59,6 @@ def _decision(reading: foreign.Reading, found: rules.Audit) -> verdict.Decision:
 
 def _document(name: str, reading: foreign.Reading, audits: list[rules.Audit]) -> Document:
     family, first, call = reading.family, reading.family[0], how_to_run("audit", repr(name))
-    limits = "Only the report was read. Its code and data were not seen or rerun."
     decision = _decision(reading, audits[0])
     findings = decision.findings if len(family) == 1 else rules.by_name(family, audits)
     alpha = first.comparison.alpha if first.comparison else 0.05
@@ -61,7 +67,7 @@ def _document(name: str, reading: foreign.Reading, audits: list[rules.Audit]) ->
         basis, paired=reading.body.get("paired") is not False, looks=reading.looks
     )
     if len(family) == 1:
-        return records.of_pair("audit", name, decision, basis, call, limits)
+        return records.of_pair("audit", name, decision, basis, call, _LIMITS)
     outcomes = {
         evidence.idea.name: verdict.judge(evidence, found.findings).practical
         for evidence, found in zip(family, audits, strict=True)
@@ -69,7 +75,44 @@ def _document(name: str, reading: foreign.Reading, audits: list[rules.Audit]) ->
     results = "; ".join(f"{rival}: {outcome}" for rival, outcome in outcomes.items())
     headline, worked = f"Against {first.baseline.name}, {results}.", "helps" in outcomes.values()
     arms = [records.arm(arm) for arm in (first.baseline, *(evidence.idea for evidence in family))]
-    return Document(Front("audit", name, headline, headline, worked, call, limits), basis, arms)
+    return Document(Front("audit", name, headline, headline, worked, call, _LIMITS), basis, arms)
+
+
+def _of_suite(name: str, stored: Mapping[str, Any]) -> Suite:
+    """Every cell's audit, and the verdict that their scores give together."""
+    try:
+        stated = msgspec.convert(stored, Suite)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The suite's report cannot be read ({error}). Give it whole.") from None
+    if {arm.full.n for cell in stated.cells for arm in (cell.baseline, cell.idea)} != {
+        stated.n_seeds
+    }:
+        raise InputError(f"The suite's cells lack the scores of its {stated.n_seeds} seeds.")
+    shared = {**stored, "mechanism_signature": {"math_check": {"pass": stated.math_passed}}}
+    family = [foreign.read({**shared, **cell}).family[0] for cell in stored["cells"]]
+    audits = list(map(rules.examine, family))
+    places = [cell.place for cell in stated.cells]
+    pooled = suite.judge(list(map(suite.Cell, places, family, (a.findings for a in audits))))
+    own = [cell.metric for cell in stated.cells], [cell.step_sizes for cell in stated.cells]
+    call = how_to_run("audit", repr(name))
+    found = suite_records.of(pooled, f"audit of {name}", *own, stated.looks, call, _LIMITS)
+    claims = zip(
+        ["the suite", *places], [stated, *stated.cells], [found, *found.cells], strict=True
+    )
+    wrong = [f"[{where}]" for where, a, b in claims if not _agree(a, b)]
+    message = f"The stated verdict or p-value of {listing(wrong)} is not what the scores give."
+    misreported = [Finding("misreported", "warning", None, message)] * bool(wrong)
+    return dataclasses.replace(
+        found,
+        findings=[*found.findings, *misreported],
+        tuned_on=stated.tuned_on,
+        not_checked=list(dict.fromkeys(line for one in audits for line in one.not_checked)),
+    )
+
+
+def _agree(a: Any, b: Any) -> bool:
+    first, second = (one.comparison.p_value if one.comparison else 1.0 for one in (a, b))
+    return a.practical_verdict == b.practical_verdict and math.isclose(first, second, rel_tol=0.01)
 
 
 def _load(
@@ -102,6 +145,8 @@ def audit(
     True
     """
     name, stored = _load(report)
+    if stored.get("kind") == "suite":
+        return suite_report.issue(_of_suite(name, stored), out)
     reading = foreign.read(stored)
     audits = [rules.examine(evidence) for evidence in reading.family]
     not_checked = list(dict.fromkeys(line for found in audits for line in found.not_checked))

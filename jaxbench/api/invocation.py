@@ -8,5 +8,9 @@ command: contextvars.ContextVar[str | None] = contextvars.ContextVar("command", 
 
 def how_to_run(function: str, subject: str, **arguments: object) -> str:
     """The shell command if there is one, and else the Python call."""
-    given = [f"{name}={value!r}" for name, value in arguments.items() if value is not None]
+    given = [
+        f"{name}={value!r}".replace("Ellipsis", "...")
+        for name, value in arguments.items()
+        if value is not None
+    ]
     return command.get() or f"jb.{function}({', '.join([subject, *given])})"

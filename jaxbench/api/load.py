@@ -1,10 +1,15 @@
 """`jb.load`: whatever the kit has saved."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from jaxbench.report import report, sweep
+from jaxbench.report.serial import Json
+from jaxbench.report.suites.report import SuiteReport
+
+_KINDS: dict[str, Callable[[Json, Path], object]] = {"sweep": sweep.restore, "suite": SuiteReport}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -19,8 +24,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         names = [name for name in (report.FILES[0], sweep.FILES[0]) if (file / name).exists()]
         file /= names[0] if names else report.FILES[0]
 
-    def restore(stored: dict[str, Any]) -> object:
-        kind = sweep.restore if stored.get("kind") == "sweep" else report.Report
-        return kind(stored, file.parent)
+    def restore(stored: Json) -> object:
+        return _KINDS.get(stored.get("kind", ""), report.Report)(stored, file.parent)
 
     return report.read(file, restore)

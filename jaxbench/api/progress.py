@@ -1,8 +1,10 @@
 """A progress bar on standard error, shown only when that is a terminal."""
 
 import contextlib
+import datetime
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -14,7 +16,7 @@ class Bar:
 
     def __init__(self, display: "Progress | None" = None) -> None:
         self._display = display
-        self._task = display.add_task("compiling", total=None) if display else None
+        self._task = display.add_task("compiling", total=None, unit="runs") if display else None
 
     def expect(self, stage: str, runs: int) -> None:
         """Start counting towards `runs`."""
@@ -25,6 +27,19 @@ class Bar:
         """Count finished runs, or parts of them."""
         if self._display and self._task is not None:
             self._display.advance(self._task, runs)
+
+    def cells(self, work: Sequence[float]) -> Iterator[int]:
+        """The position of each cell in turn, while showing how many are done and the time left."""
+        display, started = self._display, time.monotonic()
+        task = display.add_task("suite", total=len(work), unit="cells") if display else None
+        for k in range(len(work)):
+            yield k
+            left = (time.monotonic() - started) * sum(work[k + 1 :]) / sum(work[: k + 1])
+            if display and task is not None:
+                unit = f"cells, about {datetime.timedelta(seconds=round(left))} left"
+                display.update(task, advance=1, unit=unit)
+        if display and task is not None:
+            display.remove_task(task)
 
 
 @contextlib.contextmanager
@@ -40,7 +55,7 @@ def bar() -> Iterator[Bar]:
         progress.TextColumn("{task.description}"),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
-        progress.TextColumn("runs"),
+        progress.TextColumn("{task.fields[unit]}"),
         console=console.Console(stderr=True),
         transient=True,
         redirect_stdout=False,

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from jaxbench.api.invocation import how_to_run
-from jaxbench.api.study import conduct
+from jaxbench.api.study import growing
 from jaxbench.api.workspace import publish, workspace
+from jaxbench.judge.study import until_decided
 from jaxbench.learners import optimizers
 from jaxbench.protocol.stages import Settings
 from jaxbench.report import ranking, training
@@ -48,6 +49,7 @@ def race(
     max_seeds: int | None = None,
     trials: int | None = None,
     second_knob: bool = False,
+    budget: str = "steps",
 ) -> Report:
     """Tune several arms alike, rank them, and test each against the first.
 
@@ -68,7 +70,7 @@ def race(
     started = time.perf_counter()
     named = _named(arms, second_knob)
     count = ranking.default_seeds(len(named) - 1) if seeds is None else seeds
-    settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials)
+    settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials, budget)
     given = dataclasses.asdict(settings) | {"epochs": epochs, "precision": precision}
     given["second_knob"] = second_knob or None
     subject = repr(track) if isinstance(track, str) else "track"
@@ -77,6 +79,6 @@ def race(
     )
     call = how_to_run("race", f"{list(named)!r}, {subject}", **given)
     with workspace(prepare(track, model, epochs), seed, precision, out) as trainer:
-        study = conduct(named, settings, trainer, out)
+        study = until_decided(growing(named, settings, trainer, out))
         document = ranking.of_race(study, call)
         return publish(training.with_training(document, study, time.perf_counter() - started), out)

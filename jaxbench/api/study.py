@@ -1,4 +1,4 @@
-"""What `run` and `race` share: the protocol, carried out by the engine."""
+"""The protocol, carried out by the engine."""
 
 import dataclasses
 import functools
@@ -10,11 +10,12 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxbench.engine.schedule import mean_step_flops
+from jaxbench.engine.tracing import Traced
 from jaxbench.engine.trainer import Trainer
-from jaxbench.judge.study import Setup, Study, TrainedArm, until_decided
+from jaxbench.judge.study import Setup, Study, TrainedArm
 from jaxbench.protocol import locate, search, stages
 from jaxbench.protocol.search import Goal
+from jaxbench.report.document import CheckRecord
 from jaxbench.report.report import documents_in
 from jaxbench.spec import experiment, model
 from jaxbench.spec.seeds import Seed
@@ -30,11 +31,10 @@ def _goal(trainer: Trainer, root: int, usual: bool) -> Goal:
 
 
 def _trained(name: str, tuned: stages.Tuned, trainer: Trainer) -> TrainedArm:
-    method, run, _, feed = trainer.tracer(tuned.entrant.arm, tuned.located.best)
-    flops = mean_step_flops(run, feed.budget.steps)
+    method, run, _, feed = traced = trainer.tracer(tuned.entrant.arm, tuned.located.best)
     takers = {k: [r for r, own in method.routes.items() if k in own] for k in tuned.located.best}
     called = model.name_of(method.model_spec)
-    return TrainedArm(name, tuned, called, run.parameters, flops, takers, feed.budget)
+    return TrainedArm(name, tuned, called, run.parameters, traced.step_flops, takers, feed.budget)
 
 
 def _setup(trainer: Trainer) -> Setup:
@@ -58,22 +58,39 @@ def _setup(trainer: Trainer) -> Setup:
     )
 
 
-def _studies(
-    arms: Mapping[str, experiment.Arm], settings: stages.Settings, trainer: Trainer
+def first_run(arm: experiment.Arm, trainer: Trainer) -> Traced:
+    """The arm at the first configuration that will be tried."""
+    return trainer.tracer(arm, search.start(experiment.search_space(arm, trainer.track.model))[0])
+
+
+def growing(
+    arms: Mapping[str, experiment.Arm],
+    settings: stages.Settings,
+    trainer: Trainer,
+    out: str | os.PathLike[str] | None,
+    math: CheckRecord | None = None,
+    *,
+    every_batch: bool = False,
+    flops: float | None = None,
 ) -> Iterator[Study]:
-    """The study at each look, with the reference predictors scored on the same seeds."""
+    """The study at each look, with the reference predictors scored on the same seeds.
+
+    At equal compute each run gets `flops`, by default those of the first arm.
+    """
     track, setup = trainer.track, _setup(trainer)
     trained, scores = list[TrainedArm](), list[dict[str, float]]()
-    spaces = [experiment.search_space(arm, track.model) for arm in arms.values()]
-    first = trainer.tracer(next(iter(arms.values())), search.start(spaces[0])[0]).written
-    usual = first.validate.result.layout is None
+    first = first_run(next(iter(arms.values())), trainer)
+    usual = first.written.validate.result.layout is None
+    if settings.budget == "compute":
+        trainer.tracer.equalise(flops or first.step_flops * first.feed.budget.steps)
     for tuned in stages.conduct(
         list(arms.values()),
-        spaces,
+        [experiment.search_space(arm, track.model) for arm in arms.values()],
         settings,
         _goal(trainer, settings.seed, usual),
         functools.partial(trainer.train, "tuning"),
         functools.partial(trainer.train, "confirming", keep_weights=True),
+        every_batch,
     ):
         trained = trained or [_trained(*pair, trainer) for pair in zip(arms, tuned, strict=True)]
         trained = [
@@ -83,7 +100,10 @@ def _studies(
         draws = (trainer.data.draw(Seed(settings.seed, n)) for n in new)
         scores += [score_references(track, draw, usual=usual) for draw in draws]
         references = {name: [own[name] for own in scores] for name in scores[0]}
-        yield Study(setup, settings, trained, references, trainer.resumed)
+        study = Study(
+            setup, settings, trained, references, trainer.resumed, math.passed if math else None
+        )
+        yield study if out is None else dataclasses.replace(study, seen=_seen(study, Path(out)))
 
 
 def _seen(study: Study, folder: Path) -> list[int]:
@@ -98,16 +118,3 @@ def _seen(study: Study, folder: Path) -> list[int]:
                 alike = np.isclose(theirs, ours[:, :count], rtol=1e-6, equal_nan=True)
                 counts |= {count} if alike.all() else set()
     return sorted(counts)
-
-
-def conduct(
-    arms: Mapping[str, experiment.Arm],
-    settings: stages.Settings,
-    trainer: Trainer,
-    out: str | os.PathLike[str] | None,
-    math_passed: bool | None = None,
-) -> Study:
-    """Tune and train each of the named arms, until the settings say to stop."""
-    looks = _studies(arms, settings, trainer)
-    study = until_decided(dataclasses.replace(one, math_passed=math_passed) for one in looks)
-    return study if out is None else dataclasses.replace(study, seen=_seen(study, Path(out)))

@@ -15,6 +15,12 @@ from jaxbench.storage.store import Store
 from jaxbench.tracks.track import Track
 
 
+def claimed(out: str | os.PathLike[str] | None) -> contextlib.AbstractContextManager[None]:
+    """Keep other commands out of `out`. Of several processes, the first does that."""
+    claims = out is not None and hosts.is_primary()
+    return folders.claim(Path(out or "")) if claims else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def workspace(
     track: Track,
@@ -24,12 +30,13 @@ def workspace(
     points: int | None = None,
 ) -> Iterator[Trainer]:
     """A trainer that saves its work in `out`, which no other command may use meanwhile."""
-    with contextlib.ExitStack() as stack:
-        if out is not None and hosts.is_primary():
-            stack.enter_context(folders.claim(Path(out)))
-        store = None if out is None else Store(Path(out))
-        bar = stack.enter_context(progress.bar())
-        yield stack.enter_context(Trainer(track, root, precision, store, bar, points))
+    store = None if out is None else Store(Path(out))
+    with (
+        claimed(out),
+        progress.bar() as bar,
+        Trainer(track, root, precision, store, bar, points) as trainer,
+    ):
+        yield trainer
 
 
 def publish(document: Document, out: str | os.PathLike[str] | None) -> report.Report:

@@ -1,6 +1,5 @@
 """The commands. Each turns its flags into one call of the public interface."""
 
-import dataclasses
 import json
 import shlex
 from pathlib import Path
@@ -38,122 +37,106 @@ def _root(
     """Does this training idea really beat a well-tuned baseline?"""
 
 
+Idea = Annotated[str, Argument(metavar="NAME|FILE.py", help="A file defines `experiment`.")]
+
+
 @app.command()
+@o.grouped
 def run(
-    idea: Annotated[str, Argument(metavar="NAME|FILE.py", help="A file defines `experiment`.")],
-    seeds: Annotated[str, Option(metavar="N|auto", help="Pairs, or add them until decided.")] = "8",
-    seed: o.Seed = 0,
-    out: o.Out = None,
-    as_json: o.Json = False,
-    check: o.Check = False,
-    protocol: o.Protocol = "retune",
-    alpha: o.Alpha = 0.05,
-    margin: o.Margin = 0.01,
+    idea: Idea,
+    *,
+    seeds: o.Seeds = "8",
+    to: o.Output,
+    how: o.Training,
     epochs: o.Epochs = None,
-    track: o.TrackName = None,
-    data: o.Data = None,
-    target: o.Target = None,
-    task: o.Task = None,
-    test: o.Test = None,
-    group: o.Group = None,
-    time: o.Time = None,
-    drop: o.Drop = None,
-    decimal: o.Decimal = None,
-    distributed: o.Distributed = False,
-    precision: o.Precision = None,
-    max_seeds: o.MaxSeeds = None,
-    trials: o.Trials = None,
     model: o.Model = None,
+    track: o.TrackName = None,
+    table: o.DataFlags,
+    distributed: o.Distributed = False,
 ) -> None:
     """Judge an idea against its tuned baseline."""
-    table = o.TableFlags(target, task, test, group, time, drop, decimal)
 
     def work() -> "jb.Report | None":
         path, count = ideas.locate(idea), o.seed_count(seeds)
         shows = runtime.start(distributed)
-        experiment = ideas.load(path)
-        experiment = dataclasses.replace(
-            experiment,
-            track=o.chosen_track(track, data, table) or experiment.track,
-            epochs=experiment.epochs if epochs is None else epochs,
-            model=model or experiment.model,
+        experiment = ideas.load(
+            path, track=o.chosen_track(track, table), epochs=epochs, model=model
         )
-        report = jb.run(
-            experiment,
-            seeds=count,
-            seed=seed,
-            out=out,
-            protocol=protocol,
-            alpha=alpha,
-            margin=margin,
-            precision=precision,
-            max_seeds=max_seeds,
-            trials=trials,
-        )
+        report = jb.run(experiment, seeds=count, out=to.out, **how._asdict())
         return report if shows else None
 
-    output.deliver(work, out, as_json, check)
+    output.deliver(work, *to)
 
 
 @app.command()
+@o.grouped
+def suite(
+    idea: Idea,
+    *,
+    track: Annotated[list[str] | None, Option(metavar="NAME", help="Repeatable.")] = None,
+    width: Annotated[list[int] | None, Option(metavar="N", help="Repeatable.")] = None,
+    epochs: Annotated[list[int] | None, Option(metavar="N", help="Repeatable.")] = None,
+    seeds: o.Seeds = "8",
+    to: o.Output,
+    how: o.Training,
+    model: o.Model = None,
+    table: o.DataFlags,
+    distributed: o.Distributed = False,
+) -> None:
+    """Judge an idea across tracks, widths and lengths."""
+
+    def work() -> "jb.Report | None":
+        path, count = ideas.locate(idea), o.seed_count(seeds)
+        shows = runtime.start(distributed)
+        tracks = list(filter(None, [*(track or ()), o.chosen_track(None, table)]))
+        axes = tracks or None, width or None, epochs or None
+        report = jb.suite(
+            ideas.load(path, model=model), *axes, seeds=count, out=to.out, **how._asdict()
+        )
+        return report if shows else None
+
+    output.deliver(work, *to)
+
+
+@app.command()
+@o.grouped
 def race(
     optimizers: Annotated[
         list[str], Argument(metavar="OPTIMIZER|FILE.py...", help="The first is the baseline.")
     ],
+    *,
     seeds: Annotated[
         str | None, Option(metavar="N|auto", help="By default, enough for Holm's correction.")
     ] = None,
-    seed: o.Seed = 0,
-    out: o.Out = None,
-    as_json: o.Json = False,
-    check: o.Check = False,
-    protocol: o.Protocol = "retune",
-    alpha: o.Alpha = 0.05,
-    margin: o.Margin = 0.01,
-    epochs: o.Epochs = None,
-    track: o.TrackName = None,
-    data: o.Data = None,
-    target: o.Target = None,
-    task: o.Task = None,
-    test: o.Test = None,
-    group: o.Group = None,
-    time: o.Time = None,
-    drop: o.Drop = None,
-    decimal: o.Decimal = None,
-    distributed: o.Distributed = False,
-    precision: o.Precision = None,
-    max_seeds: o.MaxSeeds = None,
-    trials: o.Trials = None,
-    model: o.Model = None,
     second_knob: Annotated[
         bool, Option("--second-knob", help="Also tune each optimizer's weight decay or momentum.")
     ] = False,
+    to: o.Output,
+    how: o.Training,
+    epochs: o.Epochs = None,
+    model: o.Model = None,
+    track: o.TrackName = None,
+    table: o.DataFlags,
+    distributed: o.Distributed = False,
 ) -> None:
     """Rank tuned optimizers and ideas, and test each against the first."""
-    table = o.TableFlags(target, task, test, group, time, drop, decimal)
 
     def work() -> "jb.Report | None":
         count = None if seeds is None else o.seed_count(seeds)
         shows = runtime.start(distributed)
         report = jb.race(
             [ideas.load_arm(ideas.locate(n)) if ideas.is_file(n) else n for n in optimizers],
-            o.chosen_track(track, data, table) or "tabular",
+            o.chosen_track(track, table) or "tabular",
             seeds=count,
-            seed=seed,
             epochs=epochs,
             model=model,
             second_knob=second_knob,
-            out=out,
-            protocol=protocol,
-            alpha=alpha,
-            margin=margin,
-            precision=precision,
-            max_seeds=max_seeds,
-            trials=trials,
+            out=to.out,
+            **how._asdict(),
         )
         return report if shows else None
 
-    output.deliver(work, out, as_json, check)
+    output.deliver(work, *to)
 
 
 @app.command()

@@ -7,7 +7,7 @@ import sys
 import types
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxbench.spec.errors import InputError, unknown
 from jaxbench.tables import files
@@ -55,8 +55,8 @@ def _run(path: Path) -> dict[str, object]:
     return vars(module)
 
 
-def load(path: Path) -> "Experiment":
-    """The file's `experiment`."""
+def load(path: Path, **flags: Any) -> "Experiment":
+    """The file's `experiment`, with the fields that `flags` set."""
     from jaxbench.spec.experiment import Experiment
 
     experiment = _run(path).get("experiment")
@@ -65,7 +65,8 @@ def load(path: Path) -> "Experiment":
             f"{path} defines no `experiment`. At its top level, write "
             "experiment = jb.Experiment(track=..., baseline=..., idea=...)."
         )
-    return dataclasses.replace(experiment, name=experiment.name or path.stem)
+    given = {field: value for field, value in flags.items() if value is not None}
+    return dataclasses.replace(experiment, name=experiment.name or path.stem, **given)
 
 
 def is_file(name: str) -> bool:

@@ -1,7 +1,9 @@
 """The flags that several commands share, and the track that the data flags describe."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+import inspect
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
@@ -14,44 +16,93 @@ if TYPE_CHECKING:
 
 _TEXTS = (".txt", ".text", ".md", ".rst", "")
 
-Seed = Annotated[int, Option(help="The root of every random stream.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Write the report here; resume from here.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Check = Annotated[bool, Option("--check", help="Exit with status 1 unless the idea won.")]
-Protocol = Annotated[str, Option(help="retune, or fixed to skip tuning again in every seed.")]
 Alpha = Annotated[float, Option(help="The level of the test.")]
-Margin = Annotated[float, Option(help="The share of what is left to gain that is negligible.")]
 Epochs = Annotated[int | None, Option(help="The length of training.")]
-Precision = Annotated[str | None, Option(help="float32, tensorfloat32 or bfloat16.")]
-MaxSeeds = Annotated[int | None, Option(help="Where --seeds auto gives up.  [default: 128]")]
-Trials = Annotated[int | None, Option(help="The runs that each seed tunes each arm on.")]
 Distributed = Annotated[bool, Option("--distributed", help="Join a job of several processes.")]
 Model = Annotated[
     str | None, Option(metavar="NAME", help="A built-in model, in place of the track's.")
 ]
 TrackName = Annotated[str | None, Option(metavar="NAME", help="A built-in track.")]
-Data = Annotated[
-    Path | None, Option(metavar="FILE", help="A table, an .npz or a text, in place of a track.")
-]
-Target = Annotated[str | None, Option(metavar="COLUMN", help="A name, or a number from 0.")]
-Task = Annotated[str | None, Option(help="regression or classification; inferred if left out.")]
-Test = Annotated[Path | None, Option(metavar="FILE", help="A fixed test set.")]
-Group = Annotated[str | None, Option(metavar="COLUMN", help="Keep its groups within one split.")]
-Time = Annotated[str | None, Option(metavar="COLUMN", help="Split in order of this column.")]
-Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave it out. Repeatable.")]
 Decimal = Annotated[str | None, Option(metavar="MARK", help="'.' or ',', if that is ambiguous.")]
 
 
-class TableFlags(NamedTuple):
-    """The flags that describe --data, named as in `Track.from_table`."""
+Budget = Annotated[str, Option(help="steps, or compute to give each arm the baseline's FLOPs.")]
+Seeds = Annotated[str, Option(metavar="N|auto", help="Pairs, or add them until decided.")]
 
-    target: str | None
-    task: str | None
-    test: Path | None
-    group: str | None
-    time: str | None
-    drop: list[str] | None
-    decimal: str | None
+
+class Output(NamedTuple):
+    """Where a report goes."""
+
+    out: Out = None
+    as_json: Json = False
+    check: Check = False
+
+
+class Training(NamedTuple):
+    """The flags of every command that tunes and trains, named as in `jb.run`."""
+
+    seed: Annotated[int, Option(help="The root of every random stream.")] = 0
+    protocol: Annotated[str, Option(help="retune, or fixed to tune only once.")] = "retune"
+    alpha: Alpha = 0.05
+    margin: Annotated[
+        float, Option(help="The share of what is left to gain that is negligible.")
+    ] = 0.01
+    precision: Annotated[str | None, Option(help="float32, tensorfloat32 or bfloat16.")] = None
+    max_seeds: Annotated[
+        int | None, Option(help="Where --seeds auto gives up.  [default: 128]")
+    ] = None
+    trials: Annotated[int | None, Option(help="The runs that each seed tunes each arm on.")] = None
+    budget: Budget = "steps"
+
+
+class DataFlags(NamedTuple):
+    """A file of data, and the flags that describe it, named as in `Track.from_table`."""
+
+    data: Annotated[Path | None, Option(metavar="FILE", help="A table, an .npz or a text.")] = None
+    target: Annotated[str | None, Option(metavar="COLUMN", help="A name, or a number from 0.")] = (
+        None
+    )
+    task: Annotated[
+        str | None, Option(help="regression or classification; inferred if left out.")
+    ] = None
+    test: Annotated[Path | None, Option(metavar="FILE", help="A fixed test set.")] = None
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Keep its groups within one split.")
+    ] = None
+    time: Annotated[str | None, Option(metavar="COLUMN", help="Split in order of this column.")] = (
+        None
+    )
+    drop: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Leave it out. Repeatable.")
+    ] = None
+    decimal: Decimal = None
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """`command` as Typer sees it: with the flags of each parameter that is a group of them."""
+    parameters = inspect.signature(command).parameters.values()
+    groups = {
+        p.name: p.annotation for p in parameters if p.annotation in (Output, Training, DataFlags)
+    }
+
+    @functools.wraps(command)
+    def flat(**flags: object) -> None:
+        made = {k: kind(*map(flags.pop, kind._fields)) for k, kind in groups.items()}
+        command(**flags, **made)
+
+    spread = [
+        flag.replace(kind=flag.KEYWORD_ONLY)
+        for p in parameters
+        for flag in (
+            inspect.signature(p.annotation).parameters.values() if p.name in groups else [p]
+        )
+    ]
+    flat.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
+    flat.__annotations__ = {flag.name: flag.annotation for flag in spread}
+    return flat
 
 
 def seed_count(text: str) -> int | Literal["auto"]:
@@ -62,10 +113,10 @@ def seed_count(text: str) -> int | Literal["auto"]:
         raise InputError(f"--seeds takes a whole number or auto, not {text!r}.") from None
 
 
-def chosen_track(name: str | None, data: Path | None, flags: TableFlags) -> "Track | str | None":
+def chosen_track(name: str | None, flags: DataFlags) -> "Track | str | None":
     """The track that the flags ask for, if any."""
     given = {flag: value for flag, value in flags._asdict().items() if value not in (None, [])}
-    if data is None:
+    if (data := given.pop("data", None)) is None:
         if given:
             raise InputError(f"--{next(iter(given))} describes a table. Give it with --data FILE.")
         return name

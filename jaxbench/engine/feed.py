@@ -27,9 +27,13 @@ _KEPT_SEEDS = 64
 
 
 class Inputs(NamedTuple):
-    """One run's arrays. `order[step]` indexes the training part; the draw's unit is left out."""
+    """One run's arrays. `order[step]` indexes the training part; the draw's unit is left out.
+
+    `first` is `order[0]`. It is all that a model needs, whose programs so serve any length.
+    """
 
     keys: Array
+    first: Array
     order: Array
     draw: Draw
 
@@ -135,7 +139,8 @@ class Feed:
     def __init__(self, data: Data, budget: Budget) -> None:
         self.data, self.budget, self.source, self.draw = data, budget, data.source, data.draw
         order = jax.ShapeDtypeStruct((budget.steps, budget.batch), np.int32)
-        self.shapes = Inputs(shapes_of(data.first.keys()), order, data.shapes)
+        first = jax.ShapeDtypeStruct((budget.batch,), np.int32)
+        self.shapes = Inputs(shapes_of(data.first.keys()), first, order, data.shapes)
         size = nbytes(self.shapes)
         data.backend.require_room(3 * size + nbytes(self.source.pool))
         self.host_inputs = functools.lru_cache(_room_for(size, data.backend))(self._host_inputs)
@@ -143,7 +148,7 @@ class Feed:
     def _host_inputs(self, seed: Seed) -> tuple[Inputs, float]:
         draw, keys = self.draw(seed), seed.keys()
         order = batch_order(keys[Stream.ORDER], draw, self.budget)
-        return Inputs(keys, order, draw._replace(unit=None)), float(draw.unit)
+        return Inputs(keys, order[0], order, draw._replace(unit=None)), float(draw.unit)
 
     @functools.cached_property
     def drawing(self) -> Part:
@@ -152,7 +157,7 @@ class Feed:
         def draw(pool: Tree, keys: jax.Array, _: Tree) -> tuple[Tree, Tree]:
             drawn = self.source.draw(pool, keys[Stream.DATA]) if self.source.draw else None
             order = batch_order(keys[Stream.ORDER], drawn or self.data.example, self.budget)
-            return (), (order, drawn)
+            return (), (order[0], order, drawn)
 
         return Part.trace(draw, Arguments(shapes_of(dict(self.source.pool)), self.shapes.keys))
 

@@ -36,11 +36,15 @@ class Bound:
 
     def __init__(self, setting: Setting, pool: Pool, inputs: Inputs, knobs: Traced) -> None:
         self._setting, self._inputs, self._knobs = setting, inputs, knobs
-        self._track, self._steps = setting.track, len(inputs.order)
+        self._track = setting.track
         self._source = dataclasses.replace(source_of(setting.track), pool=pool)
-        self._example = self._take(TRAIN, inputs.order[0])
+        self._example = self._take(TRAIN, inputs.first)
         widths = jax.tree.map(lambda a: a.shape[-1] if a.ndim > 1 else 1, self._example[0])
         self._model = setting.method.model(knobs, inputs=widths, outputs=setting.track.outputs)
+
+    @property
+    def _steps(self) -> int:
+        return len(self._inputs.order)
 
     def _take(self, part: int, index: jax.Array | slice) -> Examples:
         return self._source.take(self._inputs.draw, part, index)

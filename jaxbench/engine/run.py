@@ -81,7 +81,7 @@ class Run:
     @functools.cached_property
     def held_bytes(self) -> int:
         """What stays on the device from the first step to the last."""
-        inputs, _, weights = self.validate.takes.own
+        inputs, weights = self.start.takes.own[0], self.validate.takes.own[2]
         recorded = inputs.order.shape[0] * nbytes(self.step.result) + nbytes(self.finish.result)
         recorded += CURVE_POINTS * nbytes(self.validate.result)
         return (
@@ -141,10 +141,11 @@ def _avals(tree: Tree) -> list[tuple[Any, bool]]:
 
 
 def _arguments(
-    feed: Feed, names: tuple[str, ...], *more: Tree, part: int = VALIDATION
+    feed: Feed, names: tuple[str, ...], *more: Tree, part: int = VALIDATION, ordered: bool = True
 ) -> Arguments:
     knobs = dict.fromkeys(names, jax.ShapeDtypeStruct((), np.float32))
     inputs = feed.shapes.holding_out(part)
+    inputs = inputs if ordered else inputs._replace(order=None)
     return Arguments(shapes_of(dict(feed.source.pool)), (inputs, knobs, *shapes_of(more)))
 
 
@@ -155,7 +156,9 @@ def trace_initialise(setting: Setting, feed: Feed) -> Part:
         return (), Bound(setting, pool, *own).initial_weights()
 
     with precision.products_in("float32"):
-        return Part.trace(initialise, _arguments(feed, setting.method.traced_by("model")))
+        return Part.trace(
+            initialise, _arguments(feed, setting.method.traced_by("model"), ordered=False)
+        )
 
 
 def trace_scores(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, Part]:
@@ -168,7 +171,9 @@ def trace_scores(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, 
         return Part.trace(score, takes)
 
     names = setting.method.traced_by("model")
-    validation, test = (_arguments(feed, names, weights, part=k) for k in (VALIDATION, TEST))
+    validation, test = (
+        _arguments(feed, names, weights, part=k, ordered=False) for k in (VALIDATION, TEST)
+    )
     validate, alike = scoring(False, validation), test.own[0] == validation.own[0]
     return validate, validate if alike and not setting.track.metrics else scoring(True, test)
 

@@ -37,7 +37,11 @@ class Slots:
         counts = np.bincount(runs % devices, minlength=devices).astype(np.int32)
         self._counts, self._pool = backend.put(counts), jax.tree.leaves(feed.data.pool)
         inputs, self.units = self._inputs(program, feed, seeds)
-        self._data = {k: jax.tree.leaves(inputs.holding_out(k)) for k in (VALIDATION, TEST)}
+        self._data = {
+            (split, ordered): jax.tree.leaves(given.holding_out(split))
+            for ordered, given in ((True, inputs), (False, inputs._replace(order=None)))
+            for split in (VALIDATION, TEST)
+        }
         self._knobs = self.send(dict(knobs))
 
     def _inputs(self, program: Program, feed: Feed, seeds: Seeds) -> tuple[Inputs, Tree]:
@@ -48,9 +52,9 @@ class Slots:
             return feed.from_host(seeds, self._slots, total)
         keys = self._backend.put(every.keys())
         leaves = program.draw(self._counts, self._pool, [keys], [])[1]
-        order, draw = jax.tree.unflatten(jax.tree.structure(feed.drawing.result), leaves)
+        first, order, draw = jax.tree.unflatten(jax.tree.structure(feed.drawing.result), leaves)
         draw = draw or feed.data.users_draws(every)
-        return Inputs(keys, order, draw._replace(unit=None)), draw.unit
+        return Inputs(keys, first, order, draw._replace(unit=None)), draw.unit
 
     def send(self, by_run: Tree) -> Tree:
         """Arrays with a row for each run, in their slots."""
@@ -61,8 +65,8 @@ class Slots:
         return jax.tree.map(lambda array: array[self._slots], jax.device_get(by_slot))
 
     def _own(self, executable: Executable, split: int = VALIDATION) -> Leaves:
-        names = sorted(executable.part.takes.own[1])
-        return self._data[split] + [self._knobs[name] for name in names]
+        inputs, names, *_ = executable.part.takes.own
+        return self._data[split, inputs.order is not None] + [self._knobs[k] for k in sorted(names)]
 
     def apply(self, executable: Executable, more: Tree = (), split: int = VALIDATION) -> Leaves:
         """The leaves of a part's result, given the weights or the state that it takes."""

@@ -15,6 +15,7 @@ from jaxbench.engine.feed import Data, Feed
 from jaxbench.engine.part import Tree, shapes_of
 from jaxbench.engine.problem import Setting
 from jaxbench.engine.run import Run, trace_initialise, trace_learner, trace_scores
+from jaxbench.engine.schedule import mean_step_flops
 from jaxbench.learners.method import Method
 from jaxbench.learners.tracers import Modes, discover_modes
 from jaxbench.spec import errors
@@ -27,7 +28,7 @@ from jaxbench.tracks.track import Track
 
 T = TypeVar("T")
 
-_MANY_PROGRAMS = 12
+_MANY_PROGRAMS, _MOST_STRETCH = 12, 100
 _occasion = jax.make_user_context()
 """JAX traces a user's `jit` or loop body again whenever this changes, and so sees their globals."""
 
@@ -39,6 +40,11 @@ class Traced(NamedTuple):
     written: Run
     compiled: Run
     feed: Feed
+
+    @property
+    def step_flops(self) -> int:
+        """The arithmetic of its mean step."""
+        return mean_step_flops(self.written, self.feed.budget.steps)
 
 
 def _is_library_code(function: object) -> bool:
@@ -62,8 +68,35 @@ class Tracer:
         self._occasion = uuid.uuid4().hex
         self._modes: dict[Method, Modes] = {}
         self._traced: dict[Method, Traced] = {}
+        self._flops: float | None = None
+        self._affordable: dict[Method, Budget] = {}
         shapes = repr((data.shapes, shapes_of(dict(data.source.pool))))
         self._context = (shapes, track.outputs, track.batch_size, memo.settings())
+
+    def equalise(self, flops: float) -> None:
+        """From now on, give each run as many steps as this many FLOPs pay for."""
+        if not flops:
+            raise errors.InputError(
+                "The baseline has no matrix products or convolutions, so there is no compute to "
+                'match. Use budget="steps".'
+            )
+        self._flops = flops
+        earlier = self._traced
+        self._traced = {m: one for m, one in earlier.items() if not self._refit(m, one.written)}
+
+    def _refit(self, method: Method, run: Run) -> bool:
+        """Fit the method's steps to the FLOPs. Returns whether they changed."""
+        usual = self._feed(method).budget
+        if self._flops is None:
+            return False
+        steps = self._flops / max(1, mean_step_flops(run, usual.steps))
+        if steps > _MOST_STRETCH * usual.steps:
+            raise errors.InputError(
+                f"An arm's step is over {_MOST_STRETCH} times cheaper than the baseline's, so "
+                f'equal compute would give it {steps:.3g} steps. Use budget="steps".'
+            )
+        self._affordable[method] = usual.lasting(steps)
+        return self._affordable[method] != usual
 
     def split(self, arm: Arm, configs: Configs) -> Iterator[tuple[Traced, np.ndarray]]:
         """Each run that is needed, with the positions of the configurations that it serves."""
@@ -107,6 +140,7 @@ class Tracer:
     def _lookup(self, method: Method) -> Traced:
         if method not in self._traced:
             run = self._run(method, patches=False)
+            run = self._run(method, patches=False) if self._refit(method, run) else run
             self._backend.require_room(run.held_bytes)
             patches = run.convolves and plan.wants_patches(run, self._backend)
             compiled = self._run(method, True) if patches else run
@@ -121,7 +155,8 @@ class Tracer:
         return self._traced[method]
 
     def _feed(self, method: Method) -> Feed:
-        return self._data.feed(method.budget(self._budget, self._data.example.length(TRAIN)))
+        usual = method.budget(self._budget, self._data.example.length(TRAIN))
+        return self._data.feed(self._affordable.get(method, usual))
 
     def _run(self, method: Method, patches: bool) -> Run:
         track, feed, arm = self._track, self._feed(method), method.arm
@@ -133,7 +168,7 @@ class Tracer:
         known_arm = (
             known_model and _is_library_code(arm.optimizer) and all(p is None for p in parts)
         )
-        context = (self._context, feed.shapes.order.shape, tuple(track.metrics))
+        context = (self._context, feed.budget.batch, tuple(track.metrics))
 
         def recall(known: bool, key: Hashable, make: Callable[[], T]) -> T:
             if not known:
@@ -153,7 +188,9 @@ class Tracer:
             return Run(initialise, start, step, finish, *scores)
 
         with contextlib.nullcontext() if known_arm else _occasion(self._occasion):
-            return recall(known_arm, (method.arm.optimizer, knobs, self._precision), assemble)
+            return recall(
+                known_arm, (arm.optimizer, knobs, self._precision, feed.budget.steps), assemble
+            )
 
 
 def _layout(tree: Tree) -> Hashable:

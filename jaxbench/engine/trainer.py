@@ -14,7 +14,7 @@ import numpy as np
 from jaxbench.engine import backend, hosts, identity, plan
 from jaxbench.engine import precision as precisions
 from jaxbench.engine.call import Call, Workshop, train_call
-from jaxbench.engine.feed import data_for
+from jaxbench.engine.feed import Data, data_for
 from jaxbench.engine.program import program_for
 from jaxbench.engine.tracing import Traced, Tracer
 from jaxbench.spec.errors import InputError
@@ -72,10 +72,11 @@ class Trainer:
         store: Store | None,
         listener: Listener,
         points: int | None = None,
+        data: Data | None = None,
     ) -> None:
         self.track, self.backend = track, backend.detect()
         self.precision = precisions.resolve(precision, self.backend)
-        self.data = data_for(track, self.backend, root)
+        self.data = data or data_for(track, self.backend, root)
         self.budget = self.data.budget(track, points)
         self.tracer = Tracer(track, self.data, self.budget, self.precision)
         self.resumed = 0

@@ -35,7 +35,7 @@ class Reading(NamedTuple):
 
 def _is_report(value: Mapping[str, Any]) -> bool:
     has_arms = all(isinstance(value.get(role), dict) for role in ("baseline", "idea"))
-    return has_arms or "bench_report" in value or "arms" in value
+    return has_arms or "bench_report" in value or "arms" in value or value.get("kind") == "suite"
 
 
 def find_json(text: str, source: str) -> Mapping[str, Any]:
@@ -48,7 +48,7 @@ def find_json(text: str, source: str) -> Mapping[str, Any]:
             break
         except json.JSONDecodeError as error:
             # A part of a broken report must not pass for the whole of one.
-            if re.search('"(bench_report|baseline|arms)"', text[start.start() : error.pos]):
+            if re.search('"(bench_report|baseline|arms|cells)"', text[start.start() : error.pos]):
                 raise InputError(
                     f"{source} is cut short or is not valid JSON (line {error.lineno}: "
                     f"{error.msg}). Give the whole report."

@@ -120,11 +120,24 @@ class Study:
         """How many seeds have been trained."""
         return len(self.arms[0].tuned.confirmed.chosen)
 
+    @property
+    def seconds(self) -> float:
+        """The time spent training, summed over the calls in flight."""
+        return sum(arm.tuned.located.seconds + arm.tuned.confirmed.seconds for arm in self.arms)
+
+    def looked(self, earlier: Sequence[Look] = ()) -> "Study":
+        """The study with a look at its seeds so far, after the `earlier` ones."""
+        family = corrected(self.evidence())
+        verdicts = [verdict.judge(one, audit.examine(one).findings).practical for one in family]
+        least = min(one.comparison.p_value for one in family if one.comparison)
+        spent = self.settings.alpha / len(self.settings.looks(len(family)))
+        return dataclasses.replace(self, looks=[*earlier, Look(self.seeds, spent, least, verdicts)])
+
     def evidence(self) -> list[Evidence]:
         """Each later arm as the idea, against the first as the baseline."""
         baseline, *ideas = (arm.evidence for arm in self.arms)
         higher, alpha = self.setup.higher_is_better, self.settings.alpha
-        share = self.settings.looks(len(ideas))[self.seeds]
+        share = 1 / len(self.settings.looks(len(ideas)))
         return [
             Evidence(
                 baseline,
@@ -148,13 +161,9 @@ def until_decided(studies: Iterable[Study]) -> Study:
 
     A blocking finding ends it too, as more seeds would only be spent on a faulty experiment.
     """
-    looks = []
+    looks: Sequence[Look] = ()
     for study in studies:
-        family = corrected(study.evidence())
-        verdicts = [verdict.judge(one, audit.examine(one).findings).practical for one in family]
-        least = min(one.comparison.p_value for one in family if one.comparison)
-        spent = study.settings.alpha / len(study.settings.looks(len(family)))
-        looks.append(Look(study.seeds, spent, least, verdicts))
-        if "inconclusive" not in verdicts:
+        study = study.looked(looks)
+        if "inconclusive" not in (looks := study.looks)[-1].verdicts:
             break
-    return dataclasses.replace(study, looks=looks)
+    return study

@@ -14,6 +14,7 @@ from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Space
 
 PROTOCOLS = ("retune", "fixed")
+BUDGETS = ("steps", "compute")
 MAX_SEEDS = 128
 _MOST_SEEDS, _MOST_TRIALS = 100_000, 10_000
 
@@ -29,6 +30,7 @@ class Settings:
     margin: float = 0.01
     max_seeds: int | None = None
     trials: int | None = None
+    budget: str = "steps"
 
     def __post_init__(self) -> None:
         if self.seeds != "auto":
@@ -38,6 +40,8 @@ class Settings:
         require_fraction("margin", self.margin, zero=True)
         if self.protocol not in PROTOCOLS:
             raise unknown("protocol", self.protocol, PROTOCOLS)
+        if self.budget not in BUDGETS:
+            raise unknown("budget", self.budget, BUDGETS)
         if self.max_seeds is not None:
             require_count("max_seeds", self.max_seeds, least=2, most=_MOST_SEEDS)
             if self.seeds != "auto":
@@ -76,8 +80,12 @@ def conduct(
     goal: Goal,
     tune: Train,
     train: Train,
+    every_batch: bool = False,
 ) -> Iterator[list[Tuned]]:
-    """Locate each arm with `tune`, confirm it with `train`, and give the arms at each look."""
+    """Locate each arm with `tune`, confirm it with `train`, and give the arms at each look.
+
+    With `every_batch` they are also given between looks, where one may only give up.
+    """
     located = locate(arms, spaces, settings.seed, goal, tune)
     retune, looks = settings.protocol == "retune", settings.looks(len(arms) - 1)
     entrants = [
@@ -92,5 +100,5 @@ def conduct(
     ]
     seeds = Seeds.of(settings.seed, range(max(looks)))
     for confirmed in confirm(entrants, seeds, settings.trials, goal.higher_is_better, train):
-        if len(confirmed[0].chosen) in looks:
+        if every_batch or len(confirmed[0].chosen) in looks:
             yield list(map(Tuned, entrants, located, confirmed))

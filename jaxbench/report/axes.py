@@ -82,6 +82,39 @@ def bands(axes: Axes, lines: Mapping[int, Sequence[np.ndarray]], names: Sequence
     legend(axes, entries)
 
 
+class Tree(NamedTuple):
+    """One row of a forest plot."""
+
+    label: str
+    gain: float | None
+    ci: Sequence[float | None]
+    verdict: str
+    pooled: bool = False
+
+
+def forest(rows: Sequence[Tree]) -> Figure:
+    """Gains and their intervals, one below another. A very long interval runs off the edge."""
+    figure, axes = canvas("gain (right is better)", height=0.9 + 0.21 * len(rows))
+    ends = floats([[row.gain, *row.ci] for row in rows])
+    limit = 1.6 * np.nanmax([*abs(ends[:, 0]), np.nanmedian([*abs(ends).ravel(), 0])])
+    known = np.clip([0, *ends[np.isfinite(ends)]], -limit, limit)
+    room = 0.06 * np.ptp(known) or 0.01
+    left, right = known.min() - room, known.max() + room
+    axes.axvline(0, color=GREY, linewidth=1)
+    for y, (row, (gain, low, high)) in enumerate(zip(rows, ends, strict=True)):
+        colour = {"helps": COLOURS[0], "harms": COLOURS[1]}.get(row.verdict, GREY)
+        span = np.nan_to_num(low, nan=left), np.nan_to_num(high, nan=right)
+        if low != high:
+            axes.plot(span, [y, y], ":" if np.isnan(low + high) else "-", color=colour)
+        marker = "x" if row.verdict == "not judged" else "D" if row.pooled else "o"
+        axes.plot(gain, y, marker, color=colour, mfc="white" if colour == GREY else colour, ms=5)
+    axes.set(xlim=(left, right), ylim=(len(rows) - 0.5, -0.5))
+    axes.set_yticks(range(len(rows)), [row.label for row in rows], fontsize=9)
+    axes.xaxis.set_major_formatter(ticker.PercentFormatter(1))
+    axes.locator_params(axis="x", nbins=4)
+    return figure
+
+
 def log_ticks(axis: Axis, decades: float) -> None:
     """Label 1, 2 and 5 on a log axis that spans under `decades`, and else only powers of ten."""
     low, high = axis.get_view_interval()

@@ -191,6 +191,7 @@ class Training:
     resumed_runs: int
     precision: str | None = None
     layout: str | None = None
+    budget: str = "steps"
 
 
 @dataclasses.dataclass(frozen=True)

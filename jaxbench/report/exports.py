@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+from collections.abc import Mapping, Sequence
 
 from jaxbench.report.document import Document
 from jaxbench.report.page import Table
@@ -50,10 +51,9 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if risky else cell
 
 
-def as_csv(document: Document) -> str:
-    """`rows` as CSV, with all text quoted."""
-    found = rows(document)
-    names = list(dict.fromkeys(["arm", "seed", "score", *(name for row in found for name in row)]))
+def as_csv(found: Sequence[Mapping[str, object]]) -> str:
+    """Rows as CSV, with all text quoted."""
+    names = list(dict.fromkeys(name for row in found for name in row)) or ["arm", "seed", "score"]
     buffer = io.StringIO()
     writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(names)

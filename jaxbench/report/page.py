@@ -2,10 +2,11 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jaxbench.judge.evidence import Finding
+from jaxbench.judge.study import Look
 from jaxbench.report.document import Document, Summary
 from jaxbench.report.prose import interval, number
 from jaxbench.spec.errors import listing
@@ -14,19 +15,24 @@ from jaxbench.spec.space import describe, is_number
 
 
 class Table(NamedTuple):
-    """Rows of text."""
+    """Rows of text. With `links`, each row's first cell leads to a file beside the page."""
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    links: Sequence[str] = ()
 
 
 class Notes(NamedTuple):
-    """A list of sentences. The terminal shows those that are `essential`."""
+    """A list of sentences. The terminal shows those that are `essential`.
+
+    Those that are `early` belong with the results.
+    """
 
     title: str
     lines: Sequence[str]
     essential: bool = True
+    early: bool = False
 
 
 class Page(NamedTuple):
@@ -59,10 +65,11 @@ def _mean(full: Summary) -> str:
     return f"{finite}{failed} diverged"
 
 
-def _without_empty_columns(table: Table) -> Table:
+def without_empty_columns(table: Table) -> Table:
+    """`table` less the columns in which no row has anything."""
     used = [k for k in range(len(table.header)) if any(row[k] for row in table.rows)]
     rows = [[row[k] for k in used] for row in table.rows]
-    return Table(table.title, [table.header[k] for k in used], rows)
+    return table._replace(header=[table.header[k] for k in used], rows=rows)
 
 
 def _results(document: Document) -> Table:
@@ -81,7 +88,7 @@ def _results(document: Document) -> Table:
         for name, scores in basis.references.items()
     ]
     header = ["arm", f"{basis.metric} ± sd", "seeds", "located at"]
-    return _without_empty_columns(Table(f"Results ({basis.metric_direction})", header, rows))
+    return without_empty_columns(Table(f"Results ({basis.metric_direction})", header, rows))
 
 
 def _ranking(document: Document) -> Table:
@@ -139,7 +146,7 @@ def _cost(document: Document) -> Table:
         for arm in document.arms
         if (cost := arm.cost)
     ]
-    return _without_empty_columns(Table("Cost", header, rows))
+    return without_empty_columns(Table("Cost", header, rows))
 
 
 def _knobs(document: Document) -> Table:
@@ -167,11 +174,12 @@ def _knobs(document: Document) -> Table:
     return Table("Knobs", ["arm", "knob", "axis", "taken by", "tuned", "chosen"], rows)
 
 
-def _looks(document: Document) -> Table:
+def looks(taken: Sequence[Look], alpha: float) -> Table:
+    """The looks at the seeds, if alpha was shared among several."""
     rows = [
         [str(look.seeds), f"{look.alpha:.2g}", f"{look.p_value:.2g}", ", ".join(look.verdicts)]
-        for look in document.basis.looks
-        if look.alpha < document.basis.alpha
+        for look in taken
+        if look.alpha < alpha
     ]
     return Table("Looks", ["seeds", "α spent", "p, allowing for the looks", "verdict"], rows)
 
@@ -211,16 +219,24 @@ def _setup(document: Document) -> Iterator[str]:
             f"{', '.join(filter(None, facts))}, protocol {training.protocol}: "
             f"{runs} runs{resumed}, in {training.runtime_sec:.1f} s."
         )
+        if training.budget == "compute":
+            steps = (f"{arm.cost.steps} for {arm.name}" for arm in document.arms if arm.cost)
+            yield f"Steps at equal compute: {', '.join(steps)}."
         several = [a for a in document.arms if a.step_size and a.chosen and a.chosen.retuned[1:]]
         if several:
             yield f"Step size: {'; '.join(f'{arm.step_size} for {arm.name}' for arm in several)}."
     yield from document.basis.notes
 
 
+def software(environment: Mapping[str, object]) -> Notes:
+    """What a result was made with."""
+    line = ", ".join(f"{name} {value}" for name, value in environment.items())
+    return Notes("Environment", [line], essential=False)
+
+
 def of(document: Document) -> Page:
     """The page for a document of any kind."""
     front, outcome, reach = document.front, document.outcome, document.reach
-    software = ", ".join(f"{name} {value}" for name, value in document.basis.environment.items())
     notes = [
         Notes(
             "Other metrics, which decide nothing",
@@ -231,10 +247,16 @@ def of(document: Document) -> Page:
         Notes("Assumed", reach.assumed if reach else []),
         Notes("Not checked", reach.not_checked if reach else []),
         Notes("Limitations", front.limitations.splitlines()),
-        Notes("Environment", [software], essential=False),
+        software(document.basis.environment),
     ]
     ranked = [_results(document)] if document.ranking else []
-    details = [*ranked, _knobs(document), _looks(document), _per_seed(document), _cost(document)]
+    details = [
+        *ranked,
+        _knobs(document),
+        looks(document.basis.looks, document.basis.alpha),
+        _per_seed(document),
+        _cost(document),
+    ]
     effect = outcome.metrics.get("paired_delta") if outcome else None
     return Page(
         title=f"jaxbench {front.kind}: {front.name}",

@@ -24,6 +24,16 @@ def interval(ci: Sequence[float | None], sign: str = "+") -> str:
     return f"[{number(ci[0], sign, '-inf')}, {number(ci[1], sign, '+inf')}]"
 
 
+def percent(share: float | None, missing: str = "n/a") -> str:
+    """A signed percentage."""
+    return missing if share is None or not math.isfinite(share) else f"{share:+.1%}"
+
+
+def percents(ci: Sequence[float | None]) -> str:
+    """An interval of shares."""
+    return f"[{percent(ci[0], '-inf')}, {percent(ci[1], '+inf')}]"
+
+
 def score(arm: ArmEvidence) -> str:
     """An arm's mean score, or what there is of it if runs diverged."""
     failed = sum(not math.isfinite(value) for value in arm.scores)

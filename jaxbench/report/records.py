@@ -95,13 +95,18 @@ def basis(evidence: Evidence, findings: Sequence[Finding], metric: str, alpha: f
         negligible_within=evidence.negligible_within,
         margin_binds=evidence.margin_binds,
         seeds_seen=evidence.seen,
-        environment={
-            "jaxbench": __version__,
-            "python": platform.python_version(),
-            "numpy": np.__version__,
-            "system": f"{platform.system()} {platform.machine()}",
-        },
+        environment=environment(),
     )
+
+
+def environment() -> dict[str, str | int]:
+    """The software that every report depends on."""
+    return {
+        "jaxbench": __version__,
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "system": f"{platform.system()} {platform.machine()}",
+    }
 
 
 def of_pair(

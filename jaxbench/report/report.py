@@ -23,15 +23,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from jaxbench.models.base import Weights
+    from jaxbench.report.axes import Plot
 
 T = TypeVar("T")
+R = TypeVar("R", bound="Report")
 
 FILES = ("report.json", "report.md", "report.html", "report.csv", "report.tex")
 _VOLATILE = ("runtime_sec", "seconds", "resumed_runs", "how_to_run", "files")
 
 
 class Report:
-    """The result of `run`, `race`, `compare` or `audit`. Printing it gives the summary.
+    """The result of `run`, `race`, `suite`, `compare` or `audit`. Printing it gives the summary.
 
     Attributes:
         folder: Where it was saved or loaded from; None if nowhere.
@@ -48,13 +50,13 @@ class Report:
     @property
     def worked(self) -> bool:
         """Whether the idea won, or in a race whether any rival beat the first arm."""
-        return self._document.front.worked
+        return bool(self._stored["worked"])
 
     def __str__(self) -> str:
-        return text.terminal(page.of(self._document))
+        return text.terminal(self._page())
 
     def __repr__(self) -> str:
-        return f"<Report: {printable(self._document.front.headline)}>"
+        return f"<Report: {printable(self._stored['headline'])}>"
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles apart from the notebook's.
@@ -67,33 +69,31 @@ class Report:
 
     def to_markdown(self) -> str:
         """The contents of `report.md`."""
-        return text.markdown(page.of(self._document))
+        return text.markdown(self._page())
 
     def to_html(self) -> str:
         """The contents of `report.html`: one file that needs no network."""
         from jaxbench.report import web
 
-        return web.render(self._document)
+        return web.render(self._page(), self._plots)
 
     def to_csv(self) -> str:
         """The per-seed scores, one row for each arm and seed."""
-        return exports.as_csv(self._document)
+        return exports.as_csv(self._rows())
 
     def to_latex(self) -> str:
         """The results table, for the booktabs package."""
-        return exports.as_latex(page.of(self._document).results)
+        return exports.as_latex(self._page().results)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each arm and seed: its test score, validation score and configuration."""
         import pandas as pd
 
-        return pd.DataFrame(exports.rows(self._document))
+        return pd.DataFrame(self._rows())
 
     def figures(self) -> "dict[str, Figure]":
         """The report's plots by name, as matplotlib figures."""
-        from jaxbench.report import figures
-
-        return {plot.name: plot.figure for plot in figures.of(self._document)}
+        return {plot.name: plot.figure for plot in self._plots()}
 
     def weights(self, arm: str, seed: int = 0) -> "Weights":
         """The trained weights of the run that `seed` chose, from the folder's checkpoints.
@@ -131,9 +131,20 @@ class Report:
 
     def _is_in(self, folder: Path) -> bool:
         try:
-            return bool(_lasting(_in(folder)._stored) == _lasting(self._stored))
+            return bool(_lasting(read(folder / FILES[0], dict)) == _lasting(self._stored))
         except InputError:
             return False
+
+    def _page(self) -> page.Page:
+        return page.of(self._document)
+
+    def _plots(self) -> "list[Plot]":
+        from jaxbench.report import figures
+
+        return figures.of(self._document)
+
+    def _rows(self) -> list[dict[str, object]]:
+        return exports.rows(self._document)
 
 
 def _lasting(value: object) -> object:
@@ -144,26 +155,30 @@ def _lasting(value: object) -> object:
 
 
 def issue(document: Document, out: str | os.PathLike[str] | None) -> Report:
-    """A report of `document`, saved in `out`. If saving fails it warns, so the result survives."""
-    unsaved = Report(serial.to_json(document) | {"files": []})
-    if out is None:
-        return unsaved
-    try:
-        unsaved.save(out)
-    except InputError as error:
-        warnings.warn(str(error), stacklevel=1)
-        return unsaved
-    return Report({**unsaved._stored, "files": list(FILES)}, Path(out))
+    """A report of `document`, saved in `out`."""
+    return saved(Report(serial.to_json(document) | {"files": []}), out)
+
+
+def saved(report: R, out: str | os.PathLike[str] | None) -> R:
+    """`report`, saved in `out`. If saving fails it warns, so that the result survives."""
+    if out is not None:
+        try:
+            report.save(out)
+            report.folder, report._stored["files"] = Path(out), list(FILES)
+        except InputError as error:
+            warnings.warn(str(error), stacklevel=1)
+    return report
 
 
 def documents_in(folder: Path) -> Iterator[Document]:
     """The readable reports that have been written to `folder`, the replaced ones included."""
     for place in (folder, *(folder / folders.EARLIER).glob("*")):
         with contextlib.suppress(InputError):
-            yield _in(place)._document
+            yield stored_in(place)._document
 
 
-def _in(folder: Path) -> Report:
+def stored_in(folder: Path) -> Report:
+    """The report of one experiment."""
     return read(folder / FILES[0], lambda stored: Report(stored, folder))
 
 

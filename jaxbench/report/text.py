@@ -52,8 +52,11 @@ def _escaped(text: str) -> str:
 
 def _table(table: Table) -> Iterator[str]:
     yield from (f"## {_escaped(table.title)}", "")
-    for row in (table.header, ["---"] * len(table.header), *table.rows):
-        yield "| " + " | ".join(map(_escaped, row)) + " |"
+    rows = [list(map(_escaped, row)) for row in table.rows]
+    for row, link in zip(rows, table.links, strict=False):
+        row[0] = f"[{row[0]}]({link.replace('.html', '.md')})"
+    for row in (list(map(_escaped, table.header)), ["---"] * len(table.header), *rows):
+        yield "| " + " | ".join(row) + " |"
     yield ""
 
 

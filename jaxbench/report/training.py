@@ -95,6 +95,7 @@ def with_training(document: d.Document, study: Study, seconds: float) -> d.Docum
         resumed_runs=study.resumed,
         precision=setup.precision,
         layout=setup.layout,
+        budget=settings.budget,
     )
     arms = [_arm(arm, study) for arm in study.arms]
     return dataclasses.replace(document, training=training, arms=arms)
@@ -129,5 +130,10 @@ def limitations(study: Study) -> list[str]:
             for arm in study.arms
             if arm.not_retuned
         ]
+    if study.settings.budget == "compute":
+        lines.append(
+            "Equal compute counts matrix products, convolutions and factorisations. A loop of "
+            "unknown length, as in a line search, counts once."
+        )
     lines.append("The p-values do not allow for other ideas or settings tried before this one.")
     return lines

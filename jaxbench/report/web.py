@@ -3,16 +3,18 @@
 import base64
 import io
 import warnings
+from collections.abc import Callable, Sequence
 from importlib import resources
 
 import jinja2
 import matplotlib
 
-from jaxbench.report import figures, page, text
-from jaxbench.report.document import Document
+from jaxbench.report import text
+from jaxbench.report.axes import Plot
+from jaxbench.report.page import Page
 
 
-def _image(plot: figures.Plot) -> str:
+def _image(plot: Plot) -> str:
     """The plot as a data address. In an <img>, an SVG can run no script."""
     buffer = io.BytesIO()
     # The browser draws the text, so glyphs that matplotlib's own font lacks do no harm.
@@ -21,7 +23,7 @@ def _image(plot: figures.Plot) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def render(document: Document) -> str:
+def render(page: Page, plots: Callable[[], Sequence[Plot]]) -> str:
     """The HTML of any kind of report."""
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
@@ -29,5 +31,5 @@ def render(document: Document) -> str:
     source = resources.files("jaxbench.report").joinpath("report.html.jinja").read_text("utf-8")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "text.usetex": False}):
         return environment.from_string(source).render(
-            page=page.of(document), plots=figures.of(document), image=_image, label=text.label
+            page=page, plots=plots(), image=_image, label=text.label
         )

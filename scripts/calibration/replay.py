@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -142,43 +142,56 @@ def _nearest(grid: np.ndarray, values: np.ndarray | float) -> np.ndarray:
     return np.searchsorted(np.sqrt(grid[1:] * grid[:-1]), values)
 
 
+def studies(
+    table: Table,
+    versions: Sequence[Version],
+    factors: Sequence[float],
+    settings: stages.Settings,
+    order: np.ndarray,
+    every_batch: bool = False,
+) -> Iterator[Study]:
+    """The protocol on `versions`, whose scores are multiplied by `factors`.
+
+    Seed k is the table's `order[k]`, and the tuning seeds are the last.
+    """
+    arms = [jb.Arm(abs) for _ in versions]
+
+    def look_up(jobs: Jobs) -> Runs:
+        k, count = arms.index(jobs.arm), len(jobs)
+        if not count:
+            return Runs.none()
+        lr, knob, factor = versions[k].cell(jobs.configs.columns)
+        seeds = (order[::-1] if jobs.seeds.tuning else order)[jobs.seeds.numbers]
+        cell = seeds, _nearest(table.lr, lr), _nearest(table.knob, knob)
+        validation, test = (s[cell] * factor * factors[k] for s in table[2:])
+        return Runs(validation[:, None], validation, test, np.zeros(count), np.full(count, ""), {})
+
+    def train(requests: Sequence[Jobs]) -> list[Runs]:
+        return list(map(look_up, requests))
+
+    def arm(tuned: stages.Tuned) -> TrainedArm:
+        # A placebo gets no help from the audit of its tuning, which could only withhold a verdict.
+        located = tuned.located if len(set(factors)) > 1 else tuned.located._replace(trials=())
+        return TrainedArm("", tuned._replace(located=located), "", 1, 1, {}, setup.budget)
+
+    setup = Setup("", "", False, None, (), 1, Budget(1, 1, (1,)), "", "", {})
+    goal, spaces = Goal(False, float(table.test[0, 0, 0])), [version.space for version in versions]
+    for look in stages.conduct(arms, spaces, settings, goal, train, train, every_batch):
+        yield Study(setup, settings, list(map(arm, look)), {})
+
+
 def experiment(name: str, folder: Path, number: int) -> list[float]:
     """Whether the test is significant at each of `COUNTS` and with "auto", the seeds that "auto"
     took, and the baseline's mean score. With a gain, only a win on the first seeds counts."""
     family, rng = FAMILIES[name], np.random.default_rng(number)
     table = load(folder / f"{family.table}.npz")
     versions = [family.make(rng, table, idea) for idea in (False, True)]
-    arms, order = [jb.Arm(abs, name=name) for name in "ab"], rng.permutation(len(table.test))
-
-    def look_up(jobs: Jobs) -> Runs:
-        idea, count = arms.index(jobs.arm), len(jobs)
-        if not count:
-            return Runs.none()
-        lr, knob, factor = versions[idea].cell(jobs.configs.columns)
-        seeds = (order[::-1] if jobs.seeds.tuning else order)[jobs.seeds.numbers]
-        cell = seeds, _nearest(table.lr, lr), _nearest(table.knob, knob)
-        validation, test = (s[cell] * factor * (1 - idea * family.gain) for s in table[2:])
-        return Runs(validation[:, None], validation, test, np.zeros(count), np.full(count, ""), {})
-
-    def train(requests: Sequence[Jobs]) -> list[Runs]:
-        return list(map(look_up, requests))
-
     # The batches are the same however many seeds there are, so one experiment serves every count.
-    settings, goal = stages.Settings("auto", number), Goal(False, float(table.test[0, 0, 0]))
-    growing = stages.conduct(arms, [v.space for v in versions], settings, goal, train, train)
-    growing, again = itertools.tee(growing)
-    setup = Setup("", "", False, None, (), 1, Budget(1, 1, (1,)), "", "", {})
-
-    def arm(tuned: stages.Tuned) -> TrainedArm:
-        # A placebo gets no help from the audit of its tuning, which could only end it sooner.
-        located = tuned.located if family.gain else tuned.located._replace(trials=())
-        return TrainedArm("", tuned._replace(located=located), "", 1, 1, {}, setup.budget)
-
-    last = until_decided(
-        Study(setup, settings, list(map(arm, look)), {}) for look in growing
-    ).looks[-1]
-    look = next(again) if family.gain else list(again)[-1]
-    baseline, idea = (tuned.confirmed.chosen.test.tolist() for tuned in look)
+    settings, order = stages.Settings("auto", number), rng.permutation(len(table.test))
+    growing, again = itertools.tee(studies(table, versions, (1, 1 - family.gain), settings, order))
+    last = until_decided(growing).looks[-1]
+    study = next(again) if family.gain else list(again)[-1]
+    baseline, idea = (arm.evidence.scores for arm in study.arms)
     found = [np.nan] * len(COUNTS)
     for k, count in enumerate(COUNTS[:1] if family.gain else COUNTS):
         test = compare_scores(baseline[:count], idea[:count], False, 0.05)

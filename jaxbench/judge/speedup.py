@@ -1,0 +1,142 @@
+"""How many times fewer steps the idea needs for the baseline's final score.
+
+It is read between finished runs of different lengths. A point on a learning curve would flatter
+whichever arm decays its step size sooner.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from jaxbench.judge.suite import Cell, Place, by_length
+
+_GRID, _REACH = 1_000, 3.0
+"""Points on an interpolated curve, and how far it goes on beyond its ends, in natural logs."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Factor:
+    """A ratio and its interval. An end beyond the lengths that were tried is None."""
+
+    estimate: float | None
+    ci: tuple[float | None, float | None]
+
+    def times(self, ratio: float) -> "Factor":
+        """The same in another unit."""
+        estimate, low, high = (v and v * ratio for v in (self.estimate, *self.ci))
+        return Factor(estimate, (low, high))
+
+
+@dataclasses.dataclass(frozen=True)
+class Speedup(Factor):
+    """In steps. With a `bound`, the estimate is the end of the lengths that were tried."""
+
+    bound: Literal["at least", "at most"] | None
+    flops: Factor | None
+
+
+def _crossings(steps: np.ndarray, errors: np.ndarray, target: float) -> np.ndarray:
+    """The log of the steps at which `errors` first reach `target`, by three ways of joining them.
+
+    The first is a smooth curve. The others are exact for a power law and for an exponential.
+    """
+    from scipy.interpolate import PchipInterpolator
+
+    logs, best = np.log(steps), np.minimum.accumulate(errors)
+    if not best[-1] <= target <= best[0]:
+        near, other = (0, 1) if target > best[0] else (-1, -2)
+        rate = abs((best[near] - best[other]) / (logs[near] - logs[other]))
+        beyond = np.clip((best[near] - target) / max(rate, 1e-12), -_REACH, _REACH)
+        return np.full(3, logs[near] + beyond)
+    grid = np.linspace(logs[0], logs[-1], _GRID)
+    curves = (
+        PchipInterpolator(logs, best)(grid),
+        np.interp(grid, logs, best),
+        np.interp(np.exp(grid), steps, best),
+    )
+    return np.array([grid[np.count_nonzero(curve[:-1] > target)] for curve in curves])
+
+
+def _of_line(line: Sequence[Cell]) -> Speedup | None:
+    """From cells that differ only in length, the shortest first. The interval is a jackknife's."""
+    last = line[-1].evidence
+    costs = [cell.evidence.idea.cost for cell in line]
+    steps, base = (
+        np.array([cost.steps or 0 if cost else 0 for cost in costs], float),
+        last.baseline.cost,
+    )
+    scores = np.array([*(cell.evidence.idea.scores for cell in line), last.baseline.scores])
+    if not (base and base.steps and last.comparison and np.all(np.diff([0, *steps]) > 0)):
+        return None
+    seeds = scores.shape[1]
+    means = np.column_stack(
+        [scores.mean(axis=1), (scores.sum(axis=1, keepdims=True) - scores) / (seeds - 1)]
+    )
+    # Errors fall more evenly on a log scale, if there is an end to measure them from.
+    errors = last.sign * (means - (last.ideal or 0.0))
+    errors = np.log(errors) if errors.min() > 0 else errors
+    whole, *parts = math.log(base.steps) - np.array(
+        [_crossings(steps, e[:-1], e[-1]) for e in errors.T]
+    )
+    quantile = special.stdtrit(seeds - 1, 1 - last.comparison.alpha * last.share / 2)
+    reach = quantile * np.std(parts, axis=0) * math.sqrt(seeds - 1) + np.ptp(np.log(steps)) / _GRID
+    estimate, low, high = np.exp([whole[0], min(whole - reach), max(whole + reach)]).tolist()
+    most, least = (base.steps / steps[[0, -1]]).tolist()
+    factor = Factor(
+        min(max(estimate, least), most),
+        (min(low, most) if low >= least else None, max(high, least) if high <= most else None),
+    )
+    flops = costs[-1].flops_per_step if costs[-1] else 0
+    return Speedup(
+        factor.estimate,
+        factor.ci,
+        "at least"
+        if estimate > most * 1.0001
+        else "at most"
+        if estimate < least / 1.0001
+        else None,
+        factor.times(base.flops_per_step / flops) if flops and base.flops_per_step else None,
+    )
+
+
+def by_line(cells: Sequence[Cell]) -> Iterator[tuple[Place, Speedup]]:
+    """For each track and width with two sound lengths, at the place of the longest."""
+    lines: dict[object, list[Cell]] = {}
+    for cell in sorted(cells, key=lambda cell: cell.place.epochs or 0):
+        scores = [*cell.evidence.baseline.scores, *cell.evidence.idea.scores]
+        line = lines.setdefault(by_length(cell.place)[1], [])
+        line += [cell] if not cell.blocked and np.isfinite(scores).all() else []
+    for line in lines.values():
+        if line[1:] and (found := _of_line(line)):
+            yield line[-1].place, found
+
+
+def _geometric(values: Sequence[float | None]) -> float | None:
+    return None if None in values else float(np.exp(np.mean(np.log(np.array(values)))))
+
+
+def _mean(factors: Sequence[Factor], known: bool) -> Factor:
+    low, high = (_geometric([factor.ci[end] for factor in factors]) for end in (0, 1))
+    return Factor(_geometric([f.estimate for f in factors]) if known else None, (low, high))
+
+
+def overall(lines: Sequence[Speedup]) -> Speedup | None:
+    """The geometric mean. Its interval holds however the lines' errors are correlated.
+
+    Bounds on opposite sides say nothing together, so then there is no estimate.
+    """
+    if not lines:
+        return None
+    bounds, flops = (
+        {line.bound for line in lines} - {None},
+        [line.flops for line in lines if line.flops],
+    )
+    steps, bound = _mean(lines, len(bounds) < 2), next(iter(bounds)) if len(bounds) == 1 else None
+    whole = len(flops) == len(lines)
+    return Speedup(
+        steps.estimate, steps.ci, bound, _mean(flops, len(bounds) < 2) if whole else None
+    )

@@ -1,0 +1,201 @@
+"""One verdict over many cells: the same two arms and seeds, on other tracks, widths or lengths."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbench import stats
+from jaxbench.judge import verdict
+from jaxbench.judge.evidence import Evidence, Finding, compare_scores
+from jaxbench.spec.errors import listing
+from jaxbench.stats.family import step_down
+from jaxbench.stats.power import fewest_pairs
+
+MIXED = "mixed"
+_DIVERGED = 2.0
+"""The gain over a run that diverged: the limit as that run's error grows."""
+
+
+class Place(NamedTuple):
+    """Where a cell is. A width of None is the model's own."""
+
+    track: str
+    width: int | None = None
+    epochs: int | None = None
+
+    def sizes(self, width: str, epochs: str) -> list[str]:
+        """Those that are known, in these formats."""
+        return [form.format(n) for form, n in ((width, self.width), (epochs, self.epochs)) if n]
+
+    def __str__(self) -> str:
+        return ", ".join([self.track, *self.sizes("width {}", "{} epochs")])
+
+
+class Cell(NamedTuple):
+    """A whole experiment, audited by itself."""
+
+    place: Place
+    evidence: Evidence
+    findings: Sequence[Finding]
+
+    @property
+    def blocked(self) -> bool:
+        """Whether a finding withholds its verdict."""
+        return any(finding.severity == "blocking" for finding in self.findings)
+
+
+class Pooled(NamedTuple):
+    """A suite's verdict.
+
+    Attributes:
+        decisions: Each cell's, corrected for their number.
+        gains: `[cell, seed]`.
+        weights: `[cell]`: each one's share of the pooled gain; zero if it is blocked.
+        test: On the pooled gain of each seed; None if every cell is blocked.
+        dissent: The cells that go against the verdict, but not after the correction.
+    """
+
+    cells: Sequence[Cell]
+    decisions: Sequence[verdict.Decision]
+    gains: np.ndarray
+    weights: np.ndarray
+    test: stats.Comparison | None
+    practical: str
+    dissent: Sequence[Place]
+    findings: Sequence[Finding]
+
+    @property
+    def decided(self) -> bool:
+        """Whether more seeds would be wasted."""
+        return self.practical != "inconclusive" and not self.dissent
+
+
+def gains(evidence: Evidence) -> np.ndarray:
+    """`[seed]`: how much better the idea is, as a share of what both arms have left to gain.
+
+    Swapping the arms on a seed only changes its sign, which a sign-flip test needs.
+    """
+    scores = np.array([evidence.baseline.scores, evidence.idea.scores], float)
+    failed = ~np.isfinite(scores)
+    scale = evidence.left_to_gain(scores[~failed]).mean() if not failed.all() else 1.0
+    gap = evidence.sign * np.subtract(*np.where(failed, 0, scores)) / (scale or 1.0)
+    return np.where(failed.any(axis=0), _DIVERGED * np.subtract(*failed.astype(float)), gap)
+
+
+def weights(each: np.ndarray, least: float) -> np.ndarray:
+    """Equal shares, less for a cell that is noisier than the median one and would drown it.
+
+    Noise is the spread of the gains' sizes. Their signs play no part, so the test stays exact.
+    """
+    noise = np.std(abs(each), axis=1)
+    shares = 1 / np.maximum(noise, max(np.quantile(noise, 0.5, method="lower"), least, 1e-12))
+    return np.asarray(shares / shares.sum())
+
+
+def flip_test(each: np.ndarray, evidence: Evidence, looks: bool = True) -> stats.Comparison:
+    """The sign-flip test on one gain for each seed, at the level of `evidence`."""
+    alpha = evidence.comparison.alpha if evidence.comparison else 0.05
+    share = evidence.share if looks else 1.0
+    return compare_scores([0.0] * len(each), each.tolist(), True, alpha, share=share)
+
+
+def _side(test: stats.Comparison) -> str:
+    return "inconclusive" if not test.significant else "helps" if test.estimate > 0 else "harms"
+
+
+def _corrected(cells: Sequence[Cell], each: np.ndarray) -> Iterator[verdict.Decision]:
+    tests, share = [cell.evidence.comparison for cell in cells], cells[0].evidence.share
+    own = np.array([test.p_value if test else 1.0 for test in tests])
+    corrected = np.maximum(own, np.minimum(1, step_down(each, own * share) / share))
+    for cell, test, p in zip(cells, tests, corrected.tolist(), strict=True):
+        adjusted = test and dataclasses.replace(test, p_value=p)
+        yield verdict.judge(dataclasses.replace(cell.evidence, comparison=adjusted), cell.findings)
+
+
+def _gathered(cells: Sequence[Cell]) -> Iterator[Finding]:
+    """Each kind of finding once, with the cells that have it. One cell's own report says more."""
+    kinds: dict[tuple[str, str, str | None], list[tuple[Place, Finding]]] = {}
+    for cell in cells:
+        for one in cell.findings:
+            kinds.setdefault((one.severity, one.code, one.arm), []).append((cell.place, one))
+    for _, found in sorted(kinds.items(), key=lambda item: item[0][0]):
+        (place, first), others = found[0], [f"[{place}]" for place, _ in found[1:]]
+        most = len(others) if first.severity == "blocking" else 4
+        also = f" Also in {listing(others, most)}." * bool(others)
+        yield dataclasses.replace(first, message=f"[{place}] {first.message}{also}")
+
+
+def judge(cells: Sequence[Cell]) -> Pooled:
+    """The verdict on these cells."""
+    first, each = cells[0].evidence, np.array([gains(cell.evidence) for cell in cells])
+    decisions, findings = list(_corrected(cells, each)), list(_gathered(cells))
+    sound, shares = np.array([not cell.blocked for cell in cells]), np.zeros(len(cells))
+    if not sound.any():
+        return Pooled(cells, decisions, each, shares, None, verdict.NOT_JUDGED, (), findings)
+    shares[sound] = weights(each[sound], first.margin)
+    test = flip_test(shares @ each, first)
+    outcome, own = _side(test), {decision.practical for decision in decisions}
+
+    def warn(code: str, message: str) -> None:
+        findings.append(Finding(code, "warning", None, message))
+
+    if {"helps", "harms"} <= own:
+        outcome = MIXED
+    elif own <= {"negligible", verdict.NOT_JUDGED}:
+        outcome = "negligible"
+    elif test.significant and _side(flip_test(weights(each, first.margin) @ each, first)) != outcome:
+        # Some rules block only the arm that is behind, so leaving those cells out would take sides.
+        warn(
+            "blocked_cells", "The verdict would depend on leaving out the blocked cells. Mend them."
+        )
+        outcome = "inconclusive"
+    opposite = {"helps": "harms", "harms": "helps"}.get(outcome)
+    dissent = [
+        cell.place
+        for cell, gain in zip(cells, each, strict=True)
+        if opposite and not cell.blocked and _side(flip_test(gain, first, looks=False)) == opposite
+    ]
+    if dissent:
+        warn(
+            "cell_disagrees",
+            f"Taken alone, the idea {opposite} in {listing(f'[{place}]' for place in dissent)}. "
+            "More seeds may show that the result is mixed.",
+        )
+    if each.shape[1] < fewest_pairs(test.alpha * first.share):
+        findings = [finding for finding in findings if finding.code != "underpowered"]
+        warn("underpowered", f"{each.shape[1]} seeds cannot reach p <= {test.alpha:g}. Use more.")
+    return Pooled(cells, decisions, each, shares, test, outcome, dissent, findings)
+
+
+def slope(
+    cells: Sequence[Cell], values: np.ndarray, axis: Callable[[Place], tuple[int | None, object]]
+) -> stats.Comparison | None:
+    """How `[cell, seed]` values change for each doubling, among cells that are otherwise alike.
+
+    `axis` gives a place's size, and the rest of it. Each seed gives one least-squares slope.
+    """
+    lines: dict[object, list[tuple[int, float]]] = {}
+    for k, cell in enumerate(cells):
+        size, rest = axis(cell.place)
+        if size and not cell.blocked and np.isfinite(values[k]).all():
+            lines.setdefault(rest, []).append((k, math.log2(size)))
+    centred = np.zeros(len(cells))
+    for line in lines.values():
+        rows, logs = zip(*line, strict=True)
+        centred[list(rows)] = np.subtract(logs, np.mean(logs))
+    if not centred.any():
+        return None
+    return flip_test(centred @ np.nan_to_num(values) / (centred @ centred), cells[0].evidence)
+
+
+def by_width(place: Place) -> tuple[int | None, object]:
+    """An axis for `slope`."""
+    return place.width, (place.track, place.epochs)
+
+
+def by_length(place: Place) -> tuple[int | None, object]:
+    """An axis for `slope`."""
+    return place.epochs, (place.track, place.width)

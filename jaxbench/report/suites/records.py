@@ -1,0 +1,152 @@
+"""From a suite's verdict to its document."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxbench import stats
+from jaxbench.judge import speedup, suite, verdict
+from jaxbench.judge.study import Look
+from jaxbench.report import records
+from jaxbench.report.document import Numbers
+from jaxbench.report.prose import percent, percents
+from jaxbench.report.serial import FORMAT_VERSION
+from jaxbench.report.suites import document as d
+from jaxbench.spec.errors import listing
+
+ROLES = ("baseline", "idea")
+
+
+def _estimate(test: stats.Comparison | None) -> d.Estimate | None:
+    return d.Estimate(test.estimate, test.ci, test.p_value) if test else None
+
+
+def _cell(pooled: suite.Pooled, k: int, metric: str, steps: Mapping[str, Numbers]) -> d.CellRecord:
+    (place, evidence, findings), decision = pooled.cells[k], pooled.decisions[k]
+    gain = suite.flip_test(pooled.gains[k], evidence)
+    baseline, idea = (
+        dataclasses.replace(records.arm(arm), per_seed_trials=()) for arm in evidence.arms.values()
+    )
+    return d.CellRecord(
+        *place,
+        practical_verdict=decision.practical,
+        comparison=records.comparison(decision),
+        gain=d.Estimate(gain.estimate, gain.ci, gain.p_value),
+        weight=float(pooled.weights[k]),
+        metric=metric,
+        metric_direction=records.direction(evidence.higher_is_better),
+        ideal=evidence.ideal,
+        references={name: records.summary(own) for name, own in evidence.references.items()},
+        baseline=baseline,
+        idea=idea,
+        step_sizes=steps,
+        findings=findings,
+    )
+
+
+def _trends(pooled: suite.Pooled, step_sizes: Sequence[Mapping[str, Numbers]]) -> d.Trends:
+    unknown, moves = [np.nan] * pooled.gains.shape[1], {}
+    for role in ROLES:
+        sizes = np.array([own.get(role, unknown) for own in step_sizes], float)
+        logs = np.log2(np.where(sizes > 0, sizes, np.nan))
+        if found := _estimate(suite.slope(pooled.cells, logs, suite.by_width)):
+            moves[role] = found
+    width, length = (
+        suite.slope(pooled.cells, pooled.gains, axis) for axis in (suite.by_width, suite.by_length)
+    )
+    return d.Trends(_estimate(width), _estimate(length), moves)
+
+
+def _headline(pooled: suite.Pooled, unit: str) -> str:
+    idea, baseline = pooled.cells[0].evidence.idea.name, pooled.cells[0].evidence.baseline.name
+    tally, count = collections.Counter(one.practical for one in pooled.decisions), len(pooled.cells)
+    blocked = tally[verdict.NOT_JUDGED]
+    if pooled.test is None:
+        return f"Not judged: the comparison of {idea} with {baseline} is faulty in every {unit}."
+    scope = (
+        f"{count - blocked} of {count} {unit}s" if blocked else f"{count} {unit}{'s' * (count > 1)}"
+    )
+    p, rest = (
+        f"(p = {pooled.test.p_value:.2g})",
+        f", with {blocked} not judged." if blocked else ".",
+    )
+    if pooled.dissent:
+        rest = f", though it may not in {len(pooled.dissent)}{rest}"
+    sentences = {
+        "helps": f"Helps: {idea} beats {baseline} across {scope} {p}",
+        "harms": f"Harms: {idea} loses to {baseline} across {scope} {p}",
+        suite.MIXED: f"Mixed: {idea} beats {baseline} in {tally['helps']} of {count} {unit}s, "
+        f"and loses in {tally['harms']}",
+        "negligible": f"Negligible: {idea} and {baseline} are within the margin in {scope}",
+        "inconclusive": f"Inconclusive: no clear difference between {idea} and {baseline} "
+        f"across {scope} {p}",
+    }
+    return sentences[pooled.practical] + rest
+
+
+def _detail(pooled: suite.Pooled, unit: str) -> str:
+    if (test := pooled.test) is None:
+        return "See the findings."
+    means, share = pooled.gains[pooled.weights > 0].mean(axis=1), pooled.cells[0].evidence.share
+    looks = f", allowing for {round(1 / share)} looks" if share < 1 else ""
+    text = (
+        f"The pooled gain is {percent(test.estimate)}, {100 * (1 - test.alpha):g}% interval "
+        f"{percents(test.ci)} (sign-flip test on {len(test.diffs)} seeds{looks}). The {unit}s' own "
+        f"run from {percent(means.min())} to {percent(means.max())}. A gain is the difference as a "
+        "share of what the two arms have left to gain."
+    )
+    for outcome, words in (
+        ("helps", "It helps"),
+        ("harms", "It harms"),
+        (verdict.NOT_JUDGED, "It is not judged"),
+    ):
+        pairs = zip(pooled.cells, pooled.decisions, strict=True)
+        named = [f"[{cell.place}]" for cell, decision in pairs if decision.practical == outcome]
+        if named and (outcome != pooled.practical):
+            text += f" {words} in {listing(named, 6)}."
+    return text
+
+
+def of(
+    pooled: suite.Pooled,
+    name: str,
+    metrics: Sequence[str],
+    step_sizes: Sequence[Mapping[str, Numbers]],
+    looks: Sequence[Look],
+    how_to_run: str,
+    limitations: str,
+    unit: str = "cell",
+) -> d.Suite:
+    """The document of `pooled`, given each cell's metric and chosen step sizes."""
+    first, test = pooled.cells[0].evidence, pooled.test
+    headline, lines = _headline(pooled, unit), list(speedup.by_line(pooled.cells))
+    return d.Suite(
+        kind="suite",
+        format_version=FORMAT_VERSION,
+        name=name,
+        headline=headline,
+        verdict=f"{headline} {_detail(pooled, unit)}",
+        worked=pooled.practical == "helps",
+        practical_verdict=pooled.practical,
+        comparison=d.PooledTest(test.estimate, test.ci, test.p_value, test.diffs, test.exact)
+        if test
+        else None,
+        trends=_trends(pooled, step_sizes),
+        speedup=speedup.overall([found for _, found in lines]),
+        speedups=[d.LineSpeedup(**vars(found), **place._asdict()) for place, found in lines],
+        findings=pooled.findings,
+        cells=[
+            _cell(pooled, k, *own) for k, own in enumerate(zip(metrics, step_sizes, strict=True))
+        ],
+        n_seeds=pooled.gains.shape[1],
+        alpha=first.comparison.alpha if first.comparison else 0.05,
+        margin=first.margin,
+        margin_binds=first.margin_binds,
+        math_passed=first.math_passed,
+        looks=looks,
+        how_to_run=how_to_run,
+        limitations=limitations,
+        environment=records.environment(),
+    )

@@ -1,0 +1,52 @@
+"""Suites whose right answer is known."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from calibration import replay
+from jaxbench.judge import speedup, suite
+from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores
+from jaxbench.protocol.stages import Settings
+
+CELLS = list(replay.FAMILIES)[:6]
+"""One, two and four knobs, and a cliff."""
+
+CURVES: dict[str, Callable[[float], float]] = {
+    "power law": lambda steps: steps**-0.5,
+    "exponential": lambda steps: np.exp(-steps / 30),
+    "power law with a floor": lambda steps: 0.1 + 10 / steps,
+    "exponential with a floor": lambda steps: 0.1 + np.exp(-steps / 40),
+}
+
+
+def placebo(seeds: int, folder: Path, number: int) -> list[float]:
+    """Whether six placebo cells on the same seeds get a verdict, and whether any one does."""
+    rng, cells = np.random.default_rng(number), []
+    order = rng.permutation(len(replay.load(folder / "adamw.npz").test))
+    for name in CELLS:
+        family = replay.FAMILIES[name]
+        table = replay.load(folder / f"{family.table}.npz")
+        versions = [family.make(rng, table, idea) for idea in (False, True)]
+        (study,) = replay.studies(table, versions, (1, 1), Settings(seeds, number), order)
+        cells.append(suite.Cell(suite.Place(name), study.evidence()[0], ()))
+    pooled = suite.judge(cells)
+    own = {decision.practical for decision in pooled.decisions}
+    return [pooled.practical in ("helps", "harms", "mixed"), bool(own & {"helps", "harms"})]
+
+
+def doubled(curve: str, number: int) -> list[float]:
+    """Whether the interval covers 2, and the estimate, for an idea that is twice as fast.
+
+    Eight seeds have 10% of noise in common and 5% in each run, at lengths of 10, 30 and 90.
+    """
+    rng, cells = np.random.default_rng(number), []
+    shared = rng.normal(1, 0.1, 8)
+    for steps in (10, 30, 90):
+        a, b = (tuple(CURVES[curve](k * steps) * shared * rng.normal(1, 0.05, 8)) for k in (1, 2))
+        arms = [ArmEvidence("", scores, cost=Cost(1, 1, 1, 1, steps, 1)) for scores in (a, b)]
+        evidence = Evidence(arms[0], arms[1], False, compare_scores(a, b, False, 0.05))
+        cells.append(suite.Cell(suite.Place("", None, steps), evidence, ()))
+    ((_, found),) = speedup.by_line(cells)
+    return [(found.ci[0] or 0) <= 2 <= (found.ci[1] or np.inf), found.estimate or np.nan]
