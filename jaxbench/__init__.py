@@ -12,6 +12,7 @@ from jaxbench.spec.version import __version__
 if TYPE_CHECKING:
     from jaxbench import stats, testing
     from jaxbench.api.audit import audit
+    from jaxbench.api.campaign import Campaign
     from jaxbench.api.compare import compare
     from jaxbench.api.load import load
     from jaxbench.api.race import race
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from jaxbench.learners.optim import Step, from_optax
     from jaxbench.models.base import Weights
     from jaxbench.models.networks import model
+    from jaxbench.report.campaign import Attempt
     from jaxbench.report.report import Report
     from jaxbench.report.sweep import Sweep
     from jaxbench.spec.errors import InputError
@@ -31,13 +33,16 @@ if TYPE_CHECKING:
     from jaxbench.tracks.track import Track
 
 __all__ = [
-    "Arm", "Batch", "Check", "Experiment", "InputError", "Learner", "Problem", "Report", "Splits",
-    "Step", "Sweep", "Track", "Weights", "__version__", "audit", "compare", "from_optax", "linear",
-    "load", "log", "model", "race", "run", "stats", "suite", "sweep", "testing",
+    "Arm", "Attempt", "Batch", "Campaign", "Check", "Experiment", "InputError", "Learner",
+    "Problem", "Report", "Splits", "Step", "Sweep", "Track", "Weights", "__version__", "audit",
+    "compare", "from_optax", "linear", "load", "log", "model", "race", "run", "stats", "suite",
+    "sweep", "testing",
 ]  # fmt: skip
 
 _MODULES = {
     "api.audit": ["audit"],
+    "api.campaign": ["Campaign"],
+    "report.campaign": ["Attempt"],
     "api.compare": ["compare"],
     "spec.errors": ["InputError"],
     "spec.experiment": ["Arm", "Check", "Experiment"],

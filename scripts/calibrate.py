@@ -3,6 +3,7 @@
     python scripts/calibrate.py replay     # the protocol on tables of real runs, 2,000 times each
     python scripts/calibrate.py real       # 100 whole experiments on a two-knob placebo
     python scripts/calibrate.py suites     # replayed placebo suites, and simulated speed-ups
+    python scripts/calibrate.py campaigns  # replayed campaigns, with and without real gains
 
 A table is trained the first time that it is needed, and kept in --tables.
 """
@@ -18,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from calibration import replay, suites
+from calibration import campaigns, replay, suites
 
 import jaxbench as jb
 
@@ -60,13 +61,33 @@ def of_suites(options: argparse.Namespace) -> None:
     for seeds in (8, 32):
         one = functools.partial(suites.placebo, seeds, options.tables)
         whole, cell = _repeat(one, options, 1_000).mean(axis=0)
-        print(
-            f"{seeds} seeds: {whole:.1%} get a verdict; {cell:.1%} have a cell that does"
-        )
+        print(f"{seeds} seeds: {whole:.1%} get a verdict; {cell:.1%} have a cell that does")
     for name in suites.CURVES:
         covered, estimate = _repeat(functools.partial(suites.doubled, name), options, 1_000).T
         print(
-            f"{name}: {covered.mean():.1%} cover 2; the median estimate is {np.median(estimate):.2f}"
+            f"{name}: {covered.mean():.1%} cover 2; the median estimate is "
+            f"{np.median(estimate):.2f}"
+        )
+
+
+def of_campaigns(options: argparse.Namespace) -> None:
+    """How often a campaign keeps a placebo, and how often a real gain."""
+    _build(["adamw"], options.tables)
+    kinds: list[tuple[int, int, list[int]]] = [
+        (300, 100, []),
+        (20, 1_001, [1_000]),
+        (40, 205, [-1] * 5),
+    ]
+    for count, ideas, gains in kinds:
+        one = functools.partial(campaigns.campaign, ideas, gains, options.tables)
+        false, true, runs, by_p, by_mean = _repeat(one, options, count).T
+        print(
+            f"{len(runs)} campaigns of {ideas - len(gains)} placebos: "
+            f"{np.count_nonzero(false)} keep "
+            f"any ({by_p.sum():.0f} by p <= 0.05, {by_mean.sum():.0f} by the mean). "
+            f"{true.sum():.0f} of "
+            f"{len(gains) * len(runs)} real gains are kept, in {runs.mean():,.0f} runs a campaign.",
+            flush=True,
         )
 
 
@@ -91,7 +112,7 @@ def real(options: argparse.Namespace) -> None:
 
 def main() -> None:
     """Run the chosen kind of calibration."""
-    kinds = {"replay": replayed, "real": real, "suites": of_suites}
+    kinds = {"replay": replayed, "real": real, "suites": of_suites, "campaigns": of_campaigns}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kind", nargs="?", choices=list(kinds), default="replay")
     parser.add_argument("--experiments", type=int, help="each kind has its own default")

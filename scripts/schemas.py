@@ -5,10 +5,12 @@ from pathlib import Path
 
 import msgspec
 
+from jaxbench.judge.ledger import AnyEvent
 from jaxbench.report import sweep
+from jaxbench.report.campaign import Status
 from jaxbench.report.suites.document import Suite
 
-RECORDS = {"sweep": sweep.SweepRecord, "suite": Suite}
+RECORDS = {"sweep": sweep.SweepRecord, "suite": Suite, "campaign": Status, "ledger": AnyEvent}
 
 
 def schema(name: str) -> str:

@@ -120,8 +120,10 @@ def findings(report):
     return {(finding["code"], finding["arm"], finding["severity"]) for finding in found}
 
 
-def validate(document):
-    kind = "report" if document["kind"] in ("run", "race", "compare", "audit") else document["kind"]
+def validate(document, kind=None):
+    kind = kind or (
+        document["kind"] if document["kind"] in ("suite", "sweep", "campaign") else "report"
+    )
     schema = json.loads(
         resources.files("jaxbench.report").joinpath(f"{kind}.schema.json").read_text()
     )

@@ -69,14 +69,16 @@ def interface():
         name = module.__name__.rpartition(".")[2]
         public[f"ideas.{name}.{name}"] = getattr(module, name)
     for name, value in public.items():
-        yield name + ("" if value in (jb.InputError, jb.Report) else signature(value))
-        if dataclasses.is_dataclass(value) or value is jb.Report:
+        yield name + ("" if value in (jb.InputError, jb.Report, jb.Attempt) else signature(value))
+        if dataclasses.is_dataclass(value) or value in (jb.Report, jb.Campaign):
             for member, held in vars(value).items():
                 if member[0] != "_" and isinstance(held, property):
                     yield f"{name}.{member}"
                 elif member[0] != "_" and inspect.isroutine(getattr(value, member)):
                     yield f"{name}.{member}{signature(getattr(value, member))}"
-    for name, command in typer.main.get_command(app).commands.items():
+    commands = typer.main.get_command(app).commands
+    inner = {f"campaign {name}": one for name, one in commands.pop("campaign").commands.items()}
+    for name, command in (commands | inner).items():
         flags = [flag for parameter in command.params for flag in parameter.opts if flag[0] == "-"]
         yield " ".join(["jaxbench", name, *sorted(flags)])
 

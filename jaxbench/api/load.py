@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from jaxbench.api.book import LEDGER
 from jaxbench.report import report, sweep
 from jaxbench.report.serial import Json
 from jaxbench.report.suites.report import SuiteReport
@@ -13,13 +14,19 @@ _KINDS: dict[str, Callable[[Json, Path], object]] = {"sweep": sweep.restore, "su
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a `Report` or a `Sweep` back from its folder, or from its JSON file.
+    """Read a `Report`, a `Sweep` or a `Campaign` back from its folder, or from its JSON file.
 
     >>> _ = jb.compare({"old": [3, 4, 5, 6, 7, 8], "new": [2, 2, 4, 4, 6, 6]}, out="scores")
     >>> jb.load("scores").worked
     True
     """
     file = Path(path)
+    if (file / LEDGER).exists():
+        from jaxbench.api.campaign import Campaign
+
+        return Campaign(file)
+    if file.name in report.FILES:
+        file = file.with_name(report.FILES[0])
     if file.is_dir():
         names = [name for name in (report.FILES[0], sweep.FILES[0]) if (file / name).exists()]
         file /= names[0] if names else report.FILES[0]

@@ -71,6 +71,7 @@ def growing(
     math: CheckRecord | None = None,
     *,
     every_batch: bool = False,
+    references: bool = True,
     flops: float | None = None,
 ) -> Iterator[Study]:
     """The study at each look, with the reference predictors scored on the same seeds.
@@ -96,12 +97,12 @@ def growing(
         trained = [
             dataclasses.replace(arm, tuned=now) for arm, now in zip(trained, tuned, strict=True)
         ]
-        new = range(len(scores), len(tuned[0].confirmed.chosen))
+        new = range(len(scores), len(tuned[0].confirmed.chosen) * references)
         draws = (trainer.data.draw(Seed(settings.seed, n)) for n in new)
         scores += [score_references(track, draw, usual=usual) for draw in draws]
-        references = {name: [own[name] for own in scores] for name in scores[0]}
+        by_name = {name: [own[name] for own in scores] for one in scores[:1] for name in one}
         study = Study(
-            setup, settings, trained, references, trainer.resumed, math.passed if math else None
+            setup, settings, trained, by_name, trainer.resumed, math.passed if math else None
         )
         yield study if out is None else dataclasses.replace(study, seen=_seen(study, Path(out)))
 

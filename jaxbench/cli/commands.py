@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import jaxbench as jb
-from jaxbench.cli import ideas, output, runtime
+from jaxbench.cli import campaign, ideas, output, runtime
 from jaxbench.cli import options as o
 from jaxbench.spec import catalog
 
@@ -20,6 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # Importing rich would double the time that --help takes.
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+app.add_typer(campaign.app, name="campaign")
 
 
 def _print_version(asked: bool) -> None:

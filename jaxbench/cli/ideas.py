@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import sys
 import types
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,7 +45,7 @@ def locate(name: str) -> Path:
     raise unknown("idea", name, known)
 
 
-def _run(path: Path) -> dict[str, object]:
+def names_in(path: Path) -> dict[str, object]:
     """Run the file, as `python` would, and give its names."""
     name = f"jaxbench_idea_{next(_numbers)}"
     module = sys.modules[name] = types.ModuleType(name)
@@ -59,7 +60,7 @@ def load(path: Path, **flags: Any) -> "Experiment":
     """The file's `experiment`, with the fields that `flags` set."""
     from jaxbench.spec.experiment import Experiment
 
-    experiment = _run(path).get("experiment")
+    experiment = names_in(path).get("experiment")
     if not isinstance(experiment, Experiment):
         raise InputError(
             f"{path} defines no `experiment`. At its top level, write "
@@ -75,14 +76,20 @@ def is_file(name: str) -> bool:
 
 
 def load_arm(path: Path) -> "Arm":
-    """The file's `idea`, or else its `experiment`'s, named after the file unless it has a name."""
+    """The file's idea."""
+    return arm_among(names_in(path), path, "idea")
+
+
+def arm_among(names: Mapping[str, object], path: Path, role: str) -> "Arm":
+    """A file's `idea`, or else its `experiment`'s arm of that `role`, by default named after it."""
     from jaxbench.spec.experiment import Arm, Experiment
 
-    names = _run(path)
     arm, experiment = names.get("idea"), names.get("experiment")
-    if not isinstance(arm, Arm) and isinstance(experiment, Experiment):
-        arm = experiment.idea
-        arm = dataclasses.replace(arm, model=experiment.model) if arm.model is None else arm
+    if isinstance(experiment, Experiment) and (role == "baseline" or not isinstance(arm, Arm)):
+        own: Arm = getattr(experiment, role)
+        if role == "baseline":
+            return own
+        arm = dataclasses.replace(own, model=experiment.model) if own.model is None else own
     if not isinstance(arm, Arm):
         raise InputError(f"{path} defines no `idea`. At its top level, write idea = jb.Arm(...).")
     return dataclasses.replace(arm, name=arm.name or path.stem)

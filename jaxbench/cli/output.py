@@ -35,6 +35,17 @@ def complain(message: str, as_json: bool, prefix: str = "") -> None:
         print(json.dumps({"error": {"message": message}}))
 
 
+@contextlib.contextmanager
+def working(as_json: bool, advice: str = "What was recorded is kept.") -> Iterator[None]:
+    """Keep standard output clean while a command works, and end it shortly on Ctrl-C."""
+    try:
+        with _stdout_to_stderr():
+            yield
+    except KeyboardInterrupt:
+        complain(f"Interrupted. {advice}", as_json)
+        sys.exit(130)
+
+
 def deliver(
     work: "Callable[[], Report | None]", out: Path | None, as_json: bool, check: bool
 ) -> None:
@@ -42,13 +53,9 @@ def deliver(
 
     `work` returns None in the processes of a distributed job that are not the first.
     """
-    try:
-        with _stdout_to_stderr():
-            report = work()
-    except KeyboardInterrupt:
-        advice = "The same command carries on." if out else "With --out, finished work is kept."
-        complain(f"Interrupted. {advice}", as_json)
-        sys.exit(130)
+    advice = "The same command carries on." if out else "With --out, finished work is kept."
+    with working(as_json, advice):
+        report = work()
     if report is None:
         return
     print(json.dumps(report.to_dict(), indent=1, allow_nan=False) if as_json else report)

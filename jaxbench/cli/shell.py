@@ -33,11 +33,17 @@ def _short(error: Exception) -> str | None:
 
 def _warn_of_repeats(arguments: Sequence[str]) -> None:
     """A flag that takes one value keeps its last, which should not pass in silence."""
-    commands = getattr(typer.main.get_command(app), "commands", {})
+    command = typer.main.get_command(app)
+    for word in arguments[:2]:
+        command = getattr(command, "commands", {}).get(word, command)
     given = collections.Counter(argument.partition("=")[0] for argument in arguments)
-    for option in commands[arguments[0]].params if arguments and arguments[0] in commands else ():
+    for option in command.params:
         flag = option.opts[0]
-        if flag.startswith("--") and given[flag] > 1 and not (option.multiple or option.is_flag):
+        if (
+            flag.startswith("--")
+            and given[flag] > 1
+            and not (option.multiple or getattr(option, "is_flag", False))
+        ):
             _show_warning(f"{flag} is given {given[flag]} times; only the last counts.")
 
 

@@ -28,6 +28,7 @@ class Choices:
         deterministic: Whether a GPU may use only kernels that repeat their results.
         autotune: XLA's GPU autotuning level, or -1 for its own. 0 compiles soonest.
         command_buffers: Whether XLA is asked to replay a GPU's whole loop as one graph.
+        quick: Whether a CPU's programs are compiled sooner, to run a little slower.
         save_every: The least time between saves of unfinished runs, in seconds.
     """
 
@@ -43,6 +44,7 @@ class Choices:
     deterministic: bool = True
     autotune: int = -1
     command_buffers: bool = False
+    quick: bool = False
     save_every: float = 5.0
 
 

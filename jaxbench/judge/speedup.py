@@ -40,9 +40,10 @@ class Speedup(Factor):
 
 
 def _crossings(steps: np.ndarray, errors: np.ndarray, target: float) -> np.ndarray:
-    """The log of the steps at which `errors` first reach `target`, by three ways of joining them.
+    """The log of the steps at which `errors` first reach `target`, by four ways of joining them.
 
-    The first is a smooth curve. The others are exact for a power law and for an exponential.
+    The first is a smooth curve. The others are a power law, an exponential, and a curve that
+    levels off.
     """
     from scipy.interpolate import PchipInterpolator
 
@@ -51,12 +52,13 @@ def _crossings(steps: np.ndarray, errors: np.ndarray, target: float) -> np.ndarr
         near, other = (0, 1) if target > best[0] else (-1, -2)
         rate = abs((best[near] - best[other]) / (logs[near] - logs[other]))
         beyond = np.clip((best[near] - target) / max(rate, 1e-12), -_REACH, _REACH)
-        return np.full(3, logs[near] + beyond)
+        return np.full(4, logs[near] + beyond)
     grid = np.linspace(logs[0], logs[-1], _GRID)
     curves = (
         PchipInterpolator(logs, best)(grid),
         np.interp(grid, logs, best),
         np.interp(np.exp(grid), steps, best),
+        np.interp(-np.exp(-grid), -1 / steps, best),
     )
     return np.array([grid[np.count_nonzero(curve[:-1] > target)] for curve in curves])
 

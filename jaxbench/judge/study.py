@@ -36,6 +36,12 @@ class TrainedArm:
         """Those of them that stayed as located."""
         return [name for name in self.varied if name not in self.tuned.entrant.retuned]
 
+    @property
+    def runs(self) -> int:
+        """How many it trained, in both stages."""
+        located = sum(len(trial.scores) for trial in self.tuned.located.trials)
+        return located + self.tuned.confirmed.validation.size
+
     def by_step_size(self, trials: np.ndarray) -> np.ndarray:
         """`[seed, trial]` values, with each seed's in order of its first re-tuned axis."""
         first = next(iter(self.tuned.confirmed.knobs.values()), None)
@@ -47,7 +53,6 @@ class TrainedArm:
     def evidence(self) -> ArmEvidence:
         """What the audit reads."""
         entrant, located, confirmed = self.tuned
-        runs = sum(len(trial.scores) for trial in located.trials) + confirmed.validation.size
         seconds, steps, batch = (
             located.seconds + confirmed.seconds,
             self.budget.steps,
@@ -61,7 +66,7 @@ class TrainedArm:
             sweep=located.trials,
             step_size=step_size_of(entrant.space) or step_size_in(self.varied),
             trials=confirmed.validation.shape[1],
-            cost=Cost(self.parameters, self.step_flops, runs, seconds, steps, batch),
+            cost=Cost(self.parameters, self.step_flops, self.runs, seconds, steps, batch),
             windows=self.by_step_size(confirmed.validation).tolist() if entrant.retuned else (),
             curves=confirmed.chosen.curves.tolist(),
         )

@@ -146,7 +146,9 @@ def judge(cells: Sequence[Cell]) -> Pooled:
         outcome = MIXED
     elif own <= {"negligible", verdict.NOT_JUDGED}:
         outcome = "negligible"
-    elif test.significant and _side(flip_test(weights(each, first.margin) @ each, first)) != outcome:
+    elif (
+        test.significant and _side(flip_test(weights(each, first.margin) @ each, first)) != outcome
+    ):
         # Some rules block only the arm that is behind, so leaving those cells out would take sides.
         warn(
             "blocked_cells", "The verdict would depend on leaving out the blocked cells. Mend them."

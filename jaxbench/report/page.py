@@ -42,7 +42,7 @@ class Page(NamedTuple):
     headline: str
     tone: str
     effect: str
-    findings: Sequence[Finding]
+    findings: Sequence[Finding] | None
     results: Table
     details: Sequence[Table]
     notes: Sequence[Notes]

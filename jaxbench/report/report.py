@@ -59,9 +59,7 @@ class Report:
         return f"<Report: {printable(self._stored['headline'])}>"
 
     def _repr_html_(self) -> str:
-        # A frame keeps the page's styles apart from the notebook's.
-        style = "width:100%;height:44em;border:0"
-        return f'<iframe sandbox style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
+        return framed(self.to_html())
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of `report.json`."""
@@ -147,6 +145,12 @@ class Report:
         return exports.rows(self._document)
 
 
+def framed(page: str) -> str:
+    """A page for a notebook. A frame keeps its styles apart from the notebook's."""
+    style = "width:100%;height:44em;border:0"
+    return f'<iframe sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
 def _lasting(value: object) -> object:
     """`value` without what changes when the same experiment is repeated."""
     if isinstance(value, dict):
@@ -157,6 +161,19 @@ def _lasting(value: object) -> object:
 def issue(document: Document, out: str | os.PathLike[str] | None) -> Report:
     """A report of `document`, saved in `out`."""
     return saved(Report(serial.to_json(document) | {"files": []}), out)
+
+
+def issue_in(document: Document, folder: Path, whole: bool) -> Path | None:
+    """Save the whole report, or else only its JSON. Returns the file to open, if that worked."""
+    if whole:
+        return issue(document, folder).folder and folder / "report.html"
+    try:
+        as_json = json.dumps(serial.to_json(document) | {"files": FILES[:1]}, allow_nan=False)
+        folders.write(folder, {FILES[0]: as_json}, lambda _: False)
+    except InputError as error:
+        warnings.warn(str(error), stacklevel=1)
+        return None
+    return folder / FILES[0]
 
 
 def saved(report: R, out: str | os.PathLike[str] | None) -> R:

@@ -35,40 +35,45 @@ def _aligned(table: Table) -> Iterator[str]:
 
 def terminal(page: Page) -> str:
     """The summary, whose first line is the verdict."""
-    lines = [printable(page.headline), _wrapped(page.effect), "", page.results.title]
-    lines += [*_aligned(page.results), "", "Findings" if page.findings else "Findings: none"]
-    lines += [_wrapped(f"{f.severity} {label(f)}: {f.message}", "  - ") for f in page.findings]
+    lines = [printable(page.headline), _wrapped(page.effect), ""]
+    lines += [page.results.title, *_aligned(page.results), ""] if page.results.rows else []
+    if page.findings is not None:
+        lines.append("Findings" if page.findings else "Findings: none")
+        lines += [_wrapped(f"{f.severity} {label(f)}: {f.message}", "  - ") for f in page.findings]
     for notes in page.notes:
         if notes.essential:
             lines += [notes.title, *(_wrapped(line, "  - ") for line in notes.lines)]
     return "\n".join(lines)
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
+    """`text` as Markdown that shows it as it is."""
     text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     text = re.sub(r"([\\`*_\[\]|~$#@]|:(?=//)|(?<=www)\.)", r"\\\1", text)
     return re.sub(r"^(\s*\d*)([-+.)=])(?=\s|$)", r"\1\\\2", text)  # It would start a list.
 
 
 def _table(table: Table) -> Iterator[str]:
-    yield from (f"## {_escaped(table.title)}", "")
-    rows = [list(map(_escaped, row)) for row in table.rows]
+    yield from (f"## {escaped(table.title)}", "")
+    rows = [list(map(escaped, row)) for row in table.rows]
     for row, link in zip(rows, table.links, strict=False):
         row[0] = f"[{row[0]}]({link.replace('.html', '.md')})"
-    for row in (list(map(_escaped, table.header)), ["---"] * len(table.header), *rows):
+    for row in (list(map(escaped, table.header)), ["---"] * len(table.header), *rows):
         yield "| " + " | ".join(row) + " |"
     yield ""
 
 
 def markdown(page: Page) -> str:
     """The whole page, without its plots."""
-    lines = [f"# {_escaped(page.title)}", "", f"**{_escaped(page.headline)}**", ""]
-    lines += [_escaped(page.effect), "", "## Findings", ""]
-    found = [f"- **{f.severity}** {_escaped(f'{label(f)}: {f.message}')}" for f in page.findings]
+    lines = [f"# {escaped(page.title)}", "", f"**{escaped(page.headline)}**", ""]
+    lines += [escaped(page.effect), "", "## Findings", ""]
+    found = [
+        f"- **{f.severity}** {escaped(f'{label(f)}: {f.message}')}" for f in page.findings or ()
+    ]
     lines += [*(found or ["None."]), ""]
     for table in (page.results, *page.details):
         lines += _table(table)
     for notes in page.notes:
-        lines += [f"## {notes.title}", "", *(f"- {_escaped(line)}" for line in notes.lines), ""]
+        lines += [f"## {notes.title}", "", *(f"- {escaped(line)}" for line in notes.lines), ""]
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", page.command))])
     return "\n".join([*lines, "## To reproduce", "", fence, page.command, fence, ""])

@@ -56,7 +56,7 @@ def mistake(role: str, function: object, came: str, expected: str) -> InputError
         kind = function if inspect.isclass(function) else type(function)
         function = getattr(kind, "__call__", None)  # noqa: B004
     code = getattr(inspect.unwrap(function), "__code__", None)  # type: ignore[arg-type]
-    theirs = code and _is_users(code.co_filename)
+    theirs = code and is_users(code.co_filename)
     place = f" ({code.co_filename}, line {code.co_firstlineno})" if code and theirs else ""
     return InputError(f"The {role}{place} returned {came}. {expected}")
 
@@ -99,7 +99,8 @@ def _library_roots() -> tuple[str, ...]:
     return tuple(os.path.realpath(root) + os.sep for root in [*roots, ours])
 
 
-def _is_users(filename: str) -> bool:
+def is_users(filename: str) -> bool:
+    """Whether a file is the user's own, and not a library's."""
     if filename.startswith(("<frozen", "<string>")) or filename.endswith((".pyx", ".pxi")):
         return False
     return not os.path.realpath(filename).startswith(_library_roots())
@@ -110,7 +111,7 @@ def user_traceback(error: BaseException) -> TracebackType | None:
     entries = []
     entry = error.__traceback__
     while entry is not None:
-        if _is_users(entry.tb_frame.f_code.co_filename):
+        if is_users(entry.tb_frame.f_code.co_filename):
             entries.append(entry)
         entry = entry.tb_next
     kept = None
@@ -133,3 +134,9 @@ def describe_user_error(error: BaseException) -> str | None:
     if frames is None:
         return None
     return "".join(traceback.format_tb(frames)[-3:]) + summary(error)
+
+
+def account(error: BaseException) -> str:
+    """What went wrong, with the user's failing line if one of theirs was running."""
+    plain = str(error) if isinstance(error, InputError) else None
+    return plain or describe_user_error(error) or summary(error)

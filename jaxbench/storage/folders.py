@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 EARLIER = "earlier"
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def _lock(folder: Path) -> "BaseFileLock":
     """One lock object a folder, so that a thread which holds it can take it again."""
     import filelock

@@ -70,13 +70,8 @@ def _fetch(pool: Pool, fitted: tuple[Tree, ...], rows: Array) -> Examples:
     return jax.tree.unflatten(structure, x), scaling.standardised(y, *fitted[1]) if fitted[1] else y
 
 
-def _draw(
-    splitter: splitting.Splitter, given_test: int, regression: bool, pool: Pool, key: Array
-) -> Draw:
-    xp, (parts, sizes), count = namespace(key), splitter.split(pool, key), rows_of(pool["x"])
-    if given_test:
-        parts = [*parts, xp.arange(count - given_test, count, dtype=np.int32)]
-        sizes = sizes and [*sizes, given_test]
+def _draw(splitter: splitting.Splitter, regression: bool, pool: Pool, key: Array) -> Draw:
+    xp, (parts, sizes) = namespace(key), splitter.split(pool, key)
     training = parts[0], sizes[0] if sizes else len(parts[0])
 
     def fit(leaf: Array, summary: Array | None, scaled: Array) -> tuple[Array, ...]:
@@ -96,9 +91,7 @@ def _draw(
     return draw._replace(unit=unit, fitted=(inputs, (mean, unit**-0.5)), targets=(mean, unit**0.5))
 
 
-def _source(
-    data: Dataset, y: Tree, splitter: splitting.Splitter, known: int, regression: bool
-) -> Source:
+def _source(data: Dataset, y: Tree, rule: splitting.Rule, known: int, regression: bool) -> Source:
     def held(leaf: np.ndarray) -> np.ndarray:
         if leaf.dtype == np.uint8:
             return leaf.copy()
@@ -116,10 +109,13 @@ def _source(
         "scaled": [np.broadcast_to(data.scaled, a.shape[1:][-1:] or 1) for a in leaves],
         "x_summary": [scaling.summary(a) if a.ndim > 2 else None for a in leaves],
         "y_summary": scaling.summary(y) if regression and y.ndim > 2 else None,
-        **splitter.pool,
     }
-    draw = functools.partial(_draw, splitter, data.given_test, regression)
-    return Source(draw, pool, _fetch, scale**2, shift)
+
+    def make(splitter: splitting.Splitter) -> Source:
+        draw = functools.partial(_draw, splitter, regression)
+        return Source(draw, {**pool, **splitter.pool}, _fetch, scale**2, shift)
+
+    return rule.source(make)
 
 
 def _targets(y: np.ndarray, task: str) -> tuple[np.ndarray, dict[str, Any]]:
@@ -146,16 +142,17 @@ def _targets(y: np.ndarray, task: str) -> tuple[np.ndarray, dict[str, Any]]:
     }
 
 
-def _splitter(data: Dataset, y: Tree, known: int) -> tuple[splitting.Splitter, str]:
-    held_out = 1 if data.given_test else 2
-    if data.times is not None:
-        return splitting.by_time(data.times[:known], held_out), "All seeds split the rows by time"
-    if data.groups is not None:
-        split = splitting.by_group(data.groups[:known], held_out)
-        return split, "Each seed draws its own split of whole groups"
+def _rule(data: Dataset, y: Tree, known: int) -> tuple[splitting.Rule, str]:
     stratified = isinstance(y, np.ndarray) and y.dtype.kind == "i"
-    split = splitting.at_random(y[:known] if stratified else np.zeros(known), held_out)
-    return split, f"Each seed draws its own {'stratified ' * stratified}split"
+    groups, times = (None if own is None else own[:known] for own in (data.groups, data.times))
+    rule = splitting.Rule(
+        y[:known] if stratified else np.zeros(known), groups, times, data.given_test
+    )
+    if times is not None:
+        return rule, "All seeds split the rows by time"
+    if groups is not None:
+        return rule, "Each seed draws its own split of whole groups"
+    return rule, f"Each seed draws its own {'stratified ' * stratified}split"
 
 
 def _task(y: np.ndarray, task: str | None) -> tuple[str, str]:
@@ -184,14 +181,19 @@ def track_fields(data: Dataset, task: str | None) -> dict[str, Any]:
             jax.tree.map(lambda a: a.astype(f"{'f' if a.dtype.kind == 'f' else 'i'}4"), data.y),
             {},
         )
-    splitter, how = _splitter(data, y, known)
+    rule, how = _rule(data, y, known)
     shares = "80/20, with the given test set" if data.given_test else "60/20/20"
     reach = (
         f"{how} ({shares}). Seeds reuse the same {rows_of(data.x)} rows, so the verdict holds for "
         "these rows, not for new data from their source."
     )
-    draw = _source(data, y, splitter, known, task == "regression")
-    return {"draw": draw, "notes": (stated, reach), **fields, **schedule(splitter.lengths[0])}
+    draw = _source(data, y, rule, known, task == "regression")
+    return {
+        "draw": draw,
+        "notes": (stated, reach),
+        **fields,
+        **schedule(rule.splitter().lengths[0]),
+    }
 
 
 def _labels(name: str, given: object) -> np.ndarray:

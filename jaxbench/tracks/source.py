@@ -97,6 +97,8 @@ class Source:
         fetch: `(pool, fitted, rows) -> (x, y)`, if a draw's parts are rows of the pool.
         scale: A factor of every seed's unit, which may lie beyond float32's range.
         shift: What was taken from every target before the pool was made.
+        seal: For a finite set of rows, from a key to a source that never draws some of them, one
+            that tests on just those, and their number.
     """
 
     draw: Callable[[Pool, Array], Draw] | None
@@ -104,6 +106,7 @@ class Source:
     fetch: Callable[[Pool, tuple[Array, ...], Array], Examples] | None = None
     scale: float = 1.0
     shift: Array = 0.0
+    seal: "Callable[[np.ndarray], tuple[Source, Source, int]] | None" = None
 
     def __call__(self, rng: np.random.Generator) -> Splits:
         draw = self.on_host(rng.integers(2**32, size=2, dtype=np.uint32))

@@ -1,5 +1,6 @@
 """Ways to divide a finite table's rows into training, validation and test rows."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from jaxbench.spec import counters
 from jaxbench.spec.counters import Array
 from jaxbench.spec.errors import InputError
-from jaxbench.tracks.source import Pool
+from jaxbench.tracks.source import Pool, Source
 
 
 class Rows(NamedTuple):
@@ -98,3 +99,56 @@ def by_time(times: np.ndarray, held_out: int) -> Splitter:
 
     lengths = np.diff([0, *cuts, len(times)]).tolist()
     return Splitter(split, {"by_time": order.astype(np.int32)}, lengths)
+
+
+class Rule(NamedTuple):
+    """How rows are split: by time, else by group, else at random within each stratum.
+
+    Each array has an entry for every row but the last `given_test`, which are a fixed test set.
+    """
+
+    strata: np.ndarray
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    given_test: int = 0
+
+    def _among(self, rows: np.ndarray, test: np.ndarray | None) -> Splitter:
+        """Splits of `rows`: three, or two and `test`."""
+        held_out = 2 if test is None else 1
+        if self.times is not None:
+            inner = by_time(self.times[rows], held_out)
+        elif self.groups is not None:
+            inner = by_group(np.unique(self.groups[rows], return_inverse=True)[1], held_out)
+        else:
+            inner = at_random(self.strata[rows], held_out)
+        subset = len(rows) < len(self.strata)
+
+        def split(pool: Pool, key: Array) -> Rows:
+            parts, sizes = inner.split(pool, key)
+            parts = [pool["open"][part] for part in parts] if subset else parts
+            if test is None:
+                return Rows(parts, sizes)
+            return Rows([*parts, pool["test"]], sizes and [*sizes, len(test)])
+
+        own = {"open": rows if subset else None, "test": test}
+        own = {name: held.astype(np.int32) for name, held in own.items() if held is not None}
+        return Splitter(split, {**inner.pool, **own}, inner.lengths)  # type: ignore[dict-item]
+
+    def splitter(self) -> Splitter:
+        """The usual splits."""
+        known = len(self.strata)
+        return self._among(
+            np.arange(known), known + np.arange(self.given_test) if self.given_test else None
+        )
+
+    def source(self, make: Callable[[Splitter], Source]) -> Source:
+        """What `make` gives for the usual splits, with a way to seal one test split for good."""
+
+        def seal(key: np.ndarray) -> tuple[Source, Source, int]:
+            parts, sizes = usual.split(usual.pool, key)
+            sealed = parts[2][: sizes[2] if sizes else None]
+            rest = np.setdiff1d(np.arange(len(self.strata)), sealed)
+            return make(self._among(rest, None)), make(self._among(rest, sealed)), len(sealed)
+
+        usual = self.splitter()
+        return dataclasses.replace(make(usual), seal=seal)

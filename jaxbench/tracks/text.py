@@ -23,10 +23,9 @@ def _fetch(pool: Pool, fitted: tuple[Array, ...], rows: Array) -> Examples:
     return passages[:, :-1], passages[:, 1:]
 
 
-def _draw(splitter: splitting.Splitter, most: int, given_test: int, pool: Pool, key: Array) -> Draw:
-    parts = list(splitter.split(pool, key).parts)
-    if given_test:
-        parts.append(len(pool["passages"]) - given_test + permutation(key, given_test))
+def _draw(splitter: splitting.Splitter, most: int, pool: Pool, key: Array) -> Draw:
+    *parts, test = splitter.split(pool, key).parts
+    parts.append(test[permutation(key, len(test))] if "test" in pool else test)
     return Draw(tuple((rows[:n],) for rows, n in zip(parts, (most, *_HELD_OUT), strict=True)))
 
 
@@ -39,15 +38,21 @@ def from_passages(tokens: np.ndarray, given_test: int = 0, most: int = PASSAGES)
             f"There are {known} passages of {tokens.shape[1]} tokens, the lowest {tokens.min()}. "
             f"Give {_MIN_PASSAGES} or more, of two or more tokens that are numbered from 0."
         )
-    splitter = splitting.at_random(np.zeros(known), 1 if given_test else 2)
-    pool = {"passages": tokens.astype(np.min_scalar_type(vocabulary - 1)), **splitter.pool}
-    rows = min(splitter.lengths[0], most)
+    rule = splitting.Rule(np.zeros(known), given_test=given_test)
+    pool, rows = (
+        {"passages": tokens.astype(np.min_scalar_type(vocabulary - 1))},
+        min(rule.splitter().lengths[0], most),
+    )
+
+    def make(splitter: splitting.Splitter) -> Source:
+        return Source(functools.partial(_draw, splitter, most), {**pool, **splitter.pool}, _fetch)
+
     note = (
         f"The text is cut into {len(tokens)} passages that do not overlap. Each seed draws its own "
         f"split of them and trains on {rows}, so the verdict holds for this text."
     )
     return {
-        "draw": Source(functools.partial(_draw, splitter, most, given_test), pool, _fetch),
+        "draw": rule.source(make),
         "loss": metrics.cross_entropy,
         "metric_name": "cross-entropy",
         "model": "transformer_tiny",

@@ -18,6 +18,8 @@ CURVES: dict[str, Callable[[float], float]] = {
     "exponential": lambda steps: np.exp(-steps / 30),
     "power law with a floor": lambda steps: 0.1 + 10 / steps,
     "exponential with a floor": lambda steps: 0.1 + np.exp(-steps / 40),
+    "stretched exponential with a floor": lambda steps: 0.02 + np.exp(-((steps / 8) ** 0.6)),
+    "plateau, then a power law": lambda steps: 1 / (1 + (steps / 25) ** 2),
 }
 
 
