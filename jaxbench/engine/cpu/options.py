@@ -5,5 +5,6 @@ OPTIONS: dict[str, bool | int | str] = {"xla_cpu_prefer_vector_width": 512}
 QUICK: dict[str, bool | int | str] = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_backend_optimization_level": 1,
+    "xla_cpu_parallel_codegen_split_count": 2,
 }
 """These nearly halve the time to compile, for code that runs about a fifth slower."""
