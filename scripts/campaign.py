@@ -30,6 +30,12 @@ def _placebo(factor: float) -> jb.Arm:
     return jb.Arm(lambda lr: optax.adam(factor * lr))
 
 
+def _seconds_to_run(baseline: jb.Arm, idea: jb.Arm, out: Path | None) -> float:
+    started = time.perf_counter()
+    jb.run(jb.Experiment("tabular", baseline, idea), out=out)
+    return time.perf_counter() - started
+
+
 def speed(folder: Path, count: int) -> None:
     """Each placebo is a new program, and so is each one that `jb.run` is given."""
     baseline, seconds, ratios = jb.Arm(optax.adam), [], []
@@ -39,19 +45,20 @@ def speed(folder: Path, count: int) -> None:
         attempt = campaign.attempt(_placebo(factor))
         seconds.append(time.perf_counter() - started)
         if 1 < k <= 16 and not attempt.alpha:
-            started = time.perf_counter()
-            jb.run(
-                jb.Experiment("tabular", baseline, _placebo(1.001 * factor)), out=folder / f"run{k}"
+            ratios.append(
+                [
+                    seconds[-1] / _seconds_to_run(baseline, _placebo(nudge * factor), out)
+                    for nudge, out in ((1.001, None), (1.002, folder / f"run{k}"))
+                ]
             )
-            ratios.append(seconds[-1] / (time.perf_counter() - started))
         if k % 25 == 0:
             memory = psutil.Process().memory_info().rss / 1e6
             print(
                 f"attempt {k}: median {np.median(seconds[-25:]):.2f} s, {memory:.0f} MB", flush=True
             )
-    print(
-        f"{3600 / np.mean(seconds):.0f} an hour. A screen takes {np.median(ratios):.2f} of a run."
-    )
+    bare, saved = np.median(ratios, axis=0)
+    print(f"{3600 / np.mean(seconds):.0f} an hour.")
+    print(f"A screen takes {bare:.2f} of a run, and {saved:.2f} of one that saves its report.")
     print(campaign.to_dict()["counts"])
 
 
