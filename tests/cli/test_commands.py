@@ -15,10 +15,9 @@ TOY = "import optax, jaxbench as jb\nfrom helpers import toy\n"
 
 def test_new_then_run(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert cli("new", "my idea")[:2] == (
-        0,
-        "Wrote my idea.py. Edit it, then: jaxbench run 'my idea.py'\n",
-    )
+    status, out, _ = cli("new", "my idea")
+    assert status == 0
+    assert out.endswith("pytest 'test_my idea.py' && jaxbench run 'my idea.py'\n")
     status, out, _ = cli("run", "my idea.py", "--out", "out")
     report = json.loads((tmp_path / "out/report.json").read_text())
     assert (status, out.splitlines()[0]) == (0, report["headline"])

@@ -39,7 +39,7 @@ def test_numpy_and_jax_draw_the_same_data_and_order(name, write):
     data = feed.data_for(track := TRACKS[name](write), backend.detect(), 0)
     source, seeds = data.feed(data.budget(track)), Seeds.of(3, range(3))
     on_host, units = source.from_host(seeds, np.arange(3), 3)
-    order, draw = jax.jit(jax.vmap(source.drawing, (None, 0)))(source.pool, seeds.keys())[1]
+    order, draw = jax.jit(jax.vmap(source.drawing, (None, 0)))(data.pool, seeds.keys())[1]
     np.testing.assert_array_equal(order, on_host.order)
     np.testing.assert_allclose(draw.unit, units, rtol=1e-5)
     on_device = draw._replace(unit=None)
@@ -79,7 +79,7 @@ def traced(track, arm=None, precision=None):
 @pytest.mark.parametrize("alone", [False, True])
 def test_convolutions_take_the_form_that_suits_the_size(layout, alone):
     with choices.using(alone_density=1 if alone else 1e9), dispatches() as seen:
-        _, written, compiled = traced(PIXELS)
+        _, written, compiled, _ = traced(PIXELS)
         grid = jb.sweep(PIXELS, jb.Arm(optax.sgd), [{"learning_rate": 0.05}], seeds=2)
     assert compiled.convolves == alone == (seen[-1][1].width == 1)
     expected = plain_loop(PIXELS, Convolutional(), optax.sgd(0.05), 1)

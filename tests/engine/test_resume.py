@@ -31,7 +31,8 @@ experiment = toy(jb.Arm(optax.adam))
 
 # Saves after every dispatch, and sends itself a signal at a given save.
 VICTIM = f"""{IDEA}
-import dataclasses, os, sys
+import dataclasses, os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits none.
 from jaxbench.engine import choices
 from jaxbench.storage import checkpoints
 

@@ -62,6 +62,7 @@ CASES = [
     ("identical_arms", "idea", "warning", toy(SGD), {}),
     ("undertrained", "baseline", "warning", toy(SGD, CAPPED, epochs=15), {}),
     ("capacity_mismatch", "idea", "warning", toy(dataclasses.replace(SGD, model=WIDE)), {}),
+    ("unequal_batch", "idea", "warning", toy(dataclasses.replace(SGD, batch_size=20)), {}),
     ("underpowered", None, "warning", toy(SHRUNK), {"seeds": 5}),
     ("math_check_failed", "idea", "blocking", toy(ADAM, math_check=lambda: False), {}),
 ]

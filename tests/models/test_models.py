@@ -108,7 +108,7 @@ def test_an_nnx_model_learns():
 
 
 def test_knobs_reach_the_model():
-    configs = [{"learning_rate": 0.05, "rate": rate} for rate in (0.0, 0.9)]
+    configs = [{"learning_rate": 0.05, "rate": rate} for rate in (0.0, 0.8)]
     calm, noisy = jb.sweep(LINE, jb.Arm(optax.sgd, model=Flagged()), configs, seeds=1).test[:, 0]
     assert calm < noisy / 3
 
@@ -116,7 +116,7 @@ def test_knobs_reach_the_model():
 @pytest.mark.parametrize("shape", [(-1, 2), (1, -1), (-1, 1, 1)])
 def test_outputs_are_never_broadcast(shape):
     model = (lambda key: jnp.ones(3), lambda w, x: (x @ w).reshape(shape))
-    with pytest.raises(jb.InputError, match=r"The model returns shape .* needs \(10, 1\)"):
+    with pytest.raises(jb.InputError, match=r"The model returned shape .* needs \(10, 1\)"):
         jb.sweep(LINE, jb.Arm(optax.sgd, model=model))
 
 

@@ -18,7 +18,9 @@ def drawn(track, number):
 
 
 def test_every_model_is_some_tracks_default():
-    assert {jb.Track.named(name).model for name in catalog.TRACKS} == set(catalog.MODELS)
+    of_data_sets = {"resnet", "gpt"}  # test_datasets.py trains these.
+    named = {jb.Track.named(name).model for name in catalog.TRACKS}
+    assert named | of_data_sets == set(catalog.MODELS)
 
 
 @pytest.mark.parametrize("name", catalog.TRACKS)
