@@ -47,6 +47,9 @@ def test_commands_parse_and_links_lead_somewhere(page):
     commands = typer.main.get_command(app).commands
     for line in re.findall(r"jaxbench (\w+ [^#&\n]*)", "".join(blocks(page, "bash"))):
         name, *arguments = shlex.split(line)
-        assert commands[name].make_context(name, arguments).params
+        command = commands[name]
+        if name == "campaign":
+            command = command.commands[arguments.pop(0)]
+        assert command.make_context(name, arguments).params
     for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
         assert (page.parent / target).exists()

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxbench.api import duel, progress, study
-from jaxbench.engine import choices, identity
+from jaxbench.engine import choices, identity, memo
 from jaxbench.engine.trainer import Trainer
 from jaxbench.judge import screening
 from jaxbench.judge.ledger import SCREEN_SEEDS, Identity, Ledger, TrackFacts
@@ -103,6 +103,7 @@ class Arena:
                 dataclasses.replace(track, draw=source, notes=(*track.notes, self.note))
                 for source in sources
             )
+        self._attempts = 0
         self._screened: dict[tuple[Arm, int], Study] = {}
 
     @contextlib.contextmanager
@@ -118,6 +119,16 @@ class Arena:
             Trainer(track, 0, None, store, bar) as made,
         ):
             yield made
+
+    def tidy(self) -> None:
+        """Forget earlier ideas' programs, so that a long night needs no more memory than an hour.
+
+        JAX keeps every trace of its own functions, and each idea adds some, until it is told.
+        """
+        memo.trim(32)
+        self._attempts += 1
+        if self._attempts % 20 == 0:
+            jax.clear_caches()
 
     def _growing(
         self,

@@ -13,7 +13,7 @@ import msgspec
 from jaxbench.api.invocation import how_to_run
 from jaxbench.judge import audit as rules
 from jaxbench.judge import foreign, suite, verdict
-from jaxbench.judge.evidence import Evidence, Finding
+from jaxbench.judge.evidence import FILE_FINDINGS, Evidence, Finding
 from jaxbench.report import records, serial
 from jaxbench.report.document import Document, Front, Reach
 from jaxbench.report.report import Report, issue
@@ -46,6 +46,18 @@ def _misreported(evidence: Evidence, stated: object) -> Iterator[Finding]:
     if wrong:
         message = f"The report states {listing(wrong)}. Use the figures from its per-seed scores."
         yield Finding("misreported", "warning", None, message)
+
+
+def _examined(evidence: Evidence, body: Mapping[str, Any]) -> rules.Audit:
+    """The rules' findings, with those that `compare` made of a file which the audit cannot see."""
+    try:
+        stated = msgspec.convert(body.get("findings", []), list[Finding])
+    except msgspec.ValidationError:
+        stated = []
+    own = [
+        one for one in stated if one.code in FILE_FINDINGS and one.arm in (None, evidence.idea.name)
+    ]
+    return rules.examine(evidence, [dataclasses.replace(one, arm=None) for one in own])
 
 
 def _decision(reading: foreign.Reading, found: rules.Audit) -> verdict.Decision:
@@ -90,12 +102,20 @@ def _of_suite(name: str, stored: Mapping[str, Any]) -> Suite:
         raise InputError(f"The suite's cells lack the scores of its {stated.n_seeds} seeds.")
     shared = {**stored, "mechanism_signature": {"math_check": {"pass": stated.math_passed}}}
     family = [foreign.read({**shared, **cell}).family[0] for cell in stored["cells"]]
-    audits = list(map(rules.examine, family))
+    audits = list(map(_examined, family, stored["cells"]))
     places = [cell.place for cell in stated.cells]
     pooled = suite.judge(list(map(suite.Cell, places, family, (a.findings for a in audits))))
     own = [cell.metric for cell in stated.cells], [cell.step_sizes for cell in stated.cells]
     call = how_to_run("audit", repr(name))
-    found = suite_records.of(pooled, f"audit of {name}", *own, stated.looks, call, _LIMITS)
+    found = suite_records.of(
+        pooled,
+        f"audit of {name}",
+        *own,
+        stated.looks,
+        call,
+        _LIMITS,
+        "cell" if stated.tuned_on else "data set",
+    )
     claims = zip(
         ["the suite", *places], [stated, *stated.cells], [found, *found.cells], strict=True
     )
@@ -139,7 +159,7 @@ def audit(
             `bench_report` as JSON, with or without text around it.
         out: A folder for the audit's own report.
 
-    >>> claim = jb.compare({"old": [3, 4, 5, 6, 7, 8], "new": [2, 2, 4, 4, 6, 6]}).to_dict()
+    >>> claim = jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]}).to_dict()
     >>> claim["comparison"]["p_value"] = 0.0001
     >>> "misreported" in str(jb.audit(claim))
     True
@@ -148,7 +168,7 @@ def audit(
     if stored.get("kind") == "suite":
         return suite_report.issue(_of_suite(name, stored), out)
     reading = foreign.read(stored)
-    audits = [rules.examine(evidence) for evidence in reading.family]
+    audits = [_examined(evidence, reading.body) for evidence in reading.family]
     not_checked = list(dict.fromkeys(line for found in audits for line in found.not_checked))
     if reading.family[0].comparison is None:
         not_checked.insert(0, "statistics: they need both arms' per-seed scores.")

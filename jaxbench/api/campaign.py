@@ -2,30 +2,26 @@
 
 import contextlib
 import dataclasses
-import inspect
 import os
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
-import numpy as np
 
-from jaxbench.api import arena, duel, study
+from jaxbench.api import arena, duel, entries
 from jaxbench.api.arena import Arena, Named
 from jaxbench.api.book import Book, now
+from jaxbench.api.entries import Idea
 from jaxbench.judge import audit, screening
 from jaxbench.judge import ledger as events
-from jaxbench.judge.evidence import Evidence, Finding
+from jaxbench.judge.evidence import Finding
 from jaxbench.judge.ledger import ACTIONS, End, Identity
-from jaxbench.judge.study import Study
-from jaxbench.protocol.stages import MAX_SEEDS, Settings
 from jaxbench.report import campaign as views
-from jaxbench.report import report, serial
+from jaxbench.report import campaign_views, report, serial
 from jaxbench.report.campaign import Attempt
-from jaxbench.report.document import CheckRecord
 from jaxbench.spec import errors
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.experiment import Arm, Check, arm_name, require_arm
@@ -34,17 +30,6 @@ from jaxbench.tracks.track import Track, prepare
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_LEAST_SEEDS = 32
-"""Fewer could not reach a late confirmation's share of alpha."""
-
-
-class Idea(NamedTuple):
-    """An arm to try, and the text of each file or function that it came from."""
-
-    arm: Arm
-    source: Mapping[str, str]
-    math_check: Callable[[], Check | bool] | None = None
 
 
 class _NotTheIdeasFault(Exception):
@@ -57,26 +42,6 @@ def _on_the_campaigns_account() -> Iterator[None]:
         yield
     except Exception as error:
         raise _NotTheIdeasFault from error
-
-
-def _source(arm: Arm) -> dict[str, str]:
-    """The text of the arm's own functions, where Python has it."""
-    found = {}
-    for field in dataclasses.fields(arm):
-        with contextlib.suppress(TypeError, OSError):
-            if errors.is_users(inspect.getfile(part := getattr(arm, field.name))):
-                found[field.name] = inspect.getsource(part)
-    return found
-
-
-def _gain(evidence: Evidence) -> tuple[float | None, events.Interval, float | None]:
-    """The gain, its interval and its spread, as shares of the baseline's score."""
-    if evidence.comparison is None or not evidence.scale > 0:
-        return None, (None, None), None
-    test, unit = evidence.comparison, -evidence.sign / evidence.scale
-    low, high = sorted(unit * end for end in test.ci)
-    spread = None if test.on_ranks else float(np.std(test.diffs, ddof=1) * abs(unit))
-    return unit * test.estimate, (low, high), spread
 
 
 class Campaign:
@@ -122,7 +87,7 @@ class Campaign:
         book, arm = Book(Path(folder)), baseline or champion
         if track is None and arm is not None:
             track = book.ledger.start.track.name if book.started else "tabular"
-        given = None if arm is None else Idea(require_arm(arm), _source(arm))
+        given = None if arm is None else Idea(require_arm(arm), entries.source(arm))
         self._open(
             book,
             None if track is None else prepare(track, model, epochs),
@@ -157,12 +122,12 @@ class Campaign:
             return
         facts = arena.facts_of(track)
         if baseline and not self._book.started:
-            start = self._first_event(track, facts, baseline, rules, flags)
+            start = entries.start(self.folder, track, facts, baseline, rules, flags)
             with self._book.journal.held():
                 if not self._book.started:
                     self._book.add(start)
                     self._arms[start.identity] = baseline.arm
-                    views.write_instructions(start, self.folder)
+                    campaign_views.write_instructions(start, self.folder)
         ledger = self._require_rules(rules)
         if not arena.same_track(facts, ledger.start.track):
             raise self._refusal(f"track, {ledger.start.track.name!r}, with other data or settings")
@@ -175,42 +140,6 @@ class Campaign:
             )
         if champion and not self._adopt(require_arm(champion), ledger.champion):
             raise self._refusal(f"champion, {ledger.champion.name!r}")
-
-    def _first_event(
-        self,
-        track: Track,
-        facts: events.TrackFacts,
-        baseline: Idea,
-        rules: Mapping[str, object],
-        flags: Mapping[str, object] | None,
-    ) -> events.Start:
-        if (self.folder / report.FILES[0]).exists():
-            raise InputError(
-                f"{self.folder} holds a report. Give the campaign a folder of its own."
-            )
-        own = Settings("auto", **{"max_seeds": MAX_SEEDS, **rules})  # type: ignore[arg-type]
-        errors.require_count("max_seeds", own.max_seeds, least=_LEAST_SEEDS)
-        trial = Arena(track, events.first_root(own.seed), self.folder)
-        with trial.trainer(None) as trainer:
-            identity, first = (
-                arena.identify(baseline.arm, trainer),
-                study.first_run(baseline.arm, trainer),
-            )
-            flops = float(first.step_flops * first.feed.budget.steps)
-            if own.budget == "compute":
-                trainer.tracer.equalise(flops)
-        facts = msgspec.structs.replace(facts, notes=[*facts.notes, *filter(None, [trial.note])])
-        rest = (
-            int(own.seed),
-            int(own.max_seeds or 0),
-            own.budget,
-            flops,
-            facts,
-            arm_name(baseline.arm, "baseline"),
-        )
-        return events.Start(
-            serial.FORMAT_VERSION, now(), float(own.alpha), *rest, identity, baseline.source, flags
-        )
 
     def _refusal(self, what: str) -> InputError:
         return InputError(
@@ -285,7 +214,7 @@ class Campaign:
             note: What it is, in your words.
             math_check: As in `jb.Experiment`.
         """
-        given = Idea(require_arm(idea), _source(idea), math_check)
+        given = Idea(require_arm(idea), entries.source(idea), math_check)
         return self._attempt(
             lambda: given,
             events.Begin(now(), arm_name(idea, "idea"), str(note), None, given.source),
@@ -293,7 +222,7 @@ class Campaign:
 
     def _attempt(self, load: Callable[[], Idea], begin: events.Begin) -> Attempt:
         """`begin` is what is recorded of an idea that fails before it can be traced."""
-        self._training()
+        self._training().tidy()
         with self._book.journal.held():
             started, number = time.perf_counter(), len(self._book.ledger.entries) + 1
             try:
@@ -341,7 +270,7 @@ class Campaign:
         if status := screening.screened(
             screen.evidence()[0], audit.examine(screen.evidence()[0]).findings
         ):
-            return self._ending(status, screen, math, runs)
+            return entries.end(self.folder, len(ledger.entries), status, screen, math, runs)
         with _on_the_campaigns_account():
             if not self._adopt(arms[0].arm, ledger.champion):  # It may read a global that changed.
                 raise self._refusal(f"champion, {ledger.champion.name!r}")
@@ -350,43 +279,13 @@ class Campaign:
         confirmed = ring.confirm(ledger, arms, settings)
         if (outcome := screening.status(confirmed)) == "kept":
             self._arms[identity] = idea.arm
-        return self._ending(
-            outcome, confirmed, math, runs + sum(arm.runs for arm in confirmed.arms)
-        )
-
-    def _ending(
-        self, status: events.Status, done: Study, math: CheckRecord | None, runs: int
-    ) -> End:
-        """Save the study's report. Only a win gets the page, which takes as long as a screen."""
-        number, screen = len(self._book.ledger.entries), done.settings.seeds != "auto"
-        caveat = (
-            "This is a campaign's screen, on seeds that every idea meets. It proves nothing."
-            if screen
-            else (
-                "This is a campaign's confirmation, at its share of alpha: "
-                f"{done.settings.alpha:.2g}."
-            )
-        )
-        call, waived = (
-            f"Attempt {number} of a campaign. Its source is in the ledger.",
-            screening.WAIVED * screen,
-        )
-        document = duel.document(done, None, None, math, call, caveat, waived=waived)
-        saved = report.issue_in(
-            document, self.folder / "attempts" / str(number), whole=status == "kept"
-        )
-        evidence = done.evidence()[0]
-        return End(
-            status,
-            ACTIONS[status],
-            *_gain(evidence),
-            p_value=evidence.comparison.p_value if evidence.comparison else None,
-            seeds=done.seeds,
-            score=evidence.idea.mean,
-            champion_score=evidence.baseline.mean,
-            findings=[one for one in document.basis.findings if one.code != "underpowered"],
-            runs=runs,
-            report=saved.relative_to(self.folder).as_posix() if saved else None,
+        return entries.end(
+            self.folder,
+            len(ledger.entries),
+            outcome,
+            confirmed,
+            math,
+            runs + sum(arm.runs for arm in confirmed.arms),
         )
 
     def _measure_total(self) -> None:
@@ -396,9 +295,9 @@ class Campaign:
         if ledger.champion is not ledger.start and not ledger.total and both <= set(self._arms):
             baseline = Named(ledger.start.name, self._arms[ledger.start.identity])
             done = self._training().total(ledger, baseline, self._champion())
-            gain, ci, _ = _gain(done.evidence()[0])
+            gain, ci, _ = entries.gain(done.evidence()[0])
             self._book.add(events.Total(gain, ci, done.seeds, done.settings.seed))
-            views.write_page(self._book.status(), self.folder)
+            campaign_views.write_page(self._book.status(), self.folder)
 
     def to_dict(self) -> dict[str, object]:
         """What `jaxbench campaign status --json` prints."""
@@ -413,10 +312,10 @@ class Campaign:
 
     def to_html(self) -> str:
         """The campaign's page."""
-        return views.as_html(self._book.status())
+        return campaign_views.as_html(self._book.status())
 
     def __str__(self) -> str:
-        return views.as_text(self._book.status())
+        return campaign_views.as_text(self._book.status())
 
     def _repr_html_(self) -> str:
         return report.framed(self.to_html())

@@ -1,25 +1,21 @@
 """`jb.compare`: a verdict on scores from runs that were trained elsewhere. Does not import JAX."""
 
-import dataclasses
+import math
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jaxbench.api.invocation import how_to_run
-from jaxbench.judge import audit as rules
-from jaxbench.judge import verdict
-from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding, compare_scores
-from jaxbench.report import records
+from jaxbench.judge.evidence import FILE_FINDINGS
+from jaxbench.judge.files import weighing
+from jaxbench.report import elsewhere
 from jaxbench.report.report import Report, issue
-from jaxbench.spec.errors import InputError, require_fraction
-from jaxbench.tables import pairing, reader, scores
-
-_HIGHER = "acc(uracy)?|rewards?|returns?|au(ro)?c|f1|precision|recall|bleu|r2|m?iou|psnr|success"
-_LOWER = "loss|err|error|r?mse|mae|perplexity|ppl|nll|wer|fid|regret|latency"
+from jaxbench.report.suites import report as suite_report
+from jaxbench.spec.errors import InputError, require_fraction, unknown
+from jaxbench.spec.space import is_number
+from jaxbench.tables import logs, pairing, reader, scores
+from jaxbench.tables.table import Table
 
 
 class _Default(float):
@@ -29,53 +25,59 @@ class _Default(float):
 _UNSET_MARGIN = _Default(0.01)
 
 
-def _suggests(words: str, name: str) -> bool:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", spaced))
-
-
-def _direction_findings(names: Sequence[str], higher_is_better: bool) -> Iterator[Finding]:
-    """A warning if the first of `names` that suggests a direction suggests the other one."""
-    for name in names:
-        higher, lower = _suggests(_HIGHER, name), _suggests(_LOWER, name)
-        if higher != lower and higher != higher_is_better:
-            assumed, fix = ("higher", "Leave out") if higher_is_better else ("lower", "Pass")
-            message = (
-                f"{assumed.capitalize()} was taken to be better, but the name {name!r} suggests "
-                f"the opposite. {fix} --higher-is-better if so: it reverses the verdict."
-            )
-            yield Finding("direction", "warning", None, message)
-        if higher or lower:
-            return
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
 
 
 def _default_names(sources: Sequence[Any]) -> list[str]:
-    paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+    paths = [Path(source).absolute() for source in sources if _is_path(source)]
     for names in ([path.stem for path in paths], [path.parent.name for path in paths]):
-        if len(set(filter(None, names))) == 2:
+        if len(set(filter(None, names))) == len(sources):
             return names
-    return ["baseline", "idea"]
+    return ["baseline", "idea"][-len(sources) :]
 
 
-def _find_runs(
+def _tables(
     sources: Sequence[Any],
     request: scores.Request,
+    notation: reader.Notation,
     where: Mapping[str, object],
-    decimal: str | None,
-) -> tuple[scores.Runs, scores.Runs, list[str]]:
+    higher_is_better: bool,
+) -> list[Table]:
     called = ["the table"] if len(sources) == 1 else ["the baseline's scores", "the idea's scores"]
-    tables = [
-        scores.filtered(reader.read(source, decimal, name), where)
+    return [
+        logs.of_folder(Path(source), request, notation, higher_is_better, where)
+        if _is_path(source) and Path(source).is_dir()
+        else scores.filtered(reader.read(source, notation, name), where)
         for source, name in zip(sources, called, strict=True)
     ]
-    notes = [note for table in tables for note in table.notes]
-    if len(tables) == 1:
-        baseline, idea, more = scores.in_one_table(tables[0], request)
-        return baseline, idea, notes + more
-    names = _default_names(sources)
-    baseline, first = scores.in_own_table(tables[0], request.baseline or names[0], request)
-    idea, second = scores.in_own_table(tables[1], request.idea or names[1], request)
-    return baseline, idea, notes + first + second
+
+
+def _check(
+    sources: Sequence[Any],
+    request: scores.Request,
+    against: float | None,
+    accept: Sequence[str],
+    alpha: float,
+) -> None:
+    for code in accept:
+        if code not in FILE_FINDINGS:
+            raise unknown("finding to accept:", code, FILE_FINDINGS)
+    if request.take not in (None, "last", "best"):
+        raise unknown("score to take:", request.take, ("last", "best"))
+    if against is None and len(sources) == 1 and _is_path(sources[0]) and Path(sources[0]).is_dir():
+        raise InputError(
+            f"{sources[0]} is one folder. Give a folder of logs for each method, or a fixed "
+            "target with --against."
+        )
+    if against is not None and not (is_number(against) and math.isfinite(against) and alpha < 0.5):
+        raise InputError(
+            f"--against takes a finite score, not {against!r}, and an alpha below 0.5."
+        )
+    if against is not None and (sources[1:] or request.baseline or request.across):
+        raise InputError(
+            "--against takes the baseline's place. Give one method's scores on one data set."
+        )
 
 
 def compare(
@@ -92,16 +94,22 @@ def compare(
     keep_failed: bool = False,
     seed_column: str | None = None,
     method_column: str | None = None,
+    pair_on: str | Sequence[str] = (),
+    across: str | None = None,
+    take: str | None = None,
+    against: float | None = None,
+    accept: str | Sequence[str] = (),
     decimal: str | None = None,
+    separator: str | None = None,
     alpha: float = 0.05,
     margin: float = _UNSET_MARGIN,
     out: str | os.PathLike[str] | None = None,
 ) -> Report:
-    """Test per-seed scores.
+    """Test per-seed scores. More than two methods are ranked, unless you name two.
 
     Args:
-        source: A wide or long table of both arms, or the baseline's scores: a CSV, TSV, JSON,
-            JSON Lines or xlsx file, a DataFrame, a dict of lists, or a list of numbers.
+        source: A wide or long table of all arms, or the baseline's scores: a path, an open file,
+            a folder with a log for each run, a DataFrame, a dict of lists, or a list of numbers.
         second: The idea's scores, if `source` has only the baseline's.
         baseline: Its column or method name; with two sources, what to call it.
         idea: Likewise.
@@ -109,69 +117,80 @@ def compare(
         higher_is_better: The metric's direction.
         where: Keep only the rows that have these values in these columns.
         unpaired: Use the two-sample test, for runs that share no seeds.
-        keep_failed: Count a blank score as a failed run, which loses, and not as an error.
+        keep_failed: Count a blank score, or a run that is marked as failed, as the worst score.
         seed_column: The column of seeds, if its name does not say so.
         method_column: Likewise, for methods.
+        pair_on: The columns that together tell one run from another.
+        across: A column of data sets, over which to give one verdict.
+        take: "last" or "best": the score to take from each run's log.
+        against: A fixed target to beat, in place of a baseline. The test is one-sided.
+        accept: The codes of findings about the file that are not to block the verdict.
         decimal: "." or ",", for files in which that is ambiguous.
+        separator: Likewise: ",", ";", "|", "tab", "spaces" (two or more), "space" or "none".
         alpha: The level of the test.
         margin: The share of what the baseline has left to gain within which a difference is
             negligible. Unless you give one, a significant difference is never negligible.
         out: A folder for the report.
 
-    >>> jb.compare({"old": [3, 4, 5, 6, 7, 8], "new": [2, 2, 4, 4, 6, 6]})
+    >>> jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]})
     <Report: Helps: new beats old, with 27.3% lower score (p = 0.031).>
     """
     require_fraction("margin", margin, zero=True)
+    require_fraction("alpha", alpha)
     sources = [source] if second is None else [source, second]
-    request = scores.Request(baseline, idea, metric, seed_column, method_column)
-    ours, theirs, notes = _find_runs(sources, request, where or {}, decimal)
-    columns = [runs.scores.name for runs in (ours, theirs) if runs.table.has_header]
-    if not (baseline and idea) and all(
-        any(_suggests(words, name) for name in columns) for words in (_HIGHER, _LOWER)
-    ):
-        raise InputError(
-            f"{' and '.join(columns)} look like two metrics, not two methods. "
-            "Give the other method's scores too, and name one metric with --metric."
-        )
-    matched = (pairing.independent if unpaired else pairing.by_seed)(ours, theirs, keep_failed)
-    a, b = (
-        ArmEvidence(runs.name, tuple(values.tolist()), float(np.mean(values)))
-        for runs, values in ((ours, matched.baseline), (theirs, matched.idea))
+    pair_on, accept = ([own] if isinstance(own, str) else list(own) for own in (pair_on, accept))
+    request = scores.Request(
+        baseline, idea, metric, seed_column, method_column, pair_on, across, take
     )
-    test = compare_scores(a.scores, b.scores, higher_is_better, alpha, paired=not unpaired)
-    binds = margin is not _UNSET_MARGIN
-    evidence = Evidence(a, b, higher_is_better, test, margin=float(margin), margin_binds=binds)
-    label = columns[0] if len(columns) == 2 and columns[0] == columns[1] else metric or "score"
-    hints = [label, *columns, ours.table.source, theirs.table.source]
-    findings = [*rules.examine(evidence).findings, *_direction_findings(hints, higher_is_better)]
-    if not unpaired and matched.seeds is None:
-        message = (
-            "There is no seed column, so scores were paired by row order. If the rows do not "
-            "share seeds, pass --unpaired."
+    _check(sources, request, against, accept, alpha)
+    notation = reader.Notation(decimal, separator)
+    tables = _tables(sources, request, notation, where or {}, higher_is_better)
+    names = _default_names(sources)
+    if against is not None:
+        arms = [scores.of_one_method(tables[0], names[0], request)]
+    elif second is None:
+        arms = scores.in_one_table(tables[0], request)
+    else:
+        called = [baseline or names[0], idea or names[1]]
+        arms = [
+            scores.in_own_table(t, name, request) for t, name in zip(tables, called, strict=True)
+        ]
+    notes = [note for runs in arms for note in runs.table.notes]
+    if take:
+        arms = [logs.taken(runs, take, higher_is_better) for runs in arms]
+        notes += ["A run's best score flatters it, and the more so the noisier it is."] * (
+            take == "best"
         )
-        findings.append(Finding("paired_by_row", "warning", None, message))
-    stated = f"Assumed that {records.direction(higher_is_better)}."
-    given = [repr(str(s)) if isinstance(s, str | os.PathLike) else "scores" for s in sources]
-    flags = {"higher_is_better": higher_is_better, "unpaired": unpaired, "keep_failed": keep_failed}
-    options = request._asdict() | {name: value or None for name, value in flags.items()}
+    columns = {runs.scores if runs.table.has_header else "" for runs in arms}
+    label = (
+        (columns.pop() if len(columns) == 1 and arms[0].scores != arms[0].name else "")
+        or metric
+        or "score"
+    )
+    binding = None if margin is _UNSET_MARGIN else float(margin)
+    terms = weighing.Terms(higher_is_better, alpha, binding, unpaired, keep_failed, accept, label)
+    options = {
+        **request._asdict(),
+        **terms._asdict(),
+        "metric": metric,
+        "where": where,
+        "decimal": decimal,
+        "separator": separator,
+    }
+    given = ", ".join(repr(str(one)) if _is_path(one) else "scores" for one in sources)
     call = how_to_run(
         "compare",
-        ", ".join(given),
-        **options,
-        where=where,
-        decimal=decimal,
-        alpha=alpha,
-        margin=margin if binds else None,
+        given,
+        **{k: v or None for k, v in options.items()} | {"margin": binding, "against": against},
     )
-    basis = dataclasses.replace(
-        records.basis(evidence, findings, label, alpha),
-        notes=[stated, *notes, *matched.notes],
-        paired=not unpaired,
-        seed_labels=matched.seeds,
-    )
-    limits = (
-        "Only the scores were seen. Whether both arms were tuned alike, on validation data, is not "
-        "checked, and tuning luck is not covered."
-    )
-    name, decision = f"{b.name} against {a.name}", verdict.judge(evidence, findings)
-    return issue(records.of_pair("compare", name, decision, basis, call, limits), out)
+    if against is not None:
+        weighed = [weighing.against(float(against), arms[0], terms)]
+    elif across is None:
+        weighed = [weighing.of_pair(arms[0], rival, terms) for rival in arms[1:]]
+    else:
+        parts = [pairing.by_data_set(arms[0], rival, across) for rival in arms[1:]]
+        if len(parts) == 1 and weighing.shares_seeds(parts[0].values(), terms):
+            cells = {name: weighing.of_pair(*pair, terms) for name, pair in parts[0].items()}
+            return suite_report.issue(elsewhere.of_data_sets(cells, terms, notes, call), out)
+        weighed = [weighing.of_means(own, terms) for own in parts]
+    return issue(elsewhere.of_methods(weighed, terms, notes, call), out)

@@ -16,7 +16,7 @@ _KINDS: dict[str, Callable[[Json, Path], object]] = {"sweep": sweep.restore, "su
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a `Report`, a `Sweep` or a `Campaign` back from its folder, or from its JSON file.
 
-    >>> _ = jb.compare({"old": [3, 4, 5, 6, 7, 8], "new": [2, 2, 4, 4, 6, 6]}, out="scores")
+    >>> _ = jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]}, out="scores")
     >>> jb.load("scores").worked
     True
     """

@@ -21,7 +21,8 @@ from jaxbench.tables import files
 
 if TYPE_CHECKING:
     from jaxbench.api.book import Book
-    from jaxbench.api.campaign import Campaign, Idea
+    from jaxbench.api.campaign import Campaign
+    from jaxbench.api.entries import Idea
     from jaxbench.judge.ledger import Begin, Start
     from jaxbench.tracks.track import Track
 
@@ -40,7 +41,7 @@ _NAMED = "optimizer"
 
 def _idea(name: str, role: str = "idea") -> "tuple[Idea, Mapping[str, Any]]":
     """The arm that `name` stands for, and all that its file defines."""
-    from jaxbench.api.campaign import Idea
+    from jaxbench.api.entries import Idea
     from jaxbench.learners import optimizers
 
     if not ideas.is_file(name):
@@ -109,7 +110,7 @@ def start(
     with output.working(as_json):
         from jaxbench.api.book import Book
         from jaxbench.api.campaign import Campaign
-        from jaxbench.report.campaign import INSTRUCTIONS
+        from jaxbench.report.campaign_views import INSTRUCTIONS
 
         runtime.start(distributed=False)
         idea, names = _idea(baseline, "baseline")
@@ -213,10 +214,10 @@ def try_(
 def status(folder: Folder, as_json: o.Json = False) -> None:
     """Show the champion and the attempts, and bring the campaign's page up to date."""
     from jaxbench.api.book import Book
-    from jaxbench.report import campaign as views
+    from jaxbench.report import campaign_views
     from jaxbench.report.serial import strict
 
     now = Book(folder).status()
-    print(json.dumps(strict(now), indent=1) if as_json else views.as_text(now))
-    if views.write_page(now, folder):
-        print(f"Page: {folder / views.PAGE}", file=sys.stderr if as_json else sys.stdout)
+    print(json.dumps(strict(now), indent=1) if as_json else campaign_views.as_text(now))
+    if campaign_views.write_page(now, folder):
+        print(f"Page: {folder / campaign_views.PAGE}", file=sys.stderr if as_json else sys.stdout)

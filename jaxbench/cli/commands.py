@@ -142,8 +142,12 @@ def race(
 
 @app.command()
 def compare(
-    file: Annotated[Path, Argument(help="A table of both arms, or the baseline's scores.")],
-    second: Annotated[Path | None, Argument(metavar="[FILE]", help="The idea's scores.")] = None,
+    file: Annotated[
+        Path, Argument(help="A table of all arms, or the baseline's scores or folder of logs.")
+    ],
+    second: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="The idea's scores or logs.")
+    ] = None,
     baseline: Annotated[str | None, Option(metavar="NAME", help="Its column or method.")] = None,
     idea: Annotated[str | None, Option(metavar="NAME", help="Its column or method.")] = None,
     metric: Annotated[str | None, Option(metavar="COLUMN", help="The column of scores.")] = None,
@@ -155,13 +159,29 @@ def compare(
     ] = None,
     unpaired: Annotated[bool, Option("--unpaired", help="The runs share no seeds.")] = False,
     keep_failed: Annotated[
-        bool, Option("--keep-failed", help="Count a blank score as the worst.")
+        bool, Option("--keep-failed", help="Count a failed run as the worst.")
     ] = False,
     seed_column: Annotated[
         str | None, Option(metavar="COLUMN", help="If not found by name.")
     ] = None,
     method_column: Annotated[str | None, Option(metavar="COLUMN", help="Likewise.")] = None,
+    pair_on: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Pair runs by it. Repeatable.")
+    ] = None,
+    across: Annotated[
+        str | None, Option(metavar="COLUMN", help="One verdict over its data sets.")
+    ] = None,
+    take: Annotated[
+        str | None, Option(metavar="last|best", help="Which score of each run's log.")
+    ] = None,
+    against: Annotated[
+        float | None, Option(metavar="SCORE", help="A fixed target, in place of a baseline.")
+    ] = None,
+    accept: Annotated[
+        list[str] | None, Option(metavar="CODE", help="A finding that is not to block. Repeatable.")
+    ] = None,
     decimal: o.Decimal = None,
+    separator: o.Separator = None,
     alpha: o.Alpha = 0.05,
     margin: Annotated[
         float | None, Option(help="Even a significant difference within this share is negligible.")
@@ -185,7 +205,13 @@ def compare(
             keep_failed=keep_failed,
             seed_column=seed_column,
             method_column=method_column,
+            pair_on=pair_on or (),
+            across=across,
+            take=take,
+            against=against,
+            accept=accept or (),
             decimal=decimal,
+            separator=separator,
             alpha=alpha,
             out=out,
             **({} if margin is None else {"margin": margin}),  # type: ignore[arg-type]

@@ -27,8 +27,9 @@ Model = Annotated[
 ]
 TrackName = Annotated[str | None, Option(metavar="NAME", help="A built-in track.")]
 Decimal = Annotated[str | None, Option(metavar="MARK", help="'.' or ',', if that is ambiguous.")]
-
-
+Separator = Annotated[
+    str | None, Option(metavar="NAME", help="Likewise: ',', ';', '|', tab, spaces, space or none.")
+]
 Budget = Annotated[str, Option(help="steps, or compute to give each arm the baseline's FLOPs.")]
 Seeds = Annotated[str, Option(metavar="N|auto", help="Pairs, or add them until decided.")]
 
@@ -79,6 +80,7 @@ class DataFlags(NamedTuple):
         list[str] | None, Option(metavar="COLUMN", help="Leave it out. Repeatable.")
     ] = None
     decimal: Decimal = None
+    separator: Separator = None
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
@@ -141,7 +143,7 @@ def _archive_track(path: Path, flags: Mapping[str, Any]) -> "Track":
     from jaxbench.tracks import datasets
     from jaxbench.tracks.track import Track
 
-    if misfits := set(flags) & {"group", "time", "decimal"}:
+    if misfits := set(flags) & {"group", "time", "decimal", "separator"}:
         raise InputError(f"--{min(misfits)} is for tables. Leave it out for an .npz.")
     train, test = datasets.read_archive(path)
     if "test" in flags:

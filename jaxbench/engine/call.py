@@ -173,14 +173,14 @@ def _reported(call: Call, track: Track, record: Progress, ending: _Ending) -> Ru
         track.metric or track.loss,
     )
 
-    def tested(function: Score, values: Tree) -> np.ndarray:
+    def with_test(function: Score, values: Tree) -> np.ndarray:
         return _in_reported_units(call, track, function, TEST, values[:, None], units)[:, 0]
 
     points = np.unique(call.feed.budget.marks, return_inverse=True)[1]
     curves = _in_reported_units(call, track, metric, VALIDATION, record.curves, units)[:, points]
     loss = np.where(np.isfinite(ending.loss), ending.loss * units, np.nan)
-    test = tested(metric, ending.test.metric)
-    extras = {name: tested(f, ending.test.extras[name]) for name, f in track.metrics.items()}
+    test = with_test(metric, ending.test.metric)
+    extras = {name: with_test(f, ending.test.extras[name]) for name, f in track.metrics.items()}
     # A probe from `finish` keeps its name, and the steps' probe of that name is kept beside it.
     probes = {f"{k}_by_step" if k in ending.probes else k: p for k, p in record.probes.items()}
     return Runs(curves, loss, test, record.seconds, call.ids, probes | ending.probes, extras)

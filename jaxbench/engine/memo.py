@@ -27,6 +27,12 @@ def recall(key: Hashable, make: Callable[[], T], spoilt: Callable[[T], bool] | N
         value = make()
     with _lock:
         _remembered[key] = value
-        while len(_remembered) > _MOST:
-            _remembered.popitem(last=False)
+    trim(_MOST)
     return value
+
+
+def trim(most: int) -> None:
+    """Forget all but what was used last."""
+    with _lock:
+        while len(_remembered) > most:
+            _remembered.popitem(last=False)

@@ -23,6 +23,7 @@ RULES: tuple[Rule, ...] = (
     scores.identical_arms,
     scores.capacity_mismatch,
     scores.unequal_batch,
+    scores.unequal_spread,
     scores.underpowered,
     training.optional_stopping,
 )
@@ -39,9 +40,9 @@ def _blocking_first(findings: Sequence[Finding]) -> list[Finding]:
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.severity != "blocking")
 
 
-def examine(evidence: Evidence) -> Audit:
-    """Apply every rule to one comparison."""
-    findings, not_checked = [], []
+def examine(evidence: Evidence, known: Sequence[Finding] = ()) -> Audit:
+    """Apply every rule to one comparison, of which some findings may be `known` already."""
+    findings, not_checked = list(known), []
     for rule in RULES:
         for result in rule(evidence):
             if isinstance(result, Fault):

@@ -12,6 +12,21 @@ from jaxbench.protocol.search import Trial
 from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import Config
 
+FILE_FINDINGS = (
+    "failed_runs",
+    "sentinel",
+    "two_scales",
+    "repeated_scores",
+    "trend",
+    "settings_as_seeds",
+    "unequal_length",
+    "unlike_arms",
+    "shared_folds",
+    "direction",
+    "paired_by_row",
+)
+"""The codes of what `compare` finds in a file. A user who knows better can accept any of them."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
@@ -80,6 +95,8 @@ class Evidence:
         share: The part of alpha that this look at the seeds was given.
         seen: The smaller numbers of these seeds on which a verdict had been seen before.
         shared_offsets: Whether the arms' trials may have shared their offsets, as in release 0.1.0.
+        relative: Whether pairs differ so in scale that each counts by its ratio.
+        target: Whether the baseline is a fixed figure, against which the test is one-sided.
     """
 
     baseline: ArmEvidence
@@ -96,6 +113,8 @@ class Evidence:
     share: float = 1.0
     seen: Sequence[int] = ()
     shared_offsets: bool = False
+    relative: bool = False
+    target: bool = False
 
     @property
     def arms(self) -> dict[str, ArmEvidence]:
@@ -110,6 +129,8 @@ class Evidence:
     @property
     def scale(self) -> float:
         """The size of the baseline's score, which relative effects are shares of."""
+        if self.relative:
+            return 1.0
         return abs(finite_mean(self.baseline.scores or [self.baseline.mean or 0.0]))
 
     def left_to_gain(self, scores: np.ndarray) -> np.ndarray:
@@ -128,6 +149,8 @@ class Evidence:
     @property
     def negligible_within(self) -> float:
         """The margin in the metric's units. One wild seed cannot widen it."""
+        if self.relative:
+            return self.margin
         scores = np.array(self.baseline.scores or [self.baseline.mean or 0.0])
         left = self.left_to_gain(scores[np.isfinite(scores)])
         return self.margin * float(min(left.mean(), np.median(left))) if left.size else 0.0
@@ -135,7 +158,13 @@ class Evidence:
     @property
     def level(self) -> float:
         """The level that one test must reach, after the rivals and the looks have had theirs."""
-        return (self.comparison.alpha if self.comparison else math.nan) * self.share / self.rivals
+        alpha = self.comparison.alpha if self.comparison else math.nan
+        return alpha * (1 + self.target) * self.share / self.rivals
+
+    @property
+    def in_logs(self) -> bool:
+        """Whether the differences are log ratios, which takes scores above zero."""
+        return self.relative and not any(s <= 0 for s in (*self.baseline.scores, *self.idea.scores))
 
 
 def compare_scores(
@@ -155,6 +184,22 @@ def compare_scores(
     test = (stats.paired_test if paired else stats.unpaired_test)(a, b, alpha=alpha * share)
     p = min(test.p_value / share, alpha if test.significant else 1.0)
     return dataclasses.replace(test, p_value=p, alpha=alpha)
+
+
+def with_test(evidence: Evidence, alpha: float, paired: bool = True) -> Evidence:
+    """`evidence` with the comparison that its scores give."""
+    a, b = (np.array(arm.scores) for arm in evidence.arms.values())
+    if evidence.in_logs:
+        a, b = np.log(a), np.log(b)
+    elif evidence.relative:
+        size = np.nan_to_num((abs(a) + abs(b)) / 2)
+        a, b = (scores / np.where(size > 0, size, 1) for scores in (a, b))
+    share = evidence.share * (1 + evidence.target)
+    test = compare_scores(a.tolist(), b.tolist(), evidence.higher_is_better, alpha, paired, share)
+    if evidence.target and evidence.sign * test.estimate > 0:  # Only a two-sided test shows harm.
+        harms = 2 * test.p_value <= alpha
+        test = dataclasses.replace(test, p_value=2 * test.p_value if harms else 1 - test.p_value)
+    return dataclasses.replace(evidence, comparison=test)
 
 
 def corrected(family: Sequence[Evidence]) -> list[Evidence]:

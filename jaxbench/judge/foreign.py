@@ -12,7 +12,14 @@ import msgspec
 import numpy as np
 
 from jaxbench import stats
-from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores, corrected
+from jaxbench.judge.evidence import (
+    ArmEvidence,
+    Cost,
+    Evidence,
+    compare_scores,
+    corrected,
+    with_test,
+)
 from jaxbench.judge.study import Look
 from jaxbench.protocol.search import Trial
 from jaxbench.spec.errors import InputError
@@ -204,12 +211,14 @@ def _fraction(record: Mapping[str, Any], name: str, default: float) -> float:
 
 def _comparison(evidence: Evidence, body: Mapping[str, Any]) -> stats.Comparison | None:
     a, b = evidence.baseline.scores, evidence.idea.scores
+    alpha, paired = _fraction(body, "alpha", 0.05), body.get("paired") is not False
+    if min(len(a), len(b)) > 1 and (len(a) == len(b) or not evidence.relative):
+        return with_test(evidence, alpha, paired).comparison
     if not (a and b):
         b = _scores(_mapping(body.get("comparison")).get("per_seed_diffs"))
         a = (0.0,) * len(b)
     if min(len(a), len(b)) < 2:
         return None
-    alpha, paired = _fraction(body, "alpha", 0.05), body.get("paired") is not False
     return compare_scores(a, b, evidence.higher_is_better, alpha, paired, evidence.share)
 
 
@@ -261,7 +270,9 @@ def read(document: Mapping[str, Any]) -> Reading:
         share=looks[-1].alpha / alpha if looks and 0 < looks[-1].alpha < alpha else 1.0,
         seen=[n for n in _listed(body.get("seeds_seen")) if isinstance(n, int)],
         shared_offsets=not looks,
+        relative=body.get("relative") is True,
+        target=is_number(body.get("target")),
     )
     family = [dataclasses.replace(shared, idea=idea) for idea in arms[1:]]
-    tested = [dataclasses.replace(e, comparison=_comparison(e, body)) for e in family]
-    return Reading(corrected(tested), body, assumed, looks)
+    compared = [dataclasses.replace(e, comparison=_comparison(e, body)) for e in family]
+    return Reading(corrected(compared), body, assumed, looks)

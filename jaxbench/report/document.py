@@ -74,6 +74,8 @@ class Basis:
     margin_binds: bool = True
     looks: Sequence[Look] = ()
     seeds_seen: Sequence[int] = ()
+    relative: bool = False
+    target: Number = None
 
     @property
     def higher_is_better(self) -> bool:

@@ -11,12 +11,29 @@ from msgspec import UNSET
 from jaxbench.report import axes as look
 from jaxbench.report import knob_plots
 from jaxbench.report.axes import GREY, Plot, floats
-from jaxbench.report.document import Basis, Document
+from jaxbench.report.document import Basis, Document, Test
 from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import config_key, is_number
 
-_MOST_PROBES = 10
+_MOST_PROBES, _MOST_ROWS = 10, 60
 _CROSSES = "A cross on the edge is a run that diverged or lies off the scale."
+
+
+def _by_data_set(document: Document, test: Test, outcome: str) -> Plot:
+    basis, sign = document.basis, 1 if document.basis.higher_is_better else -1
+    labels = basis.seed_labels or [str(k) for k in range(test.n_pairs)]
+    gains = (sign * floats(test.per_seed_diffs)).tolist()
+    rows = [
+        look.Tree(look.plain(name, 22), g, (g, g), "")
+        for name, g in zip(labels, gains, strict=True)
+    ]
+    estimate, *ends = (sign * floats([test.estimate, *test.ci[::sign]])).tolist()
+    rows = [*rows[:_MOST_ROWS], look.Tree("pooled", estimate, ends, outcome, True)]
+    caption = (
+        f"Each pair's relative gain, and their mean with its {100 * (1 - basis.alpha):g}% interval."
+    )
+    caption += f" Only the first {_MOST_ROWS} are drawn." * (len(gains) > _MOST_ROWS)
+    return Plot("effect", "Gain on each data set", caption, look.forest(rows))
 
 
 def _effect(document: Document) -> Iterator[Plot]:
@@ -25,9 +42,17 @@ def _effect(document: Document) -> Iterator[Plot]:
     tests = list(filter(None, (standings.get(arm.name, document.comparison) for arm in arms[1:])))
     if len(tests) < len(arms) - 1:
         return
+    if basis.relative and document.outcome:
+        yield _by_data_set(document, tests[0], document.outcome.practical_verdict)
+        return
     side = "right" if basis.higher_is_better else "left"
+    what = (
+        "relative difference"
+        if basis.relative
+        else f"{look.plain(basis.metric, 16)} minus baseline's"
+    )
     figure, axes = look.canvas(
-        f"{look.plain(basis.metric, 16)} minus baseline's ({side} is better)",
+        f"{what} ({side} is better)",
         height=0.9 + 0.3 * len(tests),
     )
     scores = floats(arms[0].full.per_seed or [arms[0].full.mean])
@@ -47,7 +72,8 @@ def _effect(document: Document) -> Iterator[Plot]:
     axes.set_yticks(range(len(tests)), [look.plain(arm.name, 16) for arm in arms[1:]])
     axes.xaxis.set_major_formatter("{x:g}")
     axes.locator_params(axis="x", nbins=5)
-    caption = f"Estimate and {100 * (1 - basis.alpha):g}% interval. Grey marks a negligible gap."
+    level = 1 - basis.alpha * (1 if basis.target is None else 2)
+    caption = f"Estimate and {100 * level:g}% interval. Grey marks a negligible gap."
     if np.isnan(ends).any():
         caption += " A dotted interval is unbounded."
     yield Plot("effect", "Effect", caption, figure)

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from jaxbench.judge import verdict
-from jaxbench.judge.evidence import ArmEvidence, Evidence
+from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding
 from jaxbench.judge.verdict import Decision
 from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import finite_mean
+from jaxbench.stats.significance import needs_welch
 
 
 def number(value: float | None, sign: str = "", missing: str = "n/a", digits: int = 4) -> str:
@@ -43,8 +46,21 @@ def score(arm: ArmEvidence) -> str:
     return f"{rest}{failed} of {len(arm.scores)} diverged"
 
 
+def assumption(findings: Sequence[Finding], higher_is_better: bool) -> str:
+    """What a headline adds if the metric's name speaks against its direction."""
+    doubted = any(finding.code == "direction" for finding in findings)
+    return (
+        f" That takes {'higher' if higher_is_better else 'lower'} to be better, against the "
+        "metric's name." * doubted
+    )
+
+
 def headline(judged: Decision, metric: str) -> str:
     """The verdict in one sentence."""
+    return _outcome(judged, metric) + assumption(judged.findings, judged.evidence.higher_is_better)
+
+
+def _outcome(judged: Decision, metric: str) -> str:
     evidence, findings = judged.evidence, judged.findings
     idea, baseline, test = evidence.idea.name, evidence.baseline.name, evidence.comparison
     blocking = dict.fromkeys(f.code for f in findings if f.severity == "blocking")
@@ -58,19 +74,23 @@ def headline(judged: Decision, metric: str) -> str:
         )
     p = f"(p = {test.p_value:.2g})"
     margin = f"the margin of {number(evidence.negligible_within, digits=2)} in {metric}"
+    margin = f"the margin of {100 * evidence.margin:g}%" if evidence.relative else margin
     if judged.practical == "negligible" and test.significant:
         side = "better" if judged.statistical == verdict.BETTER else "worse"
         finding = f"{idea} is significantly {side} than {baseline} {p}"
         return f"Negligible: {finding}, but by less than {margin}."
     if judged.practical == "negligible":
         return f"Negligible: {idea} and {baseline} differ by less than {margin} {p}."
+    if judged.practical == "inconclusive" and evidence.target:
+        return f"Inconclusive: {idea} is not significantly better than {baseline} {p}."
     if judged.practical == "inconclusive":
         return f"Inconclusive: no significant difference between {idea} and {baseline} {p}."
     opening = f"Helps: {idea} beats" if judged.worked else f"Harms: {idea} loses to"
     if test.on_ranks or not evidence.scale > 0:
         return f"{opening} {baseline} on {metric} {p}."
-    share = 100 * abs(test.delta_mean) / evidence.scale
-    size = f"{share:.3g}%" if share < 1000 else number(abs(test.delta_mean))
+    change = math.expm1(test.delta_mean) if evidence.in_logs else test.delta_mean
+    share = 100 * abs(change) / evidence.scale
+    size = f"{share:.3g}%" if share < 1000 else number(abs(change)) + " times" * evidence.relative
     side = "higher" if test.delta_mean > 0 else "lower"
     slight = f" That is less than {margin}." if verdict.within_margin(evidence) else ""
     return f"{opening} {baseline}, with {size} {side} {metric} {p}.{slight}"
@@ -81,18 +101,36 @@ def effect(evidence: Evidence) -> str:
     test = evidence.comparison
     if test is None:
         return "The statistics could not be recomputed."
-    level = f"{100 * (1 - test.alpha):g}% interval {interval(test.ci)}"
+    level = f"{100 * (1 - test.alpha * (1 + evidence.target)):g}% interval"
     kind = "exact" if test.exact else "Monte Carlo"
     name = f"{kind} {'sign-flip' if test.diffs else 'two-sample permutation'} test"
+    if not (test.diffs or test.on_ranks) and needs_welch(
+        evidence.baseline.scores, evidence.idea.scores
+    ):
+        name = "the more cautious of the permutation test and Welch's"
+    name += ", one-sided" * evidence.target
     name += f", allowing for {round(1 / evidence.share)} looks" if evidence.share < 1 else ""
     what = "Median shift" if test.on_ranks else "Mean difference"
     name += " on ranks, because runs diverged" if test.on_ranks else ""
-    text = f"{what}, idea minus baseline: {number(test.estimate, '+')}, {level} ({name})."
+    what += " as a share of each pair's size" * evidence.relative
+    text = (
+        f"{what}, idea minus baseline: {number(test.estimate, '+')}, {level} {interval(test.ci)} "
+        f"({name})."
+    )
+    if evidence.in_logs:
+        ratio, *ends = np.exp([test.estimate, *test.ci]).tolist()
+        what = "Median ratio" if test.on_ranks else "Geometric mean ratio"
+        text = (
+            f"{what}, idea over baseline: {number(ratio, digits=5)}, {level} {interval(ends, '')} "
+            f"({name}, on log ratios)."
+        )
     if test.diffs:
         wins = sum(evidence.sign * diff < 0 for diff in test.diffs)
         text += f" The idea won {wins} of {len(test.diffs)} pairs."
-    if verdict.practical(evidence) == "inconclusive" and (
-        needed := verdict.seeds_to_settle(evidence)
+    if (
+        verdict.practical(evidence) == "inconclusive"
+        and not evidence.relative
+        and (needed := verdict.seeds_to_settle(evidence))
     ):
         text += f" About {needed[0]} fresh seeds would detect a difference of {number(needed[1])}."
     return text

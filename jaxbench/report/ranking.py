@@ -1,4 +1,4 @@
-"""The document of a race."""
+"""Several arms in order, and the document of a race."""
 
 import dataclasses
 import math
@@ -46,12 +46,13 @@ def _headline(ranking: Sequence[Standing], family: Sequence[Evidence], metric: s
     return " ".join([f"{top.name} ranks first ({metric} {prose.score(top)}).", *parts])
 
 
-def of_race(study: Study, how_to_run: str) -> Document:
-    """Rank the arms, and test each against the first."""
-    alpha, raw = study.settings.alpha, study.evidence()
+def ranked(
+    raw: Sequence[Evidence], audits: Sequence[audit.Audit], alpha: float, metric: str
+) -> tuple[list[Standing], str]:
+    """The arms of these comparisons with one baseline, the best first, and a headline."""
     family = corrected(raw)
-    first, audits = family[0].baseline, [audit.examine(evidence) for evidence in family]
-    standings = [(first, _standing(first, alpha))]
+    first = family[0]
+    standings = [(_merit(first.baseline, first), _standing(first.baseline, alpha))]
     for own, evidence, found in zip(raw, family, audits, strict=True):
         decision = verdict.judge(evidence, found.findings)
         standing = dataclasses.replace(
@@ -61,10 +62,24 @@ def of_race(study: Study, how_to_run: str) -> Document:
             practical_verdict=decision.practical,
             comparison=records.comparison(decision),
         )
-        standings.append((evidence.idea, standing))
-    standings.sort(key=lambda pair: badness(pair[0].scores, study.setup.higher_is_better))
-    ranking = [standing for _, standing in standings]
-    headline = _headline(ranking, family, study.setup.metric)
+        standings.append((_merit(evidence.idea, evidence), standing))
+    ranking = [standing for _, standing in sorted(standings, key=lambda pair: pair[0])]
+    return ranking, _headline(ranking, family, metric)
+
+
+def _merit(arm: ArmEvidence, evidence: Evidence) -> tuple[float, ...]:
+    """Lower is better. Across scales, an arm counts by how it stands to the baseline."""
+    own = badness(arm.scores, evidence.higher_is_better)
+    if not (evidence.relative and evidence.comparison):
+        return own
+    return own[0], evidence.sign * evidence.comparison.estimate * (arm is evidence.idea)
+
+
+def of_race(study: Study, how_to_run: str) -> Document:
+    """Rank the arms, and test each against the first."""
+    family = corrected(raw := study.evidence())
+    first, audits = family[0].baseline, [audit.examine(evidence) for evidence in family]
+    ranking, headline = ranked(raw, audits, study.settings.alpha, study.setup.metric)
     method = f"Rivals are tested against {first.name} on {len(first.scores)} paired seeds."
     if family[0].share < 1:
         method += f" The p-values and intervals allow for {round(1 / family[0].share)} looks."

@@ -95,6 +95,8 @@ def basis(evidence: Evidence, findings: Sequence[Finding], metric: str, alpha: f
         negligible_within=evidence.negligible_within,
         margin_binds=evidence.margin_binds,
         seeds_seen=evidence.seen,
+        relative=evidence.relative,
+        target=evidence.baseline.mean if evidence.target else None,
         environment=environment(),
     )
 

@@ -38,7 +38,7 @@ class Report:
     Attributes:
         folder: Where it was saved or loaded from; None if nowhere.
 
-    >>> report = jb.compare({"old": [3, 4, 5, 6, 7, 8], "new": [2, 2, 4, 4, 6, 6]})
+    >>> report = jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]})
     >>> report.worked, report.to_dict()["comparison"]["p_value"]
     (True, 0.03125)
     """

@@ -55,7 +55,7 @@ def to_json(document: d.Document) -> Json:
     kind, arms = document.front.kind, [_arm(arm) for arm in document.arms]
     top = _flat(document.front, document.outcome)
     body = _flat(document.training, document.basis, document.reach)
-    if kind == "race":
+    if document.ranking:
         return top | body | {"ranking": strict(document.ranking), "arms": arms}
     body["comparison"] = strict(document.comparison)
     if kind == "audit":

@@ -136,6 +136,8 @@ def unpaired_test(
     """The two-sample permutation test on the difference of means, for runs that share no seeds.
 
     It is exact up to 200,000 relabellings (ten runs against ten), and Monte Carlo above that.
+    Where the smaller sample is the noisier, relabelling finds too much, so Welch's t-test must
+    agree: the p-value is the larger of the two, and the interval holds both.
 
     >>> unpaired_test([1, 2, 3], [4, 5, 6]).p_value
     0.1
@@ -148,4 +150,24 @@ def unpaired_test(
         return _on_ranks(ranks.rank_sums(a, b, alpha, seed), delta, alpha, no_diffs)
     test = pivots.relabellings(pooled, np.concatenate([a_error, b_error]), len(a), seed)
     error = math.sqrt(a.var(ddof=1) / len(a) + b.var(ddof=1) / len(b))
-    return _on_means(test, delta, error, len(pooled) - 2, alpha, no_diffs)
+    result = _on_means(test, delta, error, len(pooled) - 2, alpha, no_diffs)
+    if not needs_welch(a, b):
+        return result
+    from scipy import special
+
+    dof = error**4 / sum((x.var(ddof=1) / len(x)) ** 2 / (len(x) - 1) for x in (a, b))
+    reach = -float(special.stdtrit(dof, alpha / 2)) * error
+    return dataclasses.replace(
+        _on_means(test, delta, error, dof, alpha, no_diffs),
+        p_value=max(result.p_value, 2 * float(special.stdtr(dof, -abs(delta) / error))),
+        ci=(min(result.ci[0], delta - reach), max(result.ci[1], delta + reach)),
+        exact=False,
+    )
+
+
+def needs_welch(baseline: ArrayLike, idea: ArrayLike) -> bool:
+    """Whether the pooled standard error, on which relabelling rests, is a tenth too small."""
+    variances = np.array([np.var(scores, ddof=1) for scores in (baseline, idea)])  # type: ignore[arg-type]
+    sizes = np.array([np.size(baseline), np.size(idea)])
+    pooled = np.average(variances, weights=sizes - 1)
+    return bool(np.sum(variances / sizes) > 1.1**2 * np.sum(pooled / sizes))

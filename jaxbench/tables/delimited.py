@@ -1,255 +1,191 @@
-"""Finding the table in delimited text: its separator, its header and its rows."""
+"""Finding the table in delimited text. One reading must explain its header and all its rows."""
 
-import collections
+import contextlib
 import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.tables import cells
+from jaxbench.tables.cells import decimal_mark, is_blank, number
+from jaxbench.tables.table import Parsed, require_shape
 
-MAX_COLUMNS = 2_000
-_SAMPLE = 200
-_WIDE_GAPS, _ANY_GAPS, _ONE_COLUMN = "  ", " ", "\x1f"
-_SEPARATORS = ("\t", ";", ",", "|", _WIDE_GAPS, _ANY_GAPS)
+SEPARATORS = {"tab": "\t", ";": ";", "|": "|", "spaces": "  ", ",": ",", "space": " ", "none": "\a"}
+"""By name, from the least likely to occur inside a cell to the most."""
 
-
-class Parsed(NamedTuple):
-    """Cells by position, with the header if there is one and the line that each row starts on."""
-
-    frame: "pd.DataFrame"
-    header: Sequence[str] | None
-    lines: Sequence[int]
-    decimal: str | None
-    notes: Sequence[str] = ()
+LARGE = 1_000_000
+_RULE_OR_UNITS = re.compile(r"(?=.*--)(?=.*\S[|+ ]+\S)[-=+|: ]+|([\s,;|]*[(\[][^\d)\]]+[)\]])+\W*")
 
 
-class _Record(NamedTuple):
-    start: int
-    stop: int
-    cells: list[str]
+class _Reading(NamedTuple):
+    """The top of a file under one separator. `faults`, then `doubts`, speak against it."""
+
+    faults: tuple[bool, bool, int]
+    doubts: tuple[int, bool, bool]
+    titles: list[int]
+    separator: str
+    header: list[str] | None
+    rows: dict[int, list[str]]
+    width: int
+    words: list[str]
 
 
-def _tabbed(lines: Sequence[str], separator: str) -> tuple[Sequence[str], str]:
-    """Lines and a one-character separator, with runs of spaces turned into tabs."""
-    if separator not in (_WIDE_GAPS, _ANY_GAPS):
-        return lines, separator
-    gap = r"\s{2,}" if separator == _WIDE_GAPS else r"\s+"
-    pattern = re.compile(rf'("[^"]*")|{gap}')
-    return [pattern.sub(lambda match: match[1] or "\t", line.strip()) for line in lines], "\t"
+def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row that has any, and the line that it starts on."""
+    lines = ("" if _RULE_OR_UNITS.fullmatch(line) else line + "\n" for line in lines)
+    if separator[0] == " ":
+        gap, separator = re.compile(rf'("[^"]*")|[ \t]{{{len(separator)},}}'), "\t"
+        lines = (gap.sub(lambda match: match[1] or "\t", line.strip()) for line in lines)
+    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+    for given in reader:  # In a table of one column, pandas writes a missing value as "".
+        if any(row := [cell.strip() for cell in given]) or (given == [""] and separator == "\a"):
+            yield start, row
+        start = reader.line_num + 1
 
 
-def _records(lines: Sequence[str], separator: str) -> Iterator[_Record]:
-    """The records that are not blank. A quoted cell may span lines."""
-    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
-    for row in reader:
-        # pandas writes a missing value in a table of one column as "".
-        if any(map(str.strip, row)) or (separator == _ONE_COLUMN and '"' in lines[start]):
-            yield _Record(start, reader.line_num, row)
-        start = reader.line_num
+def _fits(row: Sequence[str], width: int) -> bool:
+    return len(row) >= width and not any(row[width:])
 
 
-def _sample(lines: Sequence[str], separator: str) -> list[_Record]:
-    records = itertools.islice(_records(lines, separator), _SAMPLE)
-    return [record._replace(cells=[cell.strip() for cell in record.cells]) for record in records]
+def _is_caption(row: Sequence[str]) -> bool:
+    return not (any(row[1:]) or number(row[0]).values or is_blank(row[0]))
 
 
-def _width(sample: Sequence[_Record]) -> int:
-    """The usual number of cells. Rows with numbers outvote titles and footnotes."""
-    with_numbers = [record for record in sample if any(map(cells.readings, record.cells))]
-    counts = collections.Counter(len(record.cells) for record in with_numbers or sample)
-    return max(counts, key=lambda width: (counts[width], width), default=0)
-
-
-def _fit(lines: Sequence[str], separator: str) -> float:
-    """How table-like the lines are when cut at `separator`: regular, and made of numbers."""
-    sample = _sample(*_tabbed(lines, separator))
-    width = _width(sample)
-    if not width or (width == 1) != (separator == _ONE_COLUMN):
-        return 0.0
-    rows = [record.cells for record in sample if len(record.cells) == width]
-    filled = [cell for row in rows for cell in row if not cells.is_blank(cell)]
-    numeric = sum(bool(cells.readings(cell)) for cell in filled) / max(1, len(filled))
-    return len(rows) / len(sample) * (numeric + (0.0 if width == 1 else 1.0))
-
-
-def _separator(lines: Sequence[str], source: str, decimal: str | None) -> str:
-    head = [line for line in lines[: 10 * _SAMPLE] if line.strip()][:_SAMPLE]
-    fits = {separator: _fit(head, separator) for separator in (_ONE_COLUMN, *_SEPARATORS)}
-    separator = max(fits, key=lambda candidate: round(fits[candidate], 6))
-    data = [line.strip() for line in head if line.strip()[0] in "+-0123456789"]
-    is_two_names = any(line.count(",") == 1 and re.search("[a-df-z]", line, re.I) for line in head)
-    is_numbers = len(data) > len(head) / 2 and all("," in cells.readings(cell) for cell in data)
-    if separator != "," or is_two_names or not is_numbers:
-        return separator
-    # Each line reads both as two whole numbers and as one number with a decimal comma.
-    wholes = [line.partition(",")[0] for line in data]
-    if decimal is None and len(set(wholes)) == len(wholes):
-        raise InputError(
-            f"{source}: {data[0]!r} could be two columns or one number with a decimal comma. "
-            "Add a header, or set --decimal to '.' or ','."
-        )
-    return separator if decimal == "." else _ONE_COLUMN
-
-
-def _numeric_columns(sample: Sequence[_Record], width: int) -> list[int]:
-    rows = [record.cells for record in sample if len(record.cells) == width]
-    later = rows[len(rows) // 2 :]
-    return [
-        k
-        for k in range(width)
-        if 2 * sum(bool(cells.readings(row[k])) for row in later)
-        >= max(1, sum(not cells.is_blank(row[k]) for row in later))
+def _first_row(rows: Sequence[list[str]], width: int) -> tuple[int, bool]:
+    """Which row is the first of the data, and whether the one before it is a header."""
+    full = [k for k, row in enumerate(rows) if width == 1 or not _is_caption(row)] or [0]
+    kinds = [{k: number(c).is_sure for k, c in enumerate(row) if not is_blank(c)} for row in rows]
+    whole = [own for own, row in zip(kinds, rows, strict=True) if len(row) == width]
+    later = [[own[k] for own in whole[len(whole) // 2 :] if k in own] for k in range(width)]
+    if not (numeric := [k for k, sure in enumerate(later) if 2 * sum(sure) >= max(1, len(sure))]):
+        top, last = ([number(cell).unit for cell in rows[k]] for k in (full[0], full[-1]))
+        return full[0] + (named := top != last or not any(top)), named
+    found = [
+        {own.get(k) for k in (numeric if len(row) >= width else own)}
+        for own, row in zip(kinds, rows, strict=True)
     ]
-
-
-def _is_caption(row: Sequence[str], width: int) -> bool:
-    """Whether `row` is a title or a footnote: words that do not fill the table's width."""
-    filled = [cell for cell in row if cell.strip()]
-    if not filled or cells.readings(filled[0].strip()) or cells.is_blank(filled[0].strip()):
-        return False
-    return width > 1 and len(filled) == 1 and bool(row[0].strip())
-
-
-def _is_units(row: Sequence[str]) -> bool:
-    """Whether `row` holds nothing but units, such as "(kg)"."""
-    return any(row) and all(re.fullmatch(r"|[(\[].*[)\]]", cell) for cell in row)
-
-
-def _top(sample: Sequence[_Record], width: int) -> tuple[int, bool]:
-    """Which record is the first row of data, and whether the one before it is a header."""
-    numeric = _numeric_columns(sample, width)
-
-    def is_data(row: Sequence[str]) -> bool:
-        found = [row[k] for k in numeric] if len(row) >= width else row
-        return all(cells.readings(cell) or cells.is_blank(cell) for cell in found)
-
-    def has_number(row: Sequence[str]) -> bool:
-        return len(row) >= width and any(cells.readings(row[k]) for k in numeric)
-
-    rows = [record.cells for record in sample]
-    full = [k for k, row in enumerate(rows) if not _is_caption(row, width)] or [0]
-    if not numeric:
-        return full[0] + 1, True
-    first = next((k for k in full if is_data(rows[k])), full[0] + 1)
+    first = next((k for k in full if False not in found[k]), full[0] + 1)
     # A row with a number and a stray word is data if a header of words stands above it.
-    while first > full[0] + 1 and has_number(rows[first - 1]) and len(rows[first - 2]) >= width:
+    while first > full[0] + 1 and True in found[first - 1] and len(rows[first - 2]) >= width:
         first -= 1
-    counting = [str(k) for k in range(width)]
-    if first < len(rows) - 1 and width > 2 and rows[first] in (counting, ["", *counting[:-1]]):
-        return first + 1, True  # The header that pandas writes for unnamed columns.
-    return first, first - 1 in full
+    counts = first == full[0] and re.fullmatch(r",?0,1,2(,\d+)*|,0,1", ",".join(rows[first]))
+    return (first + 1, True) if counts else (first, first - 1 in full)  # pandas counts columns so.
 
 
-def _header(names: list[str], body: Sequence[_Record], width: int, row_names: bool) -> list[str]:
-    """The header, fitted to the rows if that can be done safely."""
-    if names[0].startswith("#") and len(names[0]) > 1 and names[0][1] == " ":
-        names = [names[0][2:], *names[1:]]
-    if names[0] == "#" and len(names) == width + 1:
-        names = names[1:]
-    if len(names) == width - 1 and not any(any(row.cells[width - 1 :]) for row in body):
+def _header(names: list[str], body: Iterable[list[str]], width: int, row_names: bool) -> list[str]:
+    """The header, fitted to the rows. R leaves out the name of its row names."""
+    names = [names[0].removeprefix("# "), *names[1:]][names[0] == "#" and len(names) > width :]
+    if len(names) == width - 1 and not any(any(row[width - 1 :]) for row in body):
         return [*names, ""]
-    if len(names) == width - 1 and row_names:
-        return ["", *names]
-    return names[:width] if not any(names[width:]) else names
+    names = ["", *names] if len(names) == width - 1 and row_names else names
+    return names[:width] if _fits(names, width) else names
 
 
-def _body(
-    lines: Sequence[str], separator: str, start: int, width: int, source: str
-) -> tuple[list[tuple[int, int]], list[int]]:
-    """The line spans of the rows from line `start` on, and the lines of footnotes and comments."""
-    rows, captions, pending = [], [], list[_Record]()
+def _read(head: Sequence[str], separator: str) -> _Reading:
+    records = dict(itertools.islice(_records(head, separator), 200)) or {1: [""]}
+    rows, lines = list(records.values()), list(records)
+    counted = [row for row in rows if any(number(cell).values for cell in row)] or rows
+    first, named = _first_row(rows, width := max(statistics.multimode(map(len, counted))))
+    body, titles = rows[first:], lines[: first - named]
+    row_names = separator.isspace() or head[lines[-1] - 1].startswith('"')
+    header = _header(rows[first - 1], body, width, row_names) if named else None
+    whole = [row for row in body if _fits(row, width)]
+    odd = [row for row in body if not (_fits(row, width) or _is_caption(row) or row[0][:2] == "# ")]
+    cells = {cell for row in whole for cell in row if not is_blank(cell)}
+    words = sorted(cell for cell in cells if not number(cell).is_sure)
+    torn = any(all(number(p or "0").is_sure for p in re.split(r"[\s;|,]+", w)) for w in words)
+    wordy = not any(number(cell).values for cell in cells)
+    hopeless = (wordy or torn) if separator == "\a" else width < 2 or 2 * len(whole) < len(body)
+    hopeless |= all(row[0].endswith((",", ";")) for row in whole)
+    faults = hopeless, wordy, len(odd) + (len(header or range(width)) != width)
+    doubts = len(titles), torn, named and len(rows[first - 1]) < width
+    kept = dict(zip(lines[first:], body, strict=True))
+    return _Reading(faults, doubts, titles, separator, header, kept, width, words)
 
-    def keep(record: _Record) -> None:
-        if len(record.cells) < width or any(map(str.strip, record.cells[width:])):
+
+def _choose(head: Sequence[str], source: str, decimal: str | None) -> _Reading:
+    """The reading with the fewest faults, unless one as good finds numbers in its text."""
+    found = {name: _read(head, separator) for name, separator in SEPARATORS.items()}
+    best = found[chosen := min(found, key=lambda name: found[name][:2])]
+    stronger = list(found)[: list(found).index(chosen)]
+    for name, rival in found.items():
+        as_good = rival.faults == best.faults and (name in stronger or rival.doubts == best.doubts)
+        if as_good and (chosen, name) == (",", "none") and decimal != ".":
+            if decimal or len({row[0] for row in best.rows.values()}) < len(best.rows):
+                return rival  # Whole numbers that repeat are no seeds.
             raise InputError(
-                f"{source}, line {start + record.start + 1}: {len(record.cells)} cells where the "
-                f"table has {width}. Mend the line; mark a missing value NA, and quote any cell "
-                "that holds the separator."
+                f"{source}: a line could be two columns or one number with a decimal comma. Add a "
+                "header, or set --decimal to '.' or ','."
             )
-        rows.append((start + record.start, start + record.stop))
-
-    for record in _records(lines[start:], separator):
-        if record.cells[0].startswith("# "):
-            captions.append(start + record.start + 1)
-        elif (
-            not any(record.cells[1:2])
-            and _is_caption(record.cells, width)
-            and (width > 2 or len(record.cells) < width)
-        ):
-            pending.append(record)  # A footnote, unless more rows follow.
-        else:
-            for row in (*pending, record):
-                keep(row)
-            pending.clear()
-    return rows, captions + [start + record.start + 1 for record in pending]
+        for word in best.words if as_good and chosen != "tab" and rival.rows != best.rows else ():
+            if any(number(piece.strip()).is_sure for piece in word.split(rival.separator)):
+                raise InputError(
+                    f"{source}: {word!r} could be one cell or several. Add a header, or set "
+                    f"--separator to {chosen!r} or {name!r}."
+                )
+    return best
 
 
-def _parse(lines: Sequence[str], source: str, decimal: str | None, separator: str) -> Parsed:
-    spaced = separator in (_WIDE_GAPS, _ANY_GAPS)
-    lines, separator = _tabbed(lines, separator)
-    sample = _sample(lines, separator)
-    units = [record for record in sample[1:10] if _is_units(record.cells)][:1]
-    sample = [record for record in sample if record not in units]
-    width = _width(sample)
-    if width > MAX_COLUMNS:
-        raise InputError(
-            f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}. Drop some."
-        )
-    first, has_header = _top(sample, width) if sample else (0, False)
-    if first >= len(sample):
-        raise InputError(f"{source} has no rows of data. Check that it is the right file.")
-    body, header = sample[first:], None
-    if has_header:
-        row_names = spaced or separator == "\t" or lines[body[0].start].startswith('"')
-        header = _header(sample[first - 1].cells, body, width, row_names)
-        if len(header) != width:
-            raise InputError(
-                f"{source}, line {sample[first - 1].start + 1}: the header has {len(header)} names "
-                f"but the rows have {width} cells. Quote cells that hold the separator, such as "
-                "numbers with decimal commas."
-            )
-    spans, skipped = _body(lines, separator, body[0].start, width, source)
-    if not spans:
-        raise InputError(f"{source} has no rows of data. Check that it is the right file.")
-    above = [*sample[: first - has_header], *(r for r in units if r.start < body[0].start)]
-    skipped = [record.start + 1 for record in above] + skipped
-    usual = "," if separator == ";" and not any("." in "".join(r.cells) for r in body) else None
-    mark = decimal or cells.decimal_mark((cell for row in body for cell in row.cells), usual)
-    text = "\n".join("\n".join(lines[start:stop]) for start, stop in spans).encode()
-    frame = pd.read_csv(
-        io.BytesIO(text),
-        sep=separator,
-        header=None,
-        names=range(width),
-        usecols=range(width),
-        index_col=False,
-        decimal=mark if mark == "," != separator else ".",
-        keep_default_na=False,
-        na_values=["", "NA", "NaN", "nan", "?"],
-        skipinitialspace=True,
-        skip_blank_lines=False,
-        low_memory=False,
-    )
-    if len(frame) != len(spans):
-        raise InputError(f"{source} has quotation marks that do not pair up. Mend them.")
-    notes = [f"{source}: line {listing(skipped)} was read as a title or note."] if skipped else []
-    return Parsed(frame, header, [start + 1 for start, _ in spans], mark, notes)
+def _tidied(text: str, top: _Reading, source: str) -> tuple[str, list[int], list[int]]:
+    """The rows alone, with tabs between their cells; their lines; and the lines of notes."""
+    tidy, lines, notes, pending = io.StringIO(), [], [], {}
+    writer, start = csv.writer(tidy, delimiter="\t"), min(top.rows)
+    for line, row in _records(text.split("\n"), top.separator):
+        if line >= start and row[0].startswith("# "):
+            notes.append(line)
+        elif line >= start:
+            pending[line] = row  # A footnote stays here, unless more rows follow.
+            while pending and not (_is_caption(row) and (top.width > 2 or len(row) < top.width)):
+                if not _fits(own := pending.pop(line := next(iter(pending))), top.width):
+                    raise InputError(
+                        f"{source}, line {line}: {len(own)} cells where the table has "
+                        f"{top.width}. Mend the line; mark a missing value NA, and quote any cell "
+                        "that holds the separator."
+                    )
+                writer.writerow(own[: top.width])
+                lines.append(line)
+    return tidy.getvalue(), lines, [*notes, *pending]
 
 
-def parse(text: str, source: str, decimal: str | None, separator: str | None = None) -> Parsed:
+def parse(text: str, source: str, decimal: str | None, separator: str | None) -> Parsed:
     """The table in `text`."""
-    lines = text.split("\n")
-    if declared := re.fullmatch(r'"?sep=(.)"?', lines[0].strip(" ")):  # Excel's hint.
-        separator, lines[0] = declared[1], ""
-    try:
-        return _parse(lines, source, decimal, separator or _separator(lines, source, decimal))
-    except (csv.Error, pd.errors.ParserError) as error:
+    if declared := re.match(r'"?sep=(.)"? *(?=\n)', text):  # Excel's hint.
+        separator, text = declared[1], text[declared.end() :]
+    head = text[:10_000_000].split("\n", 2_000)[:2_000]
+    top = _read(head, separator) if separator else _choose(head, source, decimal)
+    require_shape(source, len(top.rows) * bool(text.strip()), top.width)
+    if top.header and len(top.header) != top.width:
         raise InputError(
-            f"{source} is not a readable table ({error}). Look for an unclosed quotation mark."
-        ) from None
+            f"{source}: the header has {len(top.header)} names but the rows have {top.width} "
+            "cells. Quote cells that hold the separator, such as numbers with decimal commas."
+        )
+    sample = "\n".join(itertools.chain(*top.rows.values()))
+    usual = "," if top.separator == ";" and "." not in sample else None
+    mark = decimal or decimal_mark(sample.split("\n"), usual)
+
+    def cells(content: str, **how: object) -> "pd.DataFrame":
+        point, blanks = mark if mark == "," != top.separator else ".", ["", "NA", "NaN", "nan", "?"]
+        given = io.BytesIO(content.encode())
+        return pd.read_csv(
+            given, header=None, decimal=point, keep_default_na=False, na_values=blanks, **how
+        )
+
+    frame, start, notes = None, min(top.rows), list[int]()
+    if len(text) > LARGE and top.separator[0] != " " and ' "' not in head[start - 1]:
+        with contextlib.suppress(ValueError):  # Most large files need no tidying.
+            frame = cells(text, sep=top.separator, skiprows=start - 1, engine="pyarrow")
+    lines: Sequence[int] = range(start, text.count("\n") + 1 + (text[-1] != "\n"))
+    if (
+        frame is None
+        or frame.shape != (len(lines), top.width)
+        or frame.iloc[:, 1:].isna().all(axis=1).any()
+    ):
+        tidy, lines, notes = _tidied(text, top, source)
+        frame = cells(tidy, sep="\t", skip_blank_lines=False, low_memory=False)
+    said = f"{source}: line {listing([*top.titles, *notes])} was read as a title or note."
+    return Parsed(frame, top.header, lines, mark, [said] * bool(top.titles or notes))

@@ -1,7 +1,6 @@
 """A table's columns as a matrix of numbers, with a note of every choice that was made."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,19 +8,24 @@ import numpy as np
 import pandas as pd
 
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.tables.cells import Column
-from jaxbench.tables.reader import Table
+from jaxbench.tables import dates
+from jaxbench.tables.columns import Column
+from jaxbench.tables.table import Table
 
 MAX_CATEGORIES = 1_000
 MAX_CELLS = 200_000_000
 
 
 class Features(NamedTuple):
-    """`x` is NaN where a number is missing. `scaled` is false for the columns that encode text."""
+    """`x` is NaN where a number is missing. `scaled` is false for the columns that encode text.
+
+    `values` has one array for each column that was used.
+    """
 
     x: np.ndarray
     scaled: np.ndarray
     notes: list[str]
+    values: list[np.ndarray]
 
 
 class _Feature(NamedTuple):
@@ -32,41 +36,33 @@ class _Feature(NamedTuple):
     categories: int = 0
 
 
-def _days(labels: np.ndarray, **notation: object) -> np.ndarray | None:
-    """Dates as days, NaN where missing; None unless every label is a date in that notation."""
-    with warnings.catch_warnings(action="ignore"):
-        dates = pd.to_datetime(pd.Series(labels), errors="coerce", utc=True, **notation)
-    if (dates.isna() != pd.isna(labels)).any():
-        return None
-    return np.asarray((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), np.float64)
-
-
-def _dates(labels: np.ndarray) -> np.ndarray | None:
-    """Dates as days; None if the labels are not dates, or if day and month could be swapped."""
-    first = next(filter(None, labels), "")
-    if not re.search(r"\d+([-/.])\d+\1\d+|^\d{4}-\d\d$|\d.*\b\d{4}\b", first):
-        return None
-    orders = [False] if re.match(r"\d{4}", first) else [True, False]
-    found = [days for order in orders if (days := _days(labels, dayfirst=order)) is not None]
-    if not found:
-        return _days(labels, format="ISO8601")
-    return found[0] if np.array_equal(found[0], found[-1], equal_nan=True) else None
-
-
 def times(table: Table, column: Column) -> np.ndarray:
     """A time column as numbers."""
-    days = table.numbers(column) if column.is_numeric else _dates(column.labels())
-    if days is None:
+    if column.is_numeric:
+        return table.numbers(column)
+    labels = column.labels()
+    found = dates.read(labels)
+    if found is None or found.days is None or found.faulty.any():
+        row = 0 if found is None else int(np.argmax(found.faulty))
         raise InputError(
-            f"{table.source}: the order of {column.name!r} is not clear from values such as "
-            f"{column.labels()[0]!r}. Use numbers, or dates written as 2024-01-31."
+            f"{table.source}, {table.where([row])}: the order of {column.name!r} is not clear "
+            "from values such as "
+            f"{labels[row]!r}. Use numbers, or dates written as 2024-01-31."
         )
-    return days
+    return found.days
+
+
+def quantities(labels: np.ndarray) -> list[str]:
+    """Examples of each notation, if most of these words begin like numbers, as "2 kg" does."""
+    sample = list(filter(None, labels[:1_000]))
+    found = [label for label in sample if re.match(r"\W{0,2}\d", label)]
+    examples = {re.sub(r"[\d.,]", "", label): repr(label) for label in found[::-1]}
+    return list(examples.values())[::-1] if 2 * len(found) > len(sample) else []
 
 
 def _is_identifier(column: Column, values: np.ndarray) -> bool:
-    distinct = len(pd.unique(values))
     named = re.search(r"(?i:(^|[\W_])(id|uuid|guid)|^(index|idx|row))$|[a-z](Id|ID)$", column.name)
+    distinct = len(pd.unique(values)) if named or not column.is_numeric else 0
     if named and distinct > min(20, len(values) / 2):
         return True
     if not column.is_numeric:
@@ -79,6 +75,10 @@ def _values(tables: Sequence[Table], name: str) -> tuple[Column, np.ndarray]:
     columns = [table.column(name) for table in tables]
     if columns[0].is_numeric:
         parts = [table.numbers(column) for table, column in zip(tables, columns, strict=True)]
+        if len(units := {column.unit for column in columns} - {""}) > 1:
+            raise InputError(
+                f"{name!r} is in {' and '.join(sorted(units))}. Give both files one unit."
+            )
         for table, part in zip(tables, parts, strict=True):
             if np.isinf(part).any():
                 raise InputError(
@@ -86,8 +86,7 @@ def _values(tables: Sequence[Table], name: str) -> tuple[Column, np.ndarray]:
                     "infinite. Correct it or leave it empty."
                 )
         return columns[0], np.concatenate(parts)
-    labels = np.concatenate([column.labels() for column in columns])
-    return columns[0], Column(name, np.empty(0), labels).labels()
+    return columns[0], Column(name, pd.concat([column.given for column in columns])).labels()
 
 
 def target(tables: Sequence[Table], name: str, is_class: bool) -> np.ndarray:
@@ -98,14 +97,33 @@ def target(tables: Sequence[Table], name: str, is_class: bool) -> np.ndarray:
     return values if column.is_numeric else values.astype(str)
 
 
-def _feature(tables: Sequence[Table], name: str) -> _Feature | None:
-    """The encoded column; None if it looks like an identifier."""
+def _feature(tables: Sequence[Table], name: str, notes: list[str]) -> _Feature | None:
+    """The encoded column; None if it is left out, as an identifier unless `notes` say otherwise."""
     try:
         column, values = _values(tables, name)
     except InputError as error:
         raise InputError(f"{error} Or leave the column out with --drop.") from None
-    if not column.is_numeric and (days := _dates(values)) is not None:
-        return _Feature(name, days)
+    if column.unit:
+        notes.append(f"{name!r} was read as numbers, without its {column.unit!r}.")
+    elif not column.is_numeric and (found := dates.read(values)):
+        if found.days is None:
+            notes.append(
+                f"In {name!r}, day and month are unclear, so it was not read as dates. Write them "
+                "as 2024-01-31."
+            )
+        elif (own := found.faulty[: len(tables[0].lines)]).any() or found.faulty.any():
+            place = f" ({tables[0].where(own)})" * bool(own.any())
+            notes.append(
+                f"In {name!r}, {listing(map(repr, values[found.faulty]), 3)} is no date{place}, "
+                "and counts as missing."
+            )
+        if found.days is not None:
+            return _Feature(name, found.days)
+    elif not column.is_numeric and (examples := quantities(values)):
+        notes.append(
+            f"{name!r} was read as text, for cells such as {listing(examples, 3)}. If it is a "
+            "quantity, give it one unit."
+        )
     if _is_identifier(column, values[: len(tables[0].lines)]):
         return None
     if column.is_numeric:
@@ -121,7 +139,8 @@ def _feature(tables: Sequence[Table], name: str) -> _Feature | None:
 
 def encode(tables: Sequence[Table], names: Sequence[str]) -> Features:
     """The columns `names`, over the rows of all `tables`."""
-    encoded = {name: _feature(tables, name) for name in names}
+    notes = list[str]()
+    encoded = {name: _feature(tables, name, notes) for name in names}
     used = [feature for feature in encoded.values() if feature]
     rows, width = sum(len(t.lines) for t in tables), sum(f.categories or 1 for f in used)
     if not 0 < rows * width <= MAX_CELLS:
@@ -141,10 +160,16 @@ def encode(tables: Sequence[Table], names: Sequence[str]) -> Features:
             scaled[start] = True
         start += feature.categories or 1
     groups = {
-        "Left out, as they look like identifiers": [n for n, f in encoded.items() if not f],
+        "Left out, as they look like identifiers": [
+            n for n, f in encoded.items() if not f and not any(repr(n) in note for note in notes)
+        ],
+        "Left out, for the reason given": [
+            n for n, f in encoded.items() if not f and any(repr(n) in note for note in notes)
+        ],
         "Text, one-hot encoded": [f"{f.name} ({f.categories})" for f in used if f.categories],
         "Missing values, filled with the training mean": [
             f"{f.name} ({count})" for f in used if (count := np.isnan(f.values).sum())
         ],
     }
-    return Features(x, scaled, [f"{what}: {listing(n, 30)}." for what, n in groups.items() if n])
+    notes += [f"{what}: {listing(n, 30)}." for what, n in groups.items() if n]
+    return Features(x, scaled, notes, [feature.values for feature in used])

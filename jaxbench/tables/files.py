@@ -1,6 +1,6 @@
-"""Reading a user's text in whatever encoding it was saved."""
+"""A user's file as bytes or as text, within a limit on its size."""
 
-import codecs
+import json
 from pathlib import Path
 
 from jaxbench.spec.errors import InputError
@@ -8,46 +8,42 @@ from jaxbench.spec.errors import InputError
 MAX_BYTES = 1_000_000_000
 
 
-def require_size(path: Path, size: int) -> None:
+def require_size(name: object, size: int) -> None:
     """Refuse contents of this many bytes if they are past the limit."""
     if size > MAX_BYTES:
-        raise InputError(
-            f"{path} holds {size / 1e9:.1f} GB; the limit is {MAX_BYTES / 1e9:g} GB. "
-            "Use a sample of it."
-        )
+        raise InputError(f"{name} is too large: the limit is 1 GB, once expanded. Use a sample.")
 
 
-def read_bytes(path: Path) -> bytes:
-    """The contents of `path`."""
+def read_bytes(path: Path, expand: bool = False) -> bytes:
+    """The contents of `path`; with `expand`, decompressed as its name says."""
     try:
         require_size(path, path.stat().st_size)
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        if not expand:
+            return path.read_bytes()
+        from pandas.io.common import get_handle
 
-
-def _encoding(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    head = raw[:2000]
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8-sig"
+        with get_handle(path.absolute(), "rb", compression="infer", is_text=False) as opened:
+            raw: bytes = opened.handle.read(MAX_BYTES + 1)
+    except InputError:
+        raise
+    except Exception as error:  # Each kind of archive fails in its own ways.
+        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise InputError(f"Cannot read {path}: {reason}. Check the path and the file.") from None
+    require_size(path, len(raw))
+    return raw
 
 
 def decode(raw: bytes, name: object) -> str:
-    """`raw` as UTF-8, UTF-16 or Windows-1252 text, with Unix line ends."""
-    for encoding in (_encoding(raw), "cp1252"):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{name} is not a text file. Save it as UTF-8 text.")
+    """`raw` as Unicode or Windows-1252 text, with Unix line ends."""
+    from bs4 import UnicodeDammit
+
+    # Statistical detectors misread short files. This takes the first of these that fits.
+    known = [json.detect_encoding(raw), "cp1252"]
+    found = UnicodeDammit(raw or b"\n", user_encodings=known)
+    text = found.unicode_markup or "\0"
+    if "\0" in text or not (found.original_encoding or "").startswith(("utf", "cp1252")):
+        raise InputError(f"{name} is not a text file. Save it as UTF-8 text.")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def read_text(path: Path) -> str:

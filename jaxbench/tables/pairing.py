@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbench.spec.errors import InputError, listing
+from jaxbench.tables import names
 from jaxbench.tables.scores import Runs
 
 
-class Paired(NamedTuple):
-    """Scores in matching order, NaN for a failed run. `seeds` is None if they are not known."""
+class Matched(NamedTuple):
+    """Two arms' runs, in matching order if paired. `labels` is None if they have no seeds."""
 
-    baseline: np.ndarray
-    idea: np.ndarray
-    seeds: list[str] | None
-    notes: list[str]
+    baseline: Runs
+    idea: Runs
+    labels: list[str] | None = None
+    notes: tuple[str, ...] = ()
 
 
 def _repeat_remedy(runs: Runs, rows: np.ndarray) -> str:
@@ -24,47 +25,58 @@ def _repeat_remedy(runs: Runs, rows: np.ndarray) -> str:
     differing = {
         column.name: labels
         for column in runs.table.columns
-        if column.name != runs.scores.name and len(set(labels := column.labels()[rows])) > 1
+        if column.name not in (runs.scores, *runs.used)
+        and len(set(labels := column.labels()[rows])) > 1
     }
     if not differing:
         return "Keep one row for each seed."
-    name = min(differing, key=lambda name: len(set(runs.table.column(name).labels())))
-    example = shlex.quote(f"{name}={differing[name][-1]}")
-    return (
-        f"They differ in {name} ({listing(dict.fromkeys(differing[name]), 6)}). "
-        f"Keep one final score for each seed, such as with --where {example}."
+    name = min(differing, key=lambda name: len(runs.table.column(name).distinct()))
+    where = f"--where {shlex.quote(f'{name}={differing[name][-1]}')}"
+    pairs = " ".join(f"--pair-on {shlex.quote(key)}" for key in (name, *runs.keys))
+    remedy = (
+        f"Keep one with {where}. If each is a problem of its own, pass {pairs}, or --across "
+        f"{shlex.quote(name)}."
     )
+    if names.is_a(names.PROGRESS, name):
+        remedy = f"Keep one final score for each seed, with --take last, --take best or {where}."
+    return f"They differ in {name} ({listing(dict.fromkeys(differing[name]), 6)}). {remedy}"
 
 
-def _seeds(runs: Runs) -> list[str] | None:
-    if runs.seeds is None:
+def seeds_of(runs: Runs) -> list[str] | None:
+    """Each run's label, once they are known to differ; None if there are no keys."""
+    if not runs.keys:
         return None
-    labels, table = runs.seeds.labels(), runs.table
-    if (absent := np.array([label is None for label in labels])).any():
-        raise InputError(f"{table.source}, {table.where(absent)}: the seed is empty. Fill it in.")
+    labels, table = runs.labels(), runs.table
     seed, count = collections.Counter(labels).most_common(1)[0]
     if count > 1:
+        rows = np.array(labels) == seed
         raise InputError(
             f"{table.source}: {runs.name} has seed {seed} repeated {count} times "
-            f"({table.where(labels == seed)}). {_repeat_remedy(runs, labels == seed)}"
+            f"({table.where(rows)}). {_repeat_remedy(runs, rows)}"
         )
-    return list(labels)
+    return labels
 
 
-def _scores(runs: Runs, values: np.ndarray, keep_failed: bool) -> np.ndarray:
+def scores_of(runs: Runs, keep_failed: bool) -> np.ndarray:
+    """The scores, NaN for a failed run."""
+    values = runs.values()
     if (blank := np.flatnonzero(np.isnan(values))).size and not keep_failed:
-        seeds = f" (seed {listing(runs.seeds.labels()[blank], 8)})" if runs.seeds else ""
+        seeds = f" (seed {listing(runs.select(blank).labels(), 8)})" if runs.keys else ""
         raise InputError(
             f"{runs.table.source}, {runs.table.where(blank)}: {runs.name} has a blank or NaN "
             f"score{seeds}. If the run failed, pass --keep-failed to count it as the worst score; "
             "dropping it would flatter the method. Otherwise fill it in."
         )
-    if len(values) < 2:
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def require_several(runs: Runs) -> None:
+    """One run cannot be tested."""
+    if len(runs.table.lines) < 2:
         raise InputError(
-            f"{runs.table.source}, {runs.table.where(np.arange(1))}: {runs.name} has a single run, "
+            f"{runs.table.source}, {runs.table.where([0])}: {runs.name} has a single run, "
             "and one pair cannot be tested. Add seeds: six pairs are the fewest to reach p <= 0.05."
         )
-    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _unmatched(runs: Runs, own: list[str], other: list[str]) -> str:
@@ -77,14 +89,14 @@ def _unmatched(runs: Runs, own: list[str], other: list[str]) -> str:
 def _require_same_layout(baseline: Runs, idea: Runs) -> None:
     """Insist that pairing by position is meaningful."""
     a, b = baseline.table.lines, idea.table.lines
-    if (baseline.seeds is None) != (idea.seeds is None):
+    if baseline.keys or idea.keys:
         raise InputError(
             "Only one of the two has a seed column. Give both one, or pass --unpaired."
         )
     if baseline.table.source == idea.table.source and not np.array_equal(a, b):
         raise InputError(
             f"{idea.table.source} has no seed column, so its rows cannot be paired. Name one with "
-            "--seed-column, or pass --unpaired if the runs share no seeds."
+            "--seed-column or --pair-on, or pass --unpaired if the runs share no seeds."
         )
     if len(a) != len(b):
         raise InputError(
@@ -99,37 +111,54 @@ def _require_same_layout(baseline: Runs, idea: Runs) -> None:
         )
 
 
-def by_seed(baseline: Runs, idea: Runs, keep_failed: bool) -> Paired:
+def by_seed(baseline: Runs, idea: Runs) -> Matched:
     """Pair by seed, or by position if there are no seeds."""
-    ours, theirs = _seeds(baseline), _seeds(idea)
-    a, b = (
-        _scores(runs, runs.table.numbers(runs.scores), keep_failed) for runs in (baseline, idea)
-    )
+    ours, theirs = seeds_of(baseline), seeds_of(idea)
     if ours is None or theirs is None:
         _require_same_layout(baseline, idea)
-        return Paired(a, b, None, [])
+        return Matched(baseline, idea)
     if odd := _unmatched(baseline, ours, theirs) + _unmatched(idea, theirs, ours):
         raise InputError(
             f"Unmatched seeds. {odd}Run the missing seeds, add a failed one with a blank score and "
             "--keep-failed, or pass --unpaired if the runs share no seeds."
         )
     # Sorting makes the result independent of the order of the rows.
-    seeds = sorted(ours, key=lambda seed: (len(seed), seed))
-    first, second = ({seed: row for row, seed in enumerate(own)} for own in (ours, theirs))
-    return Paired(a[[first[s] for s in seeds]], b[[second[s] for s in seeds]], seeds, [])
+    first, second = (
+        sorted(range(len(own)), key=lambda k: (len(own[k]), own[k])) for own in (ours, theirs)
+    )
+    return Matched(
+        baseline.select(np.array(first)), idea.select(np.array(second)), [ours[k] for k in first]
+    )
 
 
-def independent(baseline: Runs, idea: Runs, keep_failed: bool) -> Paired:
+def independent(baseline: Runs, idea: Runs, keep_failed: bool) -> Matched:
     """Two samples. Beside a longer column with no seeds, trailing blanks are not runs."""
     samples, notes = [], []
     for runs in (baseline, idea):
-        _seeds(runs)
-        values = runs.table.numbers(runs.scores)
-        filled = np.flatnonzero(~np.isnan(values))
-        side_by_side = baseline.table is idea.table and runs.seeds is None
-        if side_by_side and not keep_failed and len(filled) and filled[-1] + 1 < len(values):
-            rest = runs.table.where(np.arange(filled[-1] + 1, len(values)))
+        seeds_of(runs)
+        rows, filled = np.arange(len(runs.table.lines)), np.flatnonzero(~np.isnan(runs.values()))
+        side_by_side = baseline.table is idea.table and not runs.keys
+        if side_by_side and not keep_failed and len(filled) and filled[-1] < rows[-1]:
+            rest = runs.table.where(rows > filled[-1])
             notes.append(f"{runs.name} ends early: {rest} is blank, and is not counted as a run.")
-            values = values[: filled[-1] + 1]
-        samples.append(_scores(runs, values, keep_failed))
-    return Paired(samples[0], samples[1], None, notes)
+            runs = runs.select(rows <= filled[-1])
+        samples.append(runs)
+    return Matched(samples[0], samples[1], None, tuple(notes))
+
+
+def by_data_set(baseline: Runs, idea: Runs, column: str) -> dict[str, tuple[Runs, Runs]]:
+    """Both arms' runs on each data set, in the baseline's order."""
+    arms = [runs._replace(keys=[runs.table.column(column).name]) for runs in (baseline, idea)]
+    ours, theirs = (runs.labels() for runs in arms)
+    if odd := _unmatched(baseline, ours, theirs) + _unmatched(idea, theirs, ours):
+        raise InputError(f"{odd.replace('has seed', 'has')}Give both methods every data set.")
+
+    def part(runs: Runs, labels: list[str], label: str) -> Runs:
+        own = runs.table.column(column).name
+        keys = [key for key in runs.keys if key != own]
+        return runs.select(np.array(labels) == label)._replace(keys=keys, used=[*runs.used, own])
+
+    return {
+        label: (part(baseline, ours, label), part(idea, theirs, label))
+        for label in dict.fromkeys(ours)
+    }

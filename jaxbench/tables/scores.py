@@ -1,26 +1,19 @@
-"""Finding each arm's runs in a wide table, a long table, or a file of its own."""
+"""Finding each arm's runs in a wide table, a long table, or a table of its own."""
 
+import dataclasses
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxbench.spec.errors import InputError, listing, unknown
-from jaxbench.tables.cells import Column, folded
-from jaxbench.tables.reader import Table
-
-_SEED = (
-    r"(.*[\W_])?seeds?([\W_]?(id|no|num|number))?|randomseed|random.state",
-    "pair|fold|rep(licate)?|run(.?id)?",
-)
-_METHOD = (
-    "method|variant|arm|algo(rithm)?|optimi[sz]er",
-    "model|agent|system|condition|config|name|group",
-)
-_PROGRESS = (r"(.*[\W_])?(time)?(step|epoch|iter|iteration|episode)|trial(.?(id|number))?|number",)
-_SUMMARY = r"mean|average|avg|median|std|sd|stdev|sem|min|max|sum|total"
+from jaxbench.tables import names, reshape
+from jaxbench.tables.cells import folded
+from jaxbench.tables.columns import Column
+from jaxbench.tables.table import Table
 
 
 class Request(NamedTuple):
@@ -31,15 +24,48 @@ class Request(NamedTuple):
     metric: str | None = None
     seed_column: str | None = None
     method_column: str | None = None
+    pair_on: Sequence[str] = ()
+    across: str | None = None
+    take: str | None = None
+
+    @property
+    def named(self) -> set[str]:
+        """The arms and the metric, as far as they were given."""
+        return {folded(name) for name in (self.baseline, self.idea, self.metric) if name}
 
 
 class Runs(NamedTuple):
-    """One arm's rows, with the columns that hold their scores and, if there is one, their seeds."""
+    """One arm's rows.
+
+    Attributes:
+        scores: The name of the column that holds them.
+        keys: The columns that tell one run from another; none if only the order of rows does.
+        used: The other columns that have a role: the method's, and other arms' scores.
+    """
 
     name: str
     table: Table
-    scores: Column
-    seeds: Column | None
+    scores: str
+    keys: Sequence[str] = ()
+    used: Sequence[str] = ()
+
+    def select(self, rows: np.ndarray) -> "Runs":
+        """The rows that a mask or indices pick."""
+        return self._replace(table=self.table.select(rows))
+
+    def values(self) -> np.ndarray:
+        """The scores, NaN where blank."""
+        return self.table.numbers(self.table.column(self.scores))
+
+    def labels(self) -> list[str]:
+        """What its keys call each run. `seed_03` and `3` are the same seed."""
+        parts = []
+        for name in self.keys:
+            if (absent := pd.isna(own := self.table.column(name).labels())).any():
+                place = f"{self.table.source}, {self.table.where(absent)}"
+                raise InputError(f"{place}: the {name} is empty. Fill it in.")
+            parts.append([re.sub(r"(?i)^(?:seed[\W_]*)?0*(\d+)$", r"\1", label) for label in own])
+        return list(map(" / ".join, zip(*parts, strict=True)))
 
 
 def filtered(table: Table, where: Mapping[str, object]) -> Table:
@@ -48,121 +74,180 @@ def filtered(table: Table, where: Mapping[str, object]) -> Table:
         column = table.column(name)
         keep = _matches(column, value)
         if not keep.any():
-            raise unknown(f"{column.name} in {table.source}:", value, _distinct(column))
+            raise unknown(f"{column.name} in {table.source}:", value, column.distinct())
         table = table.select(keep)
     return table
 
 
 def _matches(column: Column, value: object) -> np.ndarray:
-    labels = column.labels()
-    found = labels == str(value)
-    if not found.any():
-        found = np.array([label is not None and folded(label) == folded(value) for label in labels])
-    try:
-        return np.asarray(found | (column.numbers == float(str(value))))
-    except ValueError:
-        return np.asarray(found)
+    found = np.zeros(len(column.given), bool)
+    if column.numbers is not None and re.fullmatch(
+        r"[-+]?[\d.]{1,15}(e[-+]?\d+)?", str(value), re.I
+    ):
+        found = column.numbers == pd.to_numeric(str(value), errors="coerce")
+    if not found.any() and (column.numbers is None or column.given.dtype.kind != "f"):
+        found = (labels := column.labels()) == str(value)
+        if not found.any():
+            found = np.array(
+                [label is not None and folded(label) == folded(value) for label in labels]
+            )
+    return np.asarray(found)
 
 
-def _distinct(column: Column) -> list[str]:
-    return [label for label in dict.fromkeys(column.labels()) if label is not None]
+def _named(among: Sequence[Column], *roles: str) -> list[Column]:
+    """The columns that are named for the first of `roles` that any is."""
+    return next(filter(None, ([c for c in among if names.is_a(r, c.name)] for r in roles)), [])
 
 
-def _named(columns: Sequence[Column], patterns: Sequence[str]) -> list[Column]:
-    """The columns whose names match the first of `patterns` that any does."""
-    for pattern in patterns:
-        if found := [column for column in columns if re.fullmatch(pattern, folded(column.name))]:
-            return found
-    return []
-
-
-def _seed_column(table: Table, request: Request) -> Column | None:
-    if request.seed_column is not None:
-        return table.column(request.seed_column)
+def _seed_columns(table: Table, request: Request) -> list[Column]:
+    if given := list(filter(None, [*request.pair_on, request.seed_column])):
+        return list({column.name: column for column in map(table.column, given)}.values())
     if not table.has_header and len(table.columns) > 1:
+        numeric = [(c, c.numbers) for c in table.columns[:-1] if c.numbers is not None]
         wholes = [
-            c
-            for c in table.columns[:-1]
-            if c.text is None and np.all(c.numbers == c.numbers.round())
+            c for c, own in numeric if np.all(own == own.round()) and c.name not in request.named
         ]
-        counts = len(table.columns) > 2 or np.all(np.diff(np.sort(table.columns[0].numbers)) == 1)
-        return wholes[0] if wholes and counts else None
-    arms = {folded(name) for name in (request.baseline, request.idea, request.metric) if name}
-    found = _named([column for column in table.columns if folded(column.name) not in arms], _SEED)
-    if len(found) > 1:
+        counts = len(table.columns) > 2 or (
+            numeric and np.all(np.diff(np.sort(numeric[0][1])) == 1)
+        )
+        return wholes[:1] if counts else []
+    free = [column for column in table.columns if folded(column.name) not in request.named]
+    if len(found := _named(free, names.SEED, names.PAIR)) > 1 and not _named(found, names.FOLD):
         raise InputError(
             f"{table.source} has several seed columns: {listing(c.name for c in found)}. "
-            "Choose one with --seed-column."
+            "Choose one with --seed-column, or give each to --pair-on."
         )
-    return found[0] if found else None
+    return found
 
 
-def _summaries(table: Table, seeds: Column | None) -> np.ndarray:
-    """Which rows say "mean", "total" or the like in place of a seed."""
+def _keys(table: Table, request: Request) -> list[str]:
+    """The seeds of one arm's rows, and its data sets or folds if they tell the runs apart."""
+    seeds = _seed_columns(table, request)
+    wider = _named(table.columns, f"{names.DATA_SET}|{names.FOLD}|{names.REPEAT}")
+    wider = [c for c in wider if c.distinct()[1:] and all(c is not seed for seed in seeds)]
+    steps = [c for c in _named(table.columns, names.PROGRESS) if request.take]
 
-    def says_so(column: Column) -> np.ndarray:
-        return np.array([bool(re.fullmatch(_SUMMARY, folded(word))) for word in column.labels()])
+    def count(own: Sequence[Column]) -> int:
+        return len(set(zip(*(column.labels() for column in own), strict=True)))
 
-    first = table.columns[0]
-    if seeds is None:  # In a column of methods, "mean" or "max" may well be one.
-        return says_so(first) & first.is_numeric
-    return says_so(seeds) | (says_so(first) & ~seeds.labels().astype(bool))
+    if not request.pair_on and count([*seeds, *steps]) < count([*wider, *seeds, *steps]) == len(
+        table.lines
+    ):
+        seeds = [*wider, *seeds]
+    return [column.name for column in seeds]
 
 
-def _prepared(table: Table, request: Request) -> tuple[Table, list[str]]:
-    """The table without rows such as "mean", once it is known to hold one row for each run."""
-    seeds = _seed_column(table, request)
-    progress = [c.name for c in _named(table.columns, _PROGRESS) if len(_distinct(c)) > 1]
-    if seeds is None and progress:
-        lacks = "" if _named(table.columns, _METHOD) else " and no method column"
-        raise InputError(
-            f"{table.source} has no seed column{lacks}: its rows "
-            f"({table.where(np.arange(len(table.lines)))}) count {progress[0]!r}, and steps or "
-            "tuning trials are not independent runs. Give one final score for each method and "
-            f"seed. If they are seeds after all, pass --seed-column {shlex.quote(progress[0])}."
-        )
-    summary = _summaries(table, seeds)
-    if not summary.any():
-        return table, []
+def _without_summaries(table: Table, request: Request) -> Table:
+    """The table less its rows such as "mean", which is refused if that is what most rows are."""
+    seeds, first = _seed_columns(table, request), table.columns[0]
+    summary = np.zeros(len(table.lines), bool)
+    for column in {c.name: c for c in (first, *seeds) if c.given.dtype.kind not in "iuf"}.values():
+        said = [names.words(label or "") for label in column.labels()]
+        exact = np.array([names.is_a(names.STATISTIC, label) for label in said])
+        if column.is_numeric or any(column is seed for seed in seeds):
+            summary |= exact
+        elif seeds:  # In a column of methods, "mean" or "max" may well be one.
+            summary |= exact & pd.isna(seeds[0].labels())
+        elif len(set(said)) == len(said):
+            loose = [
+                re.search(rf"\b({names.STATISTIC})\b", s) or names.is_only_a_metric(s) for s in said
+            ]
+            summary |= exact | (2 * sum(map(bool, loose)) > len(loose))
     if summary.all():
-        raise InputError(f"{table.source} holds only summaries. Give the score of every seed.")
+        raise InputError(
+            f"{table.source} holds only summaries or different metrics "
+            f"({listing(first.distinct(), 5)}), not runs. Give the score of every seed."
+        )
     note = f"{table.source}: {table.where(summary)} holds a summary, not a run, and was left out."
-    return table.select(~summary), [note]
+    return dataclasses.replace(table, notes=[*table.notes, *[note] * bool(summary.any())]).select(
+        ~summary
+    )
 
 
-def _candidates(table: Table, *others: Column | None) -> list[Column]:
+def _prepared(table: Table, request: Request) -> Table:
+    if not (request.seed_column or request.pair_on):
+        table = reshape.seeds_in_names(reshape.seeds_across(table, request.named), request.named)
+    return _without_summaries(table, request)
+
+
+def _require_runs(runs: Runs) -> Runs:
+    """With no seeds, a column that counts steps shows that the rows are not runs."""
+    table = runs.table
+    for column in [] if runs.keys else _named(table.columns, names.PROGRESS):
+        rises = column.numbers is not None and np.all(np.diff(column.numbers) > 0)
+        if (
+            column.name not in (runs.scores, *runs.used)
+            and column.distinct()[1:]
+            and (rises or names.is_a(names.STEP, column.name))
+        ):
+            lacks = (
+                "" if _named(table.columns, names.METHOD, names.LABEL) else " and no method column"
+            )
+            raise InputError(
+                f"{table.source} has no seed column{lacks}: its rows "
+                f"({table.where(np.arange(len(table.lines)))}) count {column.name!r}, and steps or "
+                "tuning trials are not independent runs. Give one final score for each method and "
+                "seed, or a folder of logs for each method. If they are seeds after all, pass "
+                f"--seed-column {shlex.quote(column.name)}."
+            )
+    return runs
+
+
+def _candidates(table: Table, taken: Sequence[str]) -> list[Column]:
     """The numeric columns that could hold scores."""
-    taken = {column.name for column in (*others, *_named(table.columns, _PROGRESS)) if column}
-    return [column for column in table.columns if column.is_numeric and column.name not in taken]
+    free = [column for column in table.columns if column.is_numeric and column.name not in taken]
+    roles = "|".join(
+        [names.PROGRESS, names.SETTING, names.SIZE, names.FOLD, names.REPEAT, names.DATA_SET]
+    )
+    return [column for column in free if not names.is_a(roles, column.name)] or free
 
 
-def _metric_column(table: Table, request: Request, *others: Column | None) -> Column:
+def metric_column(table: Table, request: Request, taken: Sequence[str] = ()) -> str:
+    """The name of the column of scores, in a table whose methods do not each have their own."""
     if request.metric is not None and (table.has_header or request.metric.isdigit()):
-        return table.column(request.metric)
-    found = _candidates(table, *others)
-    found = _named(found, ["score"]) or found
+        found = (
+            [table.column(request.metric)]
+            if table.find(request.metric) or not table.find("score")
+            else [table.column("score")]
+        )
+        return found[0].name
+    found = _candidates(table, taken)
+    found = _named(found, "score", "value") or found
     if len(found) != 1:
         raise InputError(
             f"{table.source} has {len(found)} columns that could hold the score"
             f"{': ' * bool(found)}{listing(column.name for column in found)}. Use --metric."
         )
-    return found[0]
+    return found[0].name
 
 
-def _method_column(table: Table, request: Request, seeds: Column | None) -> Column | None:
+def _method_column(table: Table, request: Request, seeds: Sequence[Column]) -> Column | None:
     """The column that names each row's method; None if the table is wide."""
     if request.method_column is not None:
         return table.column(request.method_column)
     asked = [name for name in (request.baseline, request.idea) if name is not None]
     if asked and all(table.find(name) for name in asked):
         return None
-    columns = [column for column in table.columns if column is not seeds]
-    holders = [c for c in columns if asked and all(_matches(c, name).any() for name in asked)]
-    words = [column for column in columns if not column.is_numeric]
-    varied = [column for column in words if len(_distinct(column)) > 1]
-    repeats = seeds is None or len(_distinct(seeds)) < len(table.lines)
-    found = _named(holders, _METHOD) or holders or _named(varied, _METHOD) or varied * repeats
-    found = found or _named(words, _METHOD[:1])
+    taken = [column.name for column in seeds] + (
+        [table.column(request.across).name] if request.across else []
+    )
+    free = [column for column in table.columns if column.name not in taken]
+    holders = [c for c in free if asked and all(_matches(c, name).any() for name in asked)]
+    words = [
+        c
+        for c in free
+        if not c.is_numeric
+        or (c.unit.isalpha() and names.is_a(f"{names.METHOD}|{names.LABEL}", c.name))
+    ]
+    varied = [
+        c
+        for c in words
+        if 1 < len(c.distinct()) < len(table.lines) and not names.is_a(names.DATA_SET, c.name)
+    ]
+    repeats = not seeds or len(seeds[0].distinct()) < len(table.lines)
+    roles = names.METHOD, names.LABEL
+    found = _named(holders, *roles) or holders or _named(varied, *roles) or varied * repeats
+    found = found or _named(words, names.METHOD)
     if len(found) > 1:
         raise InputError(
             f"{table.source}: any of {listing(column.name for column in found)} could name the "
@@ -171,68 +256,108 @@ def _method_column(table: Table, request: Request, seeds: Column | None) -> Colu
     return found[0] if found else None
 
 
-def _two_of(names: Sequence[str], request: Request, source: str) -> tuple[str, str]:
-    """The baseline's and the idea's name: as asked, as their names suggest, or in order."""
+def _arms(offered: Sequence[str], request: Request, source: str) -> list[str]:
+    """The baseline's name and its rivals': as asked, as the names suggest, or in order."""
     baseline, idea = request.baseline, request.idea
-    if baseline is None or idea is None:
-        if len(names) != 2:
+    if baseline is not None and idea is not None:
+        if folded(baseline) == folded(idea) and {baseline, idea} != set(offered):
             raise InputError(
-                f"{source} offers {listing(names) or 'no method'}, and a comparison needs two "
-                "methods. Name them with --baseline and --idea, or give a second file."
+                f"The baseline and the idea are both {idea!r}. Name two different methods."
             )
-        first, second = map(folded, names)
-        swap = (baseline and folded(baseline) == second) or (idea and folded(idea) == first)
-        if baseline is None and idea is None:
-            swap = bool(re.search("baseline|control", second) or re.fullmatch("idea|ours", first))
-        ordered = names[::-1] if swap else names
-        baseline, idea = baseline or ordered[0], idea or ordered[1]
-    if folded(baseline) == folded(idea) and not {baseline, idea} == set(names):
+        return [baseline, idea]
+    if len(offered) < 2 or (idea is not None and len(offered) > 2):
         raise InputError(
-            f"The baseline and the idea are both {idea!r}. Name two different methods."
+            f"{source} offers {listing(offered) or 'no method'}, and a comparison needs two "
+            "methods. Name them with --baseline and --idea, or give a second file, or give a "
+            "fixed target with --against."
         )
-    return baseline, idea
+    if (given := baseline or idea) is not None:
+        own = [n for n in offered if n == given] or [
+            n for n in offered if names.words(n) == names.words(given)
+        ]
+        if not own:
+            raise unknown(f"method in {source}:", given, offered)
+        rest = [name for name in offered if name != own[0]]
+        return [own[0], *rest] if baseline else [*rest, own[0]]
+    return sorted(
+        offered,
+        key=lambda n: names.is_a("idea|ours", n) - bool(re.search("baseline|control", folded(n))),
+    )
 
 
-def _runs(name: str, table: Table, scores: Column, seeds: Column | None) -> Runs:
-    """Runs with the like-named columns of `table`, which may have lost rows since."""
-    return Runs(name, table, table.column(scores.name), seeds and table.column(seeds.name))
+def _in_wide_table(table: Table, request: Request, seeds: Sequence[Column]) -> list[Runs]:
+    keys = _keys(table, request)
+    offered = [
+        c.name for c in _candidates(table, [*keys, *(c.name for c in seeds), request.across or ""])
+    ]
+    methods = [name for name in offered if not names.is_only_a_metric(name)]
+    if not (request.baseline and request.idea):
+        _require_runs(Runs("", table, "", keys))
+        opposed = {True, False} <= set(map(names.says_higher, methods if methods[1:] else offered))
+        if offered[1:] and (opposed or not methods):
+            raise InputError(
+                f"{' and '.join(offered)} look like two metrics, not two methods. "
+                "Give the other method's scores too, and name one metric with --metric."
+            )
+    chosen = _arms(methods if methods[1:] else offered, request, table.source)
+    chosen = [table.column(name).name for name in chosen]
+    return [_require_runs(Runs(name, table, name, keys, chosen)) for name in chosen]
 
 
-def in_one_table(table: Table, request: Request) -> tuple[Runs, Runs, list[str]]:
-    """The baseline's and the idea's runs, and notes on what was left out."""
-    table, notes = _prepared(table, request)
-    seeds = _seed_column(table, request)
+def in_one_table(table: Table, request: Request) -> list[Runs]:
+    """The baseline's runs, and then its rivals'."""
+    table = _prepared(table, request)
+    seeds = _seed_columns(table, request)
     methods = _method_column(table, request, seeds)
     if methods is None:
-        names = _two_of([c.name for c in _candidates(table, seeds)], request, table.source)
-        baseline, idea = (_runs(c.name, table, c, seeds) for c in map(table.column, names))
-        return baseline, idea, notes
-    if (unnamed := np.equal(methods.labels(), None)).any():  # type: ignore[call-overload]
+        return _in_wide_table(table, request, seeds)
+    if (unnamed := pd.isna(methods.labels())).any():
         raise InputError(
             f"{table.source}, {table.where(unnamed)}: {methods.name!r} is empty. Name the method "
             "in every row."
         )
-    names = _two_of(_distinct(methods), request, table.source)
-    scores = _metric_column(table, request, seeds, methods)
-    parts = [filtered(table, {methods.name: name}) for name in names]
-    baseline, idea = (_runs(p.column(methods.name).labels()[0], p, scores, seeds) for p in parts)
-    return baseline, idea, notes
+    parts = [
+        filtered(table, {methods.name: name})
+        for name in _arms(methods.distinct(), request, table.source)
+    ]
+    keys = max((_keys(part, request) for part in parts), key=len)
+    for part in parts:
+        _require_runs(Runs("", part, request.metric or "", keys))
+    scores = metric_column(table, request, [*keys, methods.name, request.across or ""])
+    return [
+        Runs(p.column(methods.name).labels()[0], p, scores, keys, [methods.name]) for p in parts
+    ]
 
 
-def in_own_table(table: Table, name: str, request: Request) -> tuple[Runs, list[str]]:
-    """The runs of one arm, from a table that holds no other."""
+def in_own_table(table: Table, name: str, request: Request) -> Runs:
+    """The runs of one arm, from a table that holds no other, or from the rows that `name` has."""
     if not table.has_header and len(table.lines) == 1:  # All the scores are on one line.
         values = np.concatenate([table.numbers(column) for column in table.columns])
         lines = np.repeat(table.lines, len(values))
-        table = Table(table.source, [Column("0", values)], lines, False, table.notes)
-    table, notes = _prepared(table, request)
+        table = Table(
+            table.source, [Column.read("0", pd.Series(values))], lines, False, table.notes
+        )
+    table = _prepared(table, request._replace(baseline=None, idea=None))
     if table.has_header and len(table.columns) == 1:
-        notes.append(f"{table.source}: {table.columns[0].name!r} was read as a header.")
-    seeds = _seed_column(table, request)
-    for column in _named([c for c in table.columns if not c.is_numeric], _METHOD[:1]):
-        if len(_distinct(column)) > 1:
+        note = f"{table.source}: {table.columns[0].name!r} was read as a header."
+        table = dataclasses.replace(table, notes=[*table.notes, note])
+    for column in _named([c for c in table.columns if not c.is_numeric], names.METHOD):
+        if column.distinct()[1:]:
             raise InputError(
-                f"{table.source} holds several methods ({listing(_distinct(column))}). "
-                "Give it alone, with --baseline and --idea."
+                f"{table.source} holds several methods ({listing(column.distinct())}). "
+                "Give it alone, with --baseline and --idea, or keep one with --where."
             )
-    return _runs(name, table, _metric_column(table, request, seeds), seeds), notes
+    keys = _keys(table, request._replace(baseline=None, idea=None))
+    _require_runs(Runs(name, table, request.metric or "", keys))
+    return Runs(name, table, metric_column(table, request, [*keys, request.across or ""]), keys)
+
+
+def of_one_method(table: Table, name: str, request: Request) -> Runs:
+    """The runs of the method that the request names, or of the only one there is."""
+    table = _prepared(table, request)
+    if request.idea is not None and table.has_header and table.find(request.idea):
+        return in_own_table(table, request.idea, request._replace(metric=request.idea))
+    methods = _method_column(table, request, _seed_columns(table, request))
+    if request.idea is not None and methods is not None:
+        table = filtered(table, {methods.name: request.idea})
+    return in_own_table(table, request.idea or name, request)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxbench.spec.counters import Array, namespace
 from jaxbench.spec.errors import InputError, unknown
 from jaxbench.tracks import metrics, scaling, splitting
-from jaxbench.tracks.checks import each_array, numeric, require_aligned
+from jaxbench.tracks.checks import each_array, numeric, require_aligned, single
 from jaxbench.tracks.source import Draw, Examples, Pool, Source, Tree, rows_of
 
 TASKS = ("regression", "classification")
@@ -30,6 +30,7 @@ class Dataset(NamedTuple):
         groups: Each row's group number, if groups must stay together.
         times: Each row's time, if the splits must follow it.
         ids: Whether inputs of whole numbers, other than bytes, reach the model as they are.
+        copies: A number that each row shares with its copies, which must stay together.
     """
 
     x: Tree
@@ -39,6 +40,7 @@ class Dataset(NamedTuple):
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     ids: bool = False
+    copies: np.ndarray | None = None
 
 
 def infer_task(y: np.ndarray) -> tuple[str, str]:
@@ -144,10 +146,11 @@ def _targets(y: np.ndarray, task: str) -> tuple[np.ndarray, dict[str, Any]]:
 
 def _rule(data: Dataset, y: Tree, known: int) -> tuple[splitting.Rule, str]:
     stratified = isinstance(y, np.ndarray) and y.dtype.kind == "i"
-    groups, times = (None if own is None else own[:known] for own in (data.groups, data.times))
-    rule = splitting.Rule(
-        y[:known] if stratified else np.zeros(known), groups, times, data.given_test
+    groups, times, copies = (
+        None if own is None else own[:known] for own in (data.groups, data.times, data.copies)
     )
+    strata = y[:known] if stratified and groups is None else np.zeros(known)
+    rule = splitting.Rule(strata, copies if groups is None else groups, times, data.given_test)
     if times is not None:
         return rule, "All seeds split the rows by time"
     if groups is not None:
@@ -178,7 +181,7 @@ def track_fields(data: Dataset, task: str | None) -> dict[str, Any]:
     else:
         task, stated = None, "The targets, if any, reach the loss as they were given."
         y, fields = (
-            jax.tree.map(lambda a: a.astype(f"{'f' if a.dtype.kind == 'f' else 'i'}4"), data.y),
+            jax.tree.map(lambda a: single(a.astype(np.result_type(a, np.int16))), data.y),
             {},
         )
     rule, how = _rule(data, y, known)

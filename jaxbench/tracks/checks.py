@@ -65,11 +65,15 @@ def require_aligned(name: str, x: Tree, y: Tree) -> None:
         )
 
 
-def _single(array: np.ndarray) -> np.ndarray:
-    """A copy in 32 bits, which a `draw` that reuses its buffers cannot change. Bytes stay bytes."""
+def single(array: np.ndarray) -> np.ndarray:
+    """A copy in 32 bits, which a `draw` that reuses its buffers cannot change.
+
+    Bytes stay bytes, and whole numbers that would wrap become floats.
+    """
     if array.dtype == np.uint8:
         return array.copy()
-    return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+    whole = array.dtype.kind != "f" and array.min() >= -(2**31) and array.max() < 2**31
+    return array.astype(np.int32 if whole else np.float32)
 
 
 def as_draw(drawn: object, outputs: int) -> Draw:
@@ -91,5 +95,5 @@ def as_draw(drawn: object, outputs: int) -> Draw:
                 f"The labels run from {y.min()} to {y.max()}, but outputs={outputs}. "
                 "Number classes from 0 and set outputs to their count, or use float targets."
             )
-        parts.append(jax.tree.map(_single, (x, y)))
+        parts.append(jax.tree.map(single, (x, y)))
     return Draw(tuple(parts), float(drawn.unit))

@@ -57,8 +57,8 @@ def at_random(strata: np.ndarray, held_out: int) -> Splitter:
     return Splitter(split, needed if stratified else {}, lengths)
 
 
-def by_group(groups: np.ndarray, held_out: int) -> Splitter:
-    """Random splits of whole groups, which are numbered from 0."""
+def by_group(groups: np.ndarray, strata: np.ndarray, held_out: int) -> Splitter:
+    """Random splits of whole groups, which are numbered from 0 and lie each in one stratum."""
     sizes = np.sort(np.bincount(groups))[::-1]
     if len(sizes) <= held_out:
         raise InputError(
@@ -67,16 +67,18 @@ def by_group(groups: np.ndarray, held_out: int) -> Splitter:
         )
     cuts = _cuts(len(sizes), held_out)
     padded = [int(sizes[:count].sum()) for count in np.diff([0, *cuts, len(sizes)])]
+    whole = at_random(strata[np.unique(groups, return_index=True)[1]], held_out)
 
     def split(pool: Pool, key: Array) -> Rows:
-        xp, place = counters.namespace(key), counters.permutation(key, len(sizes))
+        xp = counters.namespace(key)
+        place = xp.argsort(xp.concatenate(whole.split(pool, key).parts))
         part = sum((place >= cut).astype(np.int32) for cut in cuts)[pool["groups"]]  # type: ignore[index]
         rows = xp.argsort(part, stable=True).astype(np.int32)
         counts = [xp.sum(part == k, dtype=np.int32) for k in range(held_out + 1)]
         spans = zip(itertools.accumulate(counts, initial=0), counts, padded, strict=False)
         return Rows([rows[start + xp.arange(n) % count] for start, count, n in spans], counts)
 
-    return Splitter(split, {"groups": groups.astype(np.int32)}, padded)
+    return Splitter(split, {**whole.pool, "groups": groups.astype(np.int32)}, padded)
 
 
 def by_time(times: np.ndarray, held_out: int) -> Splitter:
@@ -118,7 +120,8 @@ class Rule(NamedTuple):
         if self.times is not None:
             inner = by_time(self.times[rows], held_out)
         elif self.groups is not None:
-            inner = by_group(np.unique(self.groups[rows], return_inverse=True)[1], held_out)
+            groups = np.unique(self.groups[rows], return_inverse=True)[1]
+            inner = by_group(groups, self.strata[rows], held_out)
         else:
             inner = at_random(self.strata[rows], held_out)
         subset = len(rows) < len(self.strata)

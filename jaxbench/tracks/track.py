@@ -175,12 +175,13 @@ class Track:
         time: str | int | None = None,
         drop: Sequence[str | int] = (),
         decimal: str | None = None,
+        separator: str | None = None,
         **fields: Any,
     ) -> Self:
         """A track over a table. Its `notes` say what was inferred, encoded and left out.
 
         Args:
-            source: A CSV, TSV, JSON, JSON Lines or xlsx file, or a pandas DataFrame.
+            source: A CSV, TSV, JSON, JSON Lines, xlsx or Parquet file, or a pandas DataFrame.
             target: The column to predict, by name or by number (from 0; -1 is the last).
             task: "regression" or "classification"; inferred if left out.
             test: A second table, used as the fixed test set.
@@ -188,6 +189,7 @@ class Track:
             time: A column to order by: training rows come first, test rows last.
             drop: Columns not to use as features.
             decimal: "." or ",", for files in which that is ambiguous.
+            separator: Likewise: ",", ";", "|", "tab", "spaces" (two or more), "space" or "none".
             **fields: Any field of `Track`.
 
         >>> import pandas as pd
@@ -198,7 +200,8 @@ class Track:
         from jaxbench.tracks import table  # Imports pandas.
 
         columns = table.Roles(target, group, time, [drop] if isinstance(drop, str) else drop)
-        return cls(**_overridden(table.from_table(source, columns, task, test, decimal), fields))
+        found = table.from_table(source, columns, task, test, table.Notation(decimal, separator))
+        return cls(**_overridden(found, fields))
 
     @classmethod
     def from_text(

@@ -115,6 +115,7 @@ def test_every_rule_has_a_broken_case():
         "duplicate_config",
         "tuning_luck",
         "optional_stopping",
+        "unequal_spread",
     }
     assert covered == {rule.__name__ for rule in RULES}
 

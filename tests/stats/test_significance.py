@@ -55,7 +55,29 @@ def test_paired_matches_scipy(seed, n):
 def test_unpaired_matches_scipy(seed, m, n):
     rng = np.random.default_rng(seed)
     a, b = rng.integers(0, 30, m) / 1.0, rng.integers(5, 35, n) / 1.0
-    assert unpaired_test(a, b).p_value == pytest.approx(scipy_p(a, b, "independent"))
+    expected = scipy_p(a, b, "independent")
+    welch, student = (scipy_stats.ttest_ind(a, b, equal_var=pooled) for pooled in (False, True))
+    if abs(student.statistic) > 1.1 * abs(welch.statistic):
+        expected = max(expected, welch.pvalue)
+    assert unpaired_test(a, b).p_value == pytest.approx(expected)
+
+
+def test_a_small_noisy_sample_does_not_fool_the_unpaired_test():
+    rng = np.random.default_rng(0)
+    tests = [unpaired_test(rng.normal(size=12), 3 * rng.normal(size=4)) for _ in range(1_000)]
+    assert np.mean([test.significant for test in tests]) < 0.075
+    assert all(test.significant != (test.ci[0] <= 0 <= test.ci[1]) for test in tests)
+
+
+@pytest.mark.parametrize("test", [paired_test, unpaired_test])
+def test_many_ranks_give_nearly_the_interval_that_listing_them_does(test, monkeypatch):
+    a, b = np.random.default_rng(0).normal([[0], [0.5]], size=(2, 40))
+    a[:2] = b[1:4] = np.inf
+    listed = test(a, b)
+    monkeypatch.setattr("jaxbench.stats.ranks._MOST_LISTED", 10)
+    counted = test(a, b)
+    assert counted.p_value == listed.p_value
+    assert [counted.estimate, *counted.ci] == pytest.approx([listed.estimate, *listed.ci], abs=0.04)
 
 
 @given(st.lists(st.integers(-5, 5), min_size=2, max_size=9))

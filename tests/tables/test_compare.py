@@ -156,7 +156,7 @@ def test_the_margin_hides_no_large_difference(old, new, higher):
             "no seed column and no method column",
         ),
         ([csv(LONG.drop(columns="seed"))], "--seed-column.*--unpaired"),
-        ([csv(WIDE.assign(third=1.5))], "old, new, third.*--baseline"),
+        ([csv(WIDE[["seed", "old"]])], "offers old.*--baseline.*--against"),
         ([csv(LONG.rename(columns={"score": "a"}).assign(b=2.5))], "a, b.*--metric"),
         ([csv(WIDE.set_axis(["seed", "loss", "accuracy"], axis=1))], "two metrics"),
         ([lines(OLD), lines(NEW[:7])], "8 scores and file1 has 7"),

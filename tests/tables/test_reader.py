@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import jaxbench as jb
 from jaxbench.tables import files
-from jaxbench.tables.reader import read
+from jaxbench.tables.reader import Notation, read
 
 CLEAN = "seed,method,loss\n0,café,1.5\n1,café,NA\n2,b,-1250.25\n3,b,0.002\n"
 
@@ -120,7 +120,7 @@ def test_tables_round_trip(tmp_path_factory, data):
     ],
 )
 def test_the_last_column_of_awkward_files(write, text, decimal, expected):
-    table = read(write(text), decimal)
+    table = read(write(text), Notation(decimal))
     assert table.numbers(table.columns[-1]).tolist() == expected
 
 

@@ -10,6 +10,7 @@ from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
 from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import finite_mean
 from jaxbench.stats.power import fewest_pairs
+from jaxbench.stats.significance import needs_welch
 
 LEARNED = 0.05
 """An arm must cover this share of the way from the constant predictor to the ideal score."""
@@ -142,6 +143,31 @@ def unequal_batch(evidence: Evidence) -> Results:
             f"It takes {b.steps:,} steps at batch size {b.batch_size:,}, against the baseline's "
             f"{a.steps:,} at {a.batch_size:,}. Unless that is the idea, give both the same.",
         )
+
+
+def unequal_spread(evidence: Evidence) -> Results:
+    """Of two unpaired samples, the smaller is the noisier."""
+    test, (few, many) = (
+        evidence.comparison,
+        sorted(evidence.arms.values(), key=lambda arm: len(arm.scores)),
+    )
+    if test and not test.diffs and len(few.scores) < len(many.scores):
+        a, b = (np.array(arm.scores)[np.isfinite(arm.scores)] for arm in (few, many))
+        if min(len(a), len(b)) > 1 and needs_welch(a, b):
+            remedy = (
+                "The test on ranks cannot allow for that"
+                if test.on_ranks
+                else (
+                    "So Welch's t-test had to agree with the permutation test, and it is "
+                    "approximate"
+                )
+            )
+            yield Fault(
+                None,
+                f"The spreads are unequal: {few.name} has sd {a.std(ddof=1):.3g} on {len(a)} "
+                f"runs, and {many.name} {b.std(ddof=1):.3g} on {len(b)}. {remedy}. Give both the "
+                "same number of runs.",
+            )
 
 
 def underpowered(evidence: Evidence) -> Results:

@@ -1,0 +1,1 @@
+"""Whether the rows of a user's file are independent runs, scored alike."""

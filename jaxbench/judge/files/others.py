@@ -1,0 +1,215 @@
+"""Rules on the columns that hold neither the method, the seed nor the score."""
+
+import collections
+import math
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from jaxbench.judge import verdict
+from jaxbench.judge.files.base import Case
+from jaxbench.judge.rules.base import Fault, Results
+from jaxbench.spec.errors import listing
+from jaxbench.tables import names
+from jaxbench.tables.columns import Column
+
+_STATUS = r"(.* )?(status|state|result|outcome|reason)"
+_FAILURE = r"crash|fail|oom\b|out of memory|diverg|kill|abort"
+_UNFINISHED = (
+    r"err|exception|time ?out|timed|cancel|pre ?empt|prun|running|pending|incomplete|unfinished|"
+    r"interrupt|dnf"
+)
+_FLAGS_FAILURE = r"(.* )?(failed|crashed|diverged|oom|timed out|(exit|return) ?(code|status))"
+_FLAGS_SUCCESS = r"(is )?(ok|finished|completed?|converged|succeeded)"
+_LONGER = 1.2
+
+
+def _others(case: Case) -> list[dict[str, Column]]:
+    """For each arm, by name. In a wide table, `old_epochs` is the `epochs` of `old` alone."""
+    arms, found = [f" {names.words(runs.name)} " for runs in case.runs], []
+    wide = case.runs[0].scores != case.runs[-1].scores
+    for arm, runs in zip(arms, case.runs, strict=True):
+        own = {}
+        for column in runs.table.columns:
+            said = f" {names.words(column.name)} "
+            owner = max((name for name in arms if wide and name in said), key=len, default=None)
+            if column.name not in (runs.scores, *runs.keys, *runs.used) and owner in (None, arm):
+                own[said.replace(arm, " ").strip() if owner else column.name] = column
+        found.append(own)
+    return found
+
+
+def _shared(case: Case, role: str = ".*") -> Iterator[tuple[str, list[Column]]]:
+    """Each other column of this kind that all arms have."""
+    found = _others(case)
+    for name in found[0]:
+        if names.is_a(role, name) and all(name in own for own in found):
+            yield name, [own[name] for own in found]
+
+
+def _failures(name: str, column: Column) -> np.ndarray:
+    flag, plain = names.is_a(_FLAGS_FAILURE, name), not column.is_numeric
+    pattern = (
+        rf"\b({_FAILURE}|{_UNFINISHED})" if names.is_a(_STATUS, name) else rf"^({_FAILURE})\w*$"
+    )
+    if flag or (plain and names.is_a("error|exception", name)):
+        pattern = r"^(?!(0|false|no|none|ok|)$)"
+    elif names.is_a(_FLAGS_SUCCESS, name):
+        pattern = r"^(0|false|no)$"
+    elif not plain:
+        return np.zeros(len(column.given), bool)
+    return np.array(
+        [bool(re.search(pattern, names.words(label or ""))) for label in column.labels()]
+    )
+
+
+def marked_failed(case: Case) -> tuple[list[np.ndarray], list[str]]:
+    """Which runs have a score though another column says that they failed, and what it says."""
+    masks, said = [], []
+    for own, scores in zip(_others(case), case.scores, strict=True):
+        masks.append(np.zeros(len(scores), bool))
+        for name, column in own.items():
+            masks[-1] |= (rows := _failures(name, column) & np.isfinite(scores))
+            said += [f"{column.name} is {label!r}" for label in column.subset(rows).distinct()]
+    return masks, list(dict.fromkeys(said))
+
+
+def failed_runs(case: Case) -> Results:
+    """Runs that failed still have scores."""
+    masks, said = marked_failed(case)
+    if said:
+        yield Fault(
+            None,
+            f"In some runs {listing(said, 4)} ({case.where(masks)}), yet their scores count. Pass "
+            "--keep-failed to count them as the worst.",
+            blocks=case.differs_from(case.failing(masks)),
+        )
+
+
+def _is_grid(columns: list[Column]) -> bool:
+    """Whether every arm goes through the same numbers, each equally often."""
+    counts = [collections.Counter(column.labels()) for column in columns]
+    return (
+        columns[0].is_numeric
+        and counts[0] == counts[-1]
+        and len(set(counts[0].values()) | {2}) <= 2
+        and 1 < min(counts[0].values()) == max(counts[0].values())
+    )
+
+
+def settings_as_seeds(case: Case) -> Results:
+    """A hyperparameter varies from row to row."""
+    seeded = (
+        case.is_keyed_by("|".join([names.SEED, names.FOLD, names.DATA_SET]))
+        or case.evidence.relative
+    )
+    varied = [
+        name
+        for name, columns in _shared(case)
+        if (names.is_a(names.SETTING, name) or (not case.runs[0].keys and _is_grid(columns)))
+        and any(column.distinct()[1:] for column in columns)
+    ]
+    varied += [key for key in case.runs[0].keys if names.is_a(names.SETTING, key)]
+    if varied:
+        yield Fault(
+            None,
+            f"The rows differ in {listing(varied)}. Settings are not seeds: a method can win at "
+            "most of them and still lose at its best. Unless each run was tuned by itself, "
+            "compare each method's best setting over several seeds.",
+            blocks=not seeded,
+        )
+
+
+def unequal_length(case: Case) -> Results:
+    """One arm trained for longer, or a few runs stopped early."""
+    for name, columns in _shared(case, names.PROGRESS):
+        if "best" in names.words(name) or not all(c.is_numeric and c.distinct() for c in columns):
+            continue
+        lengths = [np.array(column.numbers) for column in columns]
+        usual = [float(np.nanmedian(own)) for own in lengths]
+        short, long = np.argsort(usual)[[0, -1]]
+        stopped = [own * _LONGER < median for own, median in zip(lengths, usual, strict=True)]
+        if usual[long] > _LONGER * usual[short]:
+            leads = verdict.leader(case.evidence) == ("idea" if long else "baseline")
+            apart = np.nanquantile(lengths[short], 0.9) < np.nanquantile(lengths[long], 0.1)
+            yield Fault(
+                None,
+                f"The arms trained for unequal lengths: {name} is about {usual[short]:g} for "
+                f"{case.runs[short].name} and {usual[long]:g} for {case.runs[long].name}. Compare "
+                "them at the same length, unless each was stopped at its best.",
+                blocks=bool(leads and apart and case.is_decided),
+            )
+            return
+        if (
+            np.any(np.concatenate(stopped))
+            and np.mean(np.concatenate(lengths) == usual[long]) >= 0.5
+        ):
+            yield Fault(
+                None,
+                f"Most runs reach {name} {usual[long]:g}, but some stop early "
+                f"({case.where(stopped)}). Check that they did not crash.",
+            )
+            return
+
+
+def _unlike(case: Case, role: str) -> Iterator[str]:
+    for name, columns in _shared(case, role):
+        ours, theirs = (column.distinct() for column in (columns[0], columns[-1]))
+        if ours and theirs and not set(ours) & set(theirs) and not (ours[1:] and theirs[1:]):
+            yield f"{name} ({listing(ours, 3)} against {listing(theirs, 3)})"
+
+
+def unlike_arms(case: Case) -> Results:
+    """The arms were scored on different things, or trained with different settings."""
+    if scopes := list(_unlike(case, names.SCOPE)):
+        yield Fault(
+            None, f"The arms differ in {listing(scopes)}. Score both on the same.", blocks=True
+        )
+    if settings := list(_unlike(case, names.SETTING)):
+        yield Fault(
+            None,
+            f"The arms also differ in {listing(settings)}. That is fair only if both were tuned "
+            "alike.",
+        )
+
+
+def shared_folds(case: Case) -> Results:
+    """The runs are folds of a cross-validation, whose training rows overlap."""
+    table, test = case.runs[-1].table, case.evidence.comparison
+    folds = [len(c.distinct()) for c in table.columns if names.is_a(names.FOLD, c.name)]
+    if not (test and max(folds, default=0) > 1):
+        return
+    sizes = {
+        "test" in names.words(c.name): np.nanmean(c.numbers)
+        for c in table.columns
+        if names.is_a(names.SIZE, c.name) and c.numbers is not None
+    }
+    known = len(sizes) == 2 and sizes[False] > 0
+    ratio, count = sizes[True] / sizes[False] if known else 1 / (max(folds) - 1), len(test.diffs)
+    text = (
+        "The folds of a cross-validation share training rows, so the test overstates the evidence."
+    )
+    p = 1.0
+    if count and not test.on_ranks and (sd := np.std(test.diffs, ddof=1)):
+        t = test.delta_mean / (sd * math.sqrt(1 / count + ratio))
+        p = 2 * float(special.stdtr(count - 1, -abs(t)))
+        basis = "" if known else f", taking the {max(folds)} folds to be of one cross-validation"
+        text += (
+            f" With Nadeau and Bengio's correction, t = {t:.4f} on {count - 1} degrees of freedom "
+            f"and p = {p:.5g} (test/train = {ratio:.3g}{basis})."
+        )
+    yield Fault(None, text, blocks=test.significant and p > case.alpha)
+
+
+def unused(case: Case) -> list[str]:
+    """A note on every other column that is not the same in all rows, if there is any."""
+    seen: dict[str, set[str]] = {}
+    for own in _others(case):
+        for column in own.values():
+            seen.setdefault(column.name, set()).update(column.distinct())
+    varied = [name for name, values in seen.items() if len(values) > 1]
+    return [f"These columns vary, and are no part of the test: {listing(varied, 30)}."] * bool(
+        varied
+    )

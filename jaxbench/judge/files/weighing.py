@@ -1,0 +1,282 @@
+"""From two arms' rows to a tested comparison, with what the file's rules find in it."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxbench.judge.evidence import Evidence, Finding, with_test
+from jaxbench.judge.files import others, patterns
+from jaxbench.judge.files.base import Case, arm_of
+from jaxbench.judge.rules.base import Fault, Results
+from jaxbench.spec.errors import InputError, listing
+from jaxbench.stats.power import fewest_pairs
+from jaxbench.tables import names, pairing
+from jaxbench.tables.scores import Runs
+
+RULES = (
+    others.failed_runs,
+    patterns.sentinel,
+    patterns.two_scales,
+    patterns.repeated_scores,
+    patterns.trend,
+    others.settings_as_seeds,
+    others.unequal_length,
+    others.unlike_arms,
+    others.shared_folds,
+)
+_WIDE_RANGE = 10
+"""Labelled pairs whose sizes differ by more than this are compared by their ratios."""
+
+
+class Terms(NamedTuple):
+    """How the user wants the scores judged. A margin of None was not given."""
+
+    higher_is_better: bool
+    alpha: float
+    margin: float | None
+    unpaired: bool
+    keep_failed: bool
+    accept: Collection[str]
+    metric: str
+
+
+class Weighed(NamedTuple):
+    """One comparison. `labels` name its pairs, if anything does."""
+
+    evidence: Evidence
+    findings: list[Finding]
+    labels: Sequence[str] | None
+    notes: list[str]
+
+
+def _evidence(
+    called: Sequence[str], scores: Sequence[np.ndarray], terms: Terms, paired: bool, **design: bool
+) -> Evidence:
+    baseline, idea = map(arm_of, called, scores)
+    margin = 0.01 if terms.margin is None else terms.margin
+    plain = Evidence(
+        baseline,
+        idea,
+        terms.higher_is_better,
+        None,
+        margin=margin,
+        margin_binds=terms.margin is not None,
+    )
+    return with_test(dataclasses.replace(plain, **design), terms.alpha, paired)  # type: ignore[arg-type]
+
+
+def _direction(runs: Sequence[Runs], terms: Terms) -> Iterator[Finding]:
+    """A warning if the first name that suggests a direction suggests the other one."""
+    stated = [
+        c.distinct() for c in runs[-1].table.columns if names.is_a("metric|measure|tag", c.name)
+    ]
+    hints = [
+        terms.metric,
+        *(one.scores for one in runs),
+        *(own[0] for own in stated if len(own) == 1),
+        *(one.table.source for one in runs),
+    ]
+    name = next((name for name in hints if names.says_higher(name) is not None), None)
+    if (
+        name
+        and names.says_higher(name) != terms.higher_is_better
+        and "direction" not in terms.accept
+    ):
+        assumed, fix = ("Higher", "Leave out") if terms.higher_is_better else ("Lower", "Pass")
+        message = (
+            f"{assumed} was taken to be better, but the name {name!r} suggests "
+            f"the opposite. {fix} --higher-is-better if so: it reverses the verdict."
+        )
+        yield Finding("direction", "warning", None, message)
+
+
+def _weighed(
+    case: Case,
+    terms: Terms,
+    labels: Sequence[str] | None,
+    notes: Sequence[str],
+    rules: Sequence[Callable[[Case], Results]] = RULES,
+) -> Weighed:
+    """Count the runs that failed as asked, and apply every rule."""
+    notes, findings = list(notes), []
+    for code in ("failed_runs", "sentinel") if terms.keep_failed else ():
+        masks = (
+            others.marked_failed(case)[0]
+            if code == "failed_runs"
+            else patterns.stand_ins(case, True)
+        )
+        if code not in terms.accept and any(map(np.any, masks)):
+            notes.append(f"These runs were taken to have failed: {case.where(masks)}.")
+            case = case.failing(masks)
+    for rule in rules:
+        for fault in rule(case):
+            assert isinstance(fault, Fault)
+            code = rule.__name__
+            if fault.blocks and code not in terms.accept:
+                way_on = f"{fault.message} If you know better, pass --accept {code}."
+                findings.append(Finding(code, "blocking", None, way_on))
+            else:
+                findings.append(Finding(code, "warning", None, fault.message))
+    findings += _direction(case.runs, terms)
+    return Weighed(case.evidence, findings, labels, [*notes, *others.unused(case)])
+
+
+def _problems(matched: pairing.Matched) -> Sequence[str] | None:
+    """What each pair is called, if the pairs are different problems and not only other seeds."""
+    runs = matched.baseline
+    if any(
+        not names.is_a(
+            "|".join([names.SEED, names.PAIR, names.FOLD, names.REPEAT, names.PROGRESS, r"\d+"]),
+            key,
+        )
+        for key in runs.keys
+    ):
+        return matched.labels
+    words = [
+        column.distinct() for column in runs.table.columns if not (runs.keys or column.is_numeric)
+    ]
+    return next((own for own in words if len(own) == len(runs.table.lines)), None)
+
+
+def _one_unit(runs: Sequence[Runs]) -> None:
+    units = {one.table.column(one.scores).unit: one.name for one in runs}
+    if len(units.keys() - {""}) > 1:
+        raise InputError(
+            "The scores are in different units: "
+            f"{listing(f'{name} in {unit}' for unit, name in units.items())}. Put them in one."
+        )
+
+
+def of_pair(baseline: Runs, idea: Runs, terms: Terms) -> Weighed:
+    """Two methods, on the same seeds or on their own."""
+    _one_unit([baseline, idea])
+    for runs in (baseline, idea):
+        pairing.seeds_of(runs)
+        pairing.scores_of(runs, terms.keep_failed or terms.unpaired)
+        pairing.require_several(runs)
+    paired = not terms.unpaired
+    matched = (
+        pairing.by_seed(baseline, idea)
+        if paired
+        else pairing.independent(baseline, idea, terms.keep_failed)
+    )
+    scores, notes = (
+        [pairing.scores_of(runs, terms.keep_failed) for runs in matched[:2]],
+        list(matched.notes),
+    )
+    pairing.require_several(min(matched[:2], key=lambda runs: len(runs.table.lines)))
+    problems, relative = _problems(matched) if paired else None, False
+    if problems:
+        sizes = np.fmin(*np.abs(scores))
+        relative = bool(
+            (sizes := sizes[sizes > 0]).size and sizes.max() > _WIDE_RANGE * sizes.min()
+        )
+        notes += ["The pairs differ in scale, so each counts by its ratio."] * relative
+    for key in matched.baseline.keys if problems and matched.baseline.keys[1:] else ():
+        if not names.is_a(f"{names.SEED}|{names.PAIR}", key):
+            own = matched.baseline.table.column(key).distinct()
+            notes.append(
+                f"The verdict holds for these {len(own)} values of {key}: {listing(own, 6)}. "
+                "--across gives each its own."
+            )
+    evidence = _evidence([baseline.name, idea.name], scores, terms, paired, relative=relative)
+    weighed = _weighed(
+        Case(evidence, matched[:2], terms.alpha, paired), terms, matched.labels or problems, notes
+    )
+    if paired and not weighed.labels:
+        message = (
+            "There is no seed column, so scores were paired by row order. If the rows do not "
+            "share seeds, pass --unpaired."
+        )
+        weighed.findings.append(Finding("paired_by_row", "warning", None, message))
+    return weighed
+
+
+def against(target: float, runs: Runs, terms: Terms) -> Weighed:
+    """One method's runs and a fixed figure."""
+    labels, scores = pairing.seeds_of(runs), pairing.scores_of(runs, terms.keep_failed)
+    pairing.require_several(runs)
+    called = [f"the target {target:.10g}", runs.name]
+    evidence = _evidence(called, [np.full(len(scores), target), scores], terms, True, target=True)
+    notes = ["The sign-flip test takes the scores to be spread evenly about their mean."]
+    if sd := np.nan_to_num(scores.std(ddof=1)):
+        t = (scores.mean() - target) / sd * len(scores) ** 0.5
+        notes.append(
+            f"Their mean is {scores.mean():.6g}. A one-sided t-test gives t = {t:.4f} and p = "
+            f"{special.stdtr(len(scores) - 1, evidence.sign * t):.5g}."
+        )
+    return _weighed(Case(evidence, [runs], terms.alpha, True), terms, labels, notes)
+
+
+def shares_seeds(parts: Collection[tuple[Runs, Runs]], terms: Terms) -> bool:
+    """Whether the seed can be the unit: every data set has the same ones, and they are enough.
+
+    With too few data sets as well, the seeds still give each data set an interval.
+    """
+    seeds = {frozenset(pairing.seeds_of(runs) or ()) for pair in parts for runs in pair}
+    count, least = min(map(len, seeds)), fewest_pairs(terms.alpha)
+    return (
+        not terms.unpaired
+        and len(seeds) == 1
+        and count > 1
+        and (count >= least or len(parts) < least)
+    )
+
+
+def _within(baseline: Runs, idea: Runs, terms: Terms) -> Weighed:
+    """One data set's runs, for their scores and findings. Single runs cannot be tested."""
+    _one_unit(pair := (baseline, idea))
+    for runs in pair:
+        pairing.seeds_of(runs)
+    a, b = (arm_of(runs.name, pairing.scores_of(runs, terms.keep_failed)) for runs in pair)
+    case = Case(Evidence(a, b, terms.higher_is_better, None), pair, terms.alpha, paired=False)
+    masks, said = others.marked_failed(case)
+    if said and "failed_runs" not in terms.accept:
+        if not terms.keep_failed:
+            raise InputError(
+                f"In some runs {listing(said)} ({case.where(masks)}). Pass --keep-failed to count "
+                "them as the worst, or --accept failed_runs."
+            )
+        a, b = (
+            arm_of(arm.name, np.where(mask, np.nan, arm.scores))
+            for arm, mask in zip((a, b), masks, strict=True)
+        )
+    evidence = dataclasses.replace(case.evidence, baseline=a, idea=b)
+    if min(len(a.scores), len(b.scores)) < 2:
+        return Weighed(evidence, [], None, others.unused(case))
+    rules = (
+        patterns.sentinel,
+        patterns.two_scales,
+        others.settings_as_seeds,
+        others.unequal_length,
+        others.unlike_arms,
+    )
+    return _weighed(
+        case._replace(evidence=with_test(evidence, terms.alpha, False)), terms, None, [], rules
+    )
+
+
+def of_means(parts: Mapping[str, tuple[Runs, Runs]], terms: Terms) -> Weighed:
+    """Two methods over many data sets, each of which gives one pair of mean scores."""
+    if len(parts) < 2:
+        raise InputError(f"There is one data set, {listing(parts)}. Leave out --across.")
+    each = {label: _within(*pair, terms) for label, pair in parts.items()}
+    means = np.transpose(
+        [[arm.mean for arm in one.evidence.arms.values()] for one in each.values()]
+    )
+    first = next(iter(parts.values()))
+    evidence = _evidence([runs.name for runs in first], list(means), terms, True, relative=True)
+    findings = [
+        dataclasses.replace(finding, message=f"[{label}] {finding.message}")
+        for label, one in each.items()
+        for finding in one.findings
+        if finding.code != "direction"
+    ]
+    unit = (
+        f"Each of the {len(parts)} data sets is one pair, of mean scores, and counts by its ratio."
+    )
+    notes = [unit, *(note for one in each.values() for note in one.notes)]
+    return Weighed(evidence, [*findings, *_direction(first, terms)], list(parts), notes)

@@ -1,0 +1,84 @@
+"""The documents of scores that were trained elsewhere: one pair, a ranking, or many data sets."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from jaxbench.judge import audit, suite, verdict
+from jaxbench.judge.evidence import corrected
+from jaxbench.judge.files.weighing import Terms, Weighed
+from jaxbench.report import prose, ranking, records
+from jaxbench.report.document import Document, Front
+from jaxbench.report.suites import records as suite_records
+from jaxbench.report.suites.document import Suite
+
+_LIMITS = (
+    "Only the scores were seen. Whether both arms were tuned alike, on validation data, is not "
+    "checked, and tuning luck is not covered."
+)
+
+
+def _notes(weighed: Sequence[Weighed], terms: Terms, notes: Sequence[str]) -> list[str]:
+    stated = f"Assumed that {records.direction(terms.higher_is_better)}."
+    return list(dict.fromkeys([stated, *notes, *(note for one in weighed for note in one.notes)]))
+
+
+def of_methods(
+    weighed: Sequence[Weighed], terms: Terms, notes: Sequence[str], call: str
+) -> Document:
+    """One baseline, and one rival or several."""
+    family = corrected(raw := [one.evidence for one in weighed])
+    audits = [audit.examine(e, one.findings) for e, one in zip(family, weighed, strict=True)]
+    first, findings = family[0], audit.by_name(family, audits) if family[1:] else audits[0].findings
+    basis = dataclasses.replace(
+        records.basis(first, findings, terms.metric, terms.alpha),
+        notes=_notes(weighed, terms, notes),
+        paired=bool(first.comparison and first.comparison.diffs),
+        seed_labels=weighed[0].labels,
+    )
+    if not family[1:]:
+        name = f"{first.idea.name} against {first.baseline.name}"
+        return records.of_pair(
+            "compare", name, verdict.judge(first, findings), basis, call, _LIMITS
+        )
+    standings, headline = ranking.ranked(raw, audits, terms.alpha, terms.metric)
+    headline += prose.assumption(findings, terms.higher_is_better)
+    arms = [records.arm(arm) for arm in (first.baseline, *(evidence.idea for evidence in family))]
+    method = (
+        f"Each rival is tested against {first.baseline.name}; --baseline chooses another. Holm's "
+        f"correction for {len(family)} rivals applies to the p-values, not the intervals."
+    )
+    front = Front(
+        kind="compare",
+        name=" vs ".join(arm.name for arm in arms),
+        headline=headline,
+        verdict=f"{headline} {method}",
+        worked=any(entry.practical_verdict == "helps" for entry in standings),
+        how_to_run=call,
+        limitations=f"Rivals are not tested against each other.\n{_LIMITS}",
+    )
+    return Document(front, basis, arms, ranking=standings)
+
+
+def of_data_sets(
+    weighed: Mapping[str, Weighed], terms: Terms, notes: Sequence[str], call: str
+) -> Suite:
+    """Two methods on the same seeds of several data sets."""
+    cells = [
+        suite.Cell(
+            suite.Place(label), one.evidence, audit.examine(one.evidence, one.findings).findings
+        )
+        for label, one in weighed.items()
+    ]
+    first, count = cells[0].evidence, len(cells)
+    name = f"{first.idea.name} against {first.baseline.name}"
+    limits = f"The verdict speaks of these {count} data sets only.\n{_LIMITS}"
+    found = suite_records.of(
+        suite.judge(cells), name, [terms.metric] * count, [{}] * count, (), call, limits, "data set"
+    )
+    headline = found.headline + prose.assumption(found.findings, terms.higher_is_better)
+    return dataclasses.replace(
+        found,
+        headline=headline,
+        verdict=headline + found.verdict.removeprefix(found.headline),
+        notes=_notes(list(weighed.values()), terms, notes),
+    )

@@ -1,0 +1,83 @@
+"""Giving seeds a column of their own, when they are in the header or inside the runs' names."""
+
+import dataclasses
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from jaxbench.tables import names
+from jaxbench.tables.cells import folded
+from jaxbench.tables.columns import Column
+from jaxbench.tables.table import Table
+
+_MARKS = (
+    r"(?<![a-z])(?P<kind>seed|fold)[\W_]*(?P<number>\d+)",
+    r"(?P<kind>seed)[\W_]*(?P<number>\d+)",
+    r"(?<![a-z])(?P<kind>run|rep|trial|s)[\W_]?(?P<number>\d+)",
+    r"(?<![^-_/ ])(?P<kind>)(?P<number>\d+)$",
+)
+
+
+def split_off_seeds(labels: list[str]) -> tuple[str, list[str], list[str]] | None:
+    """The word that marks a number in every label, those numbers, and what is left of each."""
+    for mark in _MARKS:
+        found = [re.search(mark, label, re.IGNORECASE) for label in labels]
+        if marks := [one for one in found if one] if all(found) else []:
+            rest = [m.string[: m.start()].rstrip("-_/ .,(") + m.string[m.end() :] for m in marks]
+            numbers = [str(int(one["number"])) for one in marks]
+            return marks[0]["kind"].lower(), numbers, [left.strip("-_/ .,)") for left in rest]
+    return None
+
+
+def _column(name: str, cells: object) -> Column:
+    return Column.read(name, pd.Series(cells, dtype=object))
+
+
+def seeds_across(table: Table, asked: Collection[str]) -> Table:
+    """One row for each seed, if three or more columns are named like `seed_0`, `seed_1`."""
+    if not table.has_header or any(names.is_a(names.SEED, c.name) for c in table.columns):
+        return table
+    numeric = [c for c in table.columns if c.is_numeric and folded(c.name) not in asked]
+    marked = [
+        c for c in numeric if (one := split_off_seeds([c.name])) and (one[0] or not one[2][0])
+    ]
+    if len(marked) < 3 or not (found := split_off_seeds([c.name for c in marked])):
+        return table
+    kind, seeds, rest = found
+    others = [c for c in table.columns if all(c is not one for one in marked)]
+    # With nothing to tell the rows' methods apart, `run1`, `run2` and `run3` are methods.
+    if len(set(rest)) == 1 and len(table.lines) > 1 and all(c.is_numeric for c in others):
+        return table
+    if not kind and any(names.is_a(names.DATA_SET, column.name) for column in others):
+        return table
+    count = len(table.lines)
+    long = dataclasses.replace(table, columns=others).select(np.tile(np.arange(count), len(marked)))
+    made = [
+        _column("fold" if kind == "fold" else "seed", np.repeat(seeds, count)),
+        *([_column("method", np.repeat(rest, count))] if len(set(rest)) > 1 else []),
+        Column.read("score", pd.Series(np.concatenate(list(map(table.numbers, marked))))),
+    ]
+    return dataclasses.replace(long, columns=[*long.columns, *made])
+
+
+def seeds_in_names(table: Table, asked: Collection[str]) -> Table:
+    """A column of names such as `adam_seed3`, as a method and a seed."""
+    seeded = any(names.is_a(names.SEED, c.name) and c.is_numeric for c in table.columns)
+    for k, column in enumerate(table.columns):
+        if column.is_numeric or names.is_a(names.DATA_SET, column.name):
+            continue
+        labels = column.labels().tolist()
+        if None in labels or any(folded(label) in asked for label in set(labels)):
+            continue
+        kind, seeds, rest = split_off_seeds(labels) or ("", [], [])
+        # A bare number may be a size, as in `resnet_50`, unless every method has the same ones.
+        regular = len(set(rest)) > 1 and len(set(rest)) * len(set(seeds)) == len(set(labels))
+        if kind in ("seed", "fold") or (regular and not seeded and len(set(seeds)) > 2):
+            taken = names.is_a(f"{names.SEED}|{names.PAIR}", column.name)
+            own = [_column("method" if taken else column.name, rest)] * (len(set(rest)) > 1)
+            new = [] if seeded else [_column("fold" if kind == "fold" else "seed", seeds)]
+            kept = [*table.columns[:k], *own, *table.columns[k + 1 :], *new]
+            return dataclasses.replace(table, columns=kept)
+    return table
