@@ -3,6 +3,7 @@
 import gzip
 import tempfile
 import timeit
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -26,10 +27,12 @@ def _tables(folder: Path) -> dict[str, Path]:
     words = rng.choice(["a, b", "red", "two words"], rows)
     mixed = numbers.iloc[:, :8].assign(id=[f"u{k}" for k in range(rows)], kind=words)
     paths = {
-        name: folder / f"{k}.csv" for k, name in enumerate(["numbers", "quoted text", "a footnote"])
+        name: folder / f"{k}.csv"
+        for k, name in enumerate(["numbers", "quoted text", "a footnote", "blank rows"])
     }
-    for frame, path in zip((numbers, mixed, numbers), paths.values(), strict=True):
+    for frame, path in zip((numbers, mixed, numbers, numbers), paths.values(), strict=True):
         frame.to_csv(path, index=False)
+    paths["blank rows"].write_text(paths["numbers"].read_text().replace("\n", "\n\n", 5))
     with paths["a footnote"].open("a") as file:
         file.write("Source: a random generator\n")
     return paths
@@ -60,5 +63,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", pd.errors.DtypeWarning)
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))

@@ -87,8 +87,13 @@ def _invert(at: Callable[[float], pivots.Pivots], breaks: np.ndarray, alpha: flo
 
 def _balance(ordered: np.ndarray, others: np.ndarray) -> float:
     """Over all pairs, how much more often one of `ordered` is above one of `others` than below."""
-    below, not_above = (np.searchsorted(ordered, others, side).sum() for side in ("left", "right"))  # type: ignore[call-overload]
-    return float(len(ordered) * len(others) - not_above - below)
+    ties = sum(
+        np.count_nonzero(ordered == end) * np.count_nonzero(others == end)
+        for end in (-np.inf, np.inf)
+    )
+    return float(
+        len(ordered) * len(others) - 2 * ordered.searchsorted(others, "right").sum() + ties
+    )
 
 
 def _approximate(
@@ -105,7 +110,7 @@ def _approximate(
         low, high = float(ends.min()) - 1, float(ends.max()) + 1
         if not balance(low) > level >= balance(high):
             return math.copysign(math.inf, balance(low) - level)
-        while high - low > 1e-7 * max(abs(low), abs(high), 1e-23):
+        while high - low > 1e-5 * max(abs(low), abs(high), 1e-25):
             middle = (low + high) / 2
             low, high = (middle, high) if balance(middle) > level else (low, middle)
         return (low + high) / 2

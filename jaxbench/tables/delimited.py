@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import io
 import itertools
 import re
@@ -19,14 +20,15 @@ SEPARATORS = {"tab": "\t", ";": ";", "|": "|", "spaces": "  ", ",": ",", "space"
 """By name, from the least likely to occur inside a cell to the most."""
 
 LARGE = 1_000_000
-_RULE_OR_UNITS = re.compile(r"(?=.*--)(?=.*\S[|+ ]+\S)[-=+|: ]+|([\s,;|]*[(\[][^\d)\]]+[)\]])+\W*")
+_RULE = r"(?=.*--)(?=.*\S[|+ ]+\S)[-=+|: ]+"
+_RULE_OR_UNITS = re.compile(rf"{_RULE}|([-\s,;|]*([(\[][^\d)\]]+[)\]]|[$€£%]))+[-\s,;|]*")
 
 
 class _Reading(NamedTuple):
     """The top of a file under one separator. `faults`, then `doubts`, speak against it."""
 
     faults: tuple[bool, bool, int]
-    doubts: tuple[int, bool, bool]
+    doubts: tuple[int, bool, bool, bool]
     titles: list[int]
     separator: str
     header: list[str] | None
@@ -37,7 +39,7 @@ class _Reading(NamedTuple):
 
 def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """The cells of each row that has any, and the line that it starts on."""
-    lines = ("" if _RULE_OR_UNITS.fullmatch(line) else line + "\n" for line in lines)
+    lines = ("" if k and _RULE_OR_UNITS.fullmatch(s) else s + "\n" for k, s in enumerate(lines))
     if separator[0] == " ":
         gap, separator = re.compile(rf'("[^"]*")|[ \t]{{{len(separator)},}}'), "\t"
         lines = (gap.sub(lambda match: match[1] or "\t", line.strip()) for line in lines)
@@ -73,8 +75,9 @@ def _first_row(rows: Sequence[list[str]], width: int) -> tuple[int, bool]:
     # A row with a number and a stray word is data if a header of words stands above it.
     while first > full[0] + 1 and True in found[first - 1] and len(rows[first - 2]) >= width:
         first -= 1
-    counts = first == full[0] and re.fullmatch(r",?0,1,2(,\d+)*|,0,1", ",".join(rows[first]))
-    return (first + 1, True) if counts else (first, first - 1 in full)  # pandas counts columns so.
+    counting = list(map(str, range(width)))  # The header that pandas gives unnamed columns.
+    counts = first == full[0] and width > 2 and rows[first] in (counting, ["", *counting[:-1]])
+    return (first + 1, True) if counts else (first, first - 1 in full)
 
 
 def _header(names: list[str], body: Iterable[list[str]], width: int, row_names: bool) -> list[str]:
@@ -102,8 +105,9 @@ def _read(head: Sequence[str], separator: str) -> _Reading:
     wordy = not any(number(cell).values for cell in cells)
     hopeless = (wordy or torn) if separator == "\a" else width < 2 or 2 * len(whole) < len(body)
     hopeless |= all(row[0].endswith((",", ";")) for row in whole)
-    faults = hopeless, wordy, len(odd) + (len(header or range(width)) != width)
-    doubts = len(titles), torn, named and len(rows[first - 1]) < width
+    unexplained = len(titles) + len(body) - len(whole)
+    faults = hopeless, wordy and unexplained > 0, len(odd) + (len(header or range(width)) != width)
+    doubts = unexplained, wordy, torn, named and len(rows[first - 1]) < width
     kept = dict(zip(lines[first:], body, strict=True))
     return _Reading(faults, doubts, titles, separator, header, kept, width, words)
 
@@ -115,7 +119,7 @@ def _choose(head: Sequence[str], source: str, decimal: str | None) -> _Reading:
     stronger = list(found)[: list(found).index(chosen)]
     for name, rival in found.items():
         as_good = rival.faults == best.faults and (name in stronger or rival.doubts == best.doubts)
-        if as_good and (chosen, name) == (",", "none") and decimal != ".":
+        if as_good and (chosen, name) == (",", "none") and decimal != "." and not best.header:
             if decimal or len({row[0] for row in best.rows.values()}) < len(best.rows):
                 return rival  # Whole numbers that repeat are no seeds.
             raise InputError(
@@ -158,7 +162,7 @@ def parse(text: str, source: str, decimal: str | None, separator: str | None) ->
         separator, text = declared[1], text[declared.end() :]
     head = text[:10_000_000].split("\n", 2_000)[:2_000]
     top = _read(head, separator) if separator else _choose(head, source, decimal)
-    require_shape(source, len(top.rows) * bool(text.strip()), top.width)
+    require_shape(source, len(top.rows) * (not text.isspace()), top.width)
     if top.header and len(top.header) != top.width:
         raise InputError(
             f"{source}: the header has {len(top.header)} names but the rows have {top.width} "
@@ -168,24 +172,23 @@ def parse(text: str, source: str, decimal: str | None, separator: str | None) ->
     usual = "," if top.separator == ";" and "." not in sample else None
     mark = decimal or decimal_mark(sample.split("\n"), usual)
 
-    def cells(content: str, **how: object) -> "pd.DataFrame":
-        point, blanks = mark if mark == "," != top.separator else ".", ["", "NA", "NaN", "nan", "?"]
-        given = io.BytesIO(content.encode())
-        return pd.read_csv(
-            given, header=None, decimal=point, keep_default_na=False, na_values=blanks, **how
-        )
-
-    frame, start, notes = None, min(top.rows), list[int]()
+    point, blanks = mark if mark == "," != top.separator else ".", ["", "NA", "NaN", "nan", "?"]
+    how = {"decimal": point, "na_values": blanks, "keep_default_na": False, "header": None}
+    cells = functools.partial(pd.read_csv, skip_blank_lines=False, **how)
+    frame, start = pd.DataFrame(), min(top.rows)
     if len(text) > LARGE and top.separator[0] != " " and ' "' not in head[start - 1]:
-        with contextlib.suppress(ValueError):  # Most large files need no tidying.
-            frame = cells(text, sep=top.separator, skiprows=start - 1, engine="pyarrow")
-    lines: Sequence[int] = range(start, text.count("\n") + 1 + (text[-1] != "\n"))
-    if (
-        frame is None
-        or frame.shape != (len(lines), top.width)
-        or frame.iloc[:, 1:].isna().all(axis=1).any()
-    ):
+        with contextlib.suppress(ValueError):  # Most large files need no tidying but at the end.
+            tail = text[-5_000:].split("\n")[1:]
+            last = max(k for k, row in _records(tail, top.separator) if not _is_caption(row))
+            rows = io.BytesIO(text[: len(text) - len("\n".join(tail[last:]))].encode())
+            frame = cells(rows, sep=top.separator, skiprows=start - 1, engine="pyarrow")
+    bare = frame[~frame.iloc[:, 1:].notna().any(axis=1)]  # Blank rows, or else notes.
+    if frame.shape[1] == top.width > 1 and bare.isna().all(axis=None):
+        notes = [start + len(frame) + k for k, line in enumerate(tail[last:]) if line.strip()]
+        frame = frame.drop(bare.index) if len(bare) else frame
+        lines = frame.index + start
+    else:
         tidy, lines, notes = _tidied(text, top, source)
-        frame = cells(tidy, sep="\t", skip_blank_lines=False, low_memory=False)
+        frame = cells(io.BytesIO(tidy.encode()), sep="\t", low_memory=False)
     said = f"{source}: line {listing([*top.titles, *notes])} was read as a title or note."
     return Parsed(frame, top.header, lines, mark, [said] * bool(top.titles or notes))

@@ -70,6 +70,16 @@ def _is_identifier(column: Column, values: np.ndarray) -> bool:
     return bool(values[0] in (0, 1) and np.all(np.diff(values) == 1))
 
 
+def _is_mostly_distinct_text(column: Column) -> bool:
+    """Spares tidying a million names only to leave them out."""
+    if column.is_numeric or len(column.given) < 10 * MAX_CATEGORIES:
+        return False
+    sample = column.subset(np.arange(MAX_CATEGORIES)).labels()
+    return not (dates.read(sample) or quantities(sample)) and column.given.nunique() > 0.9 * len(
+        column.given
+    )
+
+
 def _values(tables: Sequence[Table], name: str) -> tuple[Column, np.ndarray]:
     """The column `name` of all tables, end to end, as numbers or as labels."""
     columns = [table.column(name) for table in tables]
@@ -99,6 +109,8 @@ def target(tables: Sequence[Table], name: str, is_class: bool) -> np.ndarray:
 
 def _feature(tables: Sequence[Table], name: str, notes: list[str]) -> _Feature | None:
     """The encoded column; None if it is left out, as an identifier unless `notes` say otherwise."""
+    if _is_mostly_distinct_text(tables[0].column(name)):
+        return None
     try:
         column, values = _values(tables, name)
     except InputError as error:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from jaxbench.spec.errors import InputError
 from jaxbench.tables import cells, delimited, files
@@ -21,57 +22,48 @@ def _is_id(key: object) -> bool:
     return bool(re.fullmatch(r"(?i)(seed|run|rep)?[\W_]?\d+", str(key)))
 
 
+def _is_nested(part: Any) -> bool:
+    return any(map(is_list_like, part.values() if isinstance(part, Mapping) else part))
+
+
+def _keyed(parts: Mapping[Any, Mapping[Any, Any]]) -> "pd.DataFrame":
+    """Two levels of keys, of which one may be the seeds. pandas writes whole tables so too."""
+    frame = pd.DataFrame(parts)
+    if all(map(_is_id, parts)) and not all(map(_is_id, frame.index)):
+        frame = frame.T.infer_objects()
+    counts = list(map(str, frame.index)) == list(map(str, range(len(frame))))
+    has_words = not frame.select_dtypes(exclude="number").empty
+    drop = (counts and has_words) or any("seed" in str(name).lower() for name in frame)
+    return frame.reset_index(drop=drop, names="seed" if all(map(_is_id, frame.index)) else "key")
+
+
 def _frame(value: Any) -> "pd.DataFrame":
     """Nested data as rows. Each level of keys above a table becomes one more of its columns."""
     if isinstance(value, pd.Series):
         value = value.to_frame("score" if value.name is None else value.name)
     if isinstance(value, pd.DataFrame):
-        return (value.reset_index() if any(value.index.names) else value).reset_index(drop=True)
+        return value.reset_index(drop=not any(value.index.names))
     if not isinstance(value, Mapping):
         rows = [row.tolist() if hasattr(row, "tolist") else row for row in value]
-        if rows and all(isinstance(row, Mapping) for row in rows):
-            return pd.json_normalize(rows)
         if len(set(map(np.shape, rows))) > 1:
             raise ValueError("its rows differ in length")
-        return pd.DataFrame(rows)
+        return (pd.json_normalize if rows and isinstance(rows[0], Mapping) else pd.DataFrame)(rows)
     if {"columns", "data"} <= value.keys():
         return pd.DataFrame(value["data"], columns=value["columns"])
-    parts = {key: part for key, part in value.items() if pd.api.types.is_list_like(part)}
-    inner = {key: list(p.values() if isinstance(p, Mapping) else p) for key, p in parts.items()}
-    deep = {
-        key: parts[key]
-        for key, items in inner.items()
-        if any(map(pd.api.types.is_list_like, items))
-    }
-    if deep := {key: part for key, part in deep.items() if not isinstance(part, Mapping)} or deep:
-        name = (
-            "seed"
-            if all(map(_is_id, deep))
-            else "key"
-            if isinstance(next(iter(deep.values())), Mapping)
-            else "method"
-        )
+    maps = {key: part for key, part in value.items() if isinstance(part, Mapping)}
+    lists = {key: list(p) for key, p in value.items() if is_list_like(p) and key not in maps}
+    records = {key: part for key, part in lists.items() if _is_nested(part)}
+    deep: Mapping[Any, Any] = {k: p for k, p in maps.items() if len(lists) < 2 and _is_nested(p)}
+    if deep := records or deep:
         frames = {key: _frame(part) for key, part in deep.items()}
+        name = "seed" if all(map(_is_id, deep)) else "method" if records else "key"
         while any(name in frame for frame in frames.values()):
             name += "_"
-        joined = pd.concat(frames, names=[name, None]).reset_index(name)
-        return joined if len(deep) > 1 else joined.drop(columns=name)
-    if not all(isinstance(part, Mapping) for part in parts.values()):
-        return pd.DataFrame(
-            {key: pd.Series(list(p)) for key, p in parts.items() if not isinstance(p, Mapping)}
-        )
-    if not parts:
-        keyed = {"seed": list(value), "score": list(value.values())}
-        return pd.DataFrame(keyed if all(map(_is_id, value)) else [value])
-    frame = pd.DataFrame(parts)
-    if all(map(_is_id, parts)) and not all(map(_is_id, frame.index)):
-        frame = frame.T.infer_objects()
-    # {"adam": {"0": ...}} is keyed by seed, but pandas writes tables of words so too.
-    counts = list(map(str, frame.index)) == list(map(str, range(len(frame))))
-    bare = any("seed" in str(name).lower() for name in frame) or (
-        counts and frame.select_dtypes("number").shape != frame.shape
-    )
-    return frame.reset_index(drop=bare, names="seed" if all(map(_is_id, frame.index)) else "key")
+        return pd.concat(frames, names=[name, None]).reset_index(name, drop=len(deep) == 1)
+    if lists:
+        return pd.DataFrame({key: pd.Series(part) for key, part in lists.items()})
+    by_seed = {"score": value} if all(map(_is_id, value)) else None
+    return _keyed(found) if (found := maps or by_seed) else pd.DataFrame([value])
 
 
 def from_data(value: Any) -> Parsed:

@@ -117,6 +117,13 @@ def test_tables_round_trip(tmp_path_factory, data):
         ('"a","b"\n"1",7,2.5\n"2",8,4.5\n', None, [2.5, 4.5]),
         ("seed,0.1,0.2\n0,5.5,6.5\n1,7.5,8.5\n", None, [6.5, 8.5]),
         ("a,b\n(s),(kg)\n1,2.5\n3,4.5\n", None, [2.5, 4.5]),
+        ("a,b\n1,85\n2,87\n", None, [85, 87]),
+        ("0,1,2,7\n1,5,6,8\n", None, [7, 8]),
+        (" 1.0  2.5\n-1.0 -2.5\n 3.0  4.5\n", None, [2.5, -2.5, 4.5]),
+        ("x   y\nrun 5   0,5\nrun 6   0,7\n", None, [0.5, 0.7]),
+        ("a;b\n1;1,5×10⁻³\n2;2 500,5\n", None, [0.0015, 2500.5]),
+        ("a,b\n1,-$5\n2,$-7.50\n", None, [-5, -7.5]),
+        ('{"a": [1, 2], "b": [3, 4], "config": {"widths": [8, 8]}}', None, [3, 4]),
     ],
 )
 def test_the_last_column_of_awkward_files(write, text, decimal, expected):
@@ -133,6 +140,9 @@ def test_the_last_column_of_awkward_files(write, text, decimal, expected):
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "line 3: 2 cells"),
         ("a,b\n1,failed\n2,0.5\n3,0.6\n", "line 2, column 'b': 'failed'"),
         ("a,b\n1,0.5\n2,60%\n3,0.6\n", "percentage"),
+        ("0,a;1;b,2.5\n1,a;2;b,3.5\n", "--separator to ';' or ','"),
+        ("a,b\n1,2⁵\n2,2\n3,4\n", "'2⁵' is not a number"),
+        ("a,b\n1,5 kg\n2,700 g\n", "'5 kg' is text.*one unit"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
         ('[{"a": 1}, {"a"', "cut short"),
@@ -140,7 +150,7 @@ def test_the_last_column_of_awkward_files(write, text, decimal, expected):
         (b"\x89PNG\0\0\0\x81", "not a text file"),
         (",".join(["1.5"] * 2001), "limit is 2,000"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_what_is_ambiguous_or_broken_is_named(write, text, words):
     def last_column():
@@ -156,3 +166,30 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
         file.truncate(files.MAX_BYTES + 1)
     with pytest.raises(jb.InputError, match="limit is 1 GB"):
         read(tmp_path / "huge.csv")
+
+
+def test_a_separator_that_is_given_settles_it(write):
+    path = write("0,a;1;b,2.5\n1,a;2;b,3.5\n")
+    assert read(path, Notation(separator=",")).column(-1).numbers.tolist() == [2.5, 3.5]
+    assert read(path, Notation(separator=";")).column(1).numbers.tolist() == [1, 2]
+
+
+def test_a_table_of_words_is_not_split_at_the_numbers_inside_them(write):
+    table = read(write("age,b\n20 to 30,y\n30 to 40,w\n"))
+    assert table.column("age").distinct() == ["20 to 30", "30 to 40"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_path_for_large_files_reads_the_same(write, form, monkeypatch):
+    monkeypatch.setattr("jaxbench.tables.delimited.LARGE", 0)
+    test_every_form_reads_as_the_clean_file(write, form)
+
+
+def test_a_large_file_keeps_its_lines_and_notes(write, monkeypatch):
+    path = write("Title\na,b,c\n1,2,3\n\n4,5,6\n7,8,9\n\nSource: ours,,\n\n")
+    small = read(path)
+    monkeypatch.setattr("jaxbench.tables.delimited.LARGE", 0)
+    monkeypatch.setattr("jaxbench.tables.delimited._tidied", None)
+    large = read(path)
+    assert large.lines.tolist() == small.lines.tolist() == [3, 5, 6]
+    assert large.notes == small.notes == ["data.csv: line 1, 8 was read as a title or note."]
