@@ -14,7 +14,7 @@ from jaxbench.report.report import Report, issue
 from jaxbench.report.suites import report as suite_report
 from jaxbench.spec.errors import InputError, require_fraction, unknown
 from jaxbench.spec.space import is_number
-from jaxbench.tables import logs, pairing, reader, scores
+from jaxbench.tables import logs, pairing, reader, roles, scores
 from jaxbench.tables.table import Table
 
 
@@ -39,7 +39,7 @@ def _default_names(sources: Sequence[Any]) -> list[str]:
 
 def _tables(
     sources: Sequence[Any],
-    request: scores.Request,
+    request: roles.Request,
     notation: reader.Notation,
     where: Mapping[str, object],
     higher_is_better: bool,
@@ -53,9 +53,27 @@ def _tables(
     ]
 
 
+def _arms(
+    tables: Sequence[Table], names: Sequence[str], request: roles.Request, alone: bool
+) -> list[scores.Runs]:
+    """The baseline's runs and its rivals', or those of one method `alone`."""
+    if alone:
+        return [scores.of_one_method(tables[0], names[0], request)]
+    if len(tables) == 1:
+        return scores.in_one_table(tables[0], request)
+    called = request.baseline or names[0], request.idea or names[1]
+    return [scores.in_own_table(*own, request) for own in zip(tables, called, strict=True)]
+
+
+def _metric(arms: Sequence[scores.Runs]) -> str | None:
+    """The name of the column of scores, if all arms have the same."""
+    found = {r.scores if r.table.has_header and r.scores != r.name else None for r in arms}
+    return found.pop() if len(found) == 1 else None
+
+
 def _check(
     sources: Sequence[Any],
-    request: scores.Request,
+    request: roles.Request,
     against: float | None,
     accept: Sequence[str],
     alpha: float,
@@ -139,34 +157,19 @@ def compare(
     require_fraction("alpha", alpha)
     sources = [source] if second is None else [source, second]
     pair_on, accept = ([own] if isinstance(own, str) else list(own) for own in (pair_on, accept))
-    request = scores.Request(
+    request = roles.Request(
         baseline, idea, metric, seed_column, method_column, pair_on, across, take
     )
     _check(sources, request, against, accept, alpha)
     notation = reader.Notation(decimal, separator)
     tables = _tables(sources, request, notation, where or {}, higher_is_better)
-    names = _default_names(sources)
-    if against is not None:
-        arms = [scores.of_one_method(tables[0], names[0], request)]
-    elif second is None:
-        arms = scores.in_one_table(tables[0], request)
-    else:
-        called = [baseline or names[0], idea or names[1]]
-        arms = [
-            scores.in_own_table(t, name, request) for t, name in zip(tables, called, strict=True)
-        ]
+    arms = _arms(tables, _default_names(sources), request, alone=against is not None)
     notes = [note for runs in arms for note in runs.table.notes]
     if take:
         arms = [logs.taken(runs, take, higher_is_better) for runs in arms]
-        notes += ["A run's best score flatters it, and the more so the noisier it is."] * (
-            take == "best"
-        )
-    columns = {runs.scores if runs.table.has_header else "" for runs in arms}
-    label = (
-        (columns.pop() if len(columns) == 1 and arms[0].scores != arms[0].name else "")
-        or metric
-        or "score"
-    )
+    if take == "best":
+        notes.append("A run's best score flatters it, and the more so the noisier it is.")
+    label = _metric(arms) or metric or "score"
     binding = None if margin is _UNSET_MARGIN else float(margin)
     terms = weighing.Terms(higher_is_better, alpha, binding, unpaired, keep_failed, accept, label)
     options = {

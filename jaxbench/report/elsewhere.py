@@ -10,6 +10,7 @@ from jaxbench.report import prose, ranking, records
 from jaxbench.report.document import Document, Front
 from jaxbench.report.suites import records as suite_records
 from jaxbench.report.suites.document import Suite
+from jaxbench.stats.power import fewest_pairs
 
 _LIMITS = (
     "Only the scores were seen. Whether both arms were tuned alike, on validation data, is not "
@@ -75,6 +76,11 @@ def of_data_sets(
     found = suite_records.of(
         suite.judge(cells), name, [terms.metric] * count, [{}] * count, (), call, limits, "data set"
     )
+    if found.n_seeds < fewest_pairs(terms.alpha):
+        notes = [
+            *notes,
+            "--pair-on, for the data set and for the seed, counts every run as a pair.",
+        ]
     headline = found.headline + prose.assumption(found.findings, terms.higher_is_better)
     return dataclasses.replace(
         found,

@@ -182,8 +182,9 @@ def parse(text: str, source: str, decimal: str | None, separator: str | None) ->
             last = max(k for k, row in _records(tail, top.separator) if not _is_caption(row))
             rows = io.BytesIO(text[: len(text) - len("\n".join(tail[last:]))].encode())
             frame = cells(rows, sep=top.separator, skiprows=start - 1, engine="pyarrow")
-    bare = frame[~frame.iloc[:, 1:].notna().any(axis=1)]  # Blank rows, or else notes.
-    if frame.shape[1] == top.width > 1 and bare.isna().all(axis=None):
+    bare = frame[~frame.iloc[:, 1:].notna().any(axis=1)]  # Blank rows, failed runs or notes.
+    every = text.split("\n")[start - 1 :] if len(bare) else []
+    if frame.shape[1] == top.width and not any(every[k].strip(top.separator) for k in bare.index):
         notes = [start + len(frame) + k for k, line in enumerate(tail[last:]) if line.strip()]
         frame = frame.drop(bare.index) if len(bare) else frame
         lines = frame.index + start

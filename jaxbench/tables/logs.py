@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.tables import names, reader, reshape, scores
+from jaxbench.tables import names, reader, reshape, roles, scores
 from jaxbench.tables.columns import Column
-from jaxbench.tables.scores import Request, Runs
+from jaxbench.tables.roles import Request
+from jaxbench.tables.scores import Runs
 from jaxbench.tables.table import Table
 
 MAX_FILES = 10_000
@@ -36,8 +37,13 @@ def _rows(table: Table, scored: str, take: str, higher_is_better: bool) -> tuple
 
 def taken(runs: Runs, take: str, higher_is_better: bool) -> Runs:
     """Each run's last or best row, in a table that has a row for every step."""
-    if not (runs.keys and (steps := _progress(runs.table, runs.scores))):
+    if runs.table.lines.dtype.kind != "i":  # A folder's logs have given theirs.
         return runs
+    if not (runs.keys and (steps := _progress(runs.table, runs.scores))):
+        raise InputError(
+            f"{runs.table.source} has no columns of seeds and of steps, which --take needs. Leave "
+            "it out, or give folders of logs."
+        )
     codes, chosen = pd.factorize(np.array(runs.labels(), object))[0], []
     for rows in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
         own = runs.select(rows)
@@ -140,7 +146,7 @@ def of_folder(
         raise InputError(f"{folder} holds no logs. {why}")
     typical = max(tables.values(), key=lambda t: (bool(t.find(request.metric or "")), len(t.lines)))
     seeds = [column.name for column in typical.columns if names.is_a(names.SEED, column.name)]
-    scored = scores.metric_column(typical, request, seeds)
+    scored = roles.metric_column(typical, request, seeds)
     logs = {place: table for place, table in tables.items() if table.find(scored)}
     others = sorted({*tables, *errors} - set(logs))
     crashed = _crashed(folder, logs, others)
@@ -153,6 +159,8 @@ def of_folder(
     frame, places = pd.DataFrame(rows + [{} for _ in crashed]), [*logs, *crashed]
     if not seeds or frame.reindex(columns=seeds).isna().any(axis=None):
         frame = frame.drop(columns=seeds, errors="ignore").assign(seed=_seeds(folder, places))
+    if not typical.has_header:
+        frame, scored = frame.rename(columns={scored: request.metric or "score"}), "score"
     notes = [f"{folder}: each of {len(places)} runs gave its {request.take or 'last'} {scored}."]
     if unused := [place for place in others if place not in crashed]:
         notes.append(f"{folder}: {listing(unused, 4)} had no {scored}, and counted as no run.")

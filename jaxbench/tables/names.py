@@ -9,16 +9,17 @@ REPEAT = r"rep(eat|etition|licate)?"
 DATA_SET = r"(data ?set|benchmark|task|env(ironment)?|game|problem|corpus)s?( (name|id))?"
 METHOD = r"method|variant|arm|algo(rithm)?|optimi[sz]er"
 LABEL = r"key|model|agent|system|condition|config|name|group"
-_STEPS = r"(time)?step|epoch|iter|iteration|episode"
+_STEPS = r"(time)?step|epoch|iter|iteration|episode|checkpoint|ckpt"
 STEP = rf"(.* )?({_STEPS})|trial( ?(id|number))?|number"
 PROGRESS = rf"{STEP}|(.* )?(({_STEPS})s|tokens|frames|updates|rounds)( .*)?|round|samples seen"
 SIZE = r"(n|num) (train|test)|(train|test) size"
 SETTING = (
     r"(.* )?(lr|learning rate|step size|decay|wd|momentum|dropout|batch( size)?|bs|beta ?\d|"
     r"eps(ilon)?|warmup|width|depth|layers|hidden( size| dim)?|temperature|lambda|alpha|gamma)|"
-    r"(params?|cfg|config|hparams?) .*"
+    r"(params?|cfg|config(uration)?|h(yper)?param(eter)?s?|settings?)( .*)?"
 )
 SCOPE = rf"{DATA_SET}|split|subset|phase|metric"
+SPREAD = r"(.* )?(std|sd|stdev|sem|se|stderr|ci|rank)( .*)?"
 STATISTIC = r"mean|average|avg|median|std|sd|stdev|sem|stderr|variance|min|max|sum|total|count|n"
 
 _HIGHER = (

@@ -13,7 +13,7 @@ from jaxbench.tables.columns import Column
 from jaxbench.tables.table import Table
 
 _MARKS = (
-    r"(?<![a-z])(?P<kind>seed|fold)[\W_]*(?P<number>\d+)",
+    r"(?<![a-z])(?P<kind>seed|fold|split)[\W_]*(?P<number>\d+)",
     r"(?P<kind>seed)[\W_]*(?P<number>\d+)",
     r"(?<![a-z])(?P<kind>run|rep|trial|s)[\W_]?(?P<number>\d+)",
     r"(?<![^-_/ ])(?P<kind>)(?P<number>\d+)$",
@@ -27,7 +27,8 @@ def split_off_seeds(labels: list[str]) -> tuple[str, list[str], list[str]] | Non
         if marks := [one for one in found if one] if all(found) else []:
             rest = [m.string[: m.start()].rstrip("-_/ .,(") + m.string[m.end() :] for m in marks]
             numbers = [str(int(one["number"])) for one in marks]
-            return marks[0]["kind"].lower(), numbers, [left.strip("-_/ .,)") for left in rest]
+            kind = marks[0]["kind"].lower().replace("split", "fold")
+            return kind, numbers, [left.strip("-_/ .,)") for left in rest]
     return None
 
 
@@ -35,29 +36,38 @@ def _column(name: str, cells: object) -> Column:
     return Column.read(name, pd.Series(cells, dtype=object))
 
 
-def seeds_across(table: Table, asked: Collection[str]) -> Table:
+def _by_row(table: Table, others: list[Column], marked: int) -> bool:
+    """Whether each row may be a method's."""
+    labels = [column for column in others if not column.is_numeric]
+    named = any(names.is_a(f"{names.METHOD}|{names.LABEL}|column 0", c.name) for c in labels)
+    return (
+        named
+        or (table.has_header and len(table.lines) == 1)
+        or (bool(labels) and marked > len(table.lines))
+    )
+
+
+def seeds_across(table: Table, asked: Collection[str], metric: str) -> Table:
     """One row for each seed, if three or more columns are named like `seed_0`, `seed_1`."""
-    if not table.has_header or any(names.is_a(names.SEED, c.name) for c in table.columns):
-        return table
     numeric = [c for c in table.columns if c.is_numeric and folded(c.name) not in asked]
+    marks = [split_off_seeds([column.name]) for column in numeric]
     marked = [
-        c for c in numeric if (one := split_off_seeds([c.name])) and (one[0] or not one[2][0])
+        c for c, mark in zip(numeric, marks, strict=True) if mark and (mark[0] or not mark[2][0])
     ]
-    if len(marked) < 3 or not (found := split_off_seeds([c.name for c in marked])):
+    seeded = table.find(metric) or any(names.is_a(names.SEED, c.name) for c in table.columns)
+    if seeded or len(marked) < 3 or not (found := split_off_seeds([c.name for c in marked])):
         return table
     kind, seeds, rest = found
     others = [c for c in table.columns if all(c is not one for one in marked)]
-    # With nothing to tell the rows' methods apart, `run1`, `run2` and `run3` are methods.
-    if len(set(rest)) == 1 and len(table.lines) > 1 and all(c.is_numeric for c in others):
-        return table
-    if not kind and any(names.is_a(names.DATA_SET, column.name) for column in others):
+    # Unless they say `seed`, or each row is a method's, `run1`, `run2` and `run3` are methods.
+    if not (kind == "seed" or len(set(rest)) > 1 or _by_row(table, others, len(marked))):
         return table
     count = len(table.lines)
     long = dataclasses.replace(table, columns=others).select(np.tile(np.arange(count), len(marked)))
     made = [
         _column("fold" if kind == "fold" else "seed", np.repeat(seeds, count)),
         *([_column("method", np.repeat(rest, count))] if len(set(rest)) > 1 else []),
-        Column.read("score", pd.Series(np.concatenate(list(map(table.numbers, marked))))),
+        Column.read(metric, pd.Series(np.concatenate(list(map(table.numbers, marked))))),
     ]
     return dataclasses.replace(long, columns=[*long.columns, *made])
 

@@ -65,6 +65,10 @@ FORMS = {
     "numbers in names": LONG.assign(name=LONG.method + "-" + LONG.seed.astype(str))[
         ["name", "loss"]
     ].to_csv(index=False),
+    "a row for each method": WIDE[["old", "new"]].T.to_csv(header=False),
+    "columns of spreads": WIDE.assign(old_std=OLD / 9, new_std=NEW / 9).to_csv(index=False),
+    "a method named like a setting": WIDE.rename(columns={"new": "dropout"}).to_csv(index=False),
+    "methods that are numbers": LONG.assign(method=[0.1] * 8 + [0.01] * 8).to_csv(index=False),
     "a third column of seconds": WIDE.assign(seconds=range(40, 48)).to_csv(index=False),
 }
 
@@ -220,6 +224,8 @@ FAULTS = [
     ("trend", {"old": np.sort(OLD), "new": np.sort(NEW)}),
     ("settings_as_seeds", WIDE.drop(columns="seed").assign(k=[1, 2] * 4)),
     ("settings_as_seeds", WIDE.rename(columns={"seed": "run"}).assign(lr=np.geomspace(1e-4, 1, 8))),
+    ("settings_as_seeds", WIDE.drop(columns="seed").assign(config=[f"lr={k}" for k in range(8)])),
+    ("trend", {"at": [f"step {k}" for k in STEPS], "old": 0.8**STEPS, "new": 0.9 * 0.8**STEPS}),
     ("unequal_length", WIDE.assign(old_steps=1000, new_steps=4000)),
     ("unlike_arms", LONG.assign(split=["test"] * 8 + ["train"] * 8)),
 ]
@@ -277,3 +283,17 @@ def test_the_direction_that_a_name_suggests(name, higher):
 def test_what_is_not_a_score_is_shown(table, words):
     with pytest.raises(jb.InputError, match=words):
         jb.compare(table, baseline="old", idea="new")
+
+
+def test_rows_that_may_be_methods_are_not_ranked_as_seeds():
+    with pytest.raises(jb.InputError, match="a method in each row"):
+        jb.compare(pd.DataFrame([["old", *OLD], ["new", *NEW]], columns=["model", *"abcdefgh"]))
+
+
+def test_blocks_of_rows_are_no_trend():
+    table = {
+        "site": np.repeat(["a", "b"], 10),
+        "old": NOISE[0] + 9 * (STEPS > 9),
+        "new": NOISE[1] + 9 * (STEPS > 9) - 2,
+    }
+    assert jb.compare(table, baseline="old", idea="new").worked

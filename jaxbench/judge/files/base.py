@@ -35,6 +35,11 @@ class Case(NamedTuple):
         """Whether there is a verdict to be wrong."""
         return verdict.practical(self.evidence) != "inconclusive"
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether each arm has a column of its own."""
+        return self.runs[0].scores != self.runs[-1].scores
+
     def is_keyed_by(self, role: str) -> bool:
         """Whether a column with a name of this kind tells the runs apart."""
         return any(names.is_a(role, key) for key in self.runs[-1].keys)

@@ -12,7 +12,7 @@ from jaxbench.judge import verdict
 from jaxbench.judge.files.base import Case
 from jaxbench.judge.rules.base import Fault, Results
 from jaxbench.spec.errors import listing
-from jaxbench.tables import names
+from jaxbench.tables import names, roles
 from jaxbench.tables.columns import Column
 
 _STATUS = r"(.* )?(status|state|result|outcome|reason)"
@@ -29,12 +29,13 @@ _LONGER = 1.2
 def _others(case: Case) -> list[dict[str, Column]]:
     """For each arm, by name. In a wide table, `old_epochs` is the `epochs` of `old` alone."""
     arms, found = [f" {names.words(runs.name)} " for runs in case.runs], []
-    wide = case.runs[0].scores != case.runs[-1].scores
     for arm, runs in zip(arms, case.runs, strict=True):
         own = {}
         for column in runs.table.columns:
             said = f" {names.words(column.name)} "
-            owner = max((name for name in arms if wide and name in said), key=len, default=None)
+            owner = max(
+                (name for name in arms if case.is_wide and name in said), key=len, default=None
+            )
             if column.name not in (runs.scores, *runs.keys, *runs.used) and owner in (None, arm):
                 own[said.replace(arm, " ").strip() if owner else column.name] = column
         found.append(own)
@@ -91,12 +92,8 @@ def failed_runs(case: Case) -> Results:
 def _is_grid(columns: list[Column]) -> bool:
     """Whether every arm goes through the same numbers, each equally often."""
     counts = [collections.Counter(column.labels()) for column in columns]
-    return (
-        columns[0].is_numeric
-        and counts[0] == counts[-1]
-        and len(set(counts[0].values()) | {2}) <= 2
-        and 1 < min(counts[0].values()) == max(counts[0].values())
-    )
+    even = 1 < min(counts[0].values()) == max(counts[0].values())
+    return columns[0].is_numeric and even and counts[0] == counts[-1]
 
 
 def settings_as_seeds(case: Case) -> Results:
@@ -105,11 +102,13 @@ def settings_as_seeds(case: Case) -> Results:
         case.is_keyed_by("|".join([names.SEED, names.FOLD, names.DATA_SET]))
         or case.evidence.relative
     )
+    wide, scores = case.is_wide, case.runs[0].table.column(case.runs[0].scores)
     varied = [
         name
         for name, columns in _shared(case)
         if (names.is_a(names.SETTING, name) or (not case.runs[0].keys and _is_grid(columns)))
         and any(column.distinct()[1:] for column in columns)
+        and not (wide and columns[0].is_numeric and roles.resembles(columns[0], scores))
     ]
     varied += [key for key in case.runs[0].keys if names.is_a(names.SETTING, key)]
     if varied:

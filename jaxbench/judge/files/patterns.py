@@ -10,6 +10,7 @@ from jaxbench.judge.rules.base import Fault, Results
 from jaxbench.spec.errors import listing
 from jaxbench.stats.ranks import midranks
 from jaxbench.tables import names
+from jaxbench.tables.scores import Runs
 
 _STAND_INS = [
     0,
@@ -101,7 +102,7 @@ def repeated_scores(case: Case) -> Results:
         yield Fault(
             None,
             f"Each arm has one score on all its seeds, so they count as one run. {advice}",
-            blocks=True,
+            blocks=bool(case.scores[0][0] != case.scores[-1][0] or not case.runs[1:]),
         )
     elif same:
         yield Fault(
@@ -135,6 +136,16 @@ def _follows_order(series: np.ndarray) -> bool:
     return bool(drifts or (steps < 1.2 and special.betainc(shape, shape, steps / 4) < _RARELY))
 
 
+def _ranks_in_blocks(runs: Runs, scores: np.ndarray) -> np.ndarray:
+    """Ranks from 0 to 1, within each block of rows if a column of words parts them into a few."""
+    starts = np.zeros(0, int)
+    for column in (column for column in runs.table.columns if not column.is_numeric):
+        changes = 1 + np.flatnonzero((labels := column.labels())[1:] != labels[:-1])
+        if len(starts) < len(changes) == len(set(labels)) - 1 < len(scores) / 3:
+            starts = changes
+    return np.concatenate([(midranks(own) - 0.5) / len(own) for own in np.split(scores, starts)])
+
+
 def _is_in_order(series: np.ndarray) -> bool:
     return bool(np.all(np.diff(series) >= 0) or np.all(np.diff(series) <= 0))
 
@@ -157,8 +168,8 @@ def trend(case: Case) -> Results:
     ):
         return
     each = [own[np.isfinite(own)] for own in case.scores]
-    together = [np.sum([midranks(own) for own in case.scores], axis=0)] if case.paired else each
-    if not any(map(_follows_order, together)):
+    ranks = list(map(_ranks_in_blocks, case.runs, case.scores))
+    if not any(map(_follows_order, [np.sum(ranks, axis=0)] if case.paired else ranks)):
         return
     curved = any(len(own) > 5 and _levels_off(own) for own in each)
     in_order = list(map(_is_in_order, each))

@@ -138,6 +138,7 @@ def _problems(matched: pairing.Matched) -> Sequence[str] | None:
     words = [
         column.distinct() for column in runs.table.columns if not (runs.keys or column.is_numeric)
     ]
+    words = [own for own in words if own and not names.is_a(rf"({names.STEP}) ?\d+", own[0])]
     return next((own for own in words if len(own) == len(runs.table.lines)), None)
 
 
