@@ -66,8 +66,9 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
     """A legend above the plot, where it hides no data."""
     if entries:
         handles, names = zip(*entries, strict=True)
-        labels = [plain(name) for name in names]
-        columns = 3 if max(map(len, labels)) < 14 else 2
+        labels = [plain(name, 50) for name in names]
+        longest = max(map(len, labels))
+        columns = 3 if longest < 14 else 2 if longest < 24 else 1
         place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns}
         axes.legend(handles, labels, frameon=False, fontsize=9, borderaxespad=0.4, **place)
 

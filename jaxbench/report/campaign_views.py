@@ -108,13 +108,11 @@ def _plots(now: Status) -> "list[Plot]":
     if not scored:
         return []
     figure, axes = look.canvas("attempt", f"test {now.metric}")
-    # Every attempt has its own seeds, so its scores are put on the scale of the first champion's.
-    sign, level = (
-        1 if now.metric_direction == "higher is better" else -1,
-        scored[0].champion_score or 0.0,
-    )
-    levels, scores = [level], []
+    # Screens share their seeds. A confirmation has its own, so it is placed by its gain.
+    sign = 1 if now.metric_direction == "higher is better" else -1
+    levels, scores = [level := scored[0].champion_score or 0.0], []
     for one in scored:
+        level = level if one.alpha else one.champion_score or 0.0
         scores.append(np.nan if one.gain is None else level + sign * abs(level) * one.gain)
         levels.append(level := scores[-1] if one.status == "kept" else level)
     x, y = look.floats([one.number for one in scored]), look.floats(scores)
@@ -136,7 +134,8 @@ def _plots(now: Status) -> "list[Plot]":
     axes.locator_params(axis="x", integer=True)
     look.legend(axes, entries)
     caption = (
-        "Each idea is placed by its gain over the champion of its time. A cross lies off the scale."
+        "Scores on the screening seeds; a confirmed idea is placed by its gain. A cross lies off "
+        "the scale."
     )
     return [look.Plot("effect", "The champion's score", caption, figure)]
 

@@ -13,7 +13,7 @@ _MOST_CURVES = 6
 
 
 def _curves(labels: Sequence[str], curves: np.ndarray, steps: np.ndarray, metric: str) -> Figure:
-    figure, axes = look.canvas("step", metric, height=3.6)
+    figure, axes = look.canvas("step", metric, height=3.2 + 0.15 * len(labels))
     quartiles = np.nanquantile(curves, [0.25, 0.5, 0.75], axis=1)
     look.fit_scale(axes, quartiles)
     look.bands(axes, {k: (steps, *quartiles[:, k]) for k in range(len(curves))}, labels)

@@ -39,6 +39,8 @@ class Column(NamedTuple):
         """Interpret `given`, in the file's decimal mark if that is known."""
         if given.dtype.kind in "iuf":
             return cls(name, given, given.to_numpy(np.float64, na_value=np.nan))
+        if given.dtype == object and pd.api.types.infer_dtype(given) != "string":
+            given = given.mask(given.map(pd.api.types.is_list_like), given.map(str))
         sample = given.iloc[:: 1 + len(given) // 2_000].dropna()
         unit = cells.column_unit(_words(sample if len(sample) > 99 else given.dropna()))
         if unit is None:

@@ -31,6 +31,9 @@ def _rows(table: Table, scored: str, take: str, higher_is_better: bool) -> tuple
     steps = [pd.Series(column.numbers).ffill().fillna(0) for column in _progress(table, scored)]
     order = np.lexsort([np.arange(len(values)), *steps[::-1]])
     order = order[~np.isnan(values[order])] if not np.isnan(values).all() else order
+    finite = np.flatnonzero(np.isfinite(values[order]))
+    if len(finite) and len(finite) < 0.7 * finite[-1]:  # This log has NaN for "not scored".
+        order = order[finite]
     badness = np.where(np.isfinite(values), -values if higher_is_better else values, np.inf)
     return int(order[np.argmin(badness[order])] if take == "best" else order[-1]), int(order[-1])
 

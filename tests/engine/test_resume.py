@@ -215,6 +215,28 @@ def test_two_commands_cannot_share_a_folder(tmp_path):
         jb.run(toy(jb.Arm(optax.adam)), out=tmp_path)
 
 
+def on_two_processes(*command):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    job = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": "2", "JAX_PLATFORMS": "cpu"}
+    processes = [start_python(*command, "--distributed", JAX_PROCESS_ID=k, **job) for k in "01"]
+    try:
+        printed, silent = map(finish, processes)
+    finally:
+        for process in processes:
+            process.kill()
+    assert silent == ""
+    return json.loads(printed)
+
+
+def test_a_suite_on_two_processes(tmp_path, write):
+    command = ("-m", "jaxbench", "suite", write(IDEA, "idea.py"), "--epochs", 5, "--epochs", 10)
+    two = on_two_processes(*command, "--json", "--out", tmp_path / "out")
+    one = jb.suite(toy(jb.Arm(optax.adam)), epochs=[5, 10]).to_dict()
+    np.testing.assert_allclose(*(list(map(scores, own["cells"])) for own in (two, one)), rtol=1e-4)
+    assert len(jb.load(tmp_path / "out").cells) == 2
+
+
 def test_one_device_four_devices_and_two_processes_agree(tmp_path, write, layout):
     # A pooled track, so that the shared data is placed on every device too.
     source = """
@@ -226,18 +248,7 @@ experiment = toy(jb.Arm(optax.adam), track=track)
 """
     command = ("-m", "jaxbench", "run", write(source, "idea.py"), "--json")
     one, four = (json.loads(python(*command, JAX_NUM_CPU_DEVICES=n))["bench_report"] for n in "14")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    job = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": "2", "JAX_PLATFORMS": "cpu"}
-    command += ("--distributed", "--out", tmp_path / "out")
-    processes = [start_python(*command, JAX_PROCESS_ID=rank, **job) for rank in "01"]
-    try:
-        printed, silent = map(finish, processes)
-    finally:
-        for process in processes:
-            process.kill()
-    two = json.loads(printed)["bench_report"]
-    assert silent == ""
+    two = on_two_processes(*command, "--out", tmp_path / "out")["bench_report"]
     assert (four["environment"]["devices"], two["environment"]["processes"]) == (4, 2)
     for other in (four, two):
         assert other["idea"]["per_seed_cfg"] == one["idea"]["per_seed_cfg"]

@@ -69,6 +69,7 @@ FORMS = {
     "columns of spreads": WIDE.assign(old_std=OLD / 9, new_std=NEW / 9).to_csv(index=False),
     "a method named like a setting": WIDE.rename(columns={"new": "dropout"}).to_csv(index=False),
     "methods that are numbers": LONG.assign(method=[0.1] * 8 + [0.01] * 8).to_csv(index=False),
+    "records that hold lists": [{**row, "layers": [64, 64]} for row in LONG.to_dict("records")],
     "a third column of seconds": WIDE.assign(seconds=range(40, 48)).to_csv(index=False),
 }
 
@@ -135,6 +136,12 @@ def test_a_run_that_crashed_is_not_dropped_from_its_folder(logs, ending):
     with pytest.raises(jb.InputError, match=r"seed3.*--keep-failed"):
         jb.compare(*logs, metric="val_loss", unpaired=True)
     assert result(*logs, metric="val_loss", keep_failed=True)["idea"]["full"]["per_seed"][3] is None
+
+
+def test_a_log_may_write_nan_for_steps_that_were_not_scored(logs):
+    sparse = pd.DataFrame({"val_loss": [np.nan, np.nan, 2, np.nan, np.nan, NEW[3], np.nan]})
+    (logs[1] / "new-lr0.1-seed3/log.jsonl").write_text(json.dumps(sparse.to_dict("records")))
+    assert_usual(result(*logs, metric="val_loss"))
 
 
 def test_a_log_that_stops_early_is_named(logs):

@@ -17,25 +17,17 @@ def _cells(suite: Suite, linked: bool) -> Table:
             cell.track,
             str(cell.width or ""),
             str(cell.epochs or ""),
-            cell.metric,
-            *(number(arm.full.mean, missing="diverged") for arm in (cell.baseline, cell.idea)),
+            cell.practical_verdict,
             f"{percent(cell.gain.estimate)} {percents(cell.gain.ci)}",
             f"{cell.comparison.p_value:.2g}" if cell.comparison else "",
-            cell.practical_verdict,
+            cell.metric,
+            *(number(arm.full.mean, missing="diverged") for arm in (cell.baseline, cell.idea)),
         ]
         for cell in suite.cells
     ]
     names = first.baseline.name, first.idea.name
-    header = [
-        "track" if suite.tuned_on else "data set",
-        "width",
-        "epochs",
-        "metric",
-        *names,
-        "gain",
-        "p",
-        "verdict",
-    ]
+    first_column = "track" if suite.tuned_on else "data set"
+    header = [first_column, "width", "epochs", "verdict", "gain", "p", "metric", *names]
     title = "Results (p-values and verdicts are corrected for their number; intervals are not)"
     links = [f"{folder_of(cell.place)}/report.html" for cell in suite.cells] if linked else []
     return page.without_empty_columns(Table(title, header, rows, links))

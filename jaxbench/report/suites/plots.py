@@ -101,7 +101,7 @@ def _scores(track: str, cells: Sequence[CellRecord]) -> Iterator[Plot]:
         look.log_ticks(axes.xaxis, decades=1.5)
         look.fit_scale(axes, series)
         look.legend(axes, entries)
-        widths = f" From solid to dotted, the widths are {', '.join(map(str, lines))}."
+        widths = f" Solid, dashed, dotted and so on, the widths are {', '.join(map(str, lines))}."
         caption = "Each point is a finished run, tuned for its length." + widths * (len(lines) > 1)
         yield Plot(
             f"{unit.lower()}:{track}", f"{track}: final score against {unit}", caption, figure
@@ -126,7 +126,7 @@ def _step_sizes(track: str, cells: Sequence[CellRecord]) -> Iterator[Plot]:
     axes.set_ylim(np.multiply(axes.get_ylim(), [0.6, 1.6]).tolist())
     look.log_ticks(axes.yaxis, decades=2.6)
     look.legend(axes, entries)
-    lengths = f" From solid to dotted, the epochs are {', '.join(map(str, lines))}."
+    lengths = f" Solid, dashed, dotted and so on, the epochs are {', '.join(map(str, lines))}."
     caption = "The geometric mean of the seeds' choices." + lengths * (len(lines) > 1)
     yield Plot(f"step_size:{track}", f"{track}: step size against width", caption, figure)
 
