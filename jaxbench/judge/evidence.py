@@ -16,6 +16,7 @@ FILE_FINDINGS = (
     "failed_runs",
     "sentinel",
     "two_scales",
+    "many_scales",
     "repeated_scores",
     "trend",
     "settings_as_seeds",

@@ -29,6 +29,7 @@ def _rows(table: Table, scored: str, take: str, higher_is_better: bool) -> tuple
     """The row to take from one run's log, and the last one that has a score."""
     values = table.numbers(table.column(scored))
     steps = [pd.Series(column.numbers).ffill().fillna(0) for column in _progress(table, scored)]
+    steps = [own for own in steps if own.is_monotonic_increasing] or steps
     order = np.lexsort([np.arange(len(values)), *steps[::-1]])
     order = order[~np.isnan(values[order])] if not np.isnan(values).all() else order
     finite = np.flatnonzero(np.isfinite(values[order]))
@@ -101,21 +102,23 @@ def _facts(
     return facts | {scored: value if np.isfinite(value) else np.nan}
 
 
-def _seeds(folder: Path, places: list[Path]) -> list[str]:
-    """What each run is paired by: a marked number in its path, or the part of it that varies."""
-    paths = [str(place.parent / place.name.partition(".")[0]) for place in places]
-    if (found := reshape.split_off_seeds(paths)) and len(set(found[1])) == len(paths):
-        return found[1]
-    parts = [
-        [
-            word
-            for word in names.words(str(p)).split()
-            if word not in names.words(folder.name).split()
-        ]
-        for p in places
-    ]
+def _seeds(folder: Path, places: list[Path]) -> dict[str, list[str]]:
+    """Each log's `seed`, a marked number or else the part of its path that varies; and the rest."""
+    stems = [place.name.partition(".")[0] for place in places]
+    paths = [str(place.parent / stem) for place, stem in zip(places, stems, strict=True)]
+    kind, numbers, rest = reshape.split_off_seeds(paths) or ("", [], [])
+    if len(set(numbers)) == len(paths):
+        return {"seed": numbers}
+    if kind == "seed":
+        return {"seed": numbers, "path": rest}
+    homes = [str(place.parent) for place in places]
+    if several := 1 < len(set(homes)) < len(places) and len(set(map(_pattern, stems))) > 1:
+        paths = homes  # Each run has several logs.
+    parts = [names.words(path).split() for path in paths]
     shared = set.intersection(*map(set, parts)) - set("0123456789")
-    return [" ".join(word for word in own if word not in shared) or "0" for own in parts]
+    shared |= {word for word in names.words(folder.name).split() if not word.isdigit()}
+    seeds = [" ".join(word for word in own if word not in shared) or "0" for own in parts]
+    return {"seed": seeds} | ({"path": stems} if several else {})
 
 
 def _pattern(name: str) -> str:
@@ -156,16 +159,18 @@ def of_folder(
     for place in crashed:
         if place in errors and "no rows" not in errors[place]:
             raise InputError(f"In {folder / place.parent}: {errors[place]}")
+    inner = {name: value for name, value in where.items() if typical.find(name)}
     rows = [
-        _facts(scores.filtered(t, where), request, scored, higher_is_better) for t in logs.values()
+        _facts(scores.filtered(t, inner), request, scored, higher_is_better) for t in logs.values()
     ]
     frame, places = pd.DataFrame(rows + [{} for _ in crashed]), [*logs, *crashed]
     if not seeds or frame.reindex(columns=seeds).isna().any(axis=None):
-        frame = frame.drop(columns=seeds, errors="ignore").assign(seed=_seeds(folder, places))
+        frame = frame.drop(columns=seeds, errors="ignore").assign(**_seeds(folder, places))
     if not typical.has_header:
         frame, scored = frame.rename(columns={scored: request.metric or "score"}), "score"
     notes = [f"{folder}: each of {len(places)} runs gave its {request.take or 'last'} {scored}."]
     if unused := [place for place in others if place not in crashed]:
         notes.append(f"{folder}: {listing(unused, 4)} had no {scored}, and counted as no run.")
     table = reader.read(frame, reader.Notation("."), str(folder))
-    return dataclasses.replace(table, lines=np.array(list(map(str, places))), notes=notes)
+    table = dataclasses.replace(table, lines=np.array(list(map(str, places))), notes=notes)
+    return scores.filtered(table, {name: where[name] for name in where if name not in inner})

@@ -11,7 +11,7 @@ METHOD = r"method|variant|arm|algo(rithm)?|optimi[sz]er"
 LABEL = r"key|model|agent|system|condition|config|name|group"
 _STEPS = r"(time)?step|epoch|iter|iteration|episode|checkpoint|ckpt"
 STEP = rf"(.* )?({_STEPS})|trial( ?(id|number))?|number"
-PROGRESS = rf"{STEP}|(.* )?(({_STEPS})s|tokens|frames|updates|rounds)( .*)?|round|samples seen"
+PROGRESS = rf"{STEP}|(.* )?(({_STEPS})s|tokens|frames|updates|rounds)( (?!per|sec|to ).*)?|round"
 SIZE = r"(n|num) (train|test)|(train|test) size"
 SETTING = (
     r"(.* )?(lr|learning rate|step size|decay|wd|momentum|dropout|batch( size)?|bs|beta ?\d|"

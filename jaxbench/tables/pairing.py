@@ -2,6 +2,7 @@
 
 import collections
 import shlex
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ from jaxbench.tables.scores import Runs
 
 
 class Matched(NamedTuple):
-    """Two arms' runs, in matching order if paired. `labels` is None if they have no seeds."""
+    """Two arms' runs, in matching order if paired. `by` the columns, the pairs have `labels`."""
 
     baseline: Runs
     idea: Runs
     labels: list[str] | None = None
-    notes: tuple[str, ...] = ()
+    by: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
 
 def _repeat_remedy(runs: Runs, rows: np.ndarray) -> str:
@@ -111,9 +113,22 @@ def _require_same_layout(baseline: Runs, idea: Runs) -> None:
         )
 
 
+def _by_words(baseline: Runs, idea: Runs) -> Matched | None:
+    """Pairs by a column of words, if it calls both arms' runs by the same names, each once."""
+    for column in baseline.table.columns:
+        if not column.is_numeric and (other := idea.table.find(column.name)):
+            ours, rows = column.distinct(), {name: k for k, name in enumerate(other.distinct())}
+            if len(ours) == len(column.given) == len(other.given) and set(ours) == set(rows):
+                order = np.array([rows[name] for name in ours])
+                return Matched(baseline, idea.select(order), ours, [column.name])
+    return None
+
+
 def by_seed(baseline: Runs, idea: Runs) -> Matched:
     """Pair by seed, or by position if there are no seeds."""
     ours, theirs = seeds_of(baseline), seeds_of(idea)
+    if ours is None and theirs is None and (found := _by_words(baseline, idea)):
+        return found
     if ours is None or theirs is None:
         _require_same_layout(baseline, idea)
         return Matched(baseline, idea)
@@ -127,7 +142,10 @@ def by_seed(baseline: Runs, idea: Runs) -> Matched:
         sorted(range(len(own)), key=lambda k: (len(own[k]), own[k])) for own in (ours, theirs)
     )
     return Matched(
-        baseline.select(np.array(first)), idea.select(np.array(second)), [ours[k] for k in first]
+        baseline.select(np.array(first)),
+        idea.select(np.array(second)),
+        [ours[k] for k in first],
+        baseline.keys,
     )
 
 
@@ -143,7 +161,7 @@ def independent(baseline: Runs, idea: Runs, keep_failed: bool) -> Matched:
             notes.append(f"{runs.name} ends early: {rest} is blank, and is not counted as a run.")
             runs = runs.select(rows <= filled[-1])
         samples.append(runs)
-    return Matched(samples[0], samples[1], None, tuple(notes))
+    return Matched(samples[0], samples[1], notes=notes)
 
 
 def by_data_set(baseline: Runs, idea: Runs, column: str) -> dict[str, tuple[Runs, Runs]]:

@@ -217,6 +217,7 @@ def test_folds_that_survive_the_correction_only_warn():
 
 STEPS = np.arange(20)
 NOISE = RNG.normal(size=(2, 20))
+SIZES = np.array([1, 30, 0.1, 9e3, 5, 0.02, 200, 2])
 FAULTS = [
     (
         "failed_runs",
@@ -225,6 +226,7 @@ FAULTS = [
     ("failed_runs", WIDE.assign(new_exit_code=[0, 137, 137] + [0] * 5)),
     ("sentinel", WIDE.assign(new=[0, 0, 0, *NEW[3:]])),
     ("two_scales", WIDE.assign(old=1000 * OLD, new=NEW + 0.2)),
+    ("many_scales", {"old": OLD * SIZES, "new": OLD * SIZES * np.where(SIZES > 1e3, 1.01, 0.9)}),
     ("repeated_scores", pd.concat([WIDE[:3]] * 3).assign(seed=range(9))),
     ("trend", {"old": STEPS + 2 * NOISE[0], "new": STEPS - 3 + 2 * NOISE[1]}),
     ("trend", {"old": 1 + (STEPS - 9) ** 2 / 50, "new": 0.9 + (STEPS - 9.5) ** 2 / 51}),
@@ -304,3 +306,16 @@ def test_blocks_of_rows_are_no_trend():
         "new": NOISE[1] + 9 * (STEPS > 9) - 2,
     }
     assert jb.compare(table, baseline="old", idea="new").worked
+
+
+def test_rows_with_the_same_names_are_paired_by_them():
+    old, new = (pd.DataFrame({"subject": list("abcdefgh"), "loss": own}) for own in (OLD, NEW))
+    assert_usual(document := result(old, new[::-1]))
+    assert not document["findings"]
+
+
+def test_two_logs_of_one_run_are_not_two_runs(logs):
+    for path in [path for folder in logs for path in folder.glob("*/log.jsonl")]:
+        log(9.0).to_csv(path.with_name("probe.csv"))
+    with pytest.raises(jb.InputError, match=r"seed 0 repeated.*--where path="):
+        jb.compare(*logs, metric="val_loss")

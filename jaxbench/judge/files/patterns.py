@@ -1,10 +1,13 @@
 """Rules on the scores alone: patterns that independent runs, scored alike, do not show."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
 
+from jaxbench.judge.evidence import with_test
 from jaxbench.judge.files.base import Case
 from jaxbench.judge.rules.base import Fault, Results
 from jaxbench.spec.errors import listing
@@ -91,6 +94,31 @@ def two_scales(case: Case) -> Results:
         "scales, such as percent and fractions, put them on one.",
         blocks=near and case.differs_from(case.rescored(alike)),
     )
+
+
+def spans(scores: Sequence[np.ndarray], factor: float) -> bool:
+    """Whether pairs differ in size by this factor, and far more than the two within a pair do."""
+    sizes = np.abs(scores)
+    logs = np.log(sizes[:, (sizes > 0).all(axis=0)])
+    if logs.shape[1] < 2:
+        return False
+    between, within = logs.mean(axis=0), np.median(abs(logs[0] - logs[1]))
+    return bool(np.ptp(between) > math.log(factor) and between.std() > 3 * within)
+
+
+def many_scales(case: Case) -> Results:
+    """The pairs differ a hundredfold in size, so the largest decide."""
+    if case.paired and case.runs[1:] and not case.evidence.relative and spans(case.scores, 100):
+        by_ratio = with_test(dataclasses.replace(case.evidence, relative=True), case.alpha)
+        assert by_ratio.comparison
+        yield Fault(
+            None,
+            "The pairs differ over a hundredfold in size, so the largest decide. By their "
+            f"ratios, p = {by_ratio.comparison.p_value:.2g}. If they are data sets, name them in "
+            "a column and pass it to --across.",
+            blocks=not case.is_keyed_by(names.SEED)
+            and case.differs_from(case._replace(evidence=by_ratio)),
+        )
 
 
 def repeated_scores(case: Case) -> Results:

@@ -20,6 +20,7 @@ RULES = (
     others.failed_runs,
     patterns.sentinel,
     patterns.two_scales,
+    patterns.many_scales,
     patterns.repeated_scores,
     patterns.trend,
     others.settings_as_seeds,
@@ -27,8 +28,6 @@ RULES = (
     others.unlike_arms,
     others.shared_folds,
 )
-_WIDE_RANGE = 10
-"""Labelled pairs whose sizes differ by more than this are compared by their ratios."""
 
 
 class Terms(NamedTuple):
@@ -124,22 +123,11 @@ def _weighed(
     return Weighed(case.evidence, findings, labels, [*notes, *others.unused(case)])
 
 
-def _problems(matched: pairing.Matched) -> Sequence[str] | None:
-    """What each pair is called, if the pairs are different problems and not only other seeds."""
-    runs = matched.baseline
-    if any(
-        not names.is_a(
-            "|".join([names.SEED, names.PAIR, names.FOLD, names.REPEAT, names.PROGRESS, r"\d+"]),
-            key,
-        )
-        for key in runs.keys
-    ):
-        return matched.labels
-    words = [
-        column.distinct() for column in runs.table.columns if not (runs.keys or column.is_numeric)
-    ]
-    words = [own for own in words if own and not names.is_a(rf"({names.STEP}) ?\d+", own[0])]
-    return next((own for own in words if len(own) == len(runs.table.lines)), None)
+def _problems(matched: pairing.Matched) -> list[str]:
+    """The columns by which the pairs are different problems, and not only other seeds or steps."""
+    alike = "|".join([names.SEED, names.PAIR, names.FOLD, names.REPEAT, names.PROGRESS, r"\d+"])
+    steps = matched.labels and names.is_a(rf"({names.STEP}) ?\d+", matched.labels[0])
+    return [key for key in matched.by if not (names.is_a(alike, key) or steps)]
 
 
 def _one_unit(runs: Sequence[Runs]) -> None:
@@ -158,34 +146,23 @@ def of_pair(baseline: Runs, idea: Runs, terms: Terms) -> Weighed:
         pairing.seeds_of(runs)
         pairing.scores_of(runs, terms.keep_failed or terms.unpaired)
         pairing.require_several(runs)
-    paired = not terms.unpaired
-    matched = (
-        pairing.by_seed(baseline, idea)
-        if paired
-        else pairing.independent(baseline, idea, terms.keep_failed)
-    )
-    scores, notes = (
-        [pairing.scores_of(runs, terms.keep_failed) for runs in matched[:2]],
-        list(matched.notes),
-    )
-    pairing.require_several(min(matched[:2], key=lambda runs: len(runs.table.lines)))
-    problems, relative = _problems(matched) if paired else None, False
-    if problems:
-        sizes = np.fmin(*np.abs(scores))
-        relative = bool(
-            (sizes := sizes[sizes > 0]).size and sizes.max() > _WIDE_RANGE * sizes.min()
+    if paired := not terms.unpaired:
+        matched = pairing.by_seed(baseline, idea)
+    else:
+        matched = pairing.independent(baseline, idea, terms.keep_failed)
+    scores = [pairing.scores_of(runs, terms.keep_failed) for runs in matched[:2]]
+    notes, problems = list(matched.notes), _problems(matched)
+    if relative := bool(problems) and patterns.spans(scores, 10):
+        notes.append("The pairs differ in scale, so each counts by its ratio.")
+    for key in problems if matched.by[1:] else ():
+        own = matched.baseline.table.column(key).distinct()
+        notes.append(
+            f"The verdict holds for these {len(own)} values of {key}: {listing(own, 6)}. "
+            "--across gives each its own."
         )
-        notes += ["The pairs differ in scale, so each counts by its ratio."] * relative
-    for key in matched.baseline.keys if problems and matched.baseline.keys[1:] else ():
-        if not names.is_a(f"{names.SEED}|{names.PAIR}", key):
-            own = matched.baseline.table.column(key).distinct()
-            notes.append(
-                f"The verdict holds for these {len(own)} values of {key}: {listing(own, 6)}. "
-                "--across gives each its own."
-            )
     evidence = _evidence([baseline.name, idea.name], scores, terms, paired, relative=relative)
     weighed = _weighed(
-        Case(evidence, matched[:2], terms.alpha, paired), terms, matched.labels or problems, notes
+        Case(evidence, matched[:2], terms.alpha, paired), terms, matched.labels, notes
     )
     if paired and not weighed.labels:
         message = (
