@@ -39,7 +39,7 @@ def test_numpy_and_jax_draw_the_same_data_and_order(name, write):
     data = feed.data_for(track := TRACKS[name](write), backend.detect(), 0)
     source, seeds = data.feed(data.budget(track)), Seeds.of(3, range(3))
     on_host, units = source.from_host(seeds, np.arange(3), 3)
-    order, draw = jax.jit(jax.vmap(source.drawing, (None, 0)))(data.pool, seeds.keys())[1]
+    _, order, draw = jax.jit(jax.vmap(source.drawing, (None, 0)))(data.pool, seeds.keys())[1]
     np.testing.assert_array_equal(order, on_host.order)
     np.testing.assert_allclose(draw.unit, units, rtol=1e-5)
     on_device = draw._replace(unit=None)

@@ -187,7 +187,7 @@ def test_flattened_schedule_free_is_scored_at_its_evaluation_parameters():
 
 def test_dpsgd_gets_a_gradient_for_each_example():
     track = dataclasses.replace(LINE, model=(lambda key: jnp.zeros(4), lambda w, x: x @ w))
-    private = optax.contrib.dpsgd(0.1, l2_norm_clip=1e6, noise_multiplier=0.0, key=0)
+    private = optax.contrib.dpsgd(0.1, 1e6, 0.0, 0)  # No clipping, and no noise.
     scores = [sweep(transform, track).test for transform in (private, optax.sgd(0.1))]
     assert scores[0] == pytest.approx(scores[1], rel=1e-3)
 
