@@ -58,6 +58,11 @@ def _is_caption(row: Sequence[str]) -> bool:
     return not (any(row[1:]) or number(row[0]).values or is_blank(row[0]))
 
 
+def _could_be_footnote(row: Sequence[str], width: int) -> bool:
+    """In a table of one or two columns, a word in a row of full width is data."""
+    return _is_caption(row) and (width > 2 or len(row) < width)
+
+
 def _first_row(rows: Sequence[list[str]], width: int) -> tuple[int, bool]:
     """Which row is the first of the data, and whether the one before it is a header."""
     full = [k for k, row in enumerate(rows) if width == 1 or not _is_caption(row)] or [0]
@@ -144,7 +149,7 @@ def _tidied(text: str, top: _Reading, source: str) -> tuple[str, list[int], list
             notes.append(line)
         elif line >= start:
             pending[line] = row  # A footnote stays here, unless more rows follow.
-            while pending and not (_is_caption(row) and (top.width > 2 or len(row) < top.width)):
+            while pending and not _could_be_footnote(row, top.width):
                 if not _fits(own := pending.pop(line := next(iter(pending))), top.width):
                     raise InputError(
                         f"{source}, line {line}: {len(own)} cells where the table has "
@@ -179,7 +184,8 @@ def parse(text: str, source: str, decimal: str | None, separator: str | None) ->
     if len(text) > LARGE and top.separator[0] != " " and ' "' not in head[start - 1]:
         with contextlib.suppress(ValueError):  # Most large files need no tidying but at the end.
             tail = text[-5_000:].split("\n")[1:]
-            last = max(k for k, row in _records(tail, top.separator) if not _is_caption(row))
+            ending = _records(tail, top.separator)
+            last = max(k for k, row in ending if not _could_be_footnote(row, top.width))
             rows = io.BytesIO(text[: len(text) - len("\n".join(tail[last:]))].encode())
             frame = cells(rows, sep=top.separator, skiprows=start - 1, engine="pyarrow")
     bare = frame[~frame.iloc[:, 1:].notna().any(axis=1)]  # Blank rows, failed runs or notes.

@@ -193,3 +193,12 @@ def test_a_large_file_keeps_its_lines_and_notes(write, monkeypatch):
     large = read(path)
     assert large.lines.tolist() == small.lines.tolist() == [3, 5, 6]
     assert large.notes == small.notes == ["data.csv: line 1, 8 was read as a title or note."]
+
+
+@pytest.mark.parametrize("blank", ["", '""'])
+@pytest.mark.parametrize("large", [1_000_000, 0])
+def test_a_last_run_without_a_score_is_no_footnote(write, monkeypatch, large, blank):
+    monkeypatch.setattr("jaxbench.tables.delimited.LARGE", large)
+    table = read(write(f"method,loss\nold,1.5\nnew,2.5\nnew,{blank}\n"))
+    assert table.lines.tolist() == [2, 3, 4]
+    assert not table.notes
