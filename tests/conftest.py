@@ -5,13 +5,13 @@ import tempfile
 import pytest
 
 # One compile cache for the whole session, shared with its workers and subprocesses. Many tests
-# train the same small programs, and compiling is most of their time.
+# train the same small programs, and compiling is most of their time. It has no size limit: with
+# one, JAX scans every entry at each write, under a lock. A half-written entry is compiled again.
 if "JAXBENCH_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="jaxbench-tests-")
     os.environ["JAXBENCH_TEST_CACHE"] = _cache.name
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["JAXBENCH_TEST_CACHE"]
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(10**10)  # With a limit, JAX locks its writes.
 os.environ["JAXBENCH_CACHE"] = "off"
 # The tolerances are float32's, and tests that share a GPU must not each reserve most of it.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "float32")
