@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.has-jaxbench
 	$(BIN)/jaxbench run predictive_gain --out runs/predictive_gain
 
 test: $(VENV)/.has-extra-test
-	$(BIN)/pytest -n auto --maxprocesses 4 -q
+	$(BIN)/pytest -n auto --maxprocesses 4 -q -m "not slow"
+
+test-slow: $(VENV)/.has-extra-test
+	$(BIN)/pytest -n auto --maxprocesses 4 -q -m slow
 
 lint: $(VENV)/.has-extra-lint
 	$(BIN)/ruff check .

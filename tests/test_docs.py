@@ -30,6 +30,7 @@ def readers_files(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("readers_files")
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_the_python_examples_run(page, capsys):
     namespace = {"__name__": __name__}
     for block in blocks(page, "python"):

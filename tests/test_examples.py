@@ -12,6 +12,7 @@ EXAMPLES = [path for path in EXAMPLES if path.stem != "muon"]  # A suite's test 
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_an_example_is_short_and_learns(path):
     assert len(path.read_text().splitlines()) < 30
     experiment = dataclasses.replace(runpy.run_path(str(path))["experiment"], epochs=4)

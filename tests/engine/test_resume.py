@@ -229,6 +229,7 @@ def on_two_processes(*command):
     return json.loads(printed)
 
 
+@pytest.mark.slow
 def test_a_suite_on_two_processes(tmp_path, write):
     command = ("-m", "jaxbench", "suite", write(IDEA, "idea.py"), "--epochs", 5, "--epochs", 10)
     two = on_two_processes(*command, "--json", "--out", tmp_path / "out")
@@ -237,6 +238,7 @@ def test_a_suite_on_two_processes(tmp_path, write):
     assert len(jb.load(tmp_path / "out").cells) == 2
 
 
+@pytest.mark.slow
 def test_one_device_four_devices_and_two_processes_agree(tmp_path, write, layout):
     # A pooled track, so that the shared data is placed on every device too.
     source = """

@@ -107,5 +107,6 @@ print(grid.test.max())
 
 
 @pytest.mark.parametrize("devices", ["1", "2"])
+@pytest.mark.slow
 def test_a_stock_gru_with_a_batched_eigh_optimizer_does_not_hang(devices, layout):
     assert float(python("-c", DEADLOCK, JAX_NUM_CPU_DEVICES=devices)) < 1
