@@ -1,7 +1,7 @@
 """Measure how often a placebo is called significant, and how often a real gain is found.
 
     python scripts/calibrate.py replay     # the protocol on tables of real runs, 2,000 times each
-    python scripts/calibrate.py real       # 100 whole experiments on a two-knob placebo
+    python scripts/calibrate.py real       # 100 whole experiments on two-knob placebos
     python scripts/calibrate.py suites     # replayed placebo suites, and simulated speed-ups
     python scripts/calibrate.py campaigns  # replayed campaigns, with and without real gains
 
@@ -13,15 +13,20 @@ import collections
 import functools
 import multiprocessing
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from calibration import campaigns, replay, suites
+from calibration import campaigns, families, replay, suites
 
 import jaxbench as jb
+
+T = TypeVar("T")
+
+_FORMATS = {"score": ".4g", "runs": ".0f", "seeds": ".1f"}
+_REAL_STARTS = {"adamw": (3e-3, 1e-1), "sgd_decay": (3e-2, 1e-3)}
 
 
 def _build(names: Iterable[str], folder: Path) -> None:
@@ -32,38 +37,43 @@ def _build(names: Iterable[str], folder: Path) -> None:
             tables.build(name, path)
 
 
-def _repeat(
-    one: Callable[[int], Sequence[float]], options: argparse.Namespace, usual: int
-) -> np.ndarray:
-    """`[experiment, figure]`, from `one` on each root seed."""
+def _repeat(one: Callable[[int], T], options: argparse.Namespace, usual: int) -> list[T]:
+    """The result of `one` on each root seed."""
     numbers = range(options.seed, options.seed + (options.experiments or usual))
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The workers already take every core.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        return np.array(list(pool.map(one, numbers, chunksize=1 + len(numbers) // 100)))
+        return list(pool.map(one, numbers, chunksize=1 + len(numbers) // 100))
 
 
 def replayed(options: argparse.Namespace) -> None:
-    """Print a row of Markdown for each family."""
-    names = [name for name in replay.FAMILIES if any(part in name for part in options.only)]
-    _build((replay.FAMILIES[name].table for name in names), options.tables)
-    header = ["family", *(f"{n} seeds" for n in replay.COUNTS), "auto", "its seeds", "tuned score"]
-    print(f"| {' | '.join(header)} |\n" + "|---" * len(header) + "|")
-    for name in names:
-        one = functools.partial(replay.experiment, name, options.tables)
-        *rates, seeds, score = _repeat(one, options, 2_000).mean(axis=0)
-        shares = (f"{rate:.1%}".replace("nan%", "") for rate in rates)
-        print(f"| {' | '.join([name, *shares, f'{seeds:.1f}', f'{score:.3g}'])} |", flush=True)
+    """Print tables of Markdown, with a row for each family."""
+    for group, experiment in (
+        (families.PLACEBOS, replay.placebo),
+        (families.GAINS, replay.gain),
+        (families.HELD_BACK, replay.held_back),
+    ):
+        names = [name for name in group if any(part in name for part in options.only)]
+        _build((group[name].table for name in names), options.tables)
+        for name in names:
+            one = functools.partial(experiment, name, options.tables, options.decades)
+            results = _repeat(one, options, 2_000)
+            means = {key: np.mean([result[key] for result in results]) for key in results[0]}
+            if name == names[0]:
+                print(f"\n| family | {' | '.join(means)} |\n" + "|---" * (1 + len(means)) + "|")
+            cells = (format(mean, _FORMATS.get(key, ".1%")) for key, mean in means.items())
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def of_suites(options: argparse.Namespace) -> None:
     """The share of placebo suites with a verdict, and of speed-up intervals that cover."""
-    _build((replay.FAMILIES[name].table for name in suites.CELLS), options.tables)
+    _build((families.FAMILIES[name].table for name in suites.CELLS), options.tables)
     for seeds in (8, 32):
-        one = functools.partial(suites.placebo, seeds, options.tables)
-        whole, cell = _repeat(one, options, 1_000).mean(axis=0)
+        one = functools.partial(suites.placebo, seeds, options.tables, options.decades)
+        whole, cell = np.mean(_repeat(one, options, 1_000), axis=0)
         print(f"{seeds} seeds: {whole:.1%} get a verdict; {cell:.1%} have a cell that does")
     for name in suites.CURVES:
-        covered, estimate = _repeat(functools.partial(suites.doubled, name), options, 1_000).T
+        doubled = functools.partial(suites.doubled, name)
+        covered, estimate = np.transpose(_repeat(doubled, options, 1_000))
         print(
             f"{name}: {covered.mean():.1%} cover 2; the median estimate is "
             f"{np.median(estimate):.2f}"
@@ -79,8 +89,8 @@ def of_campaigns(options: argparse.Namespace) -> None:
         (40, 205, [-1] * 5),
     ]
     for count, ideas, gains in kinds:
-        one = functools.partial(campaigns.campaign, ideas, gains, options.tables)
-        false, true, runs, by_p, by_mean = _repeat(one, options, count).T
+        one = functools.partial(campaigns.campaign, ideas, gains, options.tables, options.decades)
+        false, true, runs, by_p, by_mean = np.transpose(_repeat(one, options, count))
         print(
             f"{len(runs)} campaigns of {ideas - len(gains)} placebos: "
             f"{np.count_nonzero(false)} keep "
@@ -92,21 +102,26 @@ def of_campaigns(options: argparse.Namespace) -> None:
 
 
 def real(options: argparse.Namespace) -> None:
-    """SGD with weight decay against itself, with both knobs rescaled, on 32 seeds."""
+    """AdamW and SGD with decay in turn, each against itself from unlike starts, on 16 seeds."""
     from calibration import tables
 
-    def rescaled(lr: float, decay: float, a: float, b: float) -> Any:
-        return tables.sgd_decay(a * lr, b * decay)
+    def arm(table: str, moved: np.ndarray, a: float, b: float) -> jb.Arm:
+        lr, knob = _REAL_STARTS[table] * moved
+        space = {"lr": jb.log(lr / 3, lr * 3), "knob": jb.log(knob / 10, knob * 10)}
+        return jb.Arm(rescaled[table], {**space, "a": [a], "b": [b]})
 
+    def with_factors(optimizer: Callable[[float, float], Any]) -> Callable[..., Any]:
+        return lambda lr, knob, a, b: optimizer(a * lr, b * knob)
+
+    rescaled = {name: with_factors(tables.RECIPES[name].arm.optimizer) for name in _REAL_STARTS}
     track, verdicts = tables.narrow_tabular(options.width), collections.Counter[str]()
-    start = {"lr": jb.log(1e-2, 1e-1), "decay": jb.log(1e-4, 1e-2)}
     for root in range(options.seed, options.seed + (options.experiments or 100)):
-        factors = 10 ** np.random.default_rng(root).uniform(-0.5, 0.5, (2, 2))
-        baseline, idea = (jb.Arm(rescaled, {**start, "a": [a], "b": [b]}) for a, b in factors)
-        report = jb.run(
-            jb.Experiment(track, baseline, idea, epochs=options.epochs), seeds=32, seed=root
-        ).to_dict()
-        verdicts[report["practical_verdict"]] += 1
+        rng, table = np.random.default_rng(root), list(_REAL_STARTS)[root % 2]
+        # The small factors keep the arms from finding their walls at the very same values.
+        far, near = families.Chance(rng, options.decades), families.Chance(rng, 0.5)
+        baseline, idea = (arm(table, far.factors(2), *near.factors(2)) for _ in range(2))
+        experiment = jb.Experiment(track, baseline, idea, epochs=options.epochs)
+        verdicts[jb.run(experiment, seeds=16, seed=root).to_dict()["practical_verdict"]] += 1
         print(f"{verdicts.total()} experiments: {dict(verdicts)}", flush=True)
 
 
@@ -117,10 +132,11 @@ def main() -> None:
     parser.add_argument("kind", nargs="?", choices=list(kinds), default="replay")
     parser.add_argument("--experiments", type=int, help="each kind has its own default")
     parser.add_argument("--seed", type=int, default=0, help="the first experiment's root seed")
+    parser.add_argument("--decades", type=float, default=3, help="how far each start may move")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the families' names")
     parser.add_argument("--tables", type=Path, default=Path("runs/tables"), metavar="DIR")
     parser.add_argument("--width", type=int, default=16, help="of the MLP, in real experiments")
-    parser.add_argument("--epochs", type=int, default=10, help="in real experiments")
+    parser.add_argument("--epochs", type=int, default=30, help="in real experiments")
     options = parser.parse_args()
     kinds[options.kind](options)
 

@@ -131,9 +131,10 @@ def validate(document, kind=None):
 
 
 def start_python(*arguments, cwd=None, **env):
+    path = os.pathsep.join(filter(None, [os.path.dirname(__file__), os.getenv("PYTHONPATH")]))
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": os.path.dirname(__file__)} | env,
+        env=os.environ | {"PYTHONPATH": path} | env,
         cwd=cwd,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -77,7 +77,8 @@ def same_track(a: TrackFacts, b: TrackFacts) -> bool:
 def identify(arm: Arm, trainer: Trainer) -> Identity:
     """Trace the arm on its starting configurations."""
     space = experiment.search_space(arm, trainer.track.model)
-    found = [one for one, _ in trainer.tracer.split(arm, Configs.of(search.start(space)))]
+    configs = [study.accepted(arm, trainer, config) for config in search.start(space)]
+    found = [one for one, _ in trainer.tracer.split(arm, Configs.of(configs))]
     programs = [(one.written.fingerprint, one.feed.budget) for one in found]
     tuning = f"{dict(sorted(space.items()))}, retune {sorted(arm.retune)}"
     unnamed = experiment.arm_name(dataclasses.replace(arm, name=None), "arm")
@@ -140,7 +141,8 @@ class Arena:
     ) -> Iterator[Study]:
         names = duel.told_apart(arms[0].name, arms[1].name) if arms[1:] else [arms[0].name]
         named = {name: one.arm for name, one in zip(names, arms, strict=True)}
-        return study.growing(named, settings, trainer, None, flops=ledger.start.flops, **options)  # type: ignore[arg-type]
+        looks = study.growing(named, settings, trainer, None, flops=ledger.start.flops, **options)  # type: ignore[arg-type]
+        return (dataclasses.replace(one, in_campaign=True) for one in looks)
 
     def screen_settings(self, ledger: Ledger, *arms: Arm) -> Settings:
         """The same trials for all of `arms`."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from jaxbench.api.invocation import how_to_run
+from jaxbench.api.invocation import how_to_run, quoted, written
 from jaxbench.judge import audit as rules
 from jaxbench.judge import foreign, suite, verdict
 from jaxbench.judge.evidence import FILE_FINDINGS, Evidence, Finding
@@ -69,8 +69,10 @@ def _decision(reading: foreign.Reading, found: rules.Audit) -> verdict.Decision:
     return verdict.judge(evidence, findings, mechanism, body.get("protocol") == "retune")
 
 
-def _document(name: str, reading: foreign.Reading, audits: list[rules.Audit]) -> Document:
-    family, first, call = reading.family, reading.family[0], how_to_run("audit", repr(name))
+def _document(
+    name: str, call: str, reading: foreign.Reading, audits: list[rules.Audit]
+) -> Document:
+    family, first = reading.family, reading.family[0]
     decision = _decision(reading, audits[0])
     findings = decision.findings if len(family) == 1 else rules.by_name(family, audits)
     alpha = first.comparison.alpha if first.comparison else 0.05
@@ -90,7 +92,7 @@ def _document(name: str, reading: foreign.Reading, audits: list[rules.Audit]) ->
     return Document(Front("audit", name, headline, headline, worked, call, _LIMITS), basis, arms)
 
 
-def _of_suite(name: str, stored: Mapping[str, Any]) -> Suite:
+def _of_suite(name: str, call: str, stored: Mapping[str, Any]) -> Suite:
     """Every cell's audit, and the verdict that their scores give together."""
     try:
         stated = msgspec.convert(stored, Suite)
@@ -106,7 +108,6 @@ def _of_suite(name: str, stored: Mapping[str, Any]) -> Suite:
     places = [cell.place for cell in stated.cells]
     pooled = suite.judge(list(map(suite.Cell, places, family, (a.findings for a in audits))))
     own = [cell.metric for cell in stated.cells], [cell.step_sizes for cell in stated.cells]
-    call = how_to_run("audit", repr(name))
     found = suite_records.of(
         pooled,
         f"audit of {name}",
@@ -165,12 +166,13 @@ def audit(
     True
     """
     name, stored = _load(report)
+    call = how_to_run("audit", written(quoted(report)))
     if stored.get("kind") == "suite":
-        return suite_report.issue(_of_suite(name, stored), out)
+        return suite_report.issue(_of_suite(name, call, stored), out)
     reading = foreign.read(stored)
     audits = [_examined(evidence, reading.body) for evidence in reading.family]
     not_checked = list(dict.fromkeys(line for found in audits for line in found.not_checked))
     if reading.family[0].comparison is None:
         not_checked.insert(0, "statistics: they need both arms' per-seed scores.")
     reach = Reach(reading.assumed, not_checked)
-    return issue(dataclasses.replace(_document(name, reading, audits), reach=reach), out)
+    return issue(dataclasses.replace(_document(name, call, reading, audits), reach=reach), out)

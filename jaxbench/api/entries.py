@@ -73,11 +73,8 @@ def start(
     errors.require_count("max_seeds", own.max_seeds, least=_LEAST_SEEDS)
     trial = Arena(track, events.first_root(own.seed), folder)
     with trial.trainer(None) as trainer:
-        identity, first = (
-            arena.identify(baseline.arm, trainer),
-            study.first_run(baseline.arm, trainer),
-        )
-        flops = float(first.step_flops * first.feed.budget.steps)
+        identity = arena.identify(baseline.arm, trainer)
+        flops = study.most_flops(baseline.arm, trainer)
         if own.budget == "compute":
             trainer.tracer.equalise(flops)
     facts = msgspec.structs.replace(facts, notes=[*facts.notes, *filter(None, [trial.note])])

@@ -1,16 +1,27 @@
 """How a result was asked for, so that its report can say how to repeat it."""
 
 import contextvars
+import os
 
 command: contextvars.ContextVar[str | None] = contextvars.ContextVar("command", default=None)
 """The shell command being carried out, if the caller is the command line."""
 
 
+def quoted(argument: object) -> object:
+    """A name or a path as it was given. An object cannot be written out, so it becomes `...`."""
+    if isinstance(argument, os.PathLike):
+        return os.fspath(argument)
+    return argument if isinstance(argument, str | None) else ...
+
+
+def written(value: object) -> str:
+    """`value` as Python source."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(written, value))}]"
+    return "..." if value is ... else repr(value)
+
+
 def how_to_run(function: str, subject: str, **arguments: object) -> str:
     """The shell command if there is one, and else the Python call."""
-    given = [
-        f"{name}={value!r}".replace("Ellipsis", "...")
-        for name, value in arguments.items()
-        if value is not None
-    ]
+    given = [f"{name}={written(value)}" for name, value in arguments.items() if value is not None]
     return command.get() or f"jb.{function}({', '.join([subject, *given])})"

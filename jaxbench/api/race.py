@@ -6,7 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Literal
 
-from jaxbench.api.invocation import how_to_run
+from jaxbench.api import starts
+from jaxbench.api.invocation import how_to_run, quoted, written
 from jaxbench.api.study import growing
 from jaxbench.api.workspace import publish, workspace
 from jaxbench.judge.study import until_decided
@@ -50,6 +51,7 @@ def race(
     trials: int | None = None,
     second_knob: bool = False,
     budget: str = "steps",
+    start_from: starts.Source = None,
 ) -> Report:
     """Tune several arms alike, rank them, and test each against the first.
 
@@ -72,13 +74,11 @@ def race(
     count = ranking.default_seeds(len(named) - 1) if seeds is None else seeds
     settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials, budget)
     given = dataclasses.asdict(settings) | {"epochs": epochs, "precision": precision}
-    given["second_knob"] = second_knob or None
-    subject = repr(track) if isinstance(track, str) else "track"
-    subject += (
-        "" if model is None else f", model={model!r}" if isinstance(model, str) else ", model=model"
-    )
-    call = how_to_run("race", f"{list(named)!r}, {subject}", **given)
+    given |= {"second_knob": second_knob or None, "model": quoted(model)}
+    subject = f"{written(list(map(quoted, arms)))}, {written(quoted(track))}"
+    call = how_to_run("race", subject, **given, start_from=quoted(start_from))
+    earlier = starts.of_arms(start_from, named)
     with workspace(prepare(track, model, epochs), seed, precision, out) as trainer:
-        study = until_decided(growing(named, settings, trainer, out))
+        study = until_decided(growing(named, settings, trainer, out, starts=earlier))
         document = ranking.of_race(study, call)
         return publish(training.with_training(document, study, time.perf_counter() - started), out)

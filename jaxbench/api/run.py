@@ -5,8 +5,8 @@ import os
 import time
 from typing import Literal
 
-from jaxbench.api import duel, study
-from jaxbench.api.invocation import how_to_run
+from jaxbench.api import duel, starts, study
+from jaxbench.api.invocation import how_to_run, quoted
 from jaxbench.api.workspace import publish, workspace
 from jaxbench.judge.study import until_decided
 from jaxbench.protocol.stages import Settings
@@ -28,6 +28,7 @@ def run(
     max_seeds: int | None = None,
     trials: int | None = None,
     budget: str = "steps",
+    start_from: starts.Source = None,
 ) -> Report:
     """Tune both arms alike, train them on paired seeds, test, audit and report.
 
@@ -49,6 +50,8 @@ def run(
             axis, and else 10 for each axis. Fewer make the tuning coarser, not narrower.
         budget: "steps" gives the arms as many examples. "compute" gives each the baseline's FLOPs,
             so that a dearer step means fewer steps.
+        start_from: An earlier report or its folder. Each arm of the same name begins where that
+            one's tuning seeds ended, and is searched afresh only if a wall has moved.
 
     >>> report = jb.run(jb.Experiment("tabular", jb.Arm(optax.sgd), jb.Arm(optax.adam)))
     >>> report
@@ -57,10 +60,13 @@ def run(
     started, experiment = time.perf_counter(), duel.require_experiment(experiment)
     settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials, budget)
     track = prepare(experiment.track, experiment.model, experiment.epochs)
-    call = how_to_run("run", "experiment", **dataclasses.asdict(settings), precision=precision)
+    given = dataclasses.asdict(settings) | {"precision": precision}
+    call = how_to_run("run", "experiment", **given, start_from=quoted(start_from))
+    arms = duel.named_arms(experiment)
+    earlier = starts.of_arms(start_from, arms)
     with workspace(track, seed, precision, out) as trainer:
-        arms, math = duel.named_arms(experiment), duel.math_check(experiment.math_check)
-        done = until_decided(study.growing(arms, settings, trainer, out, math))
+        math = duel.math_check(experiment.math_check)
+        done = until_decided(study.growing(arms, settings, trainer, out, math, starts=earlier))
         check, seconds = experiment.mechanism_check, time.perf_counter() - started
         return publish(
             duel.document(done, experiment.name, check, math, call, seconds=seconds), out

@@ -1,10 +1,11 @@
 """The protocol, carried out by the engine."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.metadata
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import jax
@@ -13,21 +14,15 @@ import numpy as np
 from jaxbench.engine.tracing import Traced
 from jaxbench.engine.trainer import Trainer
 from jaxbench.judge.study import Setup, Study, TrainedArm
-from jaxbench.protocol import locate, search, stages
-from jaxbench.protocol.search import Goal
+from jaxbench.protocol import search, stages
+from jaxbench.protocol.rejections import first_accepted
+from jaxbench.protocol.walls import Found
 from jaxbench.report.document import CheckRecord
 from jaxbench.report.report import documents_in
 from jaxbench.spec import experiment, model
 from jaxbench.spec.seeds import Seed
-from jaxbench.tracks.source import VALIDATION
+from jaxbench.spec.space import Config
 from jaxbench.tracks.track import score_references
-
-
-def _goal(trainer: Trainer, root: int, usual: bool) -> Goal:
-    track, draws = trainer.track, map(trainer.data.draw, locate.tuning_seeds(root).each())
-    floors = [score_references(track, draw, VALIDATION, "constant", usual) for draw in draws]
-    constant = float(np.mean([floor["constant"] for floor in floors])) if floors[0] else None
-    return Goal(track.higher_is_better, constant)
 
 
 def _trained(name: str, tuned: stages.Tuned, trainer: Trainer) -> TrainedArm:
@@ -58,9 +53,44 @@ def _setup(trainer: Trainer) -> Setup:
     )
 
 
+def accepted(arm: experiment.Arm, trainer: Trainer, config: Config) -> Config:
+    """`config`, or if the arm's code rejects its ranges' values, some that it takes."""
+
+    def traces(other: Config) -> Config:
+        trainer.tracer(arm, other)
+        return other
+
+    with contextlib.suppress(Exception):
+        return traces(config)
+    return first_accepted(traces, experiment.search_space(arm, trainer.track.model), config)
+
+
 def first_run(arm: experiment.Arm, trainer: Trainer) -> Traced:
-    """The arm at the first configuration that will be tried."""
-    return trainer.tracer(arm, search.start(experiment.search_space(arm, trainer.track.model))[0])
+    """The arm at the middle of its space."""
+    middle = search.middle(experiment.search_space(arm, trainer.track.model))
+    return trainer.tracer(arm, accepted(arm, trainer, middle))
+
+
+def most_flops(arm: experiment.Arm, trainer: Trainer) -> float:
+    """The FLOPs of a run at the arm's dearest listed values, at which it gets the usual steps."""
+    space = search.in_order(experiment.search_space(arm, trainer.track.model))
+    lists = {name: axis for name, axis in space.items() if isinstance(axis, tuple)}
+
+    def flops(config: Config) -> float:
+        traced = trainer.tracer(arm, accepted(arm, trainer, config))
+        return float(traced.step_flops * traced.feed.budget.steps)
+
+    dearest = search.middle(space)
+    for name, values in lists.items():
+        dearest = max(({**dearest, name: value} for value in values), key=flops)
+    return flops(dearest)
+
+
+def _has_usual_references(arms: Sequence[experiment.Arm], trainer: Trainer) -> bool:
+    """They suit a model with one array of outputs, unless every arm's is a constant by design."""
+    runs = [first_run(arm, trainer) for arm in arms]
+    plain = runs[0].written.validate.result.layout is None
+    return plain and any(map(trainer.tracer.reads_inputs, runs))
 
 
 def growing(
@@ -73,25 +103,27 @@ def growing(
     every_batch: bool = False,
     references: bool = True,
     flops: float | None = None,
+    starts: Mapping[str, Found] | None = None,
 ) -> Iterator[Study]:
     """The study at each look, with the reference predictors scored on the same seeds.
 
-    At equal compute each run gets `flops`, by default those of the first arm.
+    At equal compute each run gets `flops`, by default those of the first arm. An arm that is named
+    in `starts` begins its search there.
     """
-    track, setup = trainer.track, _setup(trainer)
+    track, setup, methods = trainer.track, _setup(trainer), list(arms.values())
     trained, scores = list[TrainedArm](), list[dict[str, float]]()
-    first = first_run(next(iter(arms.values())), trainer)
-    usual = first.written.validate.result.layout is None
     if settings.budget == "compute":
-        trainer.tracer.equalise(flops or first.step_flops * first.feed.budget.steps)
+        trainer.tracer.equalise(flops or most_flops(methods[0], trainer))
+    usual = references and _has_usual_references(methods, trainer)
     for tuned in stages.conduct(
-        list(arms.values()),
-        [experiment.search_space(arm, track.model) for arm in arms.values()],
+        methods,
+        [experiment.search_space(arm, track.model) for arm in methods],
         settings,
-        _goal(trainer, settings.seed, usual),
+        track.higher_is_better,
         functools.partial(trainer.train, "tuning"),
         functools.partial(trainer.train, "confirming", keep_weights=True),
         every_batch,
+        [(starts or {}).get(name) for name in arms],
     ):
         trained = trained or [_trained(*pair, trainer) for pair in zip(arms, tuned, strict=True)]
         trained = [

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from jaxbench.api import duel, progress, study
-from jaxbench.api.invocation import how_to_run
+from jaxbench.api import duel, progress, starts, study
+from jaxbench.api.invocation import how_to_run, quoted
 from jaxbench.api.workspace import claimed, publish
 from jaxbench.engine import hosts
 from jaxbench.engine.trainer import Trainer
@@ -164,6 +164,7 @@ def suite(
     max_seeds: int | None = None,
     trials: int | None = None,
     budget: str = "steps",
+    start_from: starts.Source = None,
 ) -> report.SuiteReport:
     """Run an experiment in every cell of a grid, each tuned by itself, and give one verdict.
 
@@ -176,6 +177,7 @@ def suite(
         epochs: Lengths of training. Two or more give a speed-up.
         seeds: The same ones in every cell. "auto" adds them until the whole suite is decided.
         out: A folder for the reports. A later suite there trains only the cells that it adds.
+        start_from: An earlier run or race, for all cells; or a suite, whose most alike cell counts.
 
     The other arguments are those of `jb.run`.
 
@@ -191,11 +193,15 @@ def suite(
         _axis("epochs", epochs, experiment.epochs),
     )
     plans = list(_plans(experiment, *axes))
-    names = [track if isinstance(track, str) else ... for track in axes[0]]
-    given = {"tracks": tracks and names, "widths": widths and axes[1], "epochs": epochs and axes[2]}
-    call = how_to_run(
-        "suite", "experiment", **given, **dataclasses.asdict(settings), precision=precision
-    )
+    asked = {"tracks": tracks, "widths": widths, "epochs": epochs}
+    given = {
+        name: list(map(quoted, values)) if name == "tracks" else values
+        for (name, own), values in zip(asked.items(), axes, strict=True)
+        if own is not None
+    }
+    options = dataclasses.asdict(settings) | {"precision": precision}
+    call = how_to_run("suite", "experiment", **given, **options, start_from=quoted(start_from))
+    earlier = starts.of_cells(start_from, plans[0].arms, [plan.place for plan in plans])
     folders = [None if out is None else Path(out, folder_of(plan.place)) for plan in plans]
     with claimed(out), progress.bar() as bar, contextlib.ExitStack() as stack:
         trainers: list[Trainer] = []
@@ -208,8 +214,8 @@ def suite(
         work = list(map(_work, plans, trainers))
         math = duel.math_check(experiment.math_check)
         growing = [
-            study.growing(plan.arms, settings, trainer, folder, math)
-            for plan, trainer, folder in zip(plans, trainers, folders, strict=True)
+            study.growing(plan.arms, settings, trainer, folder, math, starts=own)
+            for plan, trainer, folder, own in zip(plans, trainers, folders, earlier, strict=True)
         ]
         studies, pooled, looks = _until_decided(plans, growing, work, bar)
         name, cells = experiment.name or studies[0].arms[1].name, list[Report]()

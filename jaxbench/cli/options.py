@@ -57,6 +57,9 @@ class Training(NamedTuple):
     ] = None
     trials: Annotated[int | None, Option(help="The runs that each seed tunes each arm on.")] = None
     budget: Budget = "steps"
+    start_from: Annotated[
+        Path | None, Option(metavar="DIR", help="Begin each arm where this report's tuning ended.")
+    ] = None
 
 
 class DataFlags(NamedTuple):

@@ -4,11 +4,15 @@ Runs are independent, so each process trains its share on its own devices, and o
 cross the network. Every process then holds all of them and makes the same choices.
 """
 
+import contextlib
 import pickle
+from collections.abc import Iterator
 from typing import TypeVar
 
 import jax
 import numpy as np
+
+from jaxbench.spec import errors
 
 T = TypeVar("T")
 
@@ -21,6 +25,18 @@ def is_primary() -> bool:
 def own_share(count: int) -> np.ndarray:
     """Which of `count` jobs this process trains."""
     return np.arange(jax.process_index(), count, jax.process_count())
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """Raise in every process if the block raises in any, so that none waits for the others."""
+    try:
+        yield
+    except Exception as error:
+        gather(errors.account(error))
+        raise
+    if reasons := list(filter(None, gather(""))):
+        raise errors.InputError(f"Another process failed. {reasons[0]}")
 
 
 def gather(value: T) -> list[T]:

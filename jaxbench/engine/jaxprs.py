@@ -39,6 +39,17 @@ def equations(jaxpr: Jaxpr) -> Iterator[Equation]:
             yield from equations(inner)
 
 
+def depends_on_arguments(function: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether any result of `function` is computed from its arguments' values."""
+    jaxpr: Jaxpr = jax.make_jaxpr(function)(*arguments)
+    jaxpr = jaxpr if isinstance(jaxpr, core.Jaxpr) else jaxpr.jaxpr
+    reached = set(map(id, jaxpr.invars))
+    for eqn in jaxpr.eqns:
+        if not reached.isdisjoint(map(id, eqn.invars)):
+            reached.update(map(id, eqn.outvars))
+    return not reached.isdisjoint(map(id, jaxpr.outvars))
+
+
 def _rewrite(jaxpr: Jaxpr, rule: Rule) -> Jaxpr:
     if not is_jaxpr(jaxpr) or not any(map(rule, equations(jaxpr))):
         return jaxpr

@@ -105,6 +105,11 @@ class Bound:
             weights, self.key(Stream.MODEL) if key is None else key, x, False
         ).outputs
 
+    def reads_inputs(self, weights: Weights) -> bool:
+        """Whether the model's outputs depend on its inputs."""
+        evaluate = functools.partial(self._evaluate, weights)
+        return jaxprs.depends_on_arguments(evaluate, self._example[0])
+
     def _predict(self, weights: Weights, x: Tree) -> Tree:
         return self._shaped(self._evaluate(weights, x), x)
 

@@ -178,6 +178,17 @@ def trace_scores(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, 
     return validate, validate if alike and not setting.track.metrics else scoring(True, test)
 
 
+def reads_inputs(setting: Setting, run: Run) -> bool:
+    """Whether the outputs of the run's model depend on its inputs."""
+    found = []
+
+    def look(pool: Tree, own: Tree, _: Tree) -> None:
+        found.append(Bound(setting, pool, *own[:2]).reads_inputs(own[2]))
+
+    jax.eval_shape(look, *run.validate.takes)
+    return found[0]
+
+
 def trace_learner(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, Part, Part]:
     """The start, step and finish of a run from such weights. A user's fault shows here."""
 

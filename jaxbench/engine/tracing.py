@@ -14,7 +14,7 @@ from jaxbench.engine import memo, plan
 from jaxbench.engine.feed import Data, Feed
 from jaxbench.engine.part import Tree, shapes_of
 from jaxbench.engine.problem import Setting
-from jaxbench.engine.run import Run, trace_initialise, trace_learner, trace_scores
+from jaxbench.engine.run import Run, reads_inputs, trace_initialise, trace_learner, trace_scores
 from jaxbench.engine.schedule import mean_step_flops
 from jaxbench.learners.method import Method
 from jaxbench.learners.tracers import Modes, discover_modes
@@ -136,6 +136,11 @@ class Tracer:
                 raise
             failure = _without_library_frames(error)
         raise failure from None
+
+    def reads_inputs(self, traced: Traced) -> bool:
+        """Whether the model's outputs depend on its inputs, as those of every built-in one do."""
+        setting = Setting(traced.method, self._track, self._precision)
+        return isinstance(traced.method.model_spec, str) or reads_inputs(setting, traced.written)
 
     def _lookup(self, method: Method) -> Traced:
         if method not in self._traced:

@@ -100,8 +100,10 @@ class Trainer:
         )
         pending: Iterator[_Group] | list[_Group]
         pending = (rest for group in groups for rest in self._unfinished(group, results))
-        while pending:
-            pending = self._round([self._calls(group) for group in pending], keep_weights, results)
+        with hosts.failing_together():
+            while pending:
+                calls = [self._calls(group) for group in pending]
+                pending = self._round(calls, keep_weights, results)
         results = list(itertools.chain(*hosts.gather(results)))
         return [_in_order([r for r in results if r.request == k]) for k in range(len(requests))]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxbench.judge.evidence import Evidence, Finding
-from jaxbench.judge.rules import cliffs, scores, training, tuning
+from jaxbench.judge.rules import cliffs, ranges, scores, training, tuning
 from jaxbench.judge.rules.base import Fault, Rule
 
 RULES: tuple[Rule, ...] = (
@@ -16,6 +16,8 @@ RULES: tuple[Rule, ...] = (
     training.undertrained,
     scores.diverged,
     tuning.edge_optimum,
+    ranges.held_back,
+    ranges.unsettled,
     tuning.inert_knob,
     tuning.unequal_budget,
     tuning.duplicate_config,

@@ -52,6 +52,30 @@ class Cost:
 
 
 @dataclasses.dataclass(frozen=True)
+class RangeEvidence:
+    """How one logarithmic or linear axis was tuned. Each pair is the lower side and the upper.
+
+    Attributes:
+        scale: The kind of axis.
+        limits: The ends of a linear axis, or the bounds that the user stated.
+        walls: The nearest values that were plainly worse, where one was found.
+        searched: The smallest and the largest value on the last line that looked for them.
+        idle: Whether every value on that line gave the same score.
+        winners: The value that each seed chose; None if all its trials diverged. If the final
+            seeds did not tune again, these are the tuning seeds'.
+        ranks: Where each winner lay among its seed's trials, from 0 for the smallest to 1.
+    """
+
+    scale: Literal["log", "linear"]
+    limits: tuple[float | None, float | None]
+    walls: tuple[float | None, float | None]
+    searched: tuple[float, float]
+    idle: bool
+    winners: Sequence[float | None]
+    ranks: Sequence[float | None]
+
+
+@dataclasses.dataclass(frozen=True)
 class ArmEvidence:
     """One arm's results. A report from elsewhere may leave most of them unknown.
 
@@ -66,6 +90,7 @@ class ArmEvidence:
         cost: What it used.
         windows: Those runs' validation scores on each seed, by rising step size.
         curves: The chosen runs' validation scores during training.
+        ranges: How each logarithmic or linear axis was tuned.
     """
 
     name: str
@@ -78,6 +103,7 @@ class ArmEvidence:
     cost: Cost | None = None
     windows: Sequence[Sequence[float]] = ()
     curves: Sequence[Sequence[float]] = ()
+    ranges: Mapping[str, RangeEvidence] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +124,7 @@ class Evidence:
         shared_offsets: Whether the arms' trials may have shared their offsets, as in release 0.1.0.
         relative: Whether pairs differ so in scale that each counts by its ratio.
         target: Whether the baseline is a fixed figure, against which the test is one-sided.
+        in_campaign: Whether the claim is only about the arms as written, with their limits.
     """
 
     baseline: ArmEvidence
@@ -116,6 +143,7 @@ class Evidence:
     shared_offsets: bool = False
     relative: bool = False
     target: bool = False
+    in_campaign: bool = False
 
     @property
     def arms(self) -> dict[str, ArmEvidence]:

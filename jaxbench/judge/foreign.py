@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 import numpy as np
@@ -16,12 +16,13 @@ from jaxbench.judge.evidence import (
     ArmEvidence,
     Cost,
     Evidence,
+    RangeEvidence,
     compare_scores,
     corrected,
     with_test,
 )
 from jaxbench.judge.study import Look
-from jaxbench.protocol.search import Trial
+from jaxbench.protocol.search import Stage, Trial
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.space import is_number, step_size_in
 
@@ -109,7 +110,8 @@ def _trial(entry: Mapping[str, Any]) -> Trial:
     config = _mapping(_first(entry, "cfg", "config"))
     mean = _score(entry["mean"]) if "mean" in entry else None
     loss = _score(entry["loss"]) if "loss" in entry else None
-    return Trial(config, mean, _scores(entry.get("per_seed")), loss)
+    stage = entry["stage"] if entry.get("stage") in get_args(Stage) else None
+    return Trial(config, mean, _scores(entry.get("per_seed")), loss, stage)
 
 
 def _sweep(
@@ -174,7 +176,16 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
         cost=Cost(*cost) if all(map(is_number, cost)) else None,  # type: ignore[arg-type]
         windows=_rows(record.get("per_seed_trials")),
         curves=_rows(record.get("curves")),
+        ranges=_ranges(record),
     )
+
+
+def _ranges(record: Mapping[str, Any]) -> dict[str, RangeEvidence]:
+    """Another tool may mean something else by this key, and the audit then says what it lacked."""
+    try:
+        return msgspec.convert(record.get("ranges"), dict[str, RangeEvidence])
+    except msgspec.ValidationError:
+        return {}
 
 
 def _references(
@@ -272,6 +283,7 @@ def read(document: Mapping[str, Any]) -> Reading:
         shared_offsets=not looks,
         relative=body.get("relative") is True,
         target=is_number(body.get("target")),
+        in_campaign=body.get("in_campaign") is True,
     )
     family = [dataclasses.replace(shared, idea=idea) for idea in arms[1:]]
     compared = [dataclasses.replace(e, comparison=_comparison(e, body)) for e in family]

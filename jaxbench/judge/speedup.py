@@ -1,4 +1,4 @@
-"""How many times fewer steps the idea needs for the baseline's final score.
+"""How many times fewer steps the idea needs for the baseline's best score.
 
 It is read between finished runs of different lengths. A point on a learning curve would flatter
 whichever arm decays its step size sooner.
@@ -12,6 +12,8 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
+from jaxbench.judge.evidence import Evidence
+from jaxbench.judge.rules.base import exceeds_noise
 from jaxbench.judge.suite import Cell, Place, by_length
 
 _GRID, _REACH = 1_000, 3.0
@@ -63,9 +65,25 @@ def _crossings(steps: np.ndarray, errors: np.ndarray, target: float) -> np.ndarr
     return np.array([grid[np.count_nonzero(curve[:-1] > target)] for curve in curves])
 
 
-def _of_line(line: Sequence[Cell]) -> Speedup | None:
-    """From cells that differ only in length, the shortest first. The interval is a jackknife's."""
-    last = line[-1].evidence
+def _last_useful(line: Sequence[Cell]) -> Cell | None:
+    """The longest cell in which the baseline is clearly better than in every shorter one.
+
+    Beyond it the baseline has levelled off or overfits, and any arm would seem to save its steps.
+    """
+    errors = np.array(
+        [cell.evidence.sign * np.array(cell.evidence.baseline.scores) for cell in line]
+    )
+    for k in range(len(line) - 1, 0, -1):
+        if all(exceeds_noise((shorter - errors[k]).tolist(), 2) for shorter in errors[:k]):
+            return line[k]
+    return None
+
+
+def _of_line(line: Sequence[Cell], last: Evidence) -> Speedup | None:
+    """The speed-up over the baseline in `last`, with a jackknife's interval.
+
+    The cells of `line` differ only in length, and the shortest is first.
+    """
     costs = [cell.evidence.idea.cost for cell in line]
     steps, base = (
         np.array([cost.steps or 0 if cost else 0 for cost in costs], float),
@@ -106,15 +124,15 @@ def _of_line(line: Sequence[Cell]) -> Speedup | None:
 
 
 def by_line(cells: Sequence[Cell]) -> Iterator[tuple[Place, Speedup]]:
-    """For each track and width with two sound lengths, at the place of the longest."""
+    """For each track and width on which longer training helps the baseline, at its best length."""
     lines: dict[object, list[Cell]] = {}
     for cell in sorted(cells, key=lambda cell: cell.place.epochs or 0):
         scores = [*cell.evidence.baseline.scores, *cell.evidence.idea.scores]
         line = lines.setdefault(by_length(cell.place)[1], [])
         line += [cell] if not cell.blocked and np.isfinite(scores).all() else []
     for line in lines.values():
-        if line[1:] and (found := _of_line(line)):
-            yield line[-1].place, found
+        if (target := _last_useful(line)) and (found := _of_line(line, target.evidence)):
+            yield target.place, found
 
 
 def _geometric(values: Sequence[float | None]) -> float | None:

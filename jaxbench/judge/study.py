@@ -7,10 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from jaxbench.judge import audit, verdict
-from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores, corrected
+from jaxbench.judge.evidence import (
+    ArmEvidence,
+    Cost,
+    Evidence,
+    RangeEvidence,
+    compare_scores,
+    corrected,
+)
 from jaxbench.protocol.stages import Settings, Tuned
 from jaxbench.spec.budget import Budget
-from jaxbench.spec.space import step_size_in, step_size_of
+from jaxbench.spec.space import Log, Range, ranges, step_size_in, step_size_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +46,7 @@ class TrainedArm:
     @property
     def runs(self) -> int:
         """How many it trained, in both stages."""
-        located = sum(len(trial.scores) for trial in self.tuned.located.trials)
-        return located + self.tuned.confirmed.validation.size
+        return self.tuned.located.runs + self.tuned.confirmed.validation.size
 
     def by_step_size(self, trials: np.ndarray) -> np.ndarray:
         """`[seed, trial]` values, with each seed's in order of its first re-tuned axis."""
@@ -49,10 +55,28 @@ class TrainedArm:
             return trials
         return np.take_along_axis(trials, np.argsort(first, axis=1), axis=1)
 
+    def _range(self, name: str, axis: Range) -> RangeEvidence:
+        _, located, confirmed, _ = self.tuned
+        seeds = confirmed if name in confirmed.knobs else located.centring
+        assert seeds
+        trials, winners = seeds.knobs[name], seeds.winners()[name]
+        sound, walls = np.isfinite(seeds.chosen.validation), located.walls[name]
+        rivals = trials.shape[1] - 1
+        ranks = (trials < winners[:, None]).sum(axis=1) / rivals if rivals else 0 * winners + 0.5
+        return RangeEvidence(
+            scale="log" if isinstance(axis, Log) else "linear",
+            limits=axis.limits,
+            walls=(walls.low, walls.high),
+            searched=walls.searched,
+            idle=walls.idle,
+            winners=[v if ok else None for v, ok in zip(winners.tolist(), sound, strict=True)],
+            ranks=[v if ok else None for v, ok in zip(ranks.tolist(), sound, strict=True)],
+        )
+
     @functools.cached_property
     def evidence(self) -> ArmEvidence:
         """What the audit reads."""
-        entrant, located, confirmed = self.tuned
+        entrant, located, confirmed, _ = self.tuned
         seconds, steps, batch = (
             located.seconds + confirmed.seconds,
             self.budget.steps,
@@ -69,6 +93,7 @@ class TrainedArm:
             cost=Cost(self.parameters, self.step_flops, self.runs, seconds, steps, batch),
             windows=self.by_step_size(confirmed.validation).tolist() if entrant.retuned else (),
             curves=confirmed.chosen.curves.tolist(),
+            ranges={name: self._range(name, axis) for name, axis in ranges(entrant.space).items()},
         )
 
 
@@ -109,6 +134,7 @@ class Study:
         math_passed: The result of the idea's math check, if it has one.
         seen: The smaller numbers of these seeds on which a verdict had been seen before.
         looks: Every look up to this one.
+        in_campaign: Whether the claim is only about the arms as written, with their limits.
     """
 
     setup: Setup
@@ -119,6 +145,7 @@ class Study:
     math_passed: bool | None = None
     seen: Sequence[int] = ()
     looks: Sequence[Look] = ()
+    in_campaign: bool = False
 
     @property
     def seeds(self) -> int:
@@ -156,6 +183,7 @@ class Study:
                 tuned_apart=True,
                 share=share,
                 seen=self.seen,
+                in_campaign=self.in_campaign,
             )
             for idea in ideas
         ]

@@ -25,13 +25,12 @@ _RUNS_AT_ONCE = 2_048
 
 
 class Entrant(NamedTuple):
-    """An arm, its located configuration, the axes that each seed tunes again, and about where."""
+    """An arm, its located configuration, and the axes that each seed tunes again."""
 
     arm: Arm
     space: Space
     located: Config
     retuned: tuple[str, ...]
-    centre: Config
 
 
 class Confirmed(NamedTuple):
@@ -107,16 +106,16 @@ def _choose(
     )
 
 
-def _tune(
+def tune(
     entrants: Sequence[Entrant],
     centres: Sequence[Config],
     seeds: Seeds,
     counts: Sequence[int],
+    lone: bool,
     higher_is_better: bool,
     train: Train,
 ) -> list[Confirmed]:
     """Every round on `seeds`. A later round is half as wide, about each seed's best so far."""
-    lone = all(len(entrant.retuned) <= 1 for entrant in entrants)
     found: dict[int, Confirmed] = {}
     for stage, count in enumerate(counts):
         drawn = {}
@@ -134,13 +133,13 @@ def _tune(
     return list(found.values())
 
 
-def _recentred(entrant: Entrant, centre: Config, batch: Confirmed) -> Config:
+def recentred(entrant: Entrant, centre: Config, batch: Confirmed) -> Config:
     """The mean of the winners that did not diverge, on each axis's own scale."""
     finite, moved = np.isfinite(batch.chosen.validation), dict(centre)
     for name, values in batch.winners().items():
         axis = entrant.space[name]
         if finite.any() and not isinstance(axis, tuple):
-            moved[name] = float(axis.value(axis.position(values[finite]).mean()))
+            moved[name] = axis.clip(float(axis.value(axis.position(values[finite]).mean())))
     return moved
 
 
@@ -152,16 +151,18 @@ def confirm(
     train: Train,
 ) -> Iterator[list[Confirmed]]:
     """After each batch of `seeds`, every entrant's results so far. Nothing is trained ahead."""
-    counts = trials.rounds(max(len(entrant.retuned) for entrant in entrants), per_seed)
-    centres, done = [entrant.centre for entrant in entrants], list[list[Confirmed]]()
+    axes = max(len(entrant.retuned) for entrant in entrants)
+    counts, lone = trials.rounds(axes, per_seed), axes <= 1
+    centres, done = [entrant.located for entrant in entrants], list[list[Confirmed]]()
     at_once = max(1, _RUNS_AT_ONCE // counts[0])
     for first, end in itertools.pairwise([0, *batch_ends(len(seeds))]):
         chunks = (
             seeds.take(np.arange(k, min(end, k + at_once))) for k in range(first, end, at_once)
         )
         parts = [
-            _tune(entrants, centres, chunk, counts, higher_is_better, train) for chunk in chunks
+            tune(entrants, centres, chunk, counts, lone, higher_is_better, train)
+            for chunk in chunks
         ]
         done.append([Confirmed.join(own) for own in zip(*parts, strict=True)])
-        centres = list(map(_recentred, entrants, centres, done[-1]))
+        centres = list(map(recentred, entrants, centres, done[-1]))
         yield [Confirmed.join(own) for own in zip(*done, strict=True)]

@@ -1,59 +1,198 @@
 """The first stage: every arm's best configuration, on validation data and seeds of its own."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
-from jaxbench.protocol import search
-from jaxbench.protocol.search import Trial
+import numpy as np
+
+from jaxbench.protocol import confirm, lists, search, trials
+from jaxbench.protocol.search import Request, Search, Stage, Trial
+from jaxbench.protocol.walls import Finder, Found, Walls
 from jaxbench.spec.experiment import Arm
-from jaxbench.spec.runs import Configs, Jobs, Train
+from jaxbench.spec.runs import Configs, Jobs, Runs, Train
 from jaxbench.spec.seeds import Seeds
-from jaxbench.spec.space import Config, Space
+from jaxbench.spec.space import Config, Linear, Space, config_key, is_number, ranges
+
+T = TypeVar("T")
 
 TUNING_SEEDS = 4
 
+_SEEDS: dict[Stage, int] = {"walls": 1, "noise": TUNING_SEEDS, "lists": TUNING_SEEDS, "centre": 1}
+"""How many of the tuning seeds a search's request is trained on."""
+
+_CENTRING_SEEDS = (1, 2)
+
+Began: TypeAlias = Literal["ranges", "earlier", "searched again"]
+"""From the arm's own ranges, or from an earlier result whose walls held or had moved."""
+
 
 class Located(NamedTuple):
-    """An arm's tuning: all that was tried, the best of it, and the training time."""
+    """An arm's tuning.
+
+    Attributes:
+        trials: Every configuration that was tried.
+        best: Where it ended.
+        walls: For each range.
+        centring: The trials that centred the ranges, if it has any.
+        began: How its search began.
+        runs: How many it trained.
+        seconds: Their training time.
+    """
 
     trials: tuple[Trial, ...]
     best: Config
+    walls: Mapping[str, Walls]
+    centring: confirm.Confirmed | None
+    began: Began
+    runs: int
     seconds: float
 
 
-def tuning_seeds(root: int) -> Seeds:
-    """The seeds that only this stage uses."""
-    return Seeds.of(root, range(TUNING_SEEDS), tuning=True)
+class _Record:
+    """One arm's tuning runs so far. None is trained twice."""
+
+    def __init__(self, arm: Arm, root: int) -> None:
+        self.trials: dict[object, Trial] = {}
+        self.centring: confirm.Confirmed | None = None
+        self.runs, self.seconds = 0, 0.0
+        self._arm, self._root = arm, root
+        self._results: dict[object, tuple[float, float]] = {}
+
+    def untrained(self, requests: Sequence[Request]) -> dict[object, tuple[Config, int]]:
+        """The configurations and seeds that `requests` need and that have no result yet."""
+        needed = {
+            (config_key(config), seed): (config, seed)
+            for config, stage in requests
+            for seed in range(_SEEDS[stage])
+        }
+        return {key: run for key, run in needed.items() if key not in self._results}
+
+    def jobs(self, runs: Sequence[tuple[Config, int]]) -> Jobs:
+        seeds = Seeds.of(self._root, (seed for _, seed in runs), tuning=True)
+        return Jobs(self._arm, Configs.of([config for config, _ in runs]), seeds)
+
+    def add(self, keys: Sequence[object], runs: Runs) -> None:
+        results = zip(runs.validation.tolist(), runs.validation_loss.tolist(), strict=True)
+        self._results.update(zip(keys, results, strict=True))
+        self.runs += len(runs)
+        self.seconds += float(runs.seconds.sum())
+
+    def trial(self, request: Request) -> Trial:
+        """The result of a request whose runs have been added."""
+        key, count = config_key(request.config), _SEEDS[request.stage]
+        scores, losses = zip(*(self._results[key, seed] for seed in range(count)), strict=True)
+        found = Trial(
+            request.config, sum(scores) / count, scores, sum(losses) / count, request.stage
+        )
+        return self.trials.setdefault((key, request.stage), found)
+
+
+def _carry_out(searches: Sequence[Search[T]], records: Sequence[_Record], train: Train) -> list[T]:
+    """Run each arm's search to its end. The arms' requests share each call to `train`."""
+    results: dict[int, T] = {}
+    answers: dict[int, list[Trial] | None] = dict.fromkeys(range(len(searches)))
+    while asked := search.advance(searches, answers, results):
+        needed = {k: own for k in asked if (own := records[k].untrained(asked[k]))}
+        jobs = [records[k].jobs(list(own.values())) for k, own in needed.items()]
+        for (k, own), runs in zip(needed.items(), train(jobs) if jobs else [], strict=True):
+            records[k].add(list(own), runs)
+        answers = {k: list(map(records[k].trial, requests)) for k, requests in asked.items()}
+    return [results[k] for k in range(len(searches))]
+
+
+def _between_walls(
+    space: Space, earlier: Found | None, root: int, higher_is_better: bool
+) -> Search[tuple[Found, Began]]:
+    """A configuration that lies between the walls of every range, with the best listed values."""
+    finder, begin = Finder(space, root, higher_is_better), _beginning(space, earlier)
+    found = earlier and (yield from finder.recheck(earlier._replace(config=begin)))
+    began: Began = "earlier" if found else "searched again" if earlier else "ranges"
+    found = found or (yield from finder.settle(begin))
+    listed = yield from lists.choose(space, found.config, higher_is_better)
+    if any(listed[name] != found.config[name] for name in space.keys() - ranges(space).keys()):
+        found = yield from finder.settle(listed)
+    return found, began
+
+
+def _beginning(space: Space, earlier: Found | None) -> Config:
+    """The middle of the space, with whatever it allows of an earlier configuration."""
+    config = dict(search.middle(space))
+    for name, value in earlier.config.items() if earlier else ():
+        if (axis := space.get(name)) is None:
+            continue
+        if isinstance(axis, tuple):
+            config[name] = next((listed for listed in axis if listed == value), config[name])
+        elif is_number(value) and (value > 0 or isinstance(axis, Linear)):
+            config[name] = axis.clip(value)
+    return config
+
+
+def _centred(
+    entrants: Sequence[confirm.Entrant],
+    records: Sequence[_Record],
+    root: int,
+    per_seed: int | None,
+    higher_is_better: bool,
+    train: Train,
+) -> list[list[Config]]:
+    """Tune the ranges on two more seeds. Gives each arm's mean winner, and then its old centre."""
+    seeds = Seeds.of(root, _CENTRING_SEEDS, tuning=True)
+    counts = trials.centring_rounds(max(len(entrant.retuned) for entrant in entrants), per_seed)
+    centres = [entrant.located for entrant in entrants]
+    tuned = confirm.tune(entrants, centres, seeds, counts, False, higher_is_better, train)
+    candidates = []
+    for entrant, record, batch in zip(entrants, records, tuned, strict=True):
+        record.centring = batch
+        record.runs += batch.validation.size
+        record.seconds += batch.seconds
+        tried = {}
+        for index, score in np.ndenumerate(batch.validation):
+            own = {name: float(values[index]) for name, values in batch.knobs.items()}
+            tried[index] = Trial(
+                {**entrant.located, **own}, float(score), (float(score),), None, "centre"
+            )
+        record.trials.update(tried)
+        mean = confirm.recentred(entrant, entrant.located, batch)
+        candidates.append([mean, entrant.located])
+    return candidates
+
+
+def _first_that_trains(configs: Sequence[Config]) -> Search[Config]:
+    for config in configs[:-1]:
+        (trial,) = yield [Request(config, "centre")]
+        if math.isfinite(trial.scores[0]):
+            return config
+    return configs[-1]
 
 
 def locate(
-    arms: Sequence[Arm], spaces: Sequence[Space], root: int, goal: search.Goal, train: Train
+    arms: Sequence[Arm],
+    spaces: Sequence[Space],
+    earlier: Sequence[Found | None],
+    root: int,
+    per_seed: int | None,
+    higher_is_better: bool,
+    train: Train,
 ) -> list[Located]:
-    """Search all arms in step, then let those that tried fewer configurations catch up."""
-    seeds = tuning_seeds(root)
-    trials: list[list[Trial]] = [[] for _ in arms]
-    seconds = [0.0] * len(arms)
-
-    def evaluate(proposals: Sequence[Sequence[Config]]) -> None:
-        grids = [Jobs.grid(a, Configs.of(c), seeds) for a, c in zip(arms, proposals, strict=True)]
-        for k, runs in enumerate(train(grids)):
-            scores, losses = (
-                a.reshape(-1, len(seeds)) for a in (runs.validation, runs.validation_loss)
-            )
-            for config, own, loss in zip(proposals[k], scores, losses, strict=True):
-                trials[k].append(
-                    Trial(config, float(own.mean()), tuple(own.tolist()), float(loss.mean()))
-                )
-            seconds[k] += float(runs.seconds.sum())
-
-    searches = list(zip(spaces, trials, strict=True))
-    proposals = [search.start(space) for space in spaces]
-    while any(proposals):
-        evaluate(proposals)
-        proposals = [search.extend(space, tried, goal) for space, tried in searches]
-    budget = max(map(len, trials))
-    evaluate([search.refine(space, tried, budget - len(tried), goal) for space, tried in searches])
+    """Find each arm's walls and its best listed values, and then centre its ranges."""
+    records = [_Record(arm, root) for arm in arms]
+    searches = [
+        _between_walls(space, start, root, higher_is_better)
+        for space, start in zip(spaces, earlier, strict=True)
+    ]
+    found = _carry_out(searches, records, train)
+    best = [one.config for one, _ in found]
+    if ranged := [k for k, space in enumerate(spaces) if ranges(space)]:
+        entrants = [
+            confirm.Entrant(arms[k], spaces[k], best[k], tuple(ranges(spaces[k]))) for k in ranged
+        ]
+        own = [records[k] for k in ranged]
+        candidates = _centred(entrants, own, root, per_seed, higher_is_better, train)
+        centres = _carry_out(list(map(_first_that_trains, candidates)), own, train)
+        for k, centre in zip(ranged, centres, strict=True):
+            best[k] = centre
     return [
-        Located(tuple(tried), search.best_trial(tried, goal.higher_is_better).config, spent)
-        for tried, spent in zip(trials, seconds, strict=True)
+        Located(tuple(r.trials.values()), config, one.walls, r.centring, began, r.runs, r.seconds)
+        for r, config, (one, began) in zip(records, best, found, strict=True)
     ]

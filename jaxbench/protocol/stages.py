@@ -6,7 +6,9 @@ from typing import Literal, NamedTuple
 
 from jaxbench.protocol.confirm import Confirmed, Entrant, batch_ends, confirm
 from jaxbench.protocol.locate import Located, locate
-from jaxbench.protocol.search import Goal, centre
+from jaxbench.protocol.rejections import Rejection, Tolerant
+from jaxbench.protocol.search import in_order
+from jaxbench.protocol.walls import Found
 from jaxbench.spec import experiment
 from jaxbench.spec.errors import InputError, require_count, require_fraction, unknown
 from jaxbench.spec.runs import Train
@@ -66,39 +68,39 @@ class Settings:
 
 
 class Tuned(NamedTuple):
-    """An arm after both stages."""
+    """An arm after both stages, with the configurations that its code rejected."""
 
     entrant: Entrant
     located: Located
     confirmed: Confirmed
+    rejections: Sequence[Rejection] = ()
 
 
 def conduct(
     arms: Sequence[experiment.Arm],
     spaces: Sequence[Space],
     settings: Settings,
-    goal: Goal,
+    higher_is_better: bool,
     tune: Train,
     train: Train,
     every_batch: bool = False,
+    earlier: Sequence[Found | None] | None = None,
 ) -> Iterator[list[Tuned]]:
     """Locate each arm with `tune`, confirm it with `train`, and give the arms at each look.
 
-    With `every_batch` they are also given between looks, where one may only give up.
+    With `every_batch` they are also given between looks, where one may only give up. An arm with
+    an `earlier` result begins its search there.
     """
-    located = locate(arms, spaces, settings.seed, goal, tune)
+    spaces, earlier = list(map(in_order, spaces)), earlier or [None] * len(arms)
+    first, second = (Tolerant(own, dict(zip(arms, spaces, strict=True))) for own in (tune, train))
+    located = locate(arms, spaces, earlier, settings.seed, settings.trials, higher_is_better, first)
     retune, looks = settings.protocol == "retune", settings.looks(len(arms) - 1)
     entrants = [
-        Entrant(
-            arm,
-            space,
-            found.best,
-            experiment.retuned_axes(arm, space) * retune,
-            centre(space, found.trials, goal.higher_is_better),
-        )
+        Entrant(arm, space, found.best, experiment.retuned_axes(arm, space) * retune)
         for arm, space, found in zip(arms, spaces, located, strict=True)
     ]
     seeds = Seeds.of(settings.seed, range(max(looks)))
-    for confirmed in confirm(entrants, seeds, settings.trials, goal.higher_is_better, train):
+    for confirmed in confirm(entrants, seeds, settings.trials, higher_is_better, second):
         if every_batch or len(confirmed[0].chosen) in looks:
-            yield list(map(Tuned, entrants, located, confirmed))
+            rejections = [[*first.rejections[arm], *second.rejections[arm]] for arm in arms]
+            yield list(map(Tuned, entrants, located, confirmed, rejections))

@@ -26,6 +26,13 @@ def rounds(axes: int, trials: int | None) -> tuple[int, ...]:
     return tuple(filter(None, (total - total // 2, total // 2)))
 
 
+def centring_rounds(axes: int, trials: int | None) -> tuple[int, ...]:
+    """The two rounds that centre the ranges. `trials` can halve them, but no more."""
+    usual = 2 * PER_AXIS * axes
+    total = usual if trials is None or axes == 1 else min(max(trials, usual // 2), usual)
+    return total - total // 2, total // 2
+
+
 def widths(space: Space, lone: bool) -> dict[str, float]:
     """The first round's width on each axis, on its own scale. `lone` is for one axis in all."""
     found = {}

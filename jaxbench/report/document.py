@@ -10,8 +10,10 @@ from typing import Literal, TypeAlias
 
 from msgspec import UNSET, UnsetType
 
-from jaxbench.judge.evidence import Cost, Finding
+from jaxbench.judge.evidence import Cost, Finding, RangeEvidence
 from jaxbench.judge.study import Look
+from jaxbench.protocol.locate import Began
+from jaxbench.protocol.search import Stage
 
 Number: TypeAlias = float | None
 Numbers: TypeAlias = Sequence[Number]
@@ -76,6 +78,7 @@ class Basis:
     seeds_seen: Sequence[int] = ()
     relative: bool = False
     target: Number = None
+    in_campaign: bool = False
 
     @property
     def higher_is_better(self) -> bool:
@@ -112,6 +115,7 @@ class Tried:
     mean: Number | UnsetType = UNSET
     per_seed: Numbers | UnsetType = UNSET
     loss: Number | UnsetType = UNSET
+    stage: Stage | UnsetType = UNSET
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,6 +162,7 @@ class Chosen:
     knobs: Mapping[str, Knob] = dataclasses.field(default_factory=dict)
     trial_knobs: Mapping[str, Sequence[Sequence[object]]] = dataclasses.field(default_factory=dict)
     extra_metrics: Mapping[str, Extra] = dataclasses.field(default_factory=dict)
+    began: Began = "ranges"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,6 +177,7 @@ class ArmRecord:
     trials_per_seed: int | None
     cost: Cost | None
     per_seed_trials: Sequence[Numbers] = ()
+    ranges: Mapping[str, RangeEvidence] = dataclasses.field(default_factory=dict)
     chosen: Chosen | None = None
 
 

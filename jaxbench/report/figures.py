@@ -11,9 +11,9 @@ from msgspec import UNSET
 from jaxbench.report import axes as look
 from jaxbench.report import knob_plots
 from jaxbench.report.axes import GREY, Plot, floats
-from jaxbench.report.document import Basis, Document, Test
+from jaxbench.report.document import ArmRecord, Basis, Document, Test, Tried
 from jaxbench.spec.runs import finite_mean
-from jaxbench.spec.space import config_key, is_number
+from jaxbench.spec.space import is_number
 
 _MOST_PROBES, _MOST_ROWS = 10, 60
 _CROSSES = "A cross on the edge is a run that diverged or lies off the scale."
@@ -110,21 +110,26 @@ def _references(axes: Axes, basis: Basis) -> None:
             axes.text(*spot, look.plain(name), transform=place, color=GREY, fontsize=8, va="bottom")
 
 
+def _along_step_size(arm: ArmRecord) -> list[Tried]:
+    """The arm's trials that have a score and a step size, as far as just beyond its walls.
+
+    Those that centred it are left out. They are on other seeds, so their scores do not compare.
+    """
+    axis = arm.ranges.get(arm.step_size or "")
+    low, high = axis.walls if axis else (None, None)
+    return [
+        trial
+        for trial in arm.sweep
+        if trial.mean is not UNSET
+        and trial.stage not in ("centre", "noise")
+        and is_number(step := trial.cfg.get(arm.step_size or ""))
+        and (low or 0) / 110 < step < (high or math.inf) * 11
+    ]
+
+
 def _tuning(document: Document) -> Iterator[Plot]:
     basis, arms = document.basis, document.arms
-    swept = {
-        k: trials
-        for k, arm in enumerate(arms)
-        if (
-            trials := [
-                trial
-                for trial in arm.sweep
-                if trial.mean is not UNSET
-                and is_number(step := trial.cfg.get(arm.step_size or ""))
-                and step > 0
-            ]
-        )
-    }
+    swept = {k: trials for k, arm in enumerate(arms) if (trials := _along_step_size(arm))}
     if not swept:
         return
     scored = "validation " if document.training else "sweep "
@@ -148,16 +153,16 @@ def _tuning(document: Document) -> Iterator[Plot]:
         ]
         axes.plot(x, y, linestyle="", markersize=3, alpha=0.35, **style)
         entries.append((axes.plot(steps, envelope, markersize=4, **style)[0], arms[k].name))
-        chosen = [config_key(trial.cfg) == config_key(best) for trial in trials]
-        axes.plot(x[chosen], y[chosen], "*", color=style["color"], markersize=15, mec="black")
+        if is_number(best.get(knob)):
+            axes.axvline(floats(best[knob]).item(), color=style["color"], linewidth=1, alpha=0.6)
         whole = floats([trial.mean for trial in trials])  # NaN if any seed diverged.
         look.mark_off_scale(axes, x, whole, style["color"], basis.higher_is_better)
     look.log_ticks(axes.xaxis, decades=1.5)
     _references(axes, basis)
     look.legend(axes, entries)
     caption = (
-        "The best score at each step size; faint points vary other knobs. A star is the located "
-        f"configuration. Dotted lines are the reference predictors. {_CROSSES}"
+        "The best score at each step size; faint points vary other knobs. A vertical line is the "
+        f"located step size. Dotted lines are the reference predictors. {_CROSSES}"
     )
     yield Plot("tuning", "Tuning", caption, figure)
 

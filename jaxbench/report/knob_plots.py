@@ -1,9 +1,11 @@
 """Plots of the trials that each seed tuned on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+from matplotlib.axes import Axes
 
+from jaxbench.judge.evidence import RangeEvidence
 from jaxbench.report import axes as look
 from jaxbench.report.axes import Plot, floats
 from jaxbench.report.document import Document
@@ -50,6 +52,14 @@ def by_trials(document: Document) -> Iterator[Plot]:
     yield Plot("trials", "What more tuning buys", caption, figure)
 
 
+def _mark_walls(axes: Axes, ranges: Mapping[int, RangeEvidence | None]) -> None:
+    """Arms often share a wall, so each has its own dashes."""
+    for k, axis in ranges.items():
+        for wall in filter(None, axis.walls if axis else ()):
+            dashes = (4 * k, (3, 5))
+            axes.axvline(wall, color=look.style(k)["color"], linestyle=dashes, linewidth=1)
+
+
 def by_knob(document: Document) -> Iterator[Plot]:
     """The validation score against each knob that the seeds tuned."""
     basis, sign = document.basis, -1 if document.basis.higher_is_better else 1
@@ -76,11 +86,13 @@ def by_knob(document: Document) -> Iterator[Plot]:
             good = [sign * np.quantile(errors[rows], 0.25, method="lower") for rows in bins]
             (line,) = axes.plot([np.median(x[rows]) for rows in bins], good, markersize=4, **style)
             entries.append((line, document.arms[k].name))
+        _mark_walls(axes, {k: document.arms[k].ranges.get(name) for k in points})
         if axes.get_xscale() == "log":
             look.log_ticks(axes.xaxis, decades=1.5)
         look.legend(axes, entries)
         caption = (
             "Points are the seeds' trials, in which the other knobs vary too. The line is their "
-            "better quartile. Trials that diverged or lie off the scale are not drawn."
+            "better quartile. Trials that diverged or lie off the scale are not drawn. A dashed "
+            "line is a wall."
         )
         yield Plot(f"knob:{name}", f"Knob: {name}", caption, figure)

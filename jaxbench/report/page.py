@@ -13,6 +13,11 @@ from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import describe, is_number
 
+_BEGAN = {
+    "earlier": "Started from an earlier report, whose walls held: {}.",
+    "searched again": "Started from an earlier report, and searched for walls afresh: {}.",
+}
+
 
 class Table(NamedTuple):
     """Rows of text. With `links`, each row's first cell leads to a file beside the page."""
@@ -174,6 +179,29 @@ def _knobs(document: Document) -> Table:
     return Table("Knobs", ["arm", "knob", "axis", "taken by", "tuned", "chosen"], rows)
 
 
+def _side(wall: float | None, limit: float | None, searched: float) -> str:
+    if wall is not None:
+        return number(wall, digits=2)
+    if searched == limit:
+        return f"none up to its limit, {number(limit, digits=3)}"
+    return f"none as far as {number(searched, digits=2)}"
+
+
+def _walls(document: Document) -> Table:
+    rows = [
+        [
+            arm.name,
+            name,
+            *map(_side, axis.walls, axis.limits, axis.searched),
+            "did nothing" * axis.idle,
+        ]
+        for arm in document.arms
+        for name, axis in arm.ranges.items()
+    ]
+    header = ["arm", "knob", "lower wall", "upper wall", "note"]
+    return without_empty_columns(Table("Walls: where the score is plainly worse", header, rows))
+
+
 def looks(taken: Sequence[Look], alpha: float) -> Table:
     """The looks at the seeds, if alpha was shared among several."""
     rows = [
@@ -225,6 +253,9 @@ def _setup(document: Document) -> Iterator[str]:
         several = [a for a in document.arms if a.step_size and a.chosen and a.chosen.retuned[1:]]
         if several:
             yield f"Step size: {'; '.join(f'{arm.step_size} for {arm.name}' for arm in several)}."
+        for began, sentence in _BEGAN.items():
+            if names := [a.name for a in document.arms if a.chosen and a.chosen.began == began]:
+                yield sentence.format(listing(names))
     yield from document.basis.notes
 
 
@@ -253,6 +284,7 @@ def of(document: Document) -> Page:
     details = [
         *ranked,
         _knobs(document),
+        _walls(document),
         looks(document.basis.looks, document.basis.alpha),
         _per_seed(document),
         _cost(document),

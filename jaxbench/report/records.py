@@ -38,7 +38,7 @@ def mean_interval(values: Sequence[float] | np.ndarray, alpha: float) -> tuple[f
 
 def _tried(trial: Trial) -> d.Tried:
     mean, loss = (UNSET if value is None else value for value in (trial.mean, trial.loss))
-    return d.Tried(trial.config, mean, trial.scores or UNSET, loss)
+    return d.Tried(trial.config, mean, trial.scores or UNSET, loss, trial.stage or UNSET)
 
 
 def arm(evidence: ArmEvidence, chosen: d.Chosen | None = None) -> d.ArmRecord:
@@ -52,6 +52,7 @@ def arm(evidence: ArmEvidence, chosen: d.Chosen | None = None) -> d.ArmRecord:
         trials_per_seed=evidence.trials,
         cost=evidence.cost,
         per_seed_trials=evidence.windows,
+        ranges=evidence.ranges,
         chosen=chosen,
     )
 
@@ -97,6 +98,7 @@ def basis(evidence: Evidence, findings: Sequence[Finding], metric: str, alpha: f
         seeds_seen=evidence.seen,
         relative=evidence.relative,
         target=evidence.baseline.mean if evidence.target else None,
+        in_campaign=evidence.in_campaign,
         environment=environment(),
     )
 

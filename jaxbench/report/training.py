@@ -12,7 +12,7 @@ from jaxbench.protocol.locate import TUNING_SEEDS
 from jaxbench.report import document as d
 from jaxbench.report import records
 from jaxbench.spec.errors import listing
-from jaxbench.spec.space import Axis, Log
+from jaxbench.spec.space import Axis, Log, describe
 
 _PROBE_POINTS = 60
 _PROBE_VALUES = 16
@@ -47,7 +47,7 @@ def _extra(values: np.ndarray, baseline: np.ndarray, alpha: float) -> d.Extra:
 
 
 def _arm(arm: TrainedArm, study: Study) -> d.ArmRecord:
-    entrant, _, confirmed = arm.tuned
+    entrant, located, confirmed, _ = arm.tuned
     runs, winners = confirmed.chosen, confirmed.winners()
     baseline, alpha = study.arms[0].tuned.confirmed.chosen.metrics, study.settings.alpha
     chosen = d.Chosen(
@@ -64,6 +64,7 @@ def _arm(arm: TrainedArm, study: Study) -> d.ArmRecord:
         knobs={name: d.Knob(_kind(axis), arm.takers[name]) for name, axis in entrant.space.items()},
         trial_knobs={k: arm.by_step_size(values).tolist() for k, values in confirmed.knobs.items()},
         extra_metrics={k: _extra(values, baseline[k], alpha) for k, values in runs.metrics.items()},
+        began=located.began,
     )
     return records.arm(arm.evidence, chosen)
 
@@ -130,6 +131,12 @@ def limitations(study: Study) -> list[str]:
             for arm in study.arms
             if arm.not_retuned
         ]
+    lines += [
+        f"For {arm.name}, {len(rejections)} of the runs raised an error, and ranked last. The "
+        f"first was at {describe(rejections[0].config)}: {' '.join(rejections[0].reason.split())}"
+        for arm in study.arms
+        if (rejections := arm.tuned.rejections)
+    ]
     if study.settings.budget == "compute":
         lines.append(
             "Equal compute counts matrix products, convolutions and factorisations. A loop of "

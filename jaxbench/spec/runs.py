@@ -67,6 +67,10 @@ class Jobs:
     def __len__(self) -> int:
         return len(self.seeds)
 
+    def take(self, rows: np.ndarray) -> Self:
+        """The jobs at the positions `rows`."""
+        return type(self)(self.arm, self.configs.take(rows), self.seeds.take(rows))
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Runs:
@@ -105,6 +109,17 @@ class Runs:
         """The runs at the positions `rows`."""
         curves, loss, test, seconds, ids = (array[rows] for array in self._arrays())
         probes, metrics = ({k: own[k][rows] for k in own} for own in (self.probes, self.metrics))
+        return Runs(curves, loss, test, seconds, ids, probes, metrics)
+
+    def failed(self) -> "Runs":
+        """As many runs of the same shapes, which gave no results."""
+
+        def blank(array: np.ndarray) -> np.ndarray:
+            return np.full_like(array, np.nan if np.issubdtype(array.dtype, np.inexact) else 0)
+
+        probes, metrics = ({k: blank(own[k]) for k in own} for own in (self.probes, self.metrics))
+        curves, loss, test = map(blank, self._arrays()[:3])
+        seconds, ids = np.zeros(len(self)), np.full(len(self), "")
         return Runs(curves, loss, test, seconds, ids, probes, metrics)
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""Hyperparameter spaces: logarithmic axes that extend themselves, linear ones, and lists."""
+"""Hyperparameter spaces: logarithmic axes, linear ones, and lists."""
 
 import dataclasses
 import math
@@ -28,8 +28,14 @@ class Log:
     high: float
     bounds: tuple[float, float]
 
+    @property
+    def limits(self) -> tuple[float | None, float | None]:
+        """The bounds that the user stated."""
+        low, high = (None if bound in _FLOAT32_RANGE else bound for bound in self.bounds)
+        return low, high
+
     def start(self) -> tuple[float, ...]:
-        """The first values to try: both ends, and about half a decade between neighbours."""
+        """A sample of the starting range: both ends, and about half a decade between neighbours."""
         count = 1 + max(1, round(math.log10(self.high / self.low) / STEP))
         return tuple(self.clip(x) for x in np.geomspace(self.low, self.high, count))
 
@@ -58,6 +64,8 @@ class Linear:
         """The ends."""
         return self.low, self.high
 
+    limits = bounds
+
     def start(self) -> tuple[float, ...]:
         """The first values to try: both ends, and three between them."""
         return tuple(self.clip(x) for x in np.linspace(self.low, self.high, 5))
@@ -81,12 +89,16 @@ Space: TypeAlias = Mapping[str, Axis]
 def log(
     low: float, high: float, *, bounds: tuple[float | None, float | None] = (None, None)
 ) -> Log:
-    """An axis that starts on [low, high] and grows while one of its edges wins.
+    """An axis that is searched by decades, until the score is plainly worse on each side.
+
+    The range is only where the search begins. It may go twelve decades beyond, and a value that
+    diverges, or that your function rejects with an error, only counts as plainly worse.
 
     Args:
         low: The smallest starting value.
         high: The largest starting value.
-        bounds: Limits that no trial may pass, such as `(None, 1.0)` for a share.
+        bounds: Limits that no trial may pass, such as `(None, 1.0)` for a share. Always bound a
+            knob that sets a size or a number of iterations.
 
     >>> arm = jb.Arm(optax.adamw, {"weight_decay": jb.log(1e-3, 1e-1)})
     """
@@ -107,8 +119,8 @@ def log(
 def linear(low: float, high: float) -> Linear:
     """An axis from `low` to `high`, for a knob such as a momentum or a dropout rate.
 
-    No trial passes its ends, and its trials are spread over the whole of it. So give two arms'
-    versions of one knob the same range.
+    No trial passes its ends, and the audit reports `held_back` if an end keeps an arm from better
+    values. So give two arms' versions of one knob the same range.
 
     >>> arm = jb.Arm(optax.sgd, {"momentum": jb.linear(0.0, 0.99)})
     """

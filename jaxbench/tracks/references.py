@@ -86,7 +86,12 @@ def _reproduces_inputs(x: np.ndarray, y: np.ndarray) -> bool:
 
 
 def defaults(x: Tree, y: np.ndarray, outputs: int) -> dict[str, Predictor]:
-    """The constant and linear predictors that suit such examples; none if nothing does."""
+    """The constant and linear predictors that suit such examples; none if nothing does.
+
+    If all inputs or all targets are alike, a constant is the answer, and no model can beat it.
+    """
+    if any(all((a == a[0]).all() for a in jax.tree.leaves(part)) for part in (x, y)):
+        return {}
     if y.dtype.kind == "f" or outputs == 1:
         fits = outputs == (y.shape[-1] if y.ndim > 1 else 1)
         linear = {} if _reproduces_inputs(x, y) else {"linear": _least_squares}

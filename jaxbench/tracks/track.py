@@ -288,10 +288,8 @@ def draw_data(track: Track, seed: Seed) -> Draw:
     return as_draw(track.draw(seed.generator(Stream.DATA)), track.outputs)
 
 
-def score_references(
-    track: Track, draw: Draw, part: int = TEST, only: str | None = None, usual: bool = True
-) -> dict[str, float]:
-    """The score of each reference predictor, fitted on at most 20,000 training rows.
+def score_references(track: Track, draw: Draw, usual: bool = True) -> dict[str, float]:
+    """The test score of each reference predictor, fitted on at most 20,000 training rows.
 
     The `usual` ones suit only a model whose outputs are a single array.
     """
@@ -301,17 +299,16 @@ def score_references(
     numbers = sum(leaf.size for leaf in jax.tree.leaves(source.take(draw, TRAIN, slice(1))[0]))
     most = min(size, _REFERENCE_ROWS, max(2_000, _REFERENCE_NUMBERS // numbers))
     x, y = source.take(draw, TRAIN, np.linspace(0, size - 1, most).astype(int))
-    test_x, _ = source.take(draw, part, slice(int(draw.size(part))))
+    test_x, _ = source.take(draw, TEST, slice(int(draw.size(TEST))))
     usual = usual and isinstance(y, np.ndarray)
     predictors = (references.defaults(x, y, track.outputs) if usual else {}) | dict(
         track.references
     )
     return {
         name: score_outputs(
-            track, draw, part, each_array(name, predict(x, y, test_x), _as_array), metric
+            track, draw, TEST, each_array(name, predict(x, y, test_x), _as_array), metric
         )
         for name, predict in predictors.items()
-        if only in (None, name)
     }
 
 

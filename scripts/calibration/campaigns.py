@@ -1,11 +1,12 @@
 """Whole campaigns, replayed on the AdamW table with two live knobs."""
 
+import dataclasses
 from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
-from calibration import replay
+from calibration import families, replay
 from jaxbench.judge import ledger as events
 from jaxbench.judge import screening
 from jaxbench.judge.study import Study
@@ -20,7 +21,9 @@ def _ledger(seed: int) -> events.Ledger:
     return events.Ledger(start, start)
 
 
-def campaign(ideas: int, real: Collection[int], folder: Path, number: int) -> list[float]:
+def campaign(
+    ideas: int, real: Collection[int], folder: Path, decades: float, number: int
+) -> list[float]:
     """The placebos kept, the real gains kept and the runs spent, then whether any placebo would be
     kept by a rule of p <= 0.05, and by a rule of a better mean, on an experiment of 8 seeds.
 
@@ -29,23 +32,24 @@ def campaign(ideas: int, real: Collection[int], folder: Path, number: int) -> li
     """
     rng, table, ledger = (
         np.random.default_rng(number),
-        replay.load(folder / "adamw.npz"),
+        families.load(folder / "adamw.npz"),
         _ledger(number),
     )
+    chance = families.Chance(rng, decades)
     drawn = rng.choice(ideas, len(real), replace=False)
     places = {place if place >= 0 else int(other) for place, other in zip(real, drawn, strict=True)}
     screen = Settings(events.SCREEN_SEEDS, ledger.root("screen"), trials=screening.trials(2))
     order, counts, naive = rng.permutation(len(table.test)), [0, 0, 0], [False, False]
 
-    def alone(version: replay.Version, factor: float) -> Study:
+    def alone(version: families.Version, factor: float) -> Study:
         (study,) = replay.studies(table, [version], [factor], screen, order)
         counts[2] += study.arms[0].runs
         return study
 
-    champion, level = replay.USUAL(rng, table, False), 1.0
+    champion, level = families.USUAL(chance, table, False), 1.0
     champions = alone(champion, level)
     for k in range(ideas):
-        idea, factor = replay.USUAL(rng, table, True), level * (1 - GAIN * (k in places))
+        idea, factor = families.USUAL(chance, table, True), level * (1 - GAIN * (k in places))
         pair, own = ([champion, idea], [level, factor]), alone(idea, factor)
         if not (k in places or all(naive)):
             fresh = Settings(8, int(rng.integers(2**31)))
@@ -59,9 +63,8 @@ def campaign(ideas: int, real: Collection[int], folder: Path, number: int) -> li
         settings = ledger.next_confirmation()
         ledger = ledger.after(events.Begin("", "", "", None, {}))
         ledger = ledger.after(events.Confirm(settings.alpha, settings.seed))
-        done = screening.confirmed(
-            replay.studies(table, *pair, settings, rng.permutation(len(order)), True)
-        )
+        batches = replay.studies(table, *pair, settings, rng.permutation(len(order)), True)
+        done = screening.confirmed(dataclasses.replace(one, in_campaign=True) for one in batches)
         status = screening.status(done)
         ledger = ledger.after(events.End(status, events.ACTIONS[status]))
         counts[2] += sum(arm.runs for arm in done.arms)

@@ -1,141 +1,25 @@
 """The kit's own protocol and judge, with training replaced by looking scores up. Needs no JAX."""
 
-import functools
+import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 import jaxbench as jb
-from jaxbench.judge.evidence import compare_scores
+from calibration.families import FAMILIES, Chance, Table, Version, load
+from jaxbench.judge import audit, verdict
+from jaxbench.judge.evidence import Evidence, compare_scores
+from jaxbench.judge.rules import ranges
+from jaxbench.judge.rules.base import Fault
 from jaxbench.judge.study import Setup, Study, TrainedArm, until_decided
 from jaxbench.protocol import stages
-from jaxbench.protocol.search import Goal
+from jaxbench.protocol.walls import Found
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.runs import Jobs, Runs
-from jaxbench.spec.space import Space
 
-Knobs = Mapping[str, np.ndarray]
 COUNTS = (8, 32, 128)
-
-
-class Version(NamedTuple):
-    """One arm: its space, and from its knobs to the table's two and a factor on the score."""
-
-    space: Space
-    cell: Callable[[Knobs], tuple[np.ndarray, np.ndarray | float, np.ndarray | float]]
-
-
-class Table(NamedTuple):
-    """Scores as `[seed, lr, knob]`."""
-
-    lr: np.ndarray
-    knob: np.ndarray
-    validation: np.ndarray
-    test: np.ndarray
-
-    @property
-    def best_rate(self) -> float:
-        """The step size of the best cell on the first seeds."""
-        means = np.nan_to_num(self.validation[:16], nan=np.inf).mean(axis=0)
-        return float(self.lr[means.min(axis=1).argmin()])
-
-
-Maker = Callable[[np.random.Generator, Table, bool], Version]
-"""Makes the baseline, or with the flag the idea. Each rescales its knobs by factors of its own."""
-
-
-def _factors(rng: np.random.Generator, count: int) -> np.ndarray:
-    return 10 ** rng.uniform(-0.5, 0.5, count)
-
-
-def one_knob(rng: np.random.Generator, table: Table, idea: bool) -> Version:
-    """The step size alone."""
-    (a,) = _factors(rng, 1)
-    return Version({"lr": jb.log(1e-3, 1e-2)}, lambda k: (a * k["lr"], 0.0, 1.0))
-
-
-def two_knobs(lr: tuple[float, float], knob: tuple[float, float]) -> Maker:
-    """Both of the table's knobs, from these starting ranges."""
-
-    def make(rng: np.random.Generator, table: Table, idea: bool) -> Version:
-        a, b = _factors(rng, 2)
-        space = {"lr": jb.log(*lr), "knob": jb.log(*knob)}
-        return Version(space, lambda k: (a * k["lr"], b * k["knob"], 1.0))
-
-    return make
-
-
-USUAL = two_knobs((1e-3, 1e-2), (1e-2, 1.0))
-
-
-def four_knobs(rng: np.random.Generator, table: Table, idea: bool) -> Version:
-    """Two more, made up. Each costs 10% when it is a decade off."""
-    (space, cell), (c, d) = USUAL(rng, table, idea), _factors(rng, 2)
-
-    def worse(k: Knobs) -> np.ndarray:
-        return (1 + 0.1 * np.log10(c * k["c"]) ** 2) * (1 + 0.1 * np.log10(d * k["d"]) ** 2)
-
-    return Version(
-        {**space, "c": jb.log(0.1, 10), "d": jb.log(0.1, 10)}, lambda k: (*cell(k)[:2], worse(k))
-    )
-
-
-def linear_momentum(rng: np.random.Generator, table: Table, idea: bool) -> Version:
-    """The momentum on a linear axis, whose ends differ between the arms."""
-    (a,), low, high = _factors(rng, 1), rng.uniform(0.01, 0.2), rng.uniform(0.95, 0.99)
-    space: Space = {"lr": jb.log(1e-3, 1e-2), "momentum": jb.linear(low, high)}
-    return Version(space, lambda k: (a * k["lr"], 1 / k["momentum"] - 1, 1.0))
-
-
-def near_a_bound(rng: np.random.Generator, table: Table, idea: bool) -> Version:
-    """The step size is bounded at one and a half times the best one."""
-    a, b = _factors(rng, 2)
-    bound = 1.5 * table.best_rate / a
-    space = {"lr": jb.log(1e-4, 1e-3, bounds=(None, bound)), "knob": jb.log(1e-2, 1.0)}
-    return Version(space, lambda k: (a * k["lr"], b * k["knob"], 1.0))
-
-
-def extra_noise(rng: np.random.Generator, table: Table, idea: bool) -> Version:
-    """Only the idea has the table's second knob, the size of a noise."""
-    return (
-        two_knobs((1e-3, 1e-2), (1e-3, 1e-1))(rng, table, idea)
-        if idea
-        else one_knob(rng, table, idea)
-    )
-
-
-class Family(NamedTuple):
-    """Pairs of arms on one table. The idea's scores are multiplied by 1 - `gain`."""
-
-    table: str
-    make: Maker
-    gain: float = 0.0
-
-
-FAMILIES = {
-    "AdamW, step size alone": Family("adamw", one_knob),
-    "AdamW and its decay": Family("adamw", USUAL),
-    "SGD and its decay": Family("sgd_decay", two_knobs((1e-2, 1e-1), (1e-4, 1e-2))),
-    "SGD and its momentum": Family("momentum", USUAL),
-    "AdamW, four knobs": Family("adamw", four_knobs),
-    "SGD at a cliff": Family("cliff", one_knob),
-    "momentum on a linear axis": Family("momentum", linear_momentum),
-    "AdamW near a bound": Family("adamw", near_a_bound),
-    "Adam with a knob for noise": Family("noise", extra_noise),
-    "RMSProp and its epsilon": Family("rmsprop", two_knobs((1e-3, 1e-2), (1e-5, 1e-3))),
-    "10% gain, step size alone": Family("adamw", one_knob, 0.1),
-    "10% gain, AdamW and its decay": Family("adamw", USUAL, 0.1),
-}
-
-
-@functools.cache
-def load(path: Path) -> Table:
-    """A saved table."""
-    with np.load(path) as saved:
-        return Table(*(saved[name].astype(np.float64) for name in Table._fields))
 
 
 def _nearest(grid: np.ndarray, values: np.ndarray | float) -> np.ndarray:
@@ -149,52 +33,101 @@ def studies(
     settings: stages.Settings,
     order: np.ndarray,
     every_batch: bool = False,
+    earlier: Sequence[Found] | None = None,
 ) -> Iterator[Study]:
     """The protocol on `versions`, whose scores are multiplied by `factors`.
 
     Seed k is the table's `order[k]`, and the tuning seeds are the last.
     """
-    arms = [jb.Arm(abs) for _ in versions]
+    arms, higher = [jb.Arm(abs) for _ in versions], table.higher_is_better
 
     def look_up(jobs: Jobs) -> Runs:
         k, count = arms.index(jobs.arm), len(jobs)
-        if not count:
-            return Runs.none()
         lr, knob, factor = versions[k].cell(jobs.configs.columns)
         seeds = (order[::-1] if jobs.seeds.tuning else order)[jobs.seeds.numbers]
         cell = seeds, _nearest(table.lr, lr), _nearest(table.knob, knob)
-        validation, test = (s[cell] * factor * factors[k] for s in table[2:])
-        return Runs(validation[:, None], validation, test, np.zeros(count), np.full(count, ""), {})
+        validation, test = (s[cell] * factor * factors[k] for s in (table.validation, table.test))
+        loss = -validation if higher else validation
+        return Runs(validation[:, None], loss, test, np.zeros(count), np.full(count, ""), {})
 
     def train(requests: Sequence[Jobs]) -> list[Runs]:
         return list(map(look_up, requests))
 
-    def arm(tuned: stages.Tuned) -> TrainedArm:
-        # A placebo gets no help from the audit of its tuning, which could only withhold a verdict.
-        located = tuned.located if len(set(factors)) > 1 else tuned.located._replace(trials=())
-        return TrainedArm("", tuned._replace(located=located), "", 1, 1, {}, setup.budget)
-
-    setup = Setup("", "", False, None, (), 1, Budget(1, 1, (1,)), "", "", {})
-    goal, spaces = Goal(False, float(table.test[0, 0, 0])), [version.space for version in versions]
-    for look in stages.conduct(arms, spaces, settings, goal, train, train, every_batch):
-        yield Study(setup, settings, list(map(arm, look)), {})
+    setup = Setup("", "", higher, 1.0 if higher else None, (), 1, Budget(1, 1, (1,)), "", "", {})
+    spaces = [version.space for version in versions]
+    for look in stages.conduct(arms, spaces, settings, higher, train, train, every_batch, earlier):
+        trained = [TrainedArm("", tuned, "", 1, 1, {}, setup.budget) for tuned in look]
+        yield Study(setup, settings, trained, {})
 
 
-def experiment(name: str, folder: Path, number: int) -> list[float]:
-    """Whether the test is significant at each of `COUNTS` and with "auto", the seeds that "auto"
-    took, and the baseline's mean score. With a gain, only a win on the first seeds counts."""
+def _moved(version: Version, chance: Chance) -> Version:
+    factors = dict(zip(version.space, chance.factors(len(version.space)), strict=True))
+    return Version(version.space, lambda k: version.cell({n: k[n] * factors[n] for n in factors}))
+
+
+def _looks(name: str, folder: Path, decades: float, number: int) -> Iterator[Study]:
+    """One experiment with seeds="auto". Its batches are those of any fixed number of seeds."""
     family, rng = FAMILIES[name], np.random.default_rng(number)
-    table = load(folder / f"{family.table}.npz")
-    versions = [family.make(rng, table, idea) for idea in (False, True)]
-    # The batches are the same however many seeds there are, so one experiment serves every count.
-    settings, order = stages.Settings("auto", number), rng.permutation(len(table.test))
-    growing, again = itertools.tee(studies(table, versions, (1, 1 - family.gain), settings, order))
-    last = until_decided(growing).looks[-1]
-    study = next(again) if family.gain else list(again)[-1]
-    baseline, idea = (arm.evidence.scores for arm in study.arms)
-    found = [np.nan] * len(COUNTS)
-    for k, count in enumerate(COUNTS[:1] if family.gain else COUNTS):
-        test = compare_scores(baseline[:count], idea[:count], False, 0.05)
-        found[k] = test.significant and (not family.gain or test.ci[1] < 0)
-    auto = last.verdicts[0] == "helps" if family.gain else last.p_value <= 0.05
-    return [*found, auto, last.seeds, float(np.nanmean(baseline[: COUNTS[0]]))]
+    table, factors, earlier = load(folder / f"{family.table}.npz"), (1, 1 - family.gain), None
+    versions = [family.make(Chance(rng, decades), table, idea) for idea in (False, True)]
+    order = rng.permutation(len(table.test))
+    if family.restarts:
+        (first,) = studies(table, versions, factors, stages.Settings(2, number + 2**20), order)
+        earlier = [Found(arm.tuned.located.best, arm.tuned.located.walls) for arm in first.arms]
+        versions = [_moved(version, Chance(rng, 1.5)) for version in versions]
+    return studies(table, versions, factors, stages.Settings("auto", number), order, False, earlier)
+
+
+def _is_blocked(evidence: Evidence) -> bool:
+    found = (*ranges.held_back(evidence), *ranges.unsettled(evidence))
+    return any(isinstance(one, Fault) and one.blocks for one in found)
+
+
+def _at_full_alpha(evidence: Evidence) -> Evidence:
+    test = compare_scores(evidence.baseline.scores, evidence.idea.scores, evidence.sign < 0, 0.05)
+    return dataclasses.replace(evidence, comparison=test, share=1.0)
+
+
+def placebo(name: str, folder: Path, decades: float, number: int) -> dict[str, float]:
+    """Whether the test is significant, blocked or not, and what the first eight seeds came to.
+
+    "blocked" is the share of the fixed counts at which `held_back` or `unsettled` blocks.
+    """
+    growing, again = itertools.tee(_looks(name, folder, decades, number))
+    auto, looks = until_decided(growing), {study.seeds: study for study in again}
+    fixed = [_at_full_alpha(looks[count].evidence()[0]) for count in COUNTS]
+    found = {
+        f"{count} seeds": verdict.statistical(evidence) != verdict.NO_DIFFERENCE
+        for count, evidence in zip(COUNTS, fixed, strict=True)
+    }
+    return {
+        **found,
+        "auto": auto.looks[-1].p_value <= 0.05,
+        "blocked": np.mean(list(map(_is_blocked, fixed))).item(),
+        "blocked with auto": _is_blocked(auto.evidence()[0]),
+        "score": np.nanmean([arm.scores for arm in fixed[0].arms.values()]).item(),
+        "runs": sum(arm.runs for arm in looks[COUNTS[0]].arms),
+    }
+
+
+def gain(name: str, folder: Path, decades: float, number: int) -> dict[str, float]:
+    """Whether the idea is judged to help, after the whole audit."""
+    growing, again = itertools.tee(_looks(name, folder, decades, number))
+    auto, first = until_decided(growing), _at_full_alpha(next(again).evidence()[0])
+    return {
+        "8 seeds": verdict.judge(first, audit.examine(first).findings).worked,
+        "8 seeds, with no audit": verdict.judge(first, ()).worked,
+        "auto": auto.looks[-1].verdicts == ["helps"],
+        "seeds": auto.seeds,
+    }
+
+
+def held_back(name: str, folder: Path, decades: float, number: int) -> dict[str, float]:
+    """Whether eight seeds show that the baseline is held back, and whether it still loses."""
+    evidence = _at_full_alpha(next(_looks(name, folder, decades, number)).evidence()[0])
+    findings = audit.examine(evidence).findings
+    return {
+        "caught": any((one.code, one.arm) == ("held_back", "baseline") for one in findings),
+        "loses with no audit": verdict.judge(evidence, ()).worked,
+        "loses": verdict.judge(evidence, findings).worked,
+    }

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from calibration import replay
+from calibration import families, replay
 from jaxbench.judge import speedup, suite
 from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores
 from jaxbench.protocol.stages import Settings
 
-CELLS = list(replay.FAMILIES)[:6]
+CELLS = list(families.PLACEBOS)[:6]
 """One, two and four knobs, and a cliff."""
 
 CURVES: dict[str, Callable[[float], float]] = {
@@ -23,14 +23,16 @@ CURVES: dict[str, Callable[[float], float]] = {
 }
 
 
-def placebo(seeds: int, folder: Path, number: int) -> list[float]:
+def placebo(seeds: int, folder: Path, decades: float, number: int) -> list[float]:
     """Whether six placebo cells on the same seeds get a verdict, and whether any one does."""
     rng, cells = np.random.default_rng(number), []
-    order = rng.permutation(len(replay.load(folder / "adamw.npz").test))
+    order = rng.permutation(len(families.load(folder / "adamw.npz").test))
     for name in CELLS:
-        family = replay.FAMILIES[name]
-        table = replay.load(folder / f"{family.table}.npz")
-        versions = [family.make(rng, table, idea) for idea in (False, True)]
+        family = families.FAMILIES[name]
+        table = families.load(folder / f"{family.table}.npz")
+        versions = [
+            family.make(families.Chance(rng, decades), table, idea) for idea in (False, True)
+        ]
         (study,) = replay.studies(table, versions, (1, 1), Settings(seeds, number), order)
         cells.append(suite.Cell(suite.Place(name), study.evidence()[0], ()))
     pooled = suite.judge(cells)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 def _environment(changes: Mapping[str, str]) -> dict[str, str]:
     """`changes` may put a folder on PYTHONPATH. No process reserves a GPU's memory in advance."""
-    paths = [changes.get("PYTHONPATH"), str(Path(__file__).parents[1])]
+    paths = [changes.get("PYTHONPATH"), str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")]
     fixed = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONSAFEPATH": "1"}
     return {**os.environ, **fixed, **changes, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
 

@@ -29,7 +29,7 @@ CASES = [
     ("not_learned", "baseline", "blocking", toy(SGD, UPHILL), {}),
     ("not_learned", "idea", "warning", toy(UPHILL), {}),
     ("below_linear", "baseline", "warning", toy(SGD, SHRUNK), {}),
-    ("edge_optimum", "baseline", "blocking", toy(SGD, CAPPED), {}),
+    ("held_back", "baseline", "blocking", toy(SGD, CAPPED), {}),
     (
         "edge_optimum",
         "idea",
@@ -38,9 +38,9 @@ CASES = [
         {},
     ),
     ("edge_optimum", "idea", "blocking", toy(jb.Arm(decayed, {"decay": [1.0, 2.0, 3.0]})), {}),
-    ("edge_optimum", "idea", "blocking", toy(CAPPED), {}),
+    ("held_back", "idea", "blocking", toy(CAPPED), {}),
     (
-        "edge_optimum",
+        "held_back",
         "idea",
         "warning",
         toy(CAPPED, jb.Arm(lambda lr: optax.chain(optax.add_decayed_weights(20.0), optax.sgd(lr)))),
@@ -116,6 +116,7 @@ def test_every_rule_has_a_broken_case():
         "tuning_luck",
         "optional_stopping",
         "unequal_spread",
+        "unsettled",
     }
     assert covered == {rule.__name__ for rule in RULES}
 

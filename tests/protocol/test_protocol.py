@@ -1,97 +1,14 @@
 import dataclasses
-import math
+import json
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import LINE, draw_line, toy
-from hypothesis import given
-from hypothesis import strategies as st
+from helpers import LINE, draw_line, findings, toy, validate
 
 import jaxbench as jb
-from jaxbench.protocol import search
-from jaxbench.protocol.locate import locate
-from jaxbench.spec.runs import Runs
-from jaxbench.spec.space import as_space, config_key, ranges, step_size_of
-
-LR = jb.log(1e-3, 1e-2)
-
-
-def located(score, *spaces, goal=search.Goal(False)):  # noqa: B008
-    """Search a known function in place of training."""
-
-    def look_up(jobs):
-        assert jobs.seeds.tuning
-        scores = np.array([score(**jobs.configs[row]) for row in range(len(jobs))])
-        return Runs(scores[:, None], scores, np.nan * scores, 0 * scores, scores.astype(str), {})
-
-    def train(requests):
-        return list(map(look_up, requests))
-
-    return locate([None] * len(spaces), [as_space(s) for s in spaces], 0, goal, train)
-
-
-def bowl(centre):
-    return lambda lr, **_: 1 + math.log10(lr / centre) ** 2
-
-
-@given(st.floats(-6, 1), st.booleans())
-def test_the_range_extends_to_the_optimum(exponent, higher):
-    score = (lambda lr: -bowl(10**exponent)(lr)) if higher else bowl(10**exponent)
-    (found,) = located(score, {"lr": LR}, goal=search.Goal(higher))
-    assert abs(math.log10(found.best["lr"]) - exponent) <= 0.2501
-
-
-def test_a_plateau_is_not_a_win():
-    assert len(located(lambda lr: 1 + 1e-3 * lr, {"lr": LR})[0].trials) == 3
-
-
-def test_extension_stops_at_the_bounds_or_the_limit():
-    bounded = jb.log(1e-3, 1e-2, bounds=(None, 0.2))
-    assert located(lambda lr: -lr, {"lr": bounded})[0].best == {"lr": 0.2}
-    assert located(lambda lr: -lr, {"lr": LR})[0].best["lr"] == pytest.approx(100, rel=1e-4)
-
-
-def test_the_search_escapes_divergence_and_step_sizes_that_learn_nothing():
-    def cliff(lr):
-        return math.nan if lr > 2e-5 else bowl(1e-6)(lr)
-
-    def flat_start(lr):
-        return 25 - 24 * math.exp(-3 * math.log10(lr) ** 2)
-
-    assert located(cliff, {"lr": LR})[0].best["lr"] == pytest.approx(1e-6, rel=1e-3)
-    (found,) = located(flat_start, {"lr": LR}, goal=search.Goal(False, constant=25))
-    assert found.best["lr"] == pytest.approx(1, rel=1e-3)
-
-
-def test_a_list_is_tried_as_given_and_the_other_arm_catches_up():
-    listed = {"lr": [0.5, 0.2, 0.5, 1, 3, 4, 5, 6, 7, 8, 9]}
-    fixed, refined = located(bowl(4e-3), listed, {"lr": LR})
-    assert [trial.config["lr"] for trial in fixed.trials] == [0.5, 0.2, 1, 3, 4, 5, 6, 7, 8, 9]
-    assert len({config_key(trial.config) for trial in refined.trials}) == 10
-    assert refined.best["lr"] == pytest.approx(4e-3, rel=0.1)
-
-
-def test_many_axes_are_not_a_full_product():
-    def score(lr, **knobs):
-        return bowl(0.1)(lr) + sum((value - 3) ** 2 for value in knobs.values())
-
-    (found,) = located(score, {"lr": LR} | {f"k{n}": [0, 1, 2, 3] for n in range(5)})
-    assert found.best == pytest.approx({"lr": 0.1} | {f"k{n}": 3 for n in range(5)}, rel=1e-4)
-    assert len(found.trials) < 150
-
-
-def test_the_step_size_is_the_axis_with_its_name_and_a_linear_optimum_is_found_near_its_end():
-    def score(lr, decay, m):
-        return bowl(0.1)(lr) + 30 * (m - 0.9) ** 2 if lr > 0.02 else math.nan
-
-    space = {"decay": LR, "m": jb.linear(0, 0.99), "lr": jb.log(0.03, 0.3)}
-    assert (step_size_of(space), list(ranges(space))) == ("lr", ["lr", "decay", "m"])
-    (found,) = located(score, space)
-    assert found.best["m"] == pytest.approx(0.9, abs=0.05)
-    assert all(0 <= trial.config["m"] <= 0.99 for trial in found.trials)
 
 
 def bench(*arguments, **options):
@@ -119,12 +36,12 @@ def test_the_test_targets_change_no_choice(own_arrays):
 
         return dataclasses.replace(LINE, draw=draw)
 
-    two_knobs = jb.Arm(optax.adam, {"b1": jb.linear(0, 0.95)})
+    two_knobs = jb.Arm(optax.adamw, {"b1": jb.linear(0, 0.95), "weight_decay": jb.log(1e-4, 1)})
     true, false = (
         bench(toy(two_knobs, track=track(f)), seeds=10) for f in (lambda y: y, lambda y: 9 - y)
     )
     for role in ("baseline", "idea"):
-        for key in ("sweep", "best_cfg", "per_seed_cfg", "trial_knobs"):
+        for key in ("sweep", "ranges", "best_cfg", "per_seed_cfg", "trial_knobs"):
             assert true[role][key] == false[role][key]
         assert true[role]["full"]["mean"] < false[role]["full"]["mean"] / 10
 
@@ -174,3 +91,40 @@ def test_a_diverged_seed_is_never_dropped():
     assert body["comparison"]["on_ranks"]
     assert not report.worked, "It wins wherever it is finite, but its failures count."
     assert "on ranks" in str(report)
+
+
+def test_a_value_that_the_users_code_rejects_is_a_wall():
+    def picky(lr, share):
+        if not 1e-4 <= share <= 1:
+            raise ValueError("share must lie between 0.0001 and 1")
+        return optax.sgd(lr * (1 + share))
+
+    report = jb.run(toy(jb.Arm(picky, {"share": jb.log(0.1, 100)})), seeds=2, trials=4)
+    document = report.to_dict()
+    idea = document["bench_report"]["idea"]
+    low, high = idea["ranges"]["share"]["walls"]
+    assert 1e-5 <= low < 1e-4
+    assert 1 < high <= 10
+    assert idea["mean"] < 0.2
+    assert "share must lie between" in document["limitations"]
+
+
+def test_start_from_takes_the_tuning_and_nothing_from_tested_seeds(tmp_path, cli, write):
+    first = jb.run(toy(jb.Arm(optax.adam)), seeds=2, out=tmp_path / "first")
+    stored = first.to_dict()
+    for role in ("baseline", "idea"):
+        arm = stored["bench_report"][role]
+        arm["per_seed_cfg"] = [{"learning_rate": 1e-9}] * 2
+        arm["ranges"]["learning_rate"]["winners"] = [1e-9] * 2
+    source = "import optax, jaxbench as jb\nfrom helpers import toy\n"
+    file = write(source + "experiment = toy(jb.Arm(optax.adam))", "idea.py")
+    flags = "--seeds", 2, "--seed", 1, "--json", "--start-from", write(stored, "edited.json")
+    edited = json.loads(cli("run", file, *flags)[1])["bench_report"]
+    again = jb.run(toy(jb.Arm(optax.adam)), seeds=2, seed=1, start_from=tmp_path / "first")
+    validate(again.to_dict())
+    idea = again.to_dict()["bench_report"]["idea"]
+    assert (idea["began"], idea["sweep"]) == ("earlier", edited["idea"]["sweep"])
+    assert idea["cost"]["runs"] < stored["bench_report"]["idea"]["cost"]["runs"]
+    assert findings(jb.audit(again)) == findings(again)
+    with pytest.raises(jb.InputError, match="matched by name"):
+        jb.race(["lion", "adamw"], LINE, start_from=first)

@@ -1,25 +1,16 @@
 """What each seed tunes on, with a known function in place of training."""
 
+import lookup
 import numpy as np
 import pytest
+from lookup import LR, trainer
 from scipy import stats
 
 import jaxbench as jb
-from jaxbench.judge.evidence import compare_scores
-from jaxbench.protocol import confirm, search, stages
-from jaxbench.spec.runs import Runs
+from jaxbench.protocol import confirm
+from jaxbench.protocol.stages import Settings
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import as_space
-
-LR = jb.log(1e-3, 1e-2)
-
-
-def trainer(score):
-    def look_up(jobs):
-        scores = np.zeros(len(jobs)) + (score(jobs) if len(jobs) else 0)
-        return Runs(scores[:, None], scores, scores, 0 * scores, np.full(len(jobs), ""), {})
-
-    return lambda requests: list(map(look_up, requests))
 
 
 def bowl(jobs):
@@ -27,7 +18,7 @@ def bowl(jobs):
 
 
 def confirmed(*arms, seeds=8, trials=None, score=bowl, root=0):
-    entrants = [confirm.Entrant(None, as_space(space), at, tuple(space), at) for space, at in arms]
+    entrants = [confirm.Entrant(None, as_space(space), at, tuple(space)) for space, at in arms]
     batches = confirm.confirm(entrants, Seeds.of(root, range(seeds)), trials, False, trainer(score))
     return list(batches)[-1]
 
@@ -74,30 +65,13 @@ def test_no_trial_passes_a_bound_and_a_list_is_covered():
     assert (arm.knobs["kind"] == "a").sum(axis=1).tolist() == [10] * 16
 
 
-def test_a_rescaled_second_knob_is_not_a_win():
+def test_starts_that_are_three_decades_off_are_not_a_win():
+    def arm(a, b):
+        return lambda lr, wd: lookup.bowl(lr, 3e-3 * a) * lookup.decay(wd, 3e-3 * b)
+
     def significant(root):
-        rng, arms = np.random.default_rng(root), [jb.Arm(abs), jb.Arm(abs)]
-        shifts = rng.uniform(-0.5, 0.5, (2, 2))
-
-        def score(jobs):
-            knobs = np.log10([jobs.configs.columns[name] for name in ("lr", "wd")]).T
-            return 1 + 0.3 * ((knobs + 2 + shifts[arms.index(jobs.arm)]) ** 2).sum(axis=1)
-
-        spaces, settings, train = (
-            [{"lr": LR, "wd": LR}] * 2,
-            stages.Settings(16, root),
-            trainer(score),
-        )
-        (tuned,) = stages.conduct(arms, spaces, settings, search.Goal(False), train, train)
-        return compare_scores(
-            *(arm.confirmed.chosen.test for arm in tuned), False, 0.05
-        ).significant
+        scores = [arm(*own) for own in 10 ** np.random.default_rng(root).uniform(-3, 3, (2, 2))]
+        done = lookup.study(scores, [{"lr": LR, "wd": LR}] * 2, Settings(16, root), noise=0.02)
+        return done.evidence()[0].comparison.significant
 
     assert sum(map(significant, range(200))) <= 18
-
-
-def test_a_lucky_trial_on_a_plateau_is_not_the_centre():
-    scores = {1e-7: 1.0, 1e-2: 1.1, 3e-2: 1.1, 1e-3: 1.2, 3e-3: 1.2, 1.0: 9.0}
-    tried = [search.Trial({"lr": wd**0.1, "wd": wd}, s, (s,)) for wd, s in scores.items()]
-    centre = search.centre({"lr": LR, "wd": LR}, tried, False)
-    assert centre == pytest.approx({"lr": 1e-7**0.1, "wd": stats.gmean(list(scores)[:5])})

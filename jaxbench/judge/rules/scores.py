@@ -46,8 +46,8 @@ def not_learned(evidence: Evidence) -> Results:
                 yield Fault(
                     role,
                     f"Its score, {constant - evidence.sign * np.mean(gains):.4g}, is not clearly "
-                    f"better than a constant predictor's {constant:.4g}. Train for longer, widen "
-                    "the step-size range, or check the model and the data.",
+                    f"better than a constant predictor's {constant:.4g}. Train for longer, tune "
+                    "the step size on jb.log, or check the model and the data.",
                     blocks=role == "baseline",
                 )
 
@@ -84,9 +84,10 @@ def diverged(evidence: Evidence) -> Results:
 
 
 def _tuned_alike(evidence: Evidence) -> bool:
-    """Each arm draws its own trials on the final seeds, but both are located on the same runs."""
+    """Each arm draws its own hypercubes, but both look for walls on the same runs."""
     a, b = (
-        [s for t in arm.sweep for s in (*t.scores, t.loss or 0.0)] for arm in evidence.arms.values()
+        [s for t in arm.sweep if t.stage != "centre" for s in (*t.scores, t.loss or 0.0)]
+        for arm in evidence.arms.values()
     )
     return len(a) == len(b) and any(np.nan_to_num(a)) and np.allclose(a, b, 1e-7, 0, equal_nan=True)
 

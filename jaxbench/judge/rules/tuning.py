@@ -10,7 +10,7 @@ import numpy as np
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import ArmEvidence, Evidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
-from jaxbench.protocol.search import Trial
+from jaxbench.protocol.search import Stage, Trial
 from jaxbench.spec.runs import badness
 from jaxbench.spec.space import config_key, describe, is_number
 
@@ -26,19 +26,26 @@ def _each_swept(evidence: Evidence, check: Callable[[str, ArmEvidence], Results]
             yield Unchecked(f"the {role}'s sweep is not given")
 
 
+def _staged(arm: ArmEvidence, *stages: Stage) -> list[Trial]:
+    """The trials of these stages. A report from elsewhere names no stage, so all of its count."""
+    return [trial for trial in arm.sweep if trial.stage in (None, *stages)]
+
+
 def _lines(sweep: Sequence[Trial], knob: str) -> Iterator[list[Trial]]:
-    """Each set of trials that differ in `knob` alone."""
+    """Each set of one stage's trials that differ in `knob` alone."""
     lines: dict[object, dict[str, Trial]] = collections.defaultdict(dict)
     for trial in sweep:
         if knob in trial.config:
-            lines[config_key(trial.config, without=knob)][repr(trial.config[knob])] = trial
+            lines[trial.stage, config_key(trial.config, without=knob)][repr(trial.config[knob])] = (
+                trial
+            )
     return (list(line.values()) for line in lines.values() if len(line) > 1)
 
 
 def _edge_pairs(arm: ArmEvidence, knob: str, higher_is_better: bool) -> list[tuple[Trial, Trial]]:
     """If the best value of `knob` is an edge: trials there and their runners-up, best first."""
-    best = (arm.best or {})[knob]
-    values: set[Any] = {trial.config[knob] for trial in arm.sweep if knob in trial.config}
+    best, sweep = (arm.best or {})[knob], _staged(arm, "lists")
+    values: set[Any] = {trial.config[knob] for trial in sweep if knob in trial.config}
     # Two values are a choice, not a range; and nothing lies beyond zero.
     if len(values) < (2 if knob == arm.step_size else 3) or not all(map(is_number, values)):
         return []
@@ -50,7 +57,7 @@ def _edge_pairs(arm: ArmEvidence, knob: str, higher_is_better: bool) -> list[tup
 
     pairs = [
         (edge, min((trial for trial in line if trial is not edge), key=rank))
-        for line in _lines(arm.sweep, knob)
+        for line in _lines(sweep, knob)
         for edge in line
         if edge.config[knob] == best
     ]
@@ -72,13 +79,13 @@ def _improves(edge: Trial, inner: Trial, sign: int, is_step_size: bool) -> bool:
 
 
 def edge_optimum(evidence: Evidence) -> Results:
-    """The best value is at the edge of what was tried, and still improving."""
+    """The best of a list of values is at its edge, and still improving."""
     ahead = verdict.leader(evidence)
 
     def check(role: str, arm: ArmEvidence) -> Results:
         if arm.best is None:
             yield Unchecked(f"the {role}'s chosen configuration is not given")
-        for knob in arm.best or ():
+        for knob in (knob for knob in arm.best or () if knob not in arm.ranges):
             pairs = _edge_pairs(arm, knob, evidence.higher_is_better)
             if not (pairs and _improves(*pairs[0], evidence.sign, knob == arm.step_size)):
                 continue
@@ -92,7 +99,7 @@ def edge_optimum(evidence: Evidence) -> Results:
             yield Fault(
                 role,
                 f"The best value, {describe({knob: edge.config[knob]})}, is at the edge of those "
-                f"tried, and {trend}. Widen the range or its bounds, or use jb.log.",
+                f"tried, and {trend}. Try values beyond it, or use jb.log.",
                 blocks=ahead not in (None, role),
             )
 
@@ -111,22 +118,41 @@ def inert_knob(evidence: Evidence) -> Results:
         if any(trial.mean is None for trial in arm.sweep):
             yield Unchecked(f"the {role}'s sweep has no scores")
             return
-        finite = [trial for trial in arm.sweep if math.isfinite(trial.mean or 0.0)]
+        finite = [
+            trial for trial in _staged(arm, "walls", "lists") if math.isfinite(trial.mean or 0.0)
+        ]
         for knob in dict.fromkeys(knob for trial in finite for knob in trial.config):
             lines = list(_lines(finite, knob))
-            if lines and all(_same_result(line[0], other) for line in lines for other in line[1:]):
+            same = all(_same_result(line[0], other) for line in lines for other in line[1:])
+            if lines and same:
                 yield Fault(
                     role,
                     f"All {len(lines[0])} values of {knob} gave the same score, "
                     f"{lines[0][0].mean:.6g}. Check that it reaches the update, or drop it.",
                     blocks=knob == arm.step_size,
                 )
+            elif (axis := arm.ranges.get(knob)) and axis.idle:
+                yield Fault(
+                    role,
+                    f"{knob} did next to nothing from {axis.searched[0]:.2g} to "
+                    f"{axis.searched[1]:.2g}. Check that it reaches the update, or drop it.",
+                )
 
     return _each_swept(evidence, check)
 
 
-def _counts(arm: ArmEvidence) -> collections.Counter[object]:
-    return collections.Counter(config_key(trial.config) for trial in arm.sweep)
+def _counts(sweep: Sequence[Trial]) -> collections.Counter[object]:
+    return collections.Counter((trial.stage, config_key(trial.config)) for trial in sweep)
+
+
+def _configurations(evidence: Evidence) -> list[int]:
+    """How many each arm tried, apart from those that found walls.
+
+    An arm with a range is searched until it settles, so it never has too few.
+    """
+    arms = evidence.arms.values()
+    counts = [len(_counts(_staged(arm, "lists", "centre"))) for arm in arms]
+    return [max(counts) if arm.ranges else own for arm, own in zip(arms, counts, strict=True)]
 
 
 def unequal_budget(evidence: Evidence) -> Results:
@@ -135,7 +161,7 @@ def unequal_budget(evidence: Evidence) -> Results:
         yield Unchecked("it needs the sweeps of both arms")
         return
     budgets = {
-        "distinct configurations": [len(_counts(arm)) for arm in evidence.arms.values()],
+        "distinct configurations": _configurations(evidence),
         "trials on each seed": [arm.trials or 1 for arm in evidence.arms.values()],
     }
     unequal = {what: counts for what, counts in budgets.items() if counts[0] != counts[1]}
@@ -148,7 +174,7 @@ def unequal_budget(evidence: Evidence) -> Results:
         yield Fault(
             "idea" if more else "baseline",
             f"The baseline and the idea were not tuned alike: {facts}. Give each arm a jb.log "
-            "or jb.linear axis, which is refined until the budgets match, or equal lists.",
+            "or jb.linear axis, or equal lists.",
             blocks=more and won,
         )
 
@@ -157,8 +183,8 @@ def duplicate_config(evidence: Evidence) -> Results:
     """A configuration was counted twice."""
 
     def check(role: str, arm: ArmEvidence) -> Results:
-        counts = _counts(arm)
-        if repeated := [trial for trial in arm.sweep if counts[config_key(trial.config)] > 1]:
+        counts = _counts(arm.sweep)
+        if repeated := [t for t in arm.sweep if counts[t.stage, config_key(t.config)] > 1]:
             yield Fault(
                 role,
                 f"The sweep lists {len(arm.sweep)} configurations but only {len(counts)} differ: "

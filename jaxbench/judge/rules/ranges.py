@@ -1,0 +1,124 @@
+"""Rules about where each seed's winner lay on a range: against a limit, or still on its way."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxbench.judge import verdict
+from jaxbench.judge.evidence import ArmEvidence, Evidence, RangeEvidence
+from jaxbench.judge.rules.base import Fault, Results, Unchecked
+from jaxbench.protocol.confirm import BATCH, batch_ends
+from jaxbench.spec.space import is_number
+
+CROWDED = 0.875
+"""Winners crowd a limit if, on average, they lie nearer to it than this share of their rivals."""
+
+BY_CHANCE = 3.0
+"""A trend counts if it is this many standard errors."""
+
+_ENDS = ("lower", "upper")
+
+
+def _positions(axis: RangeEvidence, values: object) -> np.ndarray:
+    """Values on the axis's own scale. None, for a seed that diverged, becomes NaN."""
+    values = np.array(values, float)
+    return np.log10(values) if axis.scale == "log" else values
+
+
+def _limits(axis: RangeEvidence) -> Iterator[tuple[int, float]]:
+    """Each end, 0 or 1, at which the user set a limit. Nothing lies beyond zero."""
+    return ((end, limit) for end, limit in enumerate(axis.limits) if limit)
+
+
+def _crowds(axis: RangeEvidence, end: int, limit: float) -> bool:
+    ranks = np.array([rank for rank in axis.ranks if rank is not None])
+    if not ranks.size:
+        return False
+    by_luck = 0.5 + 2.4 / math.sqrt(12 * len(ranks))  # A rank by luck is uniform.
+    gap = abs(np.nanmedian(_positions(axis, axis.winners)) - _positions(axis, limit))
+    near = 0.5 if axis.scale == "log" else np.ptp(_positions(axis, axis.limits)) / 4
+    return bool(gap < near and np.mean(ranks if end else 1 - ranks) >= max(CROWDED, by_luck))
+
+
+def _why_held(name: str, axis: RangeEvidence, other: ArmEvidence) -> Iterator[str]:
+    theirs = (other.best or {}).get(name)
+    for end, limit in _limits(axis):
+        where = f"its {_ENDS[end]} limit, {limit:.3g}"
+        beyond = is_number(theirs) and (theirs > limit if end else theirs < limit)
+        if _crowds(axis, end, limit):
+            yield f"The seeds' best values of {name} crowd {where}"
+        elif beyond and axis.walls[end] is None:  # With a wall inside it, a limit costs nothing.
+            yield f"{other.name} does best at {name}={theirs:.3g}, beyond {where}"
+
+
+def held_back(evidence: Evidence) -> Results:
+    """The end of a linear axis, or a stated bound, keeps an arm from better values."""
+    ahead, arms = verdict.leader(evidence), evidence.arms
+    if not any(arm.ranges for arm in arms.values()) and not evidence.tuned_apart:
+        yield Unchecked("it needs the limits of the arms' ranges")
+    for (role, arm), other in zip(arms.items(), reversed(arms.values()), strict=True):
+        for name, axis in arm.ranges.items():
+            remedy = (
+                "Move that bound" if axis.scale == "log" else "Widen its jb.linear, or use jb.log"
+            )
+            for reason in _why_held(name, axis, other):
+                blocks = ahead not in (None, role) and not evidence.in_campaign
+                yield Fault(role, f"{reason}, so this arm may be held back. {remedy}.", blocks)
+
+
+def _batches(seeds: int) -> list[np.ndarray]:
+    """The seeds of each whole batch."""
+    parts = np.split(np.arange(seeds), batch_ends(seeds)[:-1])
+    return [rows for rows in parts if len(rows) >= BATCH]
+
+
+def _travelling(axis: RangeEvidence, batches: list[np.ndarray]) -> bool:
+    """Whether the winners went one way, further than those of a knob that does nothing wander."""
+    positions = _positions(axis, axis.winners)
+    groups = [own[np.isfinite(own)] for own in (positions[rows] for rows in batches)]
+    if min(map(len, groups)) < 2:
+        return False
+    centres, half = np.array([own.mean() for own in groups]), len(groups) // 2
+    step = math.sqrt(np.mean([own.var(ddof=1) / len(own) for own in groups]))
+    moved = centres[-half:].mean() - centres[-2 * half : -half].mean()
+    # The variance of that difference, for a random walk seen through noise.
+    by_luck = step * math.sqrt(1 + (2 * half**2 + 1) / (3 * half))
+    return bool(abs(moved) > BY_CHANCE * by_luck and moved * (centres[-1] - centres[-2]) > 0)
+
+
+def _catching_up(deficits: np.ndarray, batches: list[np.ndarray]) -> tuple[float, float]:
+    """How much an arm gained on the other from the early batches to the late, and its error."""
+    halves = batches[: len(batches) // 2], batches[len(batches) // 2 :]
+    early, late = (own[np.isfinite(own)] for own in (deficits[np.concatenate(h)] for h in halves))
+    if min(len(early), len(late)) < 2:
+        return 0.0, 0.0
+    error = math.sqrt(early.var(ddof=1) / len(early) + late.var(ddof=1) / len(late))
+    return float(early.mean() - late.mean()), error
+
+
+def unsettled(evidence: Evidence) -> Results:
+    """An arm's centre was still travelling, or its scores still improving, between batches."""
+    test, ahead = evidence.comparison, verdict.leader(evidence)
+    if not (test and test.diffs and len(batches := _batches(len(test.diffs))) > 1):
+        return
+    for (role, arm), side in zip(evidence.arms.items(), (-1, 1), strict=True):
+        retuned = {
+            k: axis for k, axis in arm.ranges.items() if len(axis.winners) == len(test.diffs)
+        }
+        gained, error = _catching_up(side * evidence.sign * np.array(test.diffs), batches)
+        signs = [
+            f"its best {name} was still moving one way"
+            for name, axis in retuned.items()
+            if _travelling(axis, batches)
+        ]
+        if retuned and gained > BY_CHANCE * error > 0:
+            signs.append(f"it gained {gained:.3g} on the other arm")
+        if signs:
+            yield Fault(
+                role,
+                f"From the early seeds to the late ones, {' and '.join(signs)}. Its tuning had not "
+                "settled. Start its ranges about the values that the last seeds chose, or give it "
+                "more trials, and use a new root seed.",
+                blocks=ahead not in (None, role) and abs(test.estimate) <= gained + error,
+            )

@@ -1,0 +1,96 @@
+"""Treating a value that the user's code rejects as a failed run, and not as a crash.
+
+A search goes many decades beyond the starting ranges, where the user never promised that their
+code works. An error that no value of the ranges avoids is a real one, and is raised.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from jaxbench.protocol import search
+from jaxbench.protocol.walls import WIDE
+from jaxbench.spec import errors
+from jaxbench.spec.experiment import Arm
+from jaxbench.spec.runs import Configs, Jobs, Runs, Train
+from jaxbench.spec.space import Config, Log, Space, config_key, ranges
+
+T = TypeVar("T")
+
+
+class Rejection(NamedTuple):
+    """A configuration that could not be trained, and the error's message."""
+
+    config: Config
+    reason: str
+
+
+def _attempts(space: Space, config: Config) -> Iterator[Config]:
+    """`config` with its ranges at their middle, and then with one at a time moved away from it."""
+    axes = ranges(space)
+    middle = {**config, **search.middle(axes)}
+    yield middle
+    for name, axis in axes.items():
+        values = list(axis.start())
+        if isinstance(axis, Log):
+            values += [axis.clip(middle[name] * 10.0**step) for step in WIDE.other]  # type: ignore[operator]
+        yield from ({**middle, name: value} for value in values if value != middle[name])
+
+
+def first_accepted(attempt: Callable[[Config], T], space: Space, config: Config) -> T:
+    """The result of `attempt` on the listed values of `config`, and any ranges that it accepts.
+
+    If it accepts none, its error at the middle of the starting ranges is raised.
+    """
+    attempts = _attempts(space, config)
+    try:
+        return attempt(next(attempts))
+    except Exception:
+        for other in attempts:
+            with contextlib.suppress(Exception):
+                return attempt(other)
+        raise
+
+
+class Tolerant:
+    """Trains like `train`, but gives NaN for a run whose ranges' values raise an error."""
+
+    def __init__(self, train: Train, spaces: Mapping[Arm, Space]) -> None:
+        self.rejections: dict[Arm, list[Rejection]] = {arm: [] for arm in spaces}
+        self._train, self._spaces = train, spaces
+        self._examples: dict[object, Runs] = {}
+
+    def __call__(self, requests: Sequence[Jobs]) -> list[Runs]:
+        with contextlib.suppress(Exception):
+            return self._train(requests)
+        return list(map(self._by_halves, requests))
+
+    def _by_halves(self, jobs: Jobs) -> Runs:
+        """Halve the jobs until each error is traced to one run."""
+        try:
+            return self._train([jobs])[0]
+        except Exception as error:
+            if not ranges(self._spaces[jobs.arm]):
+                raise
+            reason = errors.summary(error)
+        if len(jobs) > 1:
+            halves = np.array_split(np.arange(len(jobs)), 2)
+            return Runs.join([self._by_halves(jobs.take(rows)) for rows in halves])
+        failed = self._example(jobs).failed()
+        self.rejections[jobs.arm].append(Rejection(jobs.configs[0], reason))
+        return failed
+
+    def _example(self, job: Jobs) -> Runs:
+        """A run on the job's seed and listed values, which shows that its ranges are at fault."""
+        space, config = self._spaces[job.arm], job.configs[0]
+        listed = {name: value for name, value in config.items() if name not in ranges(space)}
+        key = job.arm, config_key(listed), job.seeds[0]
+        if key not in self._examples:
+            self._examples[key] = first_accepted(
+                lambda other: self._train([Jobs(job.arm, Configs.of([other]), job.seeds)])[0],
+                space,
+                config,
+            )
+        return self._examples[key]

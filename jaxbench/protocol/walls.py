@@ -1,0 +1,234 @@
+"""Finding each range's walls on one tuning seed, an axis at a time."""
+
+import math
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxbench.protocol.line import HARMLESS, SIDES, UP, WALL, Line
+from jaxbench.protocol.search import Request, Search, Trial, best_trial, climb, rank, together
+from jaxbench.spec.seeds import Seed, Stream
+from jaxbench.spec.space import Config, Linear, Log, Space, ranges, step_size_in, step_size_of
+
+MOST_PASSES = 4
+
+BACK_OFF = 0.45
+"""Decades by which a step size next to its upper wall retreats before other knobs are searched.
+At the edge of stability, any knob that damps the steps would look useful."""
+
+JUMP = 4
+"""How many decades a knob jumps, to see whether it has trapped the step size."""
+
+NOISE = 3.0
+"""With no step size to give an untrained score, a wall is this many standard deviations worse."""
+
+
+class Walls(NamedTuple):
+    """What the last search along one range found.
+
+    Attributes:
+        low: The nearest smaller value that is plainly worse, or None if none was found.
+        high: The nearest larger one.
+        searched: The smallest and the largest value that was tried.
+        idle: Whether every value gave the same score.
+    """
+
+    low: float | None
+    high: float | None
+    searched: tuple[float, float]
+    idle: bool
+
+
+class Found(NamedTuple):
+    """A configuration between the walls, and those walls for each range."""
+
+    config: Config
+    walls: Mapping[str, Walls]
+
+
+class Scan(NamedTuple):
+    """The first runs of a line, in decades from where it begins."""
+
+    step_size: Sequence[int]
+    other: Sequence[int]
+
+
+WIDE = Scan(range(-8, 5, 2), range(-6, 7, 2))
+"""From a start that may be anywhere. Walking outward would stop in the first dip, such as the one
+where a step size is so large that the model predicts a constant."""
+
+NEAR = Scan((-6, -1, 0, 1), (-1, 0, 1))
+"""From a place that is thought to be good. The lowest step size gives the untrained score."""
+
+
+class _Lattice(NamedTuple):
+    """Whole decades of an axis, from a random offset."""
+
+    axis: Log
+    offset: float
+
+    def value(self, place: float) -> float:
+        return self.axis.clip(10 ** (place + self.offset))
+
+    def place(self, value: Any) -> float:
+        return math.log10(value) - self.offset
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        low, high = map(self.place, self.axis.bounds)
+        return math.floor(low), math.ceil(high)
+
+
+class Finder:
+    """The searches for one arm's walls.
+
+    The offsets depend on the root seed alone. So arms that differ only in their starting ranges
+    try the same values, and an idea that changes nothing is seen to give the same scores.
+    """
+
+    def __init__(self, space: Space, root: int, higher_is_better: bool) -> None:
+        named, axes = step_size_in(space), ranges(space)
+        self._axes = dict(sorted(axes.items(), key=lambda item: item[0] != named))
+        self._higher_is_better = higher_is_better
+        # An axis that is only taken for the step size may be a decay, which does not stop learning.
+        self._first, self._is_step_size = step_size_of(space), step_size_of(space) == named
+        offsets = Seed(root, 0, tuning=True).generator(Stream.TRIALS).uniform(size=len(axes))
+        self._lattices = {
+            name: _Lattice(axis, offset)
+            for (name, axis), offset in zip(self._axes.items(), offsets.tolist(), strict=True)
+            if isinstance(axis, Log)
+        }
+
+    def settle(self, config: Config) -> Search[Found]:
+        """Pass over all the ranges at least twice, and for as long as that gains much.
+
+        A knob that starts beyond its wall spoils the lines that are searched before its own.
+        """
+        found, line = yield from self._pass(config, WIDE)
+        for _ in range(MOST_PASSES - 1):
+            config = yield from self._escape(found.config, line)
+            before, (found, line) = line, (yield from self._pass(config, NEAR))
+            if not (line and before and line.is_far_ahead_of(before.least)):
+                break
+        return found
+
+    def recheck(self, earlier: Found) -> Search[Found | None]:
+        """The walls about an earlier configuration, or None if any is not where it was."""
+        if not earlier.walls.keys() >= self._axes.keys():
+            return None
+        found, _ = yield from self._pass(earlier.config, NEAR, moves=False)
+        for name, now in found.walls.items():
+            then = earlier.walls[name]
+            if not (_near(now.low, then.low) and _near(now.high, then.high)):
+                return None
+        return found
+
+    def _escape(self, config: Config, line: Line | None) -> Search[Config]:
+        """`config`, or a better place that jumping along one axis and retuning the step size finds.
+
+        A knob that is far too strong drags the step size with it, into a dip that no line along
+        one axis leads out of. With a huge decay the best step size barely trains, and with a huge
+        epsilon it is huge too. A jump counts if it is far better, or as good with a smaller step.
+        """
+        if self._first is None or line is None:
+            return config
+        name, steps = self._first, self._lattices[self._first]
+        origin = round(steps.place(config[name]))
+
+        def retuned(moved: Config) -> Search[Trial]:
+            def request(step: int) -> Request:
+                return Request({**moved, name: steps.value(origin + step)}, "walls")
+
+            return climb(request, JUMP, self._higher_is_better)
+
+        def counts(trial: Trial) -> bool:
+            error, smaller = self._error(trial), steps.place(trial.config[name]) < origin - 0.5
+            landed = Line({0: error}, {0: 0.0}, line.untrained, 0, (0, 0))
+            as_good = error < line.least + HARMLESS * line.learned
+            return landed.is_far_ahead_of(line.least) or (smaller and as_good)
+
+        jumps = [
+            {**config, other: lattice.value(round(lattice.place(config[other])) + side * JUMP)}
+            for other, lattice in self._lattices.items()
+            for side in SIDES
+            if other != name
+        ]
+        trials = list(filter(counts, (yield from together(list(map(retuned, jumps))))))
+        return best_trial(trials, self._higher_is_better).config if trials else config
+
+    def _pass(
+        self, config: Config, scan: Scan, moves: bool = True
+    ) -> Search[tuple[Found, Line | None]]:
+        """Search each range in turn. Also gives the last logarithmic line, if there is one."""
+        walls, line = {}, None
+        for name, axis in self._axes.items():
+            untrained = line.untrained if line else math.nan
+            if isinstance(axis, Linear):
+                value, walls[name] = yield from self._linear(config, name, axis, untrained)
+            else:
+                lattice = self._lattices[name]
+                line = yield from self._line(config, name, lattice, scan, untrained)
+                place: float = line.choice
+                if name == self._first and len(self._lattices) > 1 and line.wall(UP) == place + 1:
+                    place -= BACK_OFF
+                value, walls[name] = lattice.value(place), _walls_of(line, lattice.value)
+            config = {**config, name: value} if moves else config
+        return Found(config, walls), line
+
+    def _linear(
+        self, config: Config, name: str, axis: Linear, untrained: float
+    ) -> Search[tuple[float, Walls]]:
+        """The best of five values, since the ends are the user's limits."""
+        values = axis.start()
+        trials = yield [Request({**config, name: value}, "walls") for value in values]
+        errors = dict(enumerate(map(self._error, trials)))
+        losses = {k: rank(trial, self._higher_is_better)[-1] for k, trial in enumerate(trials)}
+        untrained = errors[0] if step_size_in([name]) else untrained
+        line = Line(errors, losses, untrained, len(values) // 2, (0, len(values) - 1))
+        return values[line.best], _walls_of(line, values.__getitem__)
+
+    def _line(
+        self, config: Config, name: str, lattice: _Lattice, scan: Scan, untrained: float
+    ) -> Search[Line]:
+        """Search one axis. The first finds the `untrained` error, which the others are given."""
+        first, (low, high) = name == self._first, lattice.ends
+        origin = round(lattice.place(config[name]))
+        steps = scan.step_size if first else scan.other
+        places = sorted({min(max(origin + step, low), high) for step in steps})
+        errors, losses, noisy = dict[int, float](), dict[int, float](), -math.inf
+        while places:
+            trials = yield [Request({**config, name: lattice.value(k)}, "walls") for k in places]
+            for place, trial in zip(places, trials, strict=True):
+                errors[place] = self._error(trial)
+                losses[place] = rank(trial, self._higher_is_better)[-1]
+            if first:
+                finite = [errors[k] for k in sorted(errors) if errors[k] < math.inf]
+                if finite and not self._is_step_size and noisy == -math.inf:
+                    best = min(errors, key=lambda k: (errors[k], losses[k]))
+                    spread = yield from self._spread({**config, name: lattice.value(best)})
+                    noisy = errors[best] + NOISE * spread / WALL
+                untrained = max([*finite[:1], noisy])
+            line = Line(dict(errors), dict(losses), untrained, origin, (low, high))
+            places = line.missing()
+        return line
+
+    def _spread(self, config: Config) -> Search[float]:
+        """The standard deviation of one configuration's score over the tuning seeds."""
+        (trial,) = yield [Request(config, "noise")]
+        return statistics.pstdev(filter(math.isfinite, trial.scores))
+
+    def _error(self, trial: Trial) -> float:
+        failed, error, _ = rank(trial, self._higher_is_better)
+        return math.inf if failed else error
+
+
+def _walls_of(line: Line, value: Callable[[int], float]) -> Walls:
+    low, high = (None if k is None else value(k) for k in map(line.wall, SIDES))
+    return Walls(low, high, (value(min(line.errors)), value(max(line.errors))), line.idle)
+
+
+def _near(a: object, b: object) -> bool:
+    """Whether two values are as close as neighbours on a lattice can be, or both are None."""
+    if isinstance(a, float) and isinstance(b, float):
+        return abs(math.log10(a / b)) < 1.01
+    return a is b
