@@ -14,7 +14,7 @@ from jaxbench.spec.space import is_number
 CROWDED = 0.875
 """Winners crowd a limit if, on average, they lie nearer to it than this share of their rivals."""
 
-BY_CHANCE = 3.0
+BY_CHANCE = 3.5
 """A trend counts if it is this many standard errors."""
 
 _ENDS = ("lower", "upper")
