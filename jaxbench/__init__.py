@@ -12,18 +12,18 @@ from jaxbench.spec.version import __version__
 if TYPE_CHECKING:
     from jaxbench import stats, testing
     from jaxbench.api.audit import audit
-    from jaxbench.api.campaign import Campaign
     from jaxbench.api.compare import compare
-    from jaxbench.api.load import load
     from jaxbench.api.race import race
     from jaxbench.api.run import run
     from jaxbench.api.suite import suite
     from jaxbench.api.sweep import sweep
+    from jaxbench.campaign.campaign import Campaign
+    from jaxbench.campaign.status import Attempt
     from jaxbench.learners.learner import Batch, Learner, Problem
     from jaxbench.learners.optim import Step, from_optax
+    from jaxbench.loading import load
     from jaxbench.models.base import Weights
     from jaxbench.models.networks import model
-    from jaxbench.report.campaign import Attempt
     from jaxbench.report.report import Report
     from jaxbench.report.sweep import Sweep
     from jaxbench.spec.errors import InputError
@@ -41,8 +41,8 @@ __all__ = [
 
 _MODULES = {
     "api.audit": ["audit"],
-    "api.campaign": ["Campaign"],
-    "report.campaign": ["Attempt"],
+    "campaign.campaign": ["Campaign"],
+    "campaign.status": ["Attempt"],
     "api.compare": ["compare"],
     "spec.errors": ["InputError"],
     "spec.experiment": ["Arm", "Check", "Experiment"],
@@ -53,7 +53,7 @@ _MODULES = {
     "api.race": ["race"],
     "report.report": ["Report"],
     "report.sweep": ["Sweep"],
-    "api.load": ["load"],
+    "loading": ["load"],
     "api.run": ["run"],
     "spec.space": ["linear", "log"],
     "api.suite": ["suite"],

@@ -29,7 +29,7 @@ from peers import work
 from peers.processes import Contender, seconds_of
 
 import jaxbench as jb
-from jaxbench.cli import ideas
+from jaxbench.api import idea_files
 from jaxbench.engine import backend, choices
 from jaxbench.engine.feed import data_for
 from jaxbench.engine.trainer import Trainer
@@ -185,7 +185,7 @@ def _runs_of_the_command(folder: Path) -> tuple[Path, Path, int]:
         return train(trainer, stage, requests, **more)
 
     with mock.patch.object(Trainer, "train", note):
-        jb.run(ideas.load(ideas.locate("predictive_gain")))
+        jb.run(idea_files.load(idea_files.locate("predictive_gain")))
     (folder / "runs.json").write_text(json.dumps(runs))
     data = export(jb.Track.named("tabular"), list(seeds), folder / "command.npz")
     return data, folder / "runs.json", sum(map(len, runs.values()))

@@ -37,9 +37,9 @@ def _build(names: Iterable[str], folder: Path) -> None:
             tables.build(name, path)
 
 
-def _repeat(one: Callable[[int], T], options: argparse.Namespace, usual: int) -> list[T]:
+def _repeat(one: Callable[[int], T], options: argparse.Namespace, default: int) -> list[T]:
     """The result of `one` on each root seed."""
-    numbers = range(options.seed, options.seed + (options.experiments or usual))
+    numbers = range(options.seed, options.seed + (options.experiments or default))
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The workers already take every core.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         return list(pool.map(one, numbers, chunksize=1 + len(numbers) // 100))

@@ -89,6 +89,6 @@ if __name__ == "__main__":
     parser.add_argument("--placebos", type=int, help="300 for speed and 40 for command")
     parser.add_argument("--out", type=Path, help="a new folder to keep; by default a temporary one")
     options = parser.parse_args()
-    work, usual = (speed, 300) if options.kind == "speed" else (command, 40)
+    work, default = (speed, 300) if options.kind == "speed" else (command, 40)
     with tempfile.TemporaryDirectory() as scratch:
-        work(options.out or Path(scratch), options.placebos or usual)
+        work(options.out or Path(scratch), options.placebos or default)

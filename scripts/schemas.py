@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from jaxbench.judge.ledger import AnyEvent
+from jaxbench.campaign.ledger import AnyEvent
+from jaxbench.campaign.status import Status
 from jaxbench.report import sweep
-from jaxbench.report.campaign import Status
 from jaxbench.report.suites.document import Suite
 
 RECORDS = {"sweep": sweep.SweepRecord, "suite": Suite, "campaign": Status, "ledger": AnyEvent}

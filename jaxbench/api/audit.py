@@ -12,7 +12,7 @@ import msgspec
 
 from jaxbench.api.invocation import how_to_run, quoted, written
 from jaxbench.judge import audit as rules
-from jaxbench.judge import foreign, suite, verdict
+from jaxbench.judge import suite, verdict
 from jaxbench.judge.evidence import FILE_FINDINGS, Evidence, Finding
 from jaxbench.report import records, serial
 from jaxbench.report.document import Document, Front, Reach
@@ -20,6 +20,7 @@ from jaxbench.report.report import Report, issue
 from jaxbench.report.suites import records as suite_records
 from jaxbench.report.suites import report as suite_report
 from jaxbench.report.suites.document import Suite
+from jaxbench.scores import reports
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.space import is_number
 from jaxbench.tables import files
@@ -60,7 +61,7 @@ def _examined(evidence: Evidence, body: Mapping[str, Any]) -> rules.Audit:
     return rules.examine(evidence, [dataclasses.replace(one, arm=None) for one in own])
 
 
-def _decision(reading: foreign.Reading, found: rules.Audit) -> verdict.Decision:
+def _decision(reading: reports.Reading, found: rules.Audit) -> verdict.Decision:
     evidence, body = reading.family[0], reading.body
     findings = [*found.findings, *_misreported(evidence, body.get("comparison"))]
     signature = body.get("mechanism_signature")
@@ -70,7 +71,7 @@ def _decision(reading: foreign.Reading, found: rules.Audit) -> verdict.Decision:
 
 
 def _document(
-    name: str, call: str, reading: foreign.Reading, audits: list[rules.Audit]
+    name: str, call: str, reading: reports.Reading, audits: list[rules.Audit]
 ) -> Document:
     family, first = reading.family, reading.family[0]
     decision = _decision(reading, audits[0])
@@ -103,7 +104,7 @@ def _of_suite(name: str, call: str, stored: Mapping[str, Any]) -> Suite:
     }:
         raise InputError(f"The suite's cells lack the scores of its {stated.n_seeds} seeds.")
     shared = {**stored, "mechanism_signature": {"math_check": {"pass": stated.math_passed}}}
-    family = [foreign.read({**shared, **cell}).family[0] for cell in stored["cells"]]
+    family = [reports.read({**shared, **cell}).family[0] for cell in stored["cells"]]
     audits = list(map(_examined, family, stored["cells"]))
     places = [cell.place for cell in stated.cells]
     pooled = suite.judge(list(map(suite.Cell, places, family, (a.findings for a in audits))))
@@ -142,10 +143,10 @@ def _load(
     if isinstance(source, Report):
         return "report", source.to_dict()
     if isinstance(source, Mapping):
-        return "report", foreign.find_json(json.dumps(serial.strict(source)), "The dict")
+        return "report", reports.find_json(json.dumps(serial.strict(source)), "The dict")
     path = Path(source)
     path = path / "report.json" if path.is_dir() else path
-    return path.name, foreign.find_json(files.read_text(path), str(path))
+    return path.name, reports.find_json(files.read_text(path), str(path))
 
 
 def audit(
@@ -169,7 +170,7 @@ def audit(
     call = how_to_run("audit", written(quoted(report)))
     if stored.get("kind") == "suite":
         return suite_report.issue(_of_suite(name, call, stored), out)
-    reading = foreign.read(stored)
+    reading = reports.read(stored)
     audits = [_examined(evidence, reading.body) for evidence in reading.family]
     not_checked = list(dict.fromkeys(line for found in audits for line in found.not_checked))
     if reading.family[0].comparison is None:

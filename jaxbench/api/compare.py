@@ -8,13 +8,14 @@ from typing import Any
 
 from jaxbench.api.invocation import how_to_run
 from jaxbench.judge.evidence import FILE_FINDINGS
-from jaxbench.judge.files import weighing
-from jaxbench.report import elsewhere
+from jaxbench.report import compare as compare_records
 from jaxbench.report.report import Report, issue
 from jaxbench.report.suites import report as suite_report
+from jaxbench.scores import arms as arm_rows
+from jaxbench.scores import comparisons, logs, pairing, roles
 from jaxbench.spec.errors import InputError, require_fraction, unknown
 from jaxbench.spec.space import is_number
-from jaxbench.tables import logs, pairing, reader, roles, scores
+from jaxbench.tables import reader
 from jaxbench.tables.table import Table
 
 
@@ -48,24 +49,24 @@ def _tables(
     return [
         logs.of_folder(Path(source), request, notation, higher_is_better, where)
         if _is_path(source) and Path(source).is_dir()
-        else scores.filtered(reader.read(source, notation, name), where)
+        else arm_rows.filtered(reader.read(source, notation, name), where)
         for source, name in zip(sources, called, strict=True)
     ]
 
 
 def _arms(
     tables: Sequence[Table], names: Sequence[str], request: roles.Request, alone: bool
-) -> list[scores.Runs]:
+) -> list[arm_rows.ArmRows]:
     """The baseline's runs and its rivals', or those of one method `alone`."""
     if alone:
-        return [scores.of_one_method(tables[0], names[0], request)]
+        return [arm_rows.of_one_method(tables[0], names[0], request)]
     if len(tables) == 1:
-        return scores.in_one_table(tables[0], request)
+        return arm_rows.in_one_table(tables[0], request)
     called = request.baseline or names[0], request.idea or names[1]
-    return [scores.in_own_table(*own, request) for own in zip(tables, called, strict=True)]
+    return [arm_rows.in_own_table(*own, request) for own in zip(tables, called, strict=True)]
 
 
-def _metric(arms: Sequence[scores.Runs]) -> str | None:
+def _metric(arms: Sequence[arm_rows.ArmRows]) -> str | None:
     """The name of the column of scores, if all arms have the same."""
     found = {r.scores if r.table.has_header and r.scores != r.name else None for r in arms}
     return found.pop() if len(found) == 1 else None
@@ -171,7 +172,9 @@ def compare(
         notes.append("A run's best score flatters it, and the more so the noisier it is.")
     label = _metric(arms) or metric or "score"
     binding = None if margin is _UNSET_MARGIN else float(margin)
-    terms = weighing.Terms(higher_is_better, alpha, binding, unpaired, keep_failed, accept, label)
+    terms = comparisons.Terms(
+        higher_is_better, alpha, binding, unpaired, keep_failed, accept, label
+    )
     options = {
         **request._asdict(),
         **terms._asdict(),
@@ -187,13 +190,13 @@ def compare(
         **{k: v or None for k, v in options.items()} | {"margin": binding, "against": against},
     )
     if against is not None:
-        weighed = [weighing.against(float(against), arms[0], terms)]
+        compared = [comparisons.against(float(against), arms[0], terms)]
     elif across is None:
-        weighed = [weighing.of_pair(arms[0], rival, terms) for rival in arms[1:]]
+        compared = [comparisons.of_pair(arms[0], rival, terms) for rival in arms[1:]]
     else:
         parts = [pairing.by_data_set(arms[0], rival, across) for rival in arms[1:]]
-        if len(parts) == 1 and weighing.shares_seeds(parts[0].values(), terms):
-            cells = {name: weighing.of_pair(*pair, terms) for name, pair in parts[0].items()}
-            return suite_report.issue(elsewhere.of_data_sets(cells, terms, notes, call), out)
-        weighed = [weighing.of_means(own, terms) for own in parts]
-    return issue(elsewhere.of_methods(weighed, terms, notes, call), out)
+        if len(parts) == 1 and comparisons.shares_seeds(parts[0].values(), terms):
+            cells = {name: comparisons.of_pair(*pair, terms) for name, pair in parts[0].items()}
+            return suite_report.issue(compare_records.of_data_sets(cells, terms, notes, call), out)
+        compared = [comparisons.of_means(own, terms) for own in parts]
+    return issue(compare_records.of_methods(compared, terms, notes, call), out)

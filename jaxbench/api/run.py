@@ -5,7 +5,7 @@ import os
 import time
 from typing import Literal
 
-from jaxbench.api import duel, starts, study
+from jaxbench.api import pair, starts, study
 from jaxbench.api.invocation import how_to_run, quoted
 from jaxbench.api.workspace import publish, workspace
 from jaxbench.judge.study import until_decided
@@ -57,17 +57,17 @@ def run(
     >>> report
     <Report: Helps: adam beats sgd, with ...% lower MSE (p = ...).>
     """
-    started, experiment = time.perf_counter(), duel.require_experiment(experiment)
+    started, experiment = time.perf_counter(), pair.require_experiment(experiment)
     settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials, budget)
     track = prepare(experiment.track, experiment.model, experiment.epochs)
     given = dataclasses.asdict(settings) | {"precision": precision}
     call = how_to_run("run", "experiment", **given, start_from=quoted(start_from))
-    arms = duel.named_arms(experiment)
+    arms = pair.named_arms(experiment)
     earlier = starts.of_arms(start_from, arms)
     with workspace(track, seed, precision, out) as trainer:
-        math = duel.math_check(experiment.math_check)
+        math = pair.math_check(experiment.math_check)
         done = until_decided(study.growing(arms, settings, trainer, out, math, starts=earlier))
         check, seconds = experiment.mechanism_check, time.perf_counter() - started
         return publish(
-            duel.document(done, experiment.name, check, math, call, seconds=seconds), out
+            pair.document(done, experiment.name, check, math, call, seconds=seconds), out
         )

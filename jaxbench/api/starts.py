@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
 
-from jaxbench.api.load import load
 from jaxbench.judge.suite import Place
+from jaxbench.loading import load
 from jaxbench.protocol.walls import Found, Walls
 from jaxbench.report import serial
 from jaxbench.report.document import ArmRecord

@@ -131,7 +131,7 @@ def growing(
         ]
         new = range(len(scores), len(tuned[0].confirmed.chosen) * references)
         draws = (trainer.data.draw(Seed(settings.seed, n)) for n in new)
-        scores += [score_references(track, draw, usual=usual) for draw in draws]
+        scores += [score_references(track, draw, built_in_too=usual) for draw in draws]
         by_name = {name: [own[name] for own in scores] for one in scores[:1] for name in one}
         study = Study(
             setup, settings, trained, by_name, trainer.resumed, math.passed if math else None

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from jaxbench.api import duel, progress, starts, study
+from jaxbench.api import pair, progress, starts, study
 from jaxbench.api.invocation import how_to_run, quoted
 from jaxbench.api.workspace import claimed, publish
 from jaxbench.engine import hosts
@@ -90,7 +90,7 @@ def _plans(
             f"That is {count} cells or more, each a whole experiment; the limit is {MAX_CELLS}. "
             "List a few values on each axis, such as widths=[32, 128, 512]."
         )
-    named, seen = duel.named_arms(experiment), collections.Counter[str]()
+    named, seen = pair.named_arms(experiment), collections.Counter[str]()
     for given in tracks:
         name = str(prepare(given).name)
         seen[name] += 1
@@ -185,7 +185,7 @@ def suite(
     >>> [cell["epochs"] for cell in jb.suite(experiment, epochs=[2, 30]).to_dict()["cells"]]
     [2, 30]
     """
-    started, experiment = time.perf_counter(), duel.require_experiment(experiment)
+    started, experiment = time.perf_counter(), pair.require_experiment(experiment)
     settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials, budget)
     axes = (
         _axis("tracks", tracks, experiment.track),
@@ -212,7 +212,7 @@ def suite(
             )
             trainers.append(stack.enter_context(trainer))
         work = list(map(_work, plans, trainers))
-        math = duel.math_check(experiment.math_check)
+        math = pair.math_check(experiment.math_check)
         growing = [
             study.growing(plan.arms, settings, trainer, folder, math, starts=own)
             for plan, trainer, folder, own in zip(plans, trainers, folders, earlier, strict=True)
@@ -221,7 +221,7 @@ def suite(
         name, cells = experiment.name or studies[0].arms[1].name, list[Report]()
         for one, plan, folder in zip(studies, plans, folders, strict=True):
             alone = f"This is one of {len(plans)} cells, and is not corrected for the others."
-            own = duel.document(
+            own = pair.document(
                 one.looked(),
                 f"{name} [{plan.place}]",
                 experiment.mechanism_check,

@@ -14,16 +14,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from jaxbench.cli import ideas, kept, output, runtime
+from jaxbench.api import idea_files
+from jaxbench.campaign import sources
 from jaxbench.cli import options as o
+from jaxbench.cli import output, runtime
 from jaxbench.spec.errors import InputError
 from jaxbench.tables import files
 
 if TYPE_CHECKING:
-    from jaxbench.api.book import Book
-    from jaxbench.api.campaign import Campaign
-    from jaxbench.api.entries import Idea
-    from jaxbench.judge.ledger import Begin, Start
+    from jaxbench.campaign.campaign import Campaign
+    from jaxbench.campaign.ledger import Begin, Start
+    from jaxbench.campaign.log import Book
+    from jaxbench.campaign.recording import Idea
     from jaxbench.tracks.track import Track
 
 app = typer.Typer(
@@ -41,15 +43,15 @@ _NAMED = "optimizer"
 
 def _idea(name: str, role: str = "idea") -> "tuple[Idea, Mapping[str, Any]]":
     """The arm that `name` stands for, and all that its file defines."""
-    from jaxbench.api.entries import Idea
+    from jaxbench.campaign.recording import Idea
     from jaxbench.learners import optimizers
 
-    if not ideas.is_file(name):
+    if not idea_files.is_file(name):
         return Idea(optimizers.named(name), {_NAMED: name}), {}
-    with kept.noting_imports(path := ideas.locate(name)) as source:
-        names = ideas.names_in(path)
+    with sources.noting_imports(path := idea_files.locate(name)) as source:
+        names = idea_files.names_in(path)
     check = names.get("math_check") or getattr(names.get("experiment"), "math_check", None)
-    return Idea(ideas.arm_among(names, path, role), source, check), names  # type: ignore[arg-type]
+    return Idea(idea_files.arm_among(names, path, role), source, check), names  # type: ignore[arg-type]
 
 
 def _rebuilt(event: "Start | Begin", role: str, scratch: Path) -> "tuple[Idea, Mapping[str, Any]]":
@@ -58,7 +60,7 @@ def _rebuilt(event: "Start | Begin", role: str, scratch: Path) -> "tuple[Idea, M
         return _idea(event.source[first])
     if not first.endswith(".py"):
         raise InputError(f"{event.name} was given in Python, so carry the campaign on from there.")
-    return _idea(str(kept.restore(event.source, scratch / role)), role)
+    return _idea(str(sources.restore(event.source, scratch / role)), role)
 
 
 def _track(flags: Mapping[str, Any], folder: Path, names: Mapping[str, Any]) -> "Track":
@@ -108,9 +110,9 @@ def start(
 ) -> None:
     """Start a campaign, with its baseline as the first champion."""
     with output.working(as_json):
-        from jaxbench.api.book import Book
-        from jaxbench.api.campaign import Campaign
-        from jaxbench.report.campaign_views import INSTRUCTIONS
+        from jaxbench.campaign.campaign import Campaign
+        from jaxbench.campaign.log import Book
+        from jaxbench.campaign.views import INSTRUCTIONS
 
         runtime.start(distributed=False)
         idea, names = _idea(baseline, "baseline")
@@ -124,7 +126,7 @@ def start(
 
 
 def _reopened(book: "Book", scratch: Path) -> "Campaign":
-    from jaxbench.api.campaign import Campaign
+    from jaxbench.campaign.campaign import Campaign
 
     ledger = book.ledger
     baseline, names = _rebuilt(ledger.start, "baseline", scratch)
@@ -143,8 +145,8 @@ def _limited(
     seconds: float | None, book: "Book", begin: "Begin", as_json: bool, check: bool
 ) -> Iterator[None]:
     """End the process once the time is up, since a hang inside XLA cannot be interrupted."""
-    from jaxbench.judge.ledger import End
-    from jaxbench.report import campaign as views
+    from jaxbench.campaign import status as views
+    from jaxbench.campaign.ledger import End
 
     number, stdout = len(book.ledger.entries) + 1, os.dup(1)
 
@@ -188,13 +190,13 @@ def try_(
     check: Annotated[bool, Option("--check", help="Exit with status 1 unless it is kept.")] = False,
 ) -> None:
     """Try one idea against the champion. A second command waits for the first."""
-    from jaxbench.api.book import Book, now
-    from jaxbench.judge.ledger import Begin
-    from jaxbench.report import campaign as views
+    from jaxbench.campaign import status as views
+    from jaxbench.campaign.ledger import Begin
+    from jaxbench.campaign.log import Book, now
 
     if time_limit is not None and not 0 < time_limit < threading.TIMEOUT_MAX:
         raise InputError(f"--time-limit takes a number of seconds above 0, not {time_limit}.")
-    path, book = ideas.locate(idea) if ideas.is_file(idea) else None, Book(folder)
+    path, book = idea_files.locate(idea) if idea_files.is_file(idea) else None, Book(folder)
     source = {path.name: files.read_text(path)} if path else {_NAMED: idea}
     if book.ledger.start.flags is None:
         raise InputError(f"{folder} was started in Python, so carry it on from there.")
@@ -213,8 +215,8 @@ def try_(
 @app.command()
 def status(folder: Folder, as_json: o.Json = False) -> None:
     """Show the champion and the attempts, and bring the campaign's page up to date."""
-    from jaxbench.api.book import Book
-    from jaxbench.report import campaign_views
+    from jaxbench.campaign import views as campaign_views
+    from jaxbench.campaign.log import Book
     from jaxbench.report.serial import strict
 
     now = Book(folder).status()

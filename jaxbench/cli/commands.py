@@ -9,7 +9,8 @@ import typer
 from typer import Argument, Option
 
 import jaxbench as jb
-from jaxbench.cli import campaign, ideas, output, runtime
+from jaxbench.api import idea_files
+from jaxbench.cli import campaign, output, runtime
 from jaxbench.cli import options as o
 from jaxbench.spec import catalog
 
@@ -58,9 +59,9 @@ def run(
     """Judge an idea against its tuned baseline."""
 
     def work() -> "jb.Report | None":
-        path, count = ideas.locate(idea), o.seed_count(seeds)
+        path, count = idea_files.locate(idea), o.seed_count(seeds)
         shows = runtime.start(distributed)
-        experiment = ideas.load(
+        experiment = idea_files.load(
             path, track=o.chosen_track(track, table), epochs=epochs, model=model
         )
         report = jb.run(experiment, seeds=count, out=to.out, **how._asdict())
@@ -87,12 +88,12 @@ def suite(
     """Judge an idea across tracks, widths and lengths."""
 
     def work() -> "jb.Report | None":
-        path, count = ideas.locate(idea), o.seed_count(seeds)
+        path, count = idea_files.locate(idea), o.seed_count(seeds)
         shows = runtime.start(distributed)
         tracks = list(filter(None, [*(track or ()), o.chosen_track(None, table)]))
         axes = tracks or None, width or None, epochs or None
         report = jb.suite(
-            ideas.load(path, model=model), *axes, seeds=count, out=to.out, **how._asdict()
+            idea_files.load(path, model=model), *axes, seeds=count, out=to.out, **how._asdict()
         )
         return report if shows else None
 
@@ -126,7 +127,10 @@ def race(
         count = None if seeds is None else o.seed_count(seeds)
         shows = runtime.start(distributed)
         report = jb.race(
-            [ideas.load_arm(ideas.locate(n)) if ideas.is_file(n) else n for n in optimizers],
+            [
+                idea_files.load_arm(idea_files.locate(n)) if idea_files.is_file(n) else n
+                for n in optimizers
+            ],
             o.chosen_track(track, table) or "tabular",
             seeds=count,
             epochs=epochs,
@@ -235,7 +239,7 @@ def audit(
 def list_(as_json: o.Json = False) -> None:
     """List the built-in ideas, tracks and models."""
     sections = {
-        "ideas": {name: ideas.summary(path) for name, path in ideas.built_in().items()},
+        "ideas": {name: idea_files.summary(path) for name, path in idea_files.built_in().items()},
         "tracks": {name: entry.summary for name, entry in catalog.TRACKS.items()},
         "models": {name: entry.summary for name, entry in catalog.MODELS.items()},
     }
@@ -250,5 +254,5 @@ def list_(as_json: o.Json = False) -> None:
 @app.command()
 def new(name: Annotated[str, Argument(help="The file to write, with or without .py.")]) -> None:
     """Write a small working idea file to start from, and a test of it."""
-    path, test = (shlex.quote(str(place)) for place in ideas.create(name))
+    path, test = (shlex.quote(str(place)) for place in idea_files.create(name))
     print(f"Wrote {path} and {test}. Edit them, then: pytest {test} && jaxbench run {path}")

@@ -40,7 +40,7 @@ class Call(NamedTuple):
     step: int
 
 
-class Workshop(NamedTuple):
+class CallContext(NamedTuple):
     """What the calls of one request share."""
 
     track: Track
@@ -71,22 +71,22 @@ def _unflatten(executable: Executable, leaves: list[jax.Array]) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(executable.part.result), leaves)
 
 
-def _end(call: Call, slots: Slots, shop: Workshop, loss: Tree, final: Tree) -> _Ending:
+def _end(call: Call, slots: Slots, context: CallContext, loss: Tree, final: Tree) -> _Ending:
     weights, probes = final
     test = _unflatten(call.program.test, slots.apply(call.program.test, weights, TEST))
-    kept = weights if shop.keep_weights and shop.store else None
+    kept = weights if context.keep_weights and context.store else None
     return _Ending(*slots.fetch((slots.units, loss, test, probes, kept)))
 
 
 def _at_once(
-    call: Call, train: Executable, slots: Slots, shop: Workshop
+    call: Call, train: Executable, slots: Slots, context: CallContext
 ) -> tuple[Progress, _Ending]:
     started, runs = time.perf_counter(), len(call.seeds)
     leaves = slots.apply(train, slots.apply(call.program.initialise))
     curves, loss, probes, final = _unflatten(train, leaves)
-    ending = _end(call, slots, shop, loss, final)
+    ending = _end(call, slots, context, loss, final)
     curves, probes = slots.fetch((curves, probes))
-    shop.on_progress(runs)
+    context.on_progress(runs)
     return Progress(
         [], curves, probes, np.full(runs, (time.perf_counter() - started) / runs)
     ), ending
@@ -113,9 +113,9 @@ class _Record:
 
 
 def _in_pieces(
-    call: Call, pieces: Pieces, slots: Slots, shop: Workshop
+    call: Call, pieces: Pieces, slots: Slots, context: CallContext
 ) -> tuple[Progress, _Ending] | None:
-    program, store, budget = call.program, shop.store, call.feed.budget
+    program, store, budget = call.program, context.store, call.feed.budget
     saved = store.progress(call.ids) if store and call.step else None
     record, step = _Record(call, saved), call.step if saved else 0
     state = (
@@ -123,9 +123,9 @@ def _in_pieces(
         if saved
         else slots.apply(pieces.start, slots.apply(program.initialise))
     )
-    share, pause = len(call.seeds) / budget.steps, shop.backend.choices.save_every
+    share, pause = len(call.seeds) / budget.steps, context.backend.choices.save_every
     next_save = time.perf_counter() + pause
-    shop.on_progress(share * step)
+    context.on_progress(share * step)
     for begin, end in _pieces(budget, step, program.plan.length):
         state, probes = slots.advance(pieces.advance, state, begin, end)
         for name, values in zip(sorted(record.probes), slots.fetch(probes), strict=True):
@@ -135,15 +135,15 @@ def _in_pieces(
             final = _unflatten(pieces.finish, slots.apply(pieces.finish, state))
             metric, loss, *_ = _unflatten(pieces.validate, slots.apply(pieces.validate, final[0]))
             record.curves.append(slots.fetch(metric)[:, None])
-        shop.on_progress(share * (end - begin))
-        now, stopping = time.perf_counter(), shop.stop.is_set()
+        context.on_progress(share * (end - begin))
+        now, stopping = time.perf_counter(), context.stop.is_set()
         if end < budget.steps and store and (stopping or now >= next_save):
             store.save_progress(call.ids, end, record.progress(slots.fetch(state)))
             # Saving a large state takes at most a tenth of the time.
             next_save = now + max(pause, 10 * (time.perf_counter() - now))
         if end < budget.steps and stopping:
             return None
-    ending = _end(call, slots, shop, loss, final)
+    ending = _end(call, slots, context, loss, final)
     return record.progress([]), ending
 
 
@@ -186,17 +186,17 @@ def _reported(call: Call, track: Track, record: Progress, ending: _Ending) -> Ru
     return Runs(curves, loss, test, record.seconds, call.ids, probes | ending.probes, extras)
 
 
-def train_call(call: Call, shop: Workshop) -> Runs | None:
+def train_call(call: Call, context: CallContext) -> Runs | None:
     """The call's results; None if it was asked to stop, in which case its progress is saved."""
     train = call.program.train
-    slots = Slots(call.program, call.seeds, call.knobs, call.feed, shop.backend)
+    slots = Slots(call.program, call.seeds, call.knobs, call.feed, context.backend)
     if isinstance(train, Pieces):
-        trained = _in_pieces(call, train, slots, shop)
+        trained = _in_pieces(call, train, slots, context)
     else:
-        trained = _at_once(call, train, slots, shop)
+        trained = _at_once(call, train, slots, context)
     if trained is None:
         return None
-    runs = _reported(call, shop.track, *trained)
-    if shop.store:
-        shop.store.save_finished(runs, trained[1].weights)
+    runs = _reported(call, context.track, *trained)
+    if context.store:
+        context.store.save_finished(runs, trained[1].weights)
     return runs

@@ -86,17 +86,17 @@ class Tracer:
 
     def _refit(self, method: Method, run: Run) -> bool:
         """Fit the method's steps to the FLOPs. Returns whether they changed."""
-        usual = self._feed(method).budget
+        default = self._feed(method).budget
         if self._flops is None:
             return False
-        steps = self._flops / max(1, mean_step_flops(run, usual.steps))
-        if steps > _MOST_STRETCH * usual.steps:
+        steps = self._flops / max(1, mean_step_flops(run, default.steps))
+        if steps > _MOST_STRETCH * default.steps:
             raise errors.InputError(
                 f"An arm's step is over {_MOST_STRETCH} times cheaper than the baseline's, so "
                 f'equal compute would give it {steps:.3g} steps. Use budget="steps".'
             )
-        self._affordable[method] = usual.lasting(steps)
-        return self._affordable[method] != usual
+        self._affordable[method] = default.lasting(steps)
+        return self._affordable[method] != default
 
     def split(self, arm: Arm, configs: Configs) -> Iterator[tuple[Traced, np.ndarray]]:
         """Each run that is needed, with the positions of the configurations that it serves."""
@@ -160,8 +160,8 @@ class Tracer:
         return self._traced[method]
 
     def _feed(self, method: Method) -> Feed:
-        usual = method.budget(self._budget, self._data.example.length(TRAIN))
-        return self._data.feed(self._affordable.get(method, usual))
+        default = method.budget(self._budget, self._data.example.length(TRAIN))
+        return self._data.feed(self._affordable.get(method, default))
 
     def _run(self, method: Method, patches: bool) -> Run:
         track, feed, arm = self._track, self._feed(method), method.arm

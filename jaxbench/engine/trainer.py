@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxbench.engine import backend, hosts, identity, plan
 from jaxbench.engine import precision as precisions
-from jaxbench.engine.call import Call, Workshop, train_call
+from jaxbench.engine.call import Call, CallContext, train_call
 from jaxbench.engine.feed import Data, data_for
 from jaxbench.engine.program import program_for
 from jaxbench.engine.tracing import Traced, Tracer
@@ -204,7 +204,7 @@ class Trainer:
         failed = [[] if self._fits(*calls[0]) else [g for g, _ in calls] for calls in by_group]
         ready = [[(k, *one) for one in calls] for k, calls in enumerate(by_group) if not failed[k]]
         stop, workers, x64 = threading.Event(), self._workers, jax.config.values["jax_enable_x64"]
-        shop = Workshop(
+        context = CallContext(
             self.track,
             self.backend,
             self._store,
@@ -216,7 +216,7 @@ class Trainer:
         def attempt(call: Call) -> Runs | None:
             try:
                 with _enable_x64(x64):  # The caller may have set it for their own thread only.
-                    return train_call(call, shop)
+                    return train_call(call, context)
             except jax.errors.JaxRuntimeError as error:
                 if not _is_out_of_memory(error):
                     raise

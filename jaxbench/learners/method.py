@@ -97,12 +97,12 @@ class Method:
         given = getattr(self.arm, role)
         return traced.get(given, self.static.get(given)) if isinstance(given, str) else given
 
-    def budget(self, usual: Budget, rows: int) -> Budget:
-        """The arm's own budget, on a track that gives `usual` and has `rows` training examples."""
+    def budget(self, default: Budget, rows: int) -> Budget:
+        """The arm's own budget, on a track with a `default` one and `rows` training examples."""
         if (batch := self._setting("batch_size", {})) is None:
-            return usual
+            return default
         require_count("The batch size", batch)
-        return usual.in_batches_of(min(batch, rows))
+        return default.in_batches_of(min(batch, rows))
 
     def learner(self, traced: Traced, key: jax.Array, steps: int, outputs: int) -> Learner:
         """The arm's optimizer as a learner, inside the adapters of its other parts."""
@@ -122,10 +122,10 @@ class Method:
         arguments = self._arguments("model", traced, **offers)
         return resolve.build(self.model_spec, arguments, self.traced_by("model"))
 
-    def loss(self, traced: Traced, usual: Callable[..., Any], offers: losses.Offers) -> jax.Array:
-        """What the arm trains on, on a track whose own loss is `usual`."""
+    def loss(self, traced: Traced, default: Callable[..., Any], offers: losses.Offers) -> jax.Array:
+        """What the arm trains on, on a track whose own loss is `default`."""
         own = self._arguments("loss", traced, **offers._asdict()) if self.arm.loss else {}
-        return losses.evaluate("loss", self.arm.loss or usual, offers, own)
+        return losses.evaluate("loss", self.arm.loss or default, offers, own)
 
     def penalty(self, traced: Traced, params: Tree, activations: Tree) -> jax.Array | float:
         """What the arm adds to the training loss."""

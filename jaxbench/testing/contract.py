@@ -13,14 +13,14 @@ from jaxbench.models.base import Tree, same_structure
 from jaxbench.spec.errors import summary
 from jaxbench.spec.experiment import STEP_NAMES, Arm
 from jaxbench.spec.knobs import Receiver, route
-from jaxbench.testing import bowl, trees
+from jaxbench.testing import quadratic, trees
 
 _STEPS, _COMPARED_STEPS, _STEP_SIZE = 100, 12, 1e-2
 _TOLERANCE = 2e-2
 """Under `jit`, rounding alone moves RAdam's first rectified steps by over half a percent."""
 
 
-def _seen(walk: bowl.Walk, result: tuple[Tree, Any]) -> Tree:
+def _seen(walk: quadratic.Walk, result: tuple[Tree, Any]) -> Tree:
     """What a step did. An optimizer's own state may hold amplified rounding error."""
     return {"params": walk.params(result[0]), "updates": result[1].get("updates")}
 
@@ -33,7 +33,7 @@ def _typed(state: Tree) -> Tree:
     )
 
 
-def _pure_and_stable(walk: bowl.Walk, params: Tree) -> None:
+def _pure_and_stable(walk: quadratic.Walk, params: Tree) -> None:
     chex.clear_trace_counter()
     jitted, state = (
         jax.jit(chex.assert_max_traces(lambda *given: walk.step(*given), n=1)),
@@ -61,11 +61,11 @@ def _pure_and_stable(walk: bowl.Walk, params: Tree) -> None:
         state = result[0]
 
 
-def _same_under_vmap(walk: bowl.Walk, params: Tree) -> None:
+def _same_under_vmap(walk: quadratic.Walk, params: Tree) -> None:
     def two_steps(params: Tree) -> Tree:
         return _seen(walk, walk.step(walk.step(walk.init(params), 0)[0], 1))
 
-    stacked = jax.tree.map(lambda p, n: p + n / 10, params, bowl.random_like(params, 4, 2))
+    stacked = jax.tree.map(lambda p, n: p + n / 10, params, quadratic.random_like(params, 4, 2))
     together = jax.jit(jax.vmap(two_steps))(stacked)
     alone = two_steps(jax.tree.map(lambda leaf: leaf[1], stacked))
     trees.assert_close(
@@ -73,14 +73,14 @@ def _same_under_vmap(walk: bowl.Walk, params: Tree) -> None:
     )
 
 
-def _finite_when_flat(walk: bowl.Walk, params: Tree) -> None:
+def _finite_when_flat(walk: quadratic.Walk, params: Tree) -> None:
     state = walk.init(params)
     for number in range(3):
         result = state, _ = walk.step(state, number)
         trees.assert_finite(f"Finite on zero gradients at step {number + 1}", _seen(walk, result))
 
 
-def _descends(walk: bowl.Walk, params: Tree, loss: bowl.Loss) -> None:
+def _descends(walk: quadratic.Walk, params: Tree, loss: quadratic.Loss) -> None:
     @jax.jit
     def trained(params: Tree) -> Tree:
         state = walk.step(walk.init(params), 0)[0]
@@ -119,11 +119,13 @@ def check_optimizer(make: Callable[..., Any], /, *, params: Tree = None, **knobs
     bound = functools.partial(
         make, **receiver.arguments(route([receiver], knobs)["optimizer"], offers)
     )
-    params = bowl.starting(params)
-    loss = bowl.quadratic(params)
+    params = quadratic.starting(params)
+    loss = quadratic.loss_on(params)
 
-    def fresh(loss: bowl.Loss) -> bowl.Walk:
-        return bowl.walk(as_learner(bound, lambda s: {"updates": s.updates}), loss, params, _STEPS)
+    def fresh(loss: quadratic.Loss) -> quadratic.Walk:
+        return quadratic.walk(
+            as_learner(bound, lambda s: {"updates": s.updates}), loss, params, _STEPS
+        )
 
     with jax.default_matmul_precision("float32"):
         _pure_and_stable(fresh(loss), params)

@@ -10,18 +10,18 @@ import numpy as np
 from jaxbench.learners.method import as_learner
 from jaxbench.models.base import Tree, same_structure
 from jaxbench.spec.errors import InputError, require_count, unknown
-from jaxbench.testing import bowl, trees
+from jaxbench.testing import quadratic, trees
 
 _SCALE = 64.0
 
 
-def _updates(transform: Any, loss: bowl.Loss, params: Tree, steps: int) -> Iterator[Tree]:
+def _updates(transform: Any, loss: quadratic.Loss, params: Tree, steps: int) -> Iterator[Tree]:
     """What each step adds to the parameters."""
     require_count("steps", steps)
     if callable(transform):
         raise InputError("Give a built transform, such as optax.adam(0.01), not its function.")
     learner = as_learner(lambda: transform, lambda step: {"updates": step.updates})
-    walk = bowl.walk(learner, loss, params, steps)
+    walk = quadratic.walk(learner, loss, params, steps)
     state, step = walk.init(params), jax.jit(walk.step)
     for number in range(steps):
         before, (state, probes) = walk.params(state), step(state, number)
@@ -47,8 +47,8 @@ def assert_same_updates(
 
     >>> jb.testing.assert_same_updates(optax.sgd(0.1, momentum=0.0), optax.sgd(0.1))
     """
-    params = bowl.starting(params)
-    both = (_updates(one, bowl.quadratic(params), params, steps) for one in (a, b))
+    params = quadratic.starting(params)
+    both = (_updates(one, quadratic.loss_on(params), params, steps) for one in (a, b))
     for step, (found, wanted) in enumerate(zip(*both, strict=True), start=1):
         trees.assert_close(f"The same updates at step {step}", found, wanted, tolerance)
 
@@ -109,9 +109,9 @@ def assert_invariant(
     """
     if under not in _MATRICES:
         raise unknown("symmetry", under, _MATRICES)
-    params, factor = bowl.starting(params), _SCALE if under == "scale" else 1.0
+    params, factor = quadratic.starting(params), _SCALE if under == "scale" else 1.0
     loss, (there, back) = (
-        bowl.quadratic(params),
+        quadratic.loss_on(params),
         (_mixing(_MATRICES[under], b) for b in (False, True)),
     )
     changed = _updates(

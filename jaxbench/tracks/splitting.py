@@ -138,20 +138,20 @@ class Rule(NamedTuple):
         return Splitter(split, {**inner.pool, **own}, inner.lengths)  # type: ignore[dict-item]
 
     def splitter(self) -> Splitter:
-        """The usual splits."""
+        """The default splits."""
         known = len(self.strata)
         return self._among(
             np.arange(known), known + np.arange(self.given_test) if self.given_test else None
         )
 
     def source(self, make: Callable[[Splitter], Source]) -> Source:
-        """What `make` gives for the usual splits, with a way to seal one test split for good."""
+        """What `make` gives for the default splits, with a way to seal one test split for good."""
 
         def seal(key: np.ndarray) -> tuple[Source, Source, int]:
-            parts, sizes = usual.split(usual.pool, key)
+            parts, sizes = default.split(default.pool, key)
             sealed = parts[2][: sizes[2] if sizes else None]
             rest = np.setdiff1d(np.arange(len(self.strata)), sealed)
             return make(self._among(rest, None)), make(self._among(rest, sealed)), len(sealed)
 
-        usual = self.splitter()
-        return dataclasses.replace(make(usual), seal=seal)
+        default = self.splitter()
+        return dataclasses.replace(make(default), seal=seal)

@@ -288,10 +288,10 @@ def draw_data(track: Track, seed: Seed) -> Draw:
     return as_draw(track.draw(seed.generator(Stream.DATA)), track.outputs)
 
 
-def score_references(track: Track, draw: Draw, usual: bool = True) -> dict[str, float]:
+def score_references(track: Track, draw: Draw, built_in_too: bool = True) -> dict[str, float]:
     """The test score of each reference predictor, fitted on at most 20,000 training rows.
 
-    The `usual` ones suit only a model whose outputs are a single array.
+    The built-in ones suit only a model whose outputs are a single array.
     """
     source, size, metric = source_of(track), int(draw.size(TRAIN)), track.metric or track.loss
     if knobs.calls_model(metric):
@@ -300,8 +300,8 @@ def score_references(track: Track, draw: Draw, usual: bool = True) -> dict[str, 
     most = min(size, _REFERENCE_ROWS, max(2_000, _REFERENCE_NUMBERS // numbers))
     x, y = source.take(draw, TRAIN, np.linspace(0, size - 1, most).astype(int))
     test_x, _ = source.take(draw, TEST, slice(int(draw.size(TEST))))
-    usual = usual and isinstance(y, np.ndarray)
-    predictors = (references.defaults(x, y, track.outputs) if usual else {}) | dict(
+    built_in_too = built_in_too and isinstance(y, np.ndarray)
+    predictors = (references.defaults(x, y, track.outputs) if built_in_too else {}) | dict(
         track.references
     )
     return {

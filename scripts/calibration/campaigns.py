@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from calibration import families, replay
-from jaxbench.judge import ledger as events
-from jaxbench.judge import screening
+from jaxbench.campaign import ledger as events
+from jaxbench.campaign import screening
 from jaxbench.judge.study import Study
 from jaxbench.protocol.stages import Settings
 

@@ -10,8 +10,8 @@ import pytest
 from helpers import LINE, dispatches, finish, start_python, validate
 
 import jaxbench as jb
-from jaxbench.api import arena
-from jaxbench.api.arena import Arena
+from jaxbench.campaign import training
+from jaxbench.campaign.training import CampaignTraining
 
 
 def shrunk(decay, name=None):
@@ -105,8 +105,8 @@ def test_a_reopened_campaign_needs_its_champion_and_does_not_train_it_again(tmp_
 
 
 def test_after_an_upgrade_a_campaign_opens_with_a_warning(night, monkeypatch):
-    monkeypatch.setattr(arena, "_software", lambda: "later")
-    monkeypatch.setattr(arena.identity, "of_program", lambda jaxpr: "another")
+    monkeypatch.setattr(training, "_software", lambda: "later")
+    monkeypatch.setattr(training.identity, "of_program", lambda jaxpr: "another")
     with pytest.warns(UserWarning, match="software has changed"):
         assert jb.Campaign(night.folder, LINE, shrunk(1.0)).champion == "<i>less"
 
@@ -116,7 +116,7 @@ def test_sealed_rows_are_seen_only_as_a_confirmations_test_set(split, tmp_path):
     rows = np.arange(100)
     frame = pd.DataFrame({"x": np.sin(rows), "g": rows // 4, "t": rows, "y": np.cos(rows)})
     split = {"test": frame[:15]} if "test" in split else split
-    made = Arena(jb.Track.from_table(frame, "y", **split), 0, tmp_path)
+    made = CampaignTraining(jb.Track.from_table(frame, "y", **split), 0, tmp_path)
 
     def drawn(track, seed):
         draw = track.draw.on_host(np.array([seed, 1], np.uint32))

@@ -19,10 +19,10 @@ from jaxbench.ideas import (
 )
 
 import jaxbench as jb
-from jaxbench.cli import ideas
+from jaxbench.api import idea_files
 
 
-@pytest.mark.parametrize("name", ideas.built_in())
+@pytest.mark.parametrize("name", idea_files.built_in())
 def test_an_idea_runs_and_its_math_check_passes(name):
     experiment = importlib.import_module(f"jaxbench.ideas.{name}").experiment
     epochs = {"hyperplane_gate": 2, "entropy_cooling": 25, "double_bracket": 8}.get(name)
@@ -36,9 +36,9 @@ def test_an_idea_runs_and_its_math_check_passes(name):
         assert "capacity_mismatch" in [finding["code"] for finding in body["findings"]]
 
 
-@pytest.mark.parametrize("name", ideas.built_in())
+@pytest.mark.parametrize("name", idea_files.built_in())
 def test_an_idea_uses_only_the_public_interface(name):
-    source = ideas.built_in()[name].read_text()
+    source = idea_files.built_in()[name].read_text()
     assert [line for line in source.splitlines() if "jaxbench" in line] == ["import jaxbench as jb"]
 
 

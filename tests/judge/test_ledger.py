@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbench as jb
-from jaxbench.judge import ledger as events
-from jaxbench.report import campaign as views
-from jaxbench.storage.journal import Journal
+from jaxbench.campaign import ledger as events
+from jaxbench.campaign import status as views
+from jaxbench.campaign.journal import Journal
 
 FACTS, IDENTITY = events.TrackFacts("t", "MSE", False, "", (), ()), events.Identity("", "", "")
 START = events.Start(1, "", 0.05, 0, 128, "steps", 1.0, FACTS, "first", IDENTITY, {}, None)

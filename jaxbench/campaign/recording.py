@@ -10,13 +10,13 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from jaxbench.api import arena, duel, study
-from jaxbench.api.arena import Arena
-from jaxbench.api.book import now
-from jaxbench.judge import ledger as events
-from jaxbench.judge import screening
+from jaxbench.api import pair, study
+from jaxbench.campaign import ledger as events
+from jaxbench.campaign import screening, training
+from jaxbench.campaign.ledger import ACTIONS, End
+from jaxbench.campaign.log import now
+from jaxbench.campaign.training import CampaignTraining
 from jaxbench.judge.evidence import Evidence
-from jaxbench.judge.ledger import ACTIONS, End
 from jaxbench.judge.study import Study
 from jaxbench.protocol.stages import MAX_SEEDS, Settings
 from jaxbench.report import report, serial
@@ -71,9 +71,9 @@ def start(
         raise InputError(f"{folder} holds a report. Give the campaign a folder of its own.")
     own = Settings("auto", **{"max_seeds": MAX_SEEDS, **rules})  # type: ignore[arg-type]
     errors.require_count("max_seeds", own.max_seeds, least=_LEAST_SEEDS)
-    trial = Arena(track, events.first_root(own.seed), folder)
+    trial = CampaignTraining(track, events.first_root(own.seed), folder)
     with trial.trainer(None) as trainer:
-        identity = arena.identify(baseline.arm, trainer)
+        identity = training.identify(baseline.arm, trainer)
         flops = study.most_flops(baseline.arm, trainer)
         if own.budget == "compute":
             trainer.tracer.equalise(flops)
@@ -115,7 +115,7 @@ def end(
         f"Attempt {number} of a campaign. Its source is in the ledger.",
         screening.WAIVED * screen,
     )
-    document = duel.document(done, None, None, math, call, caveat, waived=waived)
+    document = pair.document(done, None, None, math, call, caveat, waived=waived)
     saved = report.issue_in(document, folder / "attempts" / str(number), whole=status == "kept")
     evidence = done.evidence()[0]
     return End(

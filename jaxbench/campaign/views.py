@@ -8,9 +8,9 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxbench.judge import ledger as events
+from jaxbench.campaign import ledger as events
+from jaxbench.campaign.status import Attempt, Status
 from jaxbench.report import records, text
-from jaxbench.report.campaign import Attempt, Status
 from jaxbench.report.page import Notes, Page, Table, without_empty_columns
 from jaxbench.report.prose import number, percent, percents
 from jaxbench.spec.errors import printable
@@ -171,7 +171,7 @@ def write_page(now: Status, folder: Path) -> bool:
 def write_instructions(start: events.Start, folder: Path) -> None:
     """One page that tells an agent what to do."""
     template = (
-        resources.files("jaxbench.report").joinpath("instructions.md.template").read_text("utf-8")
+        resources.files("jaxbench.campaign").joinpath("instructions.md.template").read_text("utf-8")
     )
     facts = {"track": start.track.name, "metric": start.track.metric, "baseline": start.name}
     filled = string.Template(template).substitute(

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxbench.api import duel, progress, study
+from jaxbench.api import pair, progress, study
+from jaxbench.campaign import screening
+from jaxbench.campaign.ledger import SCREEN_SEEDS, Identity, Ledger, TrackFacts
 from jaxbench.engine import choices, identity, memo
 from jaxbench.engine.trainer import Trainer
-from jaxbench.judge import screening
-from jaxbench.judge.ledger import SCREEN_SEEDS, Identity, Ledger, TrackFacts
 from jaxbench.judge.study import Study, until_decided
 from jaxbench.protocol import search
 from jaxbench.protocol.stages import Settings
@@ -88,7 +88,7 @@ def identify(arm: Arm, trainer: Trainer) -> Identity:
     )
 
 
-class Arena:
+class CampaignTraining:
     """A campaign's track. On a finite one, only confirmations are scored on the sealed rows."""
 
     def __init__(self, track: Track, seed: int, folder: Path) -> None:
@@ -139,7 +139,7 @@ class Arena:
         trainer: Trainer,
         **options: bool,
     ) -> Iterator[Study]:
-        names = duel.told_apart(arms[0].name, arms[1].name) if arms[1:] else [arms[0].name]
+        names = pair.told_apart(arms[0].name, arms[1].name) if arms[1:] else [arms[0].name]
         named = {name: one.arm for name, one in zip(names, arms, strict=True)}
         looks = study.growing(named, settings, trainer, None, flops=ledger.start.flops, **options)  # type: ignore[arg-type]
         return (dataclasses.replace(one, in_campaign=True) for one in looks)
@@ -168,7 +168,7 @@ class Arena:
         """The idea, beside the champion's runs on the screening seeds."""
         (own,) = self._growing(ledger, [idea], champions.settings, trainer, references=False)
         arms = [*champions.arms, *own.arms]
-        names = duel.told_apart(arms[0].name, arms[1].name)
+        names = pair.told_apart(arms[0].name, arms[1].name)
         arms = [dataclasses.replace(arm, name=name) for arm, name in zip(arms, names, strict=True)]
         return dataclasses.replace(champions, arms=arms, resumed=0).looked()
 

@@ -8,12 +8,12 @@ import numpy as np
 from scipy import special
 
 from jaxbench.judge.evidence import with_test
-from jaxbench.judge.files.base import Case
 from jaxbench.judge.rules.base import Fault, Results
+from jaxbench.scores import names
+from jaxbench.scores.arms import ArmRows
+from jaxbench.scores.rules.base import Case
 from jaxbench.spec.errors import listing
 from jaxbench.stats.ranks import midranks
-from jaxbench.tables import names
-from jaxbench.tables.scores import Runs
 
 _STAND_INS = [
     0,
@@ -164,7 +164,7 @@ def _follows_order(series: np.ndarray) -> bool:
     return bool(drifts or (steps < 1.2 and special.betainc(shape, shape, steps / 4) < _RARELY))
 
 
-def _ranks_in_blocks(runs: Runs, scores: np.ndarray) -> np.ndarray:
+def _ranks_in_blocks(runs: ArmRows, scores: np.ndarray) -> np.ndarray:
     """Ranks from 0 to 1, within each block of rows if a column of words parts them into a few."""
     starts = np.zeros(0, int)
     for column in (column for column in runs.table.columns if not column.is_numeric):
@@ -201,7 +201,7 @@ def trend(case: Case) -> Results:
         return
     curved = any(len(own) > 5 and _levels_off(own) for own in each)
     in_order = list(map(_is_in_order, each))
-    # Runs may have been sorted by one score. Evenly spaced figures were typed in, not trained.
+    # ArmRows may have been sorted by one score. Evenly spaced figures were typed in, not trained.
     was_sorted = any(in_order) and not (case.paired and sum(in_order) == 2)
     typed = any(
         np.allclose(np.diff(own, 2), 0) and np.ptp(own) > 1e-6 for own in each if len(own) > 2

@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxbench.scores import names
+from jaxbench.scores.arms import ArmRows
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.tables import names
-from jaxbench.tables.scores import Runs
 
 
 class Matched(NamedTuple):
     """Two arms' runs, in matching order if paired. `by` the columns, the pairs have `labels`."""
 
-    baseline: Runs
-    idea: Runs
+    baseline: ArmRows
+    idea: ArmRows
     labels: list[str] | None = None
     by: Sequence[str] = ()
     notes: Sequence[str] = ()
 
 
-def _repeat_remedy(runs: Runs, rows: np.ndarray) -> str:
+def _repeat_remedy(runs: ArmRows, rows: np.ndarray) -> str:
     """Point at a column that tells apart `rows`, which share a seed."""
     differing = {
         column.name: labels
@@ -44,7 +44,7 @@ def _repeat_remedy(runs: Runs, rows: np.ndarray) -> str:
     return f"They differ in {name} ({listing(dict.fromkeys(differing[name]), 6)}). {remedy}"
 
 
-def seeds_of(runs: Runs) -> list[str] | None:
+def seeds_of(runs: ArmRows) -> list[str] | None:
     """Each run's label, once they are known to differ; None if there are no keys."""
     if not runs.keys:
         return None
@@ -59,7 +59,7 @@ def seeds_of(runs: Runs) -> list[str] | None:
     return labels
 
 
-def scores_of(runs: Runs, keep_failed: bool) -> np.ndarray:
+def scores_of(runs: ArmRows, keep_failed: bool) -> np.ndarray:
     """The scores, NaN for a failed run."""
     values = runs.values()
     if (blank := np.flatnonzero(np.isnan(values))).size and not keep_failed:
@@ -72,7 +72,7 @@ def scores_of(runs: Runs, keep_failed: bool) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def require_several(runs: Runs) -> None:
+def require_several(runs: ArmRows) -> None:
     """One run cannot be tested."""
     if len(runs.table.lines) < 2:
         raise InputError(
@@ -81,14 +81,14 @@ def require_several(runs: Runs) -> None:
         )
 
 
-def _unmatched(runs: Runs, own: list[str], other: list[str]) -> str:
+def _unmatched(runs: ArmRows, own: list[str], other: list[str]) -> str:
     rows = np.flatnonzero(~np.isin(own, other))
     seeds = listing(own[row] for row in rows)
     place = f"{runs.table.source}, {runs.table.where(rows)}"
     return f"Only {runs.name} has seed {seeds} ({place}). " if len(rows) else ""
 
 
-def _require_same_layout(baseline: Runs, idea: Runs) -> None:
+def _require_same_layout(baseline: ArmRows, idea: ArmRows) -> None:
     """Insist that pairing by position is meaningful."""
     a, b = baseline.table.lines, idea.table.lines
     if baseline.keys or idea.keys:
@@ -113,7 +113,7 @@ def _require_same_layout(baseline: Runs, idea: Runs) -> None:
         )
 
 
-def _by_words(baseline: Runs, idea: Runs) -> Matched | None:
+def _by_words(baseline: ArmRows, idea: ArmRows) -> Matched | None:
     """Pairs by a column of words, if it calls both arms' runs by the same names, each once."""
     for column in baseline.table.columns:
         if not column.is_numeric and (other := idea.table.find(column.name)):
@@ -124,7 +124,7 @@ def _by_words(baseline: Runs, idea: Runs) -> Matched | None:
     return None
 
 
-def by_seed(baseline: Runs, idea: Runs) -> Matched:
+def by_seed(baseline: ArmRows, idea: ArmRows) -> Matched:
     """Pair by seed, or by position if there are no seeds."""
     ours, theirs = seeds_of(baseline), seeds_of(idea)
     if ours is None and theirs is None and (found := _by_words(baseline, idea)):
@@ -149,7 +149,7 @@ def by_seed(baseline: Runs, idea: Runs) -> Matched:
     )
 
 
-def independent(baseline: Runs, idea: Runs, keep_failed: bool) -> Matched:
+def independent(baseline: ArmRows, idea: ArmRows, keep_failed: bool) -> Matched:
     """Two samples. Beside a longer column with no seeds, trailing blanks are not runs."""
     samples, notes = [], []
     for runs in (baseline, idea):
@@ -164,14 +164,16 @@ def independent(baseline: Runs, idea: Runs, keep_failed: bool) -> Matched:
     return Matched(samples[0], samples[1], notes=notes)
 
 
-def by_data_set(baseline: Runs, idea: Runs, column: str) -> dict[str, tuple[Runs, Runs]]:
+def by_data_set(
+    baseline: ArmRows, idea: ArmRows, column: str
+) -> dict[str, tuple[ArmRows, ArmRows]]:
     """Both arms' runs on each data set, in the baseline's order."""
     arms = [runs._replace(keys=[runs.table.column(column).name]) for runs in (baseline, idea)]
     ours, theirs = (runs.labels() for runs in arms)
     if odd := _unmatched(baseline, ours, theirs) + _unmatched(idea, theirs, ours):
         raise InputError(f"{odd.replace('has seed', 'has')}Give both methods every data set.")
 
-    def part(runs: Runs, labels: list[str], label: str) -> Runs:
+    def part(runs: ArmRows, labels: list[str], label: str) -> ArmRows:
         own = runs.table.column(column).name
         keys = [key for key in runs.keys if key != own]
         return runs.select(np.array(labels) == label)._replace(keys=keys, used=[*runs.used, own])

@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from jaxbench.scores import arms as arm_rows
+from jaxbench.scores import names, reshape, roles
+from jaxbench.scores.arms import ArmRows
+from jaxbench.scores.roles import Request
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.tables import names, reader, reshape, roles, scores
+from jaxbench.tables import reader
 from jaxbench.tables.columns import Column
-from jaxbench.tables.roles import Request
-from jaxbench.tables.scores import Runs
 from jaxbench.tables.table import Table
 
 MAX_FILES = 10_000
@@ -39,7 +41,7 @@ def _rows(table: Table, scored: str, take: str, higher_is_better: bool) -> tuple
     return int(order[np.argmin(badness[order])] if take == "best" else order[-1]), int(order[-1])
 
 
-def taken(runs: Runs, take: str, higher_is_better: bool) -> Runs:
+def taken(runs: ArmRows, take: str, higher_is_better: bool) -> ArmRows:
     """Each run's last or best row, in a table that has a row for every step."""
     if runs.table.lines.dtype.kind != "i":  # A folder's logs have given theirs.
         return runs
@@ -161,7 +163,8 @@ def of_folder(
             raise InputError(f"In {folder / place.parent}: {errors[place]}")
     inner = {name: value for name, value in where.items() if typical.find(name)}
     rows = [
-        _facts(scores.filtered(t, inner), request, scored, higher_is_better) for t in logs.values()
+        _facts(arm_rows.filtered(t, inner), request, scored, higher_is_better)
+        for t in logs.values()
     ]
     frame, places = pd.DataFrame(rows + [{} for _ in crashed]), [*logs, *crashed]
     if not seeds or frame.reindex(columns=seeds).isna().any(axis=None):
@@ -173,4 +176,4 @@ def of_folder(
         notes.append(f"{folder}: {listing(unused, 4)} had no {scored}, and counted as no run.")
     table = reader.read(frame, reader.Notation("."), str(folder))
     table = dataclasses.replace(table, lines=np.array(list(map(str, places))), notes=notes)
-    return scores.filtered(table, {name: where[name] for name in where if name not in inner})
+    return arm_rows.filtered(table, {name: where[name] for name in where if name not in inner})

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxbench.scores import names, reshape, roles
+from jaxbench.scores.roles import Request
 from jaxbench.spec.errors import InputError, listing, unknown
-from jaxbench.tables import names, reshape, roles
 from jaxbench.tables.cells import folded
 from jaxbench.tables.columns import Column
-from jaxbench.tables.roles import Request
 from jaxbench.tables.table import Table
 
 
-class Runs(NamedTuple):
+class ArmRows(NamedTuple):
     """One arm's rows.
 
     Attributes:
@@ -32,7 +32,7 @@ class Runs(NamedTuple):
     keys: Sequence[str] = ()
     used: Sequence[str] = ()
 
-    def select(self, rows: np.ndarray) -> "Runs":
+    def select(self, rows: np.ndarray) -> "ArmRows":
         """The rows that a mask or indices pick."""
         return self._replace(table=self.table.select(rows))
 
@@ -97,7 +97,7 @@ def _prepared(table: Table, request: Request) -> Table:
     return _without_summaries(table, request)
 
 
-def _require_runs(runs: Runs) -> Runs:
+def _require_runs(runs: ArmRows) -> ArmRows:
     """With no seeds, a column that counts steps shows that the rows are not runs."""
     table = runs.table
     for column in [] if runs.keys else roles.named(table.columns, names.PROGRESS):
@@ -151,18 +151,18 @@ def _arms(offered: Sequence[str], request: Request, source: str) -> list[str]:
     )
 
 
-def _in_wide_table(table: Table, request: Request, seeds: Sequence[Column]) -> list[Runs]:
+def _in_wide_table(table: Table, request: Request, seeds: Sequence[Column]) -> list[ArmRows]:
     keys, offered = roles.key_columns(table, request), [column.name for column in table.columns]
     if not (request.baseline and request.idea):
-        _require_runs(Runs("", table, "", keys))
+        _require_runs(ArmRows("", table, "", keys))
         offered = roles.method_columns(
             table, [*keys, *(c.name for c in seeds), request.across or ""]
         )
     chosen = [table.column(name).name for name in _arms(offered, request, table.source)]
-    return [_require_runs(Runs(name, table, name, keys, chosen)) for name in chosen]
+    return [_require_runs(ArmRows(name, table, name, keys, chosen)) for name in chosen]
 
 
-def in_one_table(table: Table, request: Request) -> list[Runs]:
+def in_one_table(table: Table, request: Request) -> list[ArmRows]:
     """The baseline's runs, and then its rivals'."""
     table = _prepared(table, request)
     seeds = roles.seed_columns(table, request)
@@ -180,14 +180,14 @@ def in_one_table(table: Table, request: Request) -> list[Runs]:
     ]
     keys = max((roles.key_columns(part, request) for part in parts), key=len)
     for part in parts:
-        _require_runs(Runs("", part, request.metric or "", keys))
+        _require_runs(ArmRows("", part, request.metric or "", keys))
     scores = roles.metric_column(table, request, [*keys, methods.name, request.across or ""])
     return [
-        Runs(p.column(methods.name).labels()[0], p, scores, keys, [methods.name]) for p in parts
+        ArmRows(p.column(methods.name).labels()[0], p, scores, keys, [methods.name]) for p in parts
     ]
 
 
-def in_own_table(table: Table, name: str, request: Request) -> Runs:
+def in_own_table(table: Table, name: str, request: Request) -> ArmRows:
     """The runs of one arm, from a table that holds no other, or from the rows that `name` has."""
     if not table.has_header and len(table.lines) == 1:  # All the scores are on one line.
         values = np.concatenate([table.numbers(column) for column in table.columns])
@@ -206,13 +206,13 @@ def in_own_table(table: Table, name: str, request: Request) -> Runs:
                 "Give it alone, with --baseline and --idea, or keep one with --where."
             )
     keys = roles.key_columns(table, request._replace(baseline=None, idea=None))
-    _require_runs(Runs(name, table, request.metric or "", keys))
-    return Runs(
+    _require_runs(ArmRows(name, table, request.metric or "", keys))
+    return ArmRows(
         name, table, roles.metric_column(table, request, [*keys, request.across or ""]), keys
     )
 
 
-def of_one_method(table: Table, name: str, request: Request) -> Runs:
+def of_one_method(table: Table, name: str, request: Request) -> ArmRows:
     """The runs of the method that the request names, or of the only one there is."""
     table = _prepared(table, request)
     if request.idea is not None and table.has_header and table.find(request.idea):

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from jaxbench.campaign.ledger import Status
 from jaxbench.judge import audit, suite, verdict
 from jaxbench.judge.evidence import Evidence, Finding
-from jaxbench.judge.ledger import Status
 from jaxbench.judge.rules.base import exceeds_noise
 from jaxbench.judge.study import Look, Study
 from jaxbench.protocol.trials import PER_AXIS

@@ -11,17 +11,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from jaxbench.api import arena, duel, entries
-from jaxbench.api.arena import Arena, Named
-from jaxbench.api.book import Book, now
-from jaxbench.api.entries import Idea
-from jaxbench.judge import audit, screening
-from jaxbench.judge import ledger as events
+from jaxbench.api import pair
+from jaxbench.campaign import ledger as events
+from jaxbench.campaign import recording, screening, training
+from jaxbench.campaign import status as views
+from jaxbench.campaign import views as campaign_views
+from jaxbench.campaign.ledger import ACTIONS, End, Identity
+from jaxbench.campaign.log import Book, now
+from jaxbench.campaign.recording import Idea
+from jaxbench.campaign.status import Attempt
+from jaxbench.campaign.training import CampaignTraining, Named
+from jaxbench.judge import audit
 from jaxbench.judge.evidence import Finding
-from jaxbench.judge.ledger import ACTIONS, End, Identity
-from jaxbench.report import campaign as views
-from jaxbench.report import campaign_views, report, serial
-from jaxbench.report.campaign import Attempt
+from jaxbench.report import report, serial
 from jaxbench.spec import errors
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.experiment import Arm, Check, arm_name, require_arm
@@ -87,7 +89,7 @@ class Campaign:
         book, arm = Book(Path(folder)), baseline or champion
         if track is None and arm is not None:
             track = book.ledger.start.track.name if book.started else "tabular"
-        given = None if arm is None else Idea(require_arm(arm), entries.source(arm))
+        given = None if arm is None else Idea(require_arm(arm), recording.source(arm))
         self._open(
             book,
             None if track is None else prepare(track, model, epochs),
@@ -115,23 +117,23 @@ class Campaign:
     ) -> None:
         self.folder, self._book = book.folder, book
         self._arms: dict[Identity | None, Arm] = {}
-        self._arena: Arena | None = None
+        self._arena: CampaignTraining | None = None
         rules = {name: value for name, value in rules.items() if value is not None}
         if track is None:
             self._require_rules(rules)
             return
-        facts = arena.facts_of(track)
+        facts = training.facts_of(track)
         if baseline and not self._book.started:
-            start = entries.start(self.folder, track, facts, baseline, rules, flags)
+            start = recording.start(self.folder, track, facts, baseline, rules, flags)
             with self._book.journal.held():
                 if not self._book.started:
                     self._book.add(start)
                     self._arms[start.identity] = baseline.arm
                     campaign_views.write_instructions(start, self.folder)
         ledger = self._require_rules(rules)
-        if not arena.same_track(facts, ledger.start.track):
+        if not training.same_track(facts, ledger.start.track):
             raise self._refusal(f"track, {ledger.start.track.name!r}, with other data or settings")
-        self._arena = Arena(track, ledger.root("screen"), self.folder)
+        self._arena = CampaignTraining(track, ledger.root("screen"), self.folder)
         if baseline and not (
             self._arms or self._adopt(baseline.arm, ledger.start, ledger.champion)
         ):
@@ -159,7 +161,7 @@ class Campaign:
 
         def identity() -> Identity:
             with self._training().trainer(self._book.ledger) as trainer:
-                return arena.identify(arm, trainer)
+                return training.identify(arm, trainer)
 
         own, known = identity(), [one.identity for one in candidates if one.identity]
         found = [one for one in known if one.computation == own.computation]
@@ -176,7 +178,7 @@ class Campaign:
         self._arms |= dict.fromkeys(found, arm)
         return bool(found)
 
-    def _training(self) -> Arena:
+    def _training(self) -> CampaignTraining:
         if self._arena is None:
             raise InputError(
                 "This campaign was opened for reading. Give its track and baseline too."
@@ -214,7 +216,7 @@ class Campaign:
             note: What it is, in your words.
             math_check: As in `jb.Experiment`.
         """
-        given = Idea(require_arm(idea), entries.source(idea), math_check)
+        given = Idea(require_arm(idea), recording.source(idea), math_check)
         return self._attempt(
             lambda: given,
             events.Begin(now(), arm_name(idea, "idea"), str(note), None, given.source),
@@ -242,7 +244,7 @@ class Campaign:
     def _judge(self, load: Callable[[], Idea], begin: events.Begin) -> End | Attempt:
         ledger, ring, idea = self._book.ledger, self._training(), load()
         begin = msgspec.structs.replace(begin, name=arm_name(idea.arm, "idea"), source=idea.source)
-        if (math := duel.math_check(idea.math_check)) and not math.passed:
+        if (math := pair.math_check(idea.math_check)) and not math.passed:
             message = f"The math check failed. {math.claim} {serial.strict(math.observed) or ''}"
             return End(
                 "invalid",
@@ -250,7 +252,7 @@ class Campaign:
                 findings=[Finding("math_check_failed", "blocking", "idea", message.strip())],
             )
         with ring.trainer(ledger) as trainer:
-            identity = arena.identify(idea.arm, trainer)
+            identity = training.identify(idea.arm, trainer)
             if earlier := ledger.recorded(identity):
                 if earlier.begin.identity == ledger.champion.identity:
                     self._arms[ledger.champion.identity] = idea.arm
@@ -270,7 +272,7 @@ class Campaign:
         if status := screening.screened(
             screen.evidence()[0], audit.examine(screen.evidence()[0]).findings
         ):
-            return entries.end(self.folder, len(ledger.entries), status, screen, math, runs)
+            return recording.end(self.folder, len(ledger.entries), status, screen, math, runs)
         with _on_the_campaigns_account():
             if not self._adopt(arms[0].arm, ledger.champion):  # It may read a global that changed.
                 raise self._refusal(f"champion, {ledger.champion.name!r}")
@@ -279,7 +281,7 @@ class Campaign:
         confirmed = ring.confirm(ledger, arms, settings)
         if (outcome := screening.status(confirmed)) == "kept":
             self._arms[identity] = idea.arm
-        return entries.end(
+        return recording.end(
             self.folder,
             len(ledger.entries),
             outcome,
@@ -295,7 +297,7 @@ class Campaign:
         if ledger.champion is not ledger.start and not ledger.total and both <= set(self._arms):
             baseline = Named(ledger.start.name, self._arms[ledger.start.identity])
             done = self._training().total(ledger, baseline, self._champion())
-            gain, ci, _ = entries.gain(done.evidence()[0])
+            gain, ci, _ = recording.gain(done.evidence()[0])
             self._book.add(events.Total(gain, ci, done.seeds, done.settings.seed))
             campaign_views.write_page(self._book.status(), self.folder)
 

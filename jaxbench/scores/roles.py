@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxbench.scores import names
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.tables import names
 from jaxbench.tables.cells import folded
 from jaxbench.tables.columns import Column
 from jaxbench.tables.table import Table

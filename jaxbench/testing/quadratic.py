@@ -31,8 +31,8 @@ def starting(params: Tree | None) -> Tree:
     }
 
 
-def quadratic(params: Tree) -> Loss:
-    """A bowl with another curvature on each axis, whose centre the noise moves a little."""
+def loss_on(params: Tree) -> Loss:
+    """A quadratic with another curvature on each axis, whose centre the noise moves a little."""
     centre = random_like(params, 1)
     curvature = jax.tree.map(lambda a: 1 + jnp.tanh(a) / 2, random_like(params, 2))
 

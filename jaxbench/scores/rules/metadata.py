@@ -9,10 +9,10 @@ import numpy as np
 from scipy import special
 
 from jaxbench.judge import verdict
-from jaxbench.judge.files.base import Case
 from jaxbench.judge.rules.base import Fault, Results
+from jaxbench.scores import names, roles
+from jaxbench.scores.rules.base import Case
 from jaxbench.spec.errors import listing
-from jaxbench.tables import names, roles
 from jaxbench.tables.columns import Column
 
 _STATUS = r"(.* )?(status|state|result|outcome|reason)"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxbench.api.book import LEDGER
+from jaxbench.campaign.log import LEDGER
 from jaxbench.report import report, sweep
 from jaxbench.report.serial import Json
 from jaxbench.report.suites.report import SuiteReport
@@ -22,7 +22,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     file = Path(path)
     if (file / LEDGER).exists():
-        from jaxbench.api.campaign import Campaign
+        from jaxbench.campaign.campaign import Campaign
 
         return Campaign(file)
     if file.name in report.FILES:

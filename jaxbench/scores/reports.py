@@ -118,11 +118,11 @@ def _sweep(
     role: str, record: Mapping[str, Any], body: Mapping[str, Any], best: Mapping[str, Any]
 ) -> tuple[Trial, ...]:
     """The arm's sweep: a list of trials, scores by step size, or only the values of each knob."""
-    elsewhere = dict(_nested(body))
-    listed = record.get("sweep") or _first(elsewhere, f"{role}_sweep", f"{role}_grid")
+    nested = dict(_nested(body))
+    listed = record.get("sweep") or _first(nested, f"{role}_sweep", f"{role}_grid")
     if isinstance(listed, list):
         return tuple(_trial(entry) for entry in listed if isinstance(entry, Mapping))
-    nearby, step_size = _mapping(elsewhere.get(f"{role}_nearby_settings")), step_size_in(best)
+    nearby, step_size = _mapping(nested.get(f"{role}_nearby_settings")), step_size_in(best)
     if step_size and nearby and all(map(_DECIMAL.fullmatch, nearby)):
         runs = {float(value): _scores(scores) for value, scores in nearby.items() if scores}
         return tuple(
@@ -131,7 +131,7 @@ def _sweep(
         )
     axes: dict[str, Any] = {
         knob: _first(record, f"sweep_{knob}", f"sweep_{knob}s")
-        or elsewhere.get(f"{role}_{knob}_union")
+        or nested.get(f"{role}_{knob}_union")
         for knob in best
     }
     axes = {knob: values for knob, values in axes.items() if isinstance(values, list)}

@@ -8,25 +8,25 @@ import numpy as np
 from scipy import special
 
 from jaxbench.judge.evidence import Evidence, Finding, with_test
-from jaxbench.judge.files import others, patterns
-from jaxbench.judge.files.base import Case, arm_of
 from jaxbench.judge.rules.base import Fault, Results
+from jaxbench.scores import names, pairing
+from jaxbench.scores.arms import ArmRows
+from jaxbench.scores.rules import metadata, patterns
+from jaxbench.scores.rules.base import Case, arm_of
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.stats.power import fewest_pairs
-from jaxbench.tables import names, pairing
-from jaxbench.tables.scores import Runs
 
 RULES = (
-    others.failed_runs,
+    metadata.failed_runs,
     patterns.sentinel,
     patterns.two_scales,
     patterns.many_scales,
     patterns.repeated_scores,
     patterns.trend,
-    others.settings_as_seeds,
-    others.unequal_length,
-    others.unlike_arms,
-    others.shared_folds,
+    metadata.settings_as_seeds,
+    metadata.unequal_length,
+    metadata.unlike_arms,
+    metadata.shared_folds,
 )
 
 
@@ -42,7 +42,7 @@ class Terms(NamedTuple):
     metric: str
 
 
-class Weighed(NamedTuple):
+class Compared(NamedTuple):
     """One comparison. `labels` name its pairs, if anything does."""
 
     evidence: Evidence
@@ -67,7 +67,7 @@ def _evidence(
     return with_test(dataclasses.replace(plain, **design), terms.alpha, paired)  # type: ignore[arg-type]
 
 
-def _direction(runs: Sequence[Runs], terms: Terms) -> Iterator[Finding]:
+def _direction(runs: Sequence[ArmRows], terms: Terms) -> Iterator[Finding]:
     """A warning if the first name that suggests a direction suggests the other one."""
     stated = [
         c.distinct() for c in runs[-1].table.columns if names.is_a("metric|measure|tag", c.name)
@@ -92,18 +92,18 @@ def _direction(runs: Sequence[Runs], terms: Terms) -> Iterator[Finding]:
         yield Finding("direction", "warning", None, message)
 
 
-def _weighed(
+def _compared(
     case: Case,
     terms: Terms,
     labels: Sequence[str] | None,
     notes: Sequence[str],
     rules: Sequence[Callable[[Case], Results]] = RULES,
-) -> Weighed:
+) -> Compared:
     """Count the runs that failed as asked, and apply every rule."""
     notes, findings = list(notes), []
     for code in ("failed_runs", "sentinel") if terms.keep_failed else ():
         masks = (
-            others.marked_failed(case)[0]
+            metadata.marked_failed(case)[0]
             if code == "failed_runs"
             else patterns.stand_ins(case, True)
         )
@@ -120,7 +120,7 @@ def _weighed(
             else:
                 findings.append(Finding(code, "warning", None, fault.message))
     findings += _direction(case.runs, terms)
-    return Weighed(case.evidence, findings, labels, [*notes, *others.unused(case)])
+    return Compared(case.evidence, findings, labels, [*notes, *metadata.unused(case)])
 
 
 def _problems(matched: pairing.Matched) -> list[str]:
@@ -130,7 +130,7 @@ def _problems(matched: pairing.Matched) -> list[str]:
     return [key for key in matched.by if not (names.is_a(alike, key) or steps)]
 
 
-def _one_unit(runs: Sequence[Runs]) -> None:
+def _one_unit(runs: Sequence[ArmRows]) -> None:
     units = {one.table.column(one.scores).unit: one.name for one in runs}
     if len(units.keys() - {""}) > 1:
         raise InputError(
@@ -139,7 +139,7 @@ def _one_unit(runs: Sequence[Runs]) -> None:
         )
 
 
-def of_pair(baseline: Runs, idea: Runs, terms: Terms) -> Weighed:
+def of_pair(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
     """Two methods, on the same seeds or on their own."""
     _one_unit([baseline, idea])
     for runs in (baseline, idea):
@@ -161,19 +161,19 @@ def of_pair(baseline: Runs, idea: Runs, terms: Terms) -> Weighed:
             "--across gives each its own."
         )
     evidence = _evidence([baseline.name, idea.name], scores, terms, paired, relative=relative)
-    weighed = _weighed(
+    compared = _compared(
         Case(evidence, matched[:2], terms.alpha, paired), terms, matched.labels, notes
     )
-    if paired and not weighed.labels:
+    if paired and not compared.labels:
         message = (
             "There is no seed column, so scores were paired by row order. If the rows do not "
             "share seeds, pass --unpaired."
         )
-        weighed.findings.append(Finding("paired_by_row", "warning", None, message))
-    return weighed
+        compared.findings.append(Finding("paired_by_row", "warning", None, message))
+    return compared
 
 
-def against(target: float, runs: Runs, terms: Terms) -> Weighed:
+def against(target: float, runs: ArmRows, terms: Terms) -> Compared:
     """One method's runs and a fixed figure."""
     labels, scores = pairing.seeds_of(runs), pairing.scores_of(runs, terms.keep_failed)
     pairing.require_several(runs)
@@ -186,10 +186,10 @@ def against(target: float, runs: Runs, terms: Terms) -> Weighed:
             f"Their mean is {scores.mean():.6g}. A one-sided t-test gives t = {t:.4f} and p = "
             f"{special.stdtr(len(scores) - 1, evidence.sign * t):.5g}."
         )
-    return _weighed(Case(evidence, [runs], terms.alpha, True), terms, labels, notes)
+    return _compared(Case(evidence, [runs], terms.alpha, True), terms, labels, notes)
 
 
-def shares_seeds(parts: Collection[tuple[Runs, Runs]], terms: Terms) -> bool:
+def shares_seeds(parts: Collection[tuple[ArmRows, ArmRows]], terms: Terms) -> bool:
     """Whether the seed can be the unit: every data set has the same ones, and they are enough.
 
     With too few data sets as well, the seeds still give each data set an interval.
@@ -204,14 +204,14 @@ def shares_seeds(parts: Collection[tuple[Runs, Runs]], terms: Terms) -> bool:
     )
 
 
-def _within(baseline: Runs, idea: Runs, terms: Terms) -> Weighed:
+def _within(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
     """One data set's runs, for their scores and findings. Single runs cannot be tested."""
     _one_unit(pair := (baseline, idea))
     for runs in pair:
         pairing.seeds_of(runs)
     a, b = (arm_of(runs.name, pairing.scores_of(runs, terms.keep_failed)) for runs in pair)
     case = Case(Evidence(a, b, terms.higher_is_better, None), pair, terms.alpha, paired=False)
-    masks, said = others.marked_failed(case)
+    masks, said = metadata.marked_failed(case)
     if said and "failed_runs" not in terms.accept:
         if not terms.keep_failed:
             raise InputError(
@@ -224,20 +224,20 @@ def _within(baseline: Runs, idea: Runs, terms: Terms) -> Weighed:
         )
     evidence = dataclasses.replace(case.evidence, baseline=a, idea=b)
     if min(len(a.scores), len(b.scores)) < 2:
-        return Weighed(evidence, [], None, others.unused(case))
+        return Compared(evidence, [], None, metadata.unused(case))
     rules = (
         patterns.sentinel,
         patterns.two_scales,
-        others.settings_as_seeds,
-        others.unequal_length,
-        others.unlike_arms,
+        metadata.settings_as_seeds,
+        metadata.unequal_length,
+        metadata.unlike_arms,
     )
-    return _weighed(
+    return _compared(
         case._replace(evidence=with_test(evidence, terms.alpha, False)), terms, None, [], rules
     )
 
 
-def of_means(parts: Mapping[str, tuple[Runs, Runs]], terms: Terms) -> Weighed:
+def of_means(parts: Mapping[str, tuple[ArmRows, ArmRows]], terms: Terms) -> Compared:
     """Two methods over many data sets, each of which gives one pair of mean scores."""
     if len(parts) < 2:
         raise InputError(f"There is one data set, {listing(parts)}. Leave out --across.")
@@ -257,4 +257,4 @@ def of_means(parts: Mapping[str, tuple[Runs, Runs]], terms: Terms) -> Weighed:
         f"Each of the {len(parts)} data sets is one pair, of mean scores, and counts by its ratio."
     )
     notes = [unit, *(note for one in each.values() for note in one.notes)]
-    return Weighed(evidence, [*findings, *_direction(first, terms)], list(parts), notes)
+    return Compared(evidence, [*findings, *_direction(first, terms)], list(parts), notes)

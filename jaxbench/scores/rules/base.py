@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import ArmEvidence, Evidence, with_test
-from jaxbench.tables import names
-from jaxbench.tables.scores import Runs
+from jaxbench.scores import names
+from jaxbench.scores.arms import ArmRows
 
 
 def arm_of(name: str, scores: np.ndarray) -> ArmEvidence:
@@ -21,7 +21,7 @@ class Case(NamedTuple):
     """A comparison, and the rows behind it. A fixed target has no rows, so `runs` may be one."""
 
     evidence: Evidence
-    runs: Sequence[Runs]
+    runs: Sequence[ArmRows]
     alpha: float
     paired: bool
 

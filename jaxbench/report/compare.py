@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from jaxbench.judge import audit, suite, verdict
 from jaxbench.judge.evidence import corrected
-from jaxbench.judge.files.weighing import Terms, Weighed
 from jaxbench.report import prose, ranking, records
 from jaxbench.report.document import Document, Front
 from jaxbench.report.suites import records as suite_records
 from jaxbench.report.suites.document import Suite
+from jaxbench.scores.comparisons import Compared, Terms
 from jaxbench.stats.power import fewest_pairs
 
 _LIMITS = (
@@ -18,23 +18,23 @@ _LIMITS = (
 )
 
 
-def _notes(weighed: Sequence[Weighed], terms: Terms, notes: Sequence[str]) -> list[str]:
+def _notes(compared: Sequence[Compared], terms: Terms, notes: Sequence[str]) -> list[str]:
     stated = f"Assumed that {records.direction(terms.higher_is_better)}."
-    return list(dict.fromkeys([stated, *notes, *(note for one in weighed for note in one.notes)]))
+    return list(dict.fromkeys([stated, *notes, *(note for one in compared for note in one.notes)]))
 
 
 def of_methods(
-    weighed: Sequence[Weighed], terms: Terms, notes: Sequence[str], call: str
+    compared: Sequence[Compared], terms: Terms, notes: Sequence[str], call: str
 ) -> Document:
     """One baseline, and one rival or several."""
-    family = corrected(raw := [one.evidence for one in weighed])
-    audits = [audit.examine(e, one.findings) for e, one in zip(family, weighed, strict=True)]
+    family = corrected(raw := [one.evidence for one in compared])
+    audits = [audit.examine(e, one.findings) for e, one in zip(family, compared, strict=True)]
     first, findings = family[0], audit.by_name(family, audits) if family[1:] else audits[0].findings
     basis = dataclasses.replace(
         records.basis(first, findings, terms.metric, terms.alpha),
-        notes=_notes(weighed, terms, notes),
+        notes=_notes(compared, terms, notes),
         paired=bool(first.comparison and first.comparison.diffs),
-        seed_labels=weighed[0].labels,
+        seed_labels=compared[0].labels,
     )
     if not family[1:]:
         name = f"{first.idea.name} against {first.baseline.name}"
@@ -61,14 +61,14 @@ def of_methods(
 
 
 def of_data_sets(
-    weighed: Mapping[str, Weighed], terms: Terms, notes: Sequence[str], call: str
+    compared: Mapping[str, Compared], terms: Terms, notes: Sequence[str], call: str
 ) -> Suite:
     """Two methods on the same seeds of several data sets."""
     cells = [
         suite.Cell(
             suite.Place(label), one.evidence, audit.examine(one.evidence, one.findings).findings
         )
-        for label, one in weighed.items()
+        for label, one in compared.items()
     ]
     first, count = cells[0].evidence, len(cells)
     name = f"{first.idea.name} against {first.baseline.name}"
@@ -86,5 +86,5 @@ def of_data_sets(
         found,
         headline=headline,
         verdict=headline + found.verdict.removeprefix(found.headline),
-        notes=_notes(list(weighed.values()), terms, notes),
+        notes=_notes(list(compared.values()), terms, notes),
     )

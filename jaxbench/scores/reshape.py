@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from jaxbench.tables import names
+from jaxbench.scores import names
 from jaxbench.tables.cells import folded
 from jaxbench.tables.columns import Column
 from jaxbench.tables.table import Table

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from jaxbench.judge import ledger as events
+from jaxbench.campaign import ledger as events
 from jaxbench.judge.evidence import Finding
 from jaxbench.report import records, serial, text
 from jaxbench.report.document import Direction

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from jaxbench.judge.ledger import AnyEvent, Begin, End, Ledger, Start
-from jaxbench.report import campaign, serial
+from jaxbench.campaign import status as status_records
+from jaxbench.campaign.journal import Journal
+from jaxbench.campaign.ledger import AnyEvent, Begin, End, Ledger, Start
+from jaxbench.report import serial
 from jaxbench.spec.errors import InputError
-from jaxbench.storage.journal import Journal
 
 LEDGER = "ledger.jsonl"
 
@@ -72,6 +73,6 @@ class Book:
             if not self.ledger.entries[-1].finished:
                 self.add(end)
 
-    def status(self) -> campaign.Status:
+    def status(self) -> status_records.Status:
         """What there is to show."""
-        return campaign.status(self.ledger, self.folder, self.journal.busy)
+        return status_records.status(self.ledger, self.folder, self.journal.busy)
