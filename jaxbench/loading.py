@@ -1,16 +1,12 @@
 """`jb.load`: whatever the kit has saved."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from jaxbench.campaign.campaign import Campaign
 from jaxbench.campaign.log import LEDGER
 from jaxbench.report import report, sweep
-from jaxbench.report.serial import Json
-from jaxbench.report.suites.report import SuiteReport
-
-_KINDS: dict[str, Callable[[Json, Path], object]] = {"sweep": sweep.restore, "suite": SuiteReport}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -22,16 +18,10 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     file = Path(path)
     if (file / LEDGER).exists():
-        from jaxbench.campaign.campaign import Campaign
-
         return Campaign(file)
-    if file.name in report.FILES:
-        file = file.with_name(report.FILES[0])
-    if file.is_dir():
-        names = [name for name in (report.FILES[0], sweep.FILES[0]) if (file / name).exists()]
-        file /= names[0] if names else report.FILES[0]
-
-    def restore(stored: Json) -> object:
-        return _KINDS.get(stored.get("kind", ""), report.Report)(stored, file.parent)
-
-    return report.read(file, restore)
+    if (file / sweep.FILES[0]).exists() and not (file / report.FILES[0]).exists():
+        file /= sweep.FILES[0]
+    named_otherwise = file.is_file() and file.name not in report.FILES
+    if named_otherwise and report.read(file, dict).get("kind") == "sweep":
+        return report.read(file, lambda stored: sweep.restore(stored, file.parent))
+    return report.load(file)

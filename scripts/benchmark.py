@@ -177,12 +177,12 @@ def _runs_of_the_command(folder: Path) -> tuple[Path, Path, int]:
     """The data and the runs of `jaxbench run predictive_gain`, for a peer's script."""
     seeds, runs, train = dict[Seed, int](), dict[str, list[Any]](), Trainer.train
 
-    def note(trainer: Trainer, stage: str, requests: Sequence[Jobs], **more: bool) -> list[Runs]:
+    def note(trainer: Trainer, stage: str, requests: Sequence[Jobs], *more: bool) -> list[Runs]:
         for jobs in requests:
             places = [seeds.setdefault(seed, len(seeds)) for seed in jobs.seeds.each()]
             own = runs.setdefault(jobs.arm.name or jobs.arm.optimizer.__name__, [])
             own += [(jobs.configs[row], place) for row, place in enumerate(places)]
-        return train(trainer, stage, requests, **more)
+        return train(trainer, stage, requests, *more)
 
     with mock.patch.object(Trainer, "train", note):
         jb.run(idea_files.load(idea_files.locate("predictive_gain")))

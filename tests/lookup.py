@@ -1,18 +1,20 @@
-"""The protocol with a known function in place of training."""
+"""The table runner, with a known function of the knobs in place of training. Needs no JAX."""
+
+import inspect
 
 import numpy as np
 
 import jaxbench as jb
-from jaxbench.judge.study import Setup, Study, TrainedArm
-from jaxbench.protocol import stages
-from jaxbench.spec.budget import Budget
-from jaxbench.spec.runs import Runs
-from jaxbench.spec.space import as_space
+from jaxbench.judge.study import grow
+from jaxbench.protocol.settings import Settings
+from jaxbench.runners.table import ScoreTable, TableArm
+from jaxbench.spec.runner import RunnerOptions
 
 LR = jb.log(1e-3, 1e-2)
+TABLE = ScoreTable(256)
 
 
-def bowl(value, best):
+def valley(value, best):
     """1 at `best`, rising to the untrained 10 on both sides."""
     return 10 - 9 * np.exp(-0.3 * np.log10(value / best) ** 2)
 
@@ -22,35 +24,42 @@ def decay(value, best):
     return 1 - 0.13 * np.exp(-2 * np.log10(value / best) ** 2) + np.minimum(0.03 * value / best, 8)
 
 
-def trainer(score, change=lambda scores: scores):
-    """`score(jobs)` is the loss, and `change` makes the metric from it."""
+def arm(score, space, name=None, noise=0.0, luck=0, change=lambda loss: loss, **fields):
+    """`score(**knobs)` times each seed's noise is the loss, and `change` makes the metric."""
+    draws = np.random.default_rng(luck).normal(size=TABLE.rows)
+    wants_epochs = "epochs" in inspect.signature(score).parameters
 
-    def look_up(jobs):
-        loss = np.zeros(len(jobs)) + (score(jobs) if len(jobs) else 0)
-        return Runs(change(loss)[:, None], loss, change(loss), 0 * loss, np.full(len(jobs), ""), {})
-
-    return lambda requests: list(map(look_up, requests))
-
-
-def study(scores, spaces, settings=None, higher=False, earlier=None, noise=0.0, **options):
-    """One arm for each space. Its function of the knobs is multiplied by each seed's noise."""
-    arms, settings = [jb.Arm(abs) for _ in spaces], settings or stages.Settings(8)
-
-    def score(jobs):
-        k, seeds = arms.index(jobs.arm), jobs.seeds
-        draws = np.random.default_rng([settings.seed, k, seeds.tuning]).normal(size=256)
-        columns = {
-            name: own.astype(float) if isinstance(own[0], float | int) else own
-            for name, own in jobs.configs.columns.items()
+    def scores(knobs, rows):
+        given = {
+            name: own.astype(float) if isinstance(np.ravel(own)[0], float | int) else own
+            for name, own in knobs.items()
+            if name != "epochs"
         }
-        return scores[k](**columns) * (1 + noise * draws[seeds.numbers])
+        given |= {"epochs": knobs["epochs"]} if wants_epochs else {}
+        return [change(score(**given) * (1 + noise * draws[rows]))] * 2
 
-    train, spaces = trainer(score, **options), list(map(as_space, spaces))
-    *_, tuned = stages.conduct(arms, spaces, settings, higher, train, train, earlier=earlier)
-    setup = Setup("", "", higher, None, (), 1, Budget(1, 1, (1,)), "", "", {})
-    trained = [TrainedArm(f"arm {k}", t, "", 1, 1, {}, setup.budget) for k, t in enumerate(tuned)]
-    return Study(setup, settings, trained, {})
+    return TableArm(scores, space, name, **fields)
+
+
+def scaled(factor, name=None, noise=0.02, space=None):
+    """An arm whose best loss is `factor`. Its luck is its name's."""
+    name = name or f"times {factor}"
+    luck = list(name.encode())
+    return arm(lambda lr: factor * valley(lr, 0.1), space or {"lr": LR}, name, noise, luck)
+
+
+def study(scores, spaces, settings=None, higher=False, earlier=None, **options):
+    """One arm for each function and space."""
+    arms = {
+        f"arm {k}": arm(score, space, luck=k, **options)
+        for k, (score, space) in enumerate(zip(scores, spaces, strict=True))
+    }
+    runner = ScoreTable(TABLE.rows, higher_is_better=higher).runner(RunnerOptions())
+    *_, last = grow(
+        runner, arms, settings or Settings(8), dict(zip(arms, earlier or (), strict=False))
+    )
+    return last
 
 
 def located(score, space, root=0, **options):
-    return study([score], [space], stages.Settings(2, root), **options).arms[0].tuned.located
+    return study([score], [space], Settings(2, root), **options).arms[0].located

@@ -22,22 +22,6 @@ from jaxbench.cli.commands import app
 
 ROOT = Path(__file__).parents[1]
 
-LAYERS = [
-    "spec",
-    "stats",
-    "tables",
-    "tracks models",
-    "learners",
-    "storage testing",
-    "engine",
-    "protocol",
-    "judge",
-    "report",
-    "api",
-    "cli",
-    "__main__ __init__",
-]
-
 
 def signature(function):
     found = inspect.signature(function)
@@ -89,29 +73,37 @@ def test_the_public_interface_is_pinned():
 
 def test_the_reference_page_names_everything_public():
     page = (ROOT / "docs/reference.md").read_text()
+    named = set(re.findall(r"[\w-]+", " ".join(re.findall("`(.+?)`", page))))
     for line in interface():
-        words = (
-            line.split()[1:]
-            if line.startswith("jaxbench ")
-            else re.findall(r"(\w+)(?:\(|$)", line)[:1]
-        )
-        assert [word for word in words if word not in page] == []
+        command = line.startswith("jaxbench ")
+        words = line.split()[1:] if command else re.findall(r"(\w+)(?:\(|$)", line)[:1]
+        assert set(words) <= named
 
 
-def test_imports_point_one_way():
-    depth = {name: k for k, layer in enumerate(LAYERS) for name in layer.split()}
-    for path in (ROOT / "jaxbench").rglob("*.py"):
-        own = path.relative_to(ROOT / "jaxbench").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxbench"):
-                for other in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert other == own or depth[other] < depth[own], f"{path.name} imports {other}"
+def test_the_command_line_uses_nothing_private_from_another_module():
+    for path in (ROOT / "jaxbench/cli").glob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        used |= {node.name for node in nodes if isinstance(node, ast.alias)}
+        private = {name for name in used if re.fullmatch("_[a-z_]*[a-z]", name)}
+        assert private <= {"_asdict", "_fields", "_exit"}, "Only the standard library's."
 
 
-def test_the_judge_and_the_protocol_need_no_jax():
+def test_only_training_in_the_engine_needs_jax():
     modules = [
         ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        for folder in ("spec", "stats", "protocol", "judge", "report")
+        for folder in [
+            "spec",
+            "stats",
+            "tables",
+            "protocol",
+            "judge",
+            "scores",
+            "report",
+            "api",
+            "campaign",
+            "cli",
+        ]
         for path in (ROOT / "jaxbench" / folder).rglob("[!_]*.py")
     ]
     code = f"import sys, {', '.join(modules)}; print('jax' in sys.modules)"
@@ -144,8 +136,11 @@ def test_the_derived_schemas_are_current():
     script = runpy.run_path(str(ROOT / "scripts/schemas.py"))
     for name in script["RECORDS"]:
         stored = (ROOT / f"jaxbench/report/{name}.schema.json").read_text()
-        assert json.loads(stored).keys() == json.loads(script["schema"](name)).keys()
-        for title, made in json.loads(script["schema"](name))["$defs"].items():
-            assert (
-                json.loads(stored)["$defs"][title]["properties"].keys() == made["properties"].keys()
-            )
+        assert _meaning(json.loads(stored)) == _meaning(json.loads(script["schema"](name)))
+
+
+def _meaning(schema):
+    """A schema without its prose, and with its choices in one order for all msgspec's releases."""
+    if isinstance(schema, dict):
+        return {key: _meaning(value) for key, value in schema.items() if key != "description"}
+    return sorted(map(_meaning, schema), key=repr) if isinstance(schema, list) else schema

@@ -4,21 +4,20 @@ import dataclasses
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from jaxbench.api.invocation import how_to_run, quoted, written
-from jaxbench.judge import audit as rules
 from jaxbench.judge import suite, verdict
-from jaxbench.judge.evidence import FILE_FINDINGS, Evidence, Finding
+from jaxbench.judge.decisions import Decision, decide
+from jaxbench.judge.evidence import Evidence, Finding
 from jaxbench.report import records, serial
 from jaxbench.report.document import Document, Front, Reach
 from jaxbench.report.report import Report, issue
 from jaxbench.report.suites import records as suite_records
-from jaxbench.report.suites import report as suite_report
 from jaxbench.report.suites.document import Suite
 from jaxbench.scores import reports
 from jaxbench.spec.errors import InputError, listing
@@ -49,48 +48,29 @@ def _misreported(evidence: Evidence, stated: object) -> Iterator[Finding]:
         yield Finding("misreported", "warning", None, message)
 
 
-def _examined(evidence: Evidence, body: Mapping[str, Any]) -> rules.Audit:
-    """The rules' findings, with those that `compare` made of a file which the audit cannot see."""
-    try:
-        stated = msgspec.convert(body.get("findings", []), list[Finding])
-    except msgspec.ValidationError:
-        stated = []
-    own = [
-        one for one in stated if one.code in FILE_FINDINGS and one.arm in (None, evidence.idea.name)
-    ]
-    return rules.examine(evidence, [dataclasses.replace(one, arm=None) for one in own])
+def _not_checked(decisions: Sequence[Decision]) -> list[str]:
+    return list(dict.fromkeys(line for one in decisions for line in one.not_checked))
 
 
-def _decision(reading: reports.Reading, found: rules.Audit) -> verdict.Decision:
-    evidence, body = reading.family[0], reading.body
-    findings = [*found.findings, *_misreported(evidence, body.get("comparison"))]
-    signature = body.get("mechanism_signature")
-    confirmed = signature.get("confirmed") if isinstance(signature, Mapping) else None
-    mechanism = None if confirmed is None else bool(confirmed)
-    return verdict.judge(evidence, findings, mechanism, body.get("protocol") == "retune")
-
-
-def _document(
-    name: str, call: str, reading: reports.Reading, audits: list[rules.Audit]
-) -> Document:
-    family, first = reading.family, reading.family[0]
-    decision = _decision(reading, audits[0])
-    findings = decision.findings if len(family) == 1 else rules.by_name(family, audits)
-    alpha = first.comparison.alpha if first.comparison else 0.05
-    basis = records.basis(first, findings, str(reading.body.get("metric", "score")), alpha)
-    basis = dataclasses.replace(
-        basis, paired=reading.body.get("paired") is not False, looks=reading.looks
-    )
-    if len(family) == 1:
-        return records.of_pair("audit", name, decision, basis, call, _LIMITS)
-    outcomes = {
-        evidence.idea.name: verdict.judge(evidence, found.findings).practical
-        for evidence, found in zip(family, audits, strict=True)
-    }
-    results = "; ".join(f"{rival}: {outcome}" for rival, outcome in outcomes.items())
-    headline, worked = f"Against {first.baseline.name}, {results}.", "helps" in outcomes.values()
-    arms = [records.arm(arm) for arm in (first.baseline, *(evidence.idea for evidence in family))]
-    return Document(Front("audit", name, headline, headline, worked, call, _LIMITS), basis, arms)
+def _of_arms(name: str, call: str, stored: Mapping[str, Any]) -> Document:
+    """The audit of a run, a race or a comparison."""
+    (first, *more), body, assumed, looks = reports.read(stored)
+    if not more:
+        findings = [*first.findings, *_misreported(first, body.get("comparison"))]
+        first = dataclasses.replace(first, findings=findings)
+    decisions = decide([first, *more])
+    basis = records.basis(decisions, str(body.get("metric", "score")))
+    basis = dataclasses.replace(basis, paired=body.get("paired") is not False, looks=looks)
+    if more:
+        results = "; ".join(f"{one.evidence.idea.name}: {one.practical}" for one in decisions)
+        headline = f"Against {first.baseline.name}, {results}."
+        worked = any(one.worked for one in decisions)
+        front = Front("audit", name, headline, headline, worked, call, _LIMITS)
+        document = Document(front, basis, records.arms(decisions))
+    else:
+        document = records.of_pair("audit", name, decisions[0], basis, call, _LIMITS)
+    untested = ["statistics: they need both arms' per-seed scores."] * (first.comparison is None)
+    return dataclasses.replace(document, reach=Reach(assumed, untested + _not_checked(decisions)))
 
 
 def _of_suite(name: str, call: str, stored: Mapping[str, Any]) -> Suite:
@@ -104,10 +84,9 @@ def _of_suite(name: str, call: str, stored: Mapping[str, Any]) -> Suite:
     }:
         raise InputError(f"The suite's cells lack the scores of its {stated.n_seeds} seeds.")
     shared = {**stored, "mechanism_signature": {"math_check": {"pass": stated.math_passed}}}
-    family = [reports.read({**shared, **cell}).family[0] for cell in stored["cells"]]
-    audits = list(map(_examined, family, stored["cells"]))
+    alone = [decide(reports.read({**shared, **cell}).family)[0] for cell in stored["cells"]]
     places = [cell.place for cell in stated.cells]
-    pooled = suite.judge(list(map(suite.Cell, places, family, (a.findings for a in audits))))
+    pooled = suite.judge([suite.Cell(p, *one[:2]) for p, one in zip(places, alone, strict=True)])
     own = [cell.metric for cell in stated.cells], [cell.step_sizes for cell in stated.cells]
     found = suite_records.of(
         pooled,
@@ -128,7 +107,7 @@ def _of_suite(name: str, call: str, stored: Mapping[str, Any]) -> Suite:
         found,
         findings=[*found.findings, *misreported],
         tuned_on=stated.tuned_on,
-        not_checked=list(dict.fromkeys(line for one in audits for line in one.not_checked)),
+        not_checked=_not_checked(alone),
     )
 
 
@@ -168,12 +147,6 @@ def audit(
     """
     name, stored = _load(report)
     call = how_to_run("audit", written(quoted(report)))
-    if stored.get("kind") == "suite":
-        return suite_report.issue(_of_suite(name, call, stored), out)
-    reading = reports.read(stored)
-    audits = [_examined(evidence, reading.body) for evidence in reading.family]
-    not_checked = list(dict.fromkeys(line for found in audits for line in found.not_checked))
-    if reading.family[0].comparison is None:
-        not_checked.insert(0, "statistics: they need both arms' per-seed scores.")
-    reach = Reach(reading.assumed, not_checked)
-    return issue(dataclasses.replace(_document(name, call, reading, audits), reach=reach), out)
+    return issue(
+        (_of_suite if stored.get("kind") == "suite" else _of_arms)(name, call, stored), out
+    )

@@ -10,7 +10,6 @@ from jaxbench.api.invocation import how_to_run
 from jaxbench.judge.evidence import FILE_FINDINGS
 from jaxbench.report import compare as compare_records
 from jaxbench.report.report import Report, issue
-from jaxbench.report.suites import report as suite_report
 from jaxbench.scores import arms as arm_rows
 from jaxbench.scores import comparisons, logs, pairing, roles
 from jaxbench.spec.errors import InputError, require_fraction, unknown
@@ -197,6 +196,6 @@ def compare(
         parts = [pairing.by_data_set(arms[0], rival, across) for rival in arms[1:]]
         if len(parts) == 1 and comparisons.shares_seeds(parts[0].values(), terms):
             cells = {name: comparisons.of_pair(*pair, terms) for name, pair in parts[0].items()}
-            return suite_report.issue(compare_records.of_data_sets(cells, terms, notes, call), out)
+            return issue(compare_records.of_data_sets(cells, terms, notes, call), out)
         compared = [comparisons.of_means(own, terms) for own in parts]
     return issue(compare_records.of_methods(compared, terms, notes, call), out)

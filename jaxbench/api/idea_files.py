@@ -75,8 +75,9 @@ def is_file(name: str) -> bool:
     return name in built_in() or name.endswith(".py")
 
 
-def load_arm(path: Path) -> "Arm":
-    """The file's idea."""
+def load_arm(name: str) -> "Arm":
+    """The idea in the file that `name` stands for."""
+    path = locate(name)
     return arm_among(names_in(path), path, "idea")
 
 

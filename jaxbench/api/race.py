@@ -1,34 +1,39 @@
 """`jb.race`: several arms, tuned alike, ranked and tested against the first."""
 
-import dataclasses
 import os
 import time
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from jaxbench.api import starts
+from jaxbench.api import starts, workspace
 from jaxbench.api.invocation import how_to_run, quoted, written
-from jaxbench.api.study import growing
-from jaxbench.api.workspace import publish, workspace
-from jaxbench.judge.study import until_decided
-from jaxbench.learners import optimizers
-from jaxbench.protocol.stages import Settings
+from jaxbench.judge.looks import until_decided
+from jaxbench.judge.study import grow
+from jaxbench.protocol.settings import Settings
 from jaxbench.report import ranking, training
 from jaxbench.report.report import Report
+from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError
-from jaxbench.spec.experiment import Arm, arm_name, require_arm
+from jaxbench.spec.experiment import Arm, arm_name
 from jaxbench.spec.model import ModelSpec
-from jaxbench.tracks.track import Track, prepare
+from jaxbench.spec.runner import RunnerOptions, Task
+from jaxbench.spec.runs import AnyArm
+
+if TYPE_CHECKING:
+    from jaxbench.tracks.track import Track
 
 
-def _named(entries: Sequence[Arm | str], second_knob: bool) -> dict[str, Arm]:
-    if isinstance(entries, str) or not isinstance(entries, Sequence) or len(entries) < 2:
+def _named(given: Sequence[AnyArm | str], task: Task, second_knob: bool) -> dict[str, AnyArm]:
+    if isinstance(given, str) or not isinstance(given, Sequence) or len(given) < 2:
         raise InputError("A race needs a list of two or more optimizer names or arms.")
-    arms: dict[str, Arm] = {}
-    for place, entry in enumerate(entries, start=1):
-        arm = optimizers.named(entry, second_knob) if isinstance(entry, str) else require_arm(entry)
-        name = arm_name(arm, f"arm {place}")
-        if name in arms:
+    arms = {}
+    for place, arm in enumerate(given, start=1):
+        if isinstance(arm, str):
+            from jaxbench.learners import optimizers
+
+            arm = optimizers.named(arm, second_knob)
+        task.space(arm)
+        if (name := arm_name(arm, f"arm {place}")) in arms:
             raise InputError(f"Two arms are called {name!r}. Enter each once, or set Arm(name=).")
         arms[name] = arm
     return arms
@@ -36,7 +41,7 @@ def _named(entries: Sequence[Arm | str], second_knob: bool) -> dict[str, Arm]:
 
 def race(
     arms: Sequence[Arm | str],
-    track: Track | str = "tabular",
+    track: "Track | Task | str" = "tabular",
     *,
     seeds: int | Literal["auto"] | None = None,
     seed: int = 0,
@@ -69,16 +74,16 @@ def race(
     >>> [arm["name"] for arm in jb.race(["sgd", "adam"]).to_dict()["ranking"]]
     ['adam', 'sgd']
     """
-    started = time.perf_counter()
-    named = _named(arms, second_knob)
+    started, task = time.perf_counter(), as_task(track, model, epochs)
+    named = _named(arms, task, second_knob)
     count = ranking.default_seeds(len(named) - 1) if seeds is None else seeds
     settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials, budget)
-    given = dataclasses.asdict(settings) | {"epochs": epochs, "precision": precision}
+    given = vars(settings) | {"epochs": epochs, "precision": precision}
     given |= {"second_knob": second_knob or None, "model": quoted(model)}
     subject = f"{written(list(map(quoted, arms)))}, {written(quoted(track))}"
     call = how_to_run("race", subject, **given, start_from=quoted(start_from))
     earlier = starts.of_arms(start_from, named)
-    with workspace(prepare(track, model, epochs), seed, precision, out) as trainer:
-        study = until_decided(growing(named, settings, trainer, out, starts=earlier))
-        document = ranking.of_race(study, call)
-        return publish(training.with_training(document, study, time.perf_counter() - started), out)
+    with workspace.opened(task, RunnerOptions(seed, precision=precision), out) as runner:
+        study = workspace.with_seen(until_decided(grow(runner, named, settings, earlier)), out)
+        document = training.of_race(study, call, time.perf_counter() - started)
+        return workspace.publish(document, task, out)

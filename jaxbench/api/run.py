@@ -1,18 +1,19 @@
 """`jb.run`: from an experiment to a report."""
 
-import dataclasses
 import os
 import time
 from typing import Literal
 
-from jaxbench.api import pair, starts, study
+from jaxbench.api import checks, starts, workspace
 from jaxbench.api.invocation import how_to_run, quoted
-from jaxbench.api.workspace import publish, workspace
-from jaxbench.judge.study import until_decided
-from jaxbench.protocol.stages import Settings
+from jaxbench.judge.looks import until_decided
+from jaxbench.judge.study import grow
+from jaxbench.protocol.settings import Settings
+from jaxbench.report import training
 from jaxbench.report.report import Report
-from jaxbench.spec.experiment import Experiment
-from jaxbench.tracks.track import prepare
+from jaxbench.runners.tasks import as_task
+from jaxbench.spec.experiment import Experiment, named_arms
+from jaxbench.spec.runner import RunnerOptions
 
 
 def run(
@@ -57,17 +58,20 @@ def run(
     >>> report
     <Report: Helps: adam beats sgd, with ...% lower MSE (p = ...).>
     """
-    started, experiment = time.perf_counter(), pair.require_experiment(experiment)
+    started, arms = time.perf_counter(), named_arms(experiment)
     settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials, budget)
-    track = prepare(experiment.track, experiment.model, experiment.epochs)
-    given = dataclasses.asdict(settings) | {"precision": precision}
-    call = how_to_run("run", "experiment", **given, start_from=quoted(start_from))
-    arms = pair.named_arms(experiment)
+    task = as_task(experiment.track, experiment.model, experiment.epochs)
+    call = how_to_run(
+        "run", "experiment", **vars(settings), precision=precision, start_from=quoted(start_from)
+    )
     earlier = starts.of_arms(start_from, arms)
-    with workspace(track, seed, precision, out) as trainer:
-        math = pair.math_check(experiment.math_check)
-        done = until_decided(study.growing(arms, settings, trainer, out, math, starts=earlier))
-        check, seconds = experiment.mechanism_check, time.perf_counter() - started
-        return publish(
-            pair.document(done, experiment.name, check, math, call, seconds=seconds), out
+    with workspace.opened(task, RunnerOptions(seed, precision=precision), out) as runner:
+        math = checks.math_check(experiment.math_check, task)
+        study = until_decided(
+            grow(runner, arms, settings, earlier, math_passed=math.passed if math else None)
         )
+        seconds = time.perf_counter() - started
+        study, mechanism = checks.mechanism_check(experiment.mechanism_check, study)
+        study = workspace.with_seen(study, out)
+        document = training.of_run(study, experiment.name, call, (math, mechanism), seconds)
+        return workspace.publish(document, task, out)

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 from jaxbench.judge.suite import Place
-from jaxbench.loading import load
 from jaxbench.protocol.walls import Found, Walls
-from jaxbench.report import serial
 from jaxbench.report.document import ArmRecord
-from jaxbench.report.report import Report
-from jaxbench.report.suites.report import SuiteReport
+from jaxbench.report.report import Report, document_of, load
+from jaxbench.report.suites.document import Suite
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.space import plain_value
 
@@ -19,7 +18,7 @@ Starts: TypeAlias = Mapping[str, Found]
 
 
 def _opened(source: Source) -> Report:
-    found = load(source) if isinstance(source, str | os.PathLike) else source
+    found = load(Path(source)) if isinstance(source, str | os.PathLike) else source
     if not isinstance(found, Report):
         raise InputError(
             f"start_from needs the folder or the report of a run, race or suite, not a "
@@ -36,7 +35,8 @@ def _found(arm: ArmRecord) -> Found:
 
 
 def _by_name(report: Report, names: Collection[str]) -> Starts:
-    document = serial.from_json(report.to_dict())
+    if isinstance(document := document_of(report), Suite):
+        raise InputError("start_from was given a whole suite. Give one folder from its `cells`.")
     if document.training is None:
         raise InputError(
             f"start_from was given a report of `{document.front.kind}`, which tuned nothing. "
@@ -53,25 +53,19 @@ def _by_name(report: Report, names: Collection[str]) -> Starts:
 
 def of_arms(source: Source, names: Collection[str]) -> Starts:
     """The starts of those arms that the earlier report has."""
-    if source is None:
-        return {}
-    report = _opened(source)
-    if isinstance(report, SuiteReport):
-        raise InputError("start_from was given a whole suite. Give one folder from its `cells`.")
-    return _by_name(report, names)
+    return {} if source is None else _by_name(_opened(source), names)
 
 
 def of_cells(source: Source, names: Collection[str], places: Sequence[Place]) -> list[Starts]:
     """The starts for each cell of a suite. Of an earlier suite, each takes the most alike cell."""
     report = None if source is None else _opened(source)
-    if not isinstance(report, SuiteReport):
+    if not (report and isinstance(suite := document_of(report), Suite)):
         return [of_arms(report, names)] * len(places)
     if not (cells := report.cells):
         raise InputError("start_from was given a suite without its `cells`. Give the whole folder.")
-    earlier = [[cell[part] for part in Place._fields] for cell in report.to_dict()["cells"]]
 
     def most_alike(place: Place) -> int:
-        likeness = [[a == b for a, b in zip(place, other, strict=True)] for other in earlier]
+        likeness = [[a == b for a, b in zip(place, c.place, strict=True)] for c in suite.cells]
         return likeness.index(max(likeness))
 
     return [_by_name(cells[most_alike(place)], names) for place in places]

@@ -1,42 +1,42 @@
-"""`jb.sweep`: the engine offered directly, with no tuning and no verdict."""
+"""`jb.sweep`: a runner offered directly, with no tuning and no verdict."""
 
 import os
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbench.api.workspace import workspace
-from jaxbench.engine import hosts
-from jaxbench.models.base import Weights
+from jaxbench.api import workspace
 from jaxbench.protocol import search
 from jaxbench.report import records, serial
 from jaxbench.report.sweep import Origin, Sweep, SweepRecord, save
-from jaxbench.spec import experiment, knobs
+from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError, require_count
-from jaxbench.spec.experiment import Arm
+from jaxbench.spec.experiment import Arm, arm_name
 from jaxbench.spec.model import ModelSpec
-from jaxbench.spec.runs import Configs, Jobs
+from jaxbench.spec.runner import RunnerOptions, Task
+from jaxbench.spec.runs import AnyArm, Configs, Jobs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, plain_value, with_floats
-from jaxbench.storage.store import Store
-from jaxbench.tracks.track import Track, prepare
+
+if TYPE_CHECKING:
+    from jaxbench.models.base import Weights
+    from jaxbench.tracks.track import Track
 
 _MOST_RUNS = 10_000_000
 
 
-def _checked(configs: object, arm: Arm, track: Track) -> list[Config]:
+def _checked(configs: object, arm: AnyArm, task: Task) -> list[Config]:
     """`configs` as plain values. It makes few calls for each, as there may be thousands."""
     listed = configs if isinstance(configs, Sequence) else ()
     if not (listed and all(issubclass(kind, Mapping) for kind in set(map(type, listed)))):
         raise InputError("configs must be a list of dicts, such as [{'learning_rate': 0.01}].")
     rows = list(map(dict, listed))
-    receivers = experiment.receivers(arm, track.model)
     for names in dict.fromkeys(map(tuple, rows)):
-        knobs.route(receivers, dict.fromkeys(names))
+        task.require_knobs(arm, names)
     for name in {name for row in rows for name in row}:
         having = [row for row in rows if name in row]
         values = [row[name] for row in having]
@@ -50,7 +50,7 @@ def _checked(configs: object, arm: Arm, track: Track) -> list[Config]:
 
 
 def sweep(
-    track: Track | str,
+    track: "Track | Task | str",
     arm: Arm,
     configs: Sequence[Mapping[str, Any]] | None = None,
     *,
@@ -86,21 +86,27 @@ def sweep(
     require_count("seed", seed, least=0)
     if points is not None:
         require_count("points", points)
-    track, arm = prepare(track, model, epochs), experiment.require_arm(arm)
+    task = as_task(track, model, epochs)
     if configs is None:
-        configs = search.grid(experiment.search_space(arm, track.model), _MOST_RUNS // seeds)
+        configs = search.grid(task.space(arm), _MOST_RUNS // seeds)
         if not configs:
             raise InputError(f"The arm's whole grid is over {_MOST_RUNS:,} runs. Pass configs=.")
-    rows = _checked(configs, arm, track)
+    rows = _checked(configs, arm, task)
     require_count("configs times seeds", len(rows) * seeds, most=_MOST_RUNS)
     jobs = Jobs.grid(arm, Configs.of(rows), Seeds.of(seed, range(seeds)))
-    with workspace(track, seed, precision, out, points) as trainer:
-        (runs,) = trainer.train("training", [jobs], keep_weights=True)
+    with workspace.opened(
+        task, RunnerOptions(seed, precision=precision, points=points), out
+    ) as runner:
+        (runs,) = runner.train("training", [jobs], keep_weights=True)
+    setup = runner.setup
 
-    def retrain(config: int, number: int) -> Weights:
+    def retrain(config: int, number: int) -> "Weights":
+        from jaxbench.storage.store import Store
+
         one = Jobs(arm, Configs.of([rows[config]]), Seeds.of(seed, [number]))
+        options = RunnerOptions(seed, precision=setup.precision, points=points)
         with tempfile.TemporaryDirectory() as place:
-            with workspace(track, seed, trainer.precision, place, points) as again:
+            with workspace.opened(task, options, place) as again:
                 (run,) = again.train("training", [one], keep_weights=True)
             if (weights := Store(Path(place)).weights(run.ids[0])) is None:
                 raise InputError(f"Cannot save the weights in {place}. Free some space there.")
@@ -114,17 +120,17 @@ def sweep(
         validation=grid(runs.validation).copy(),
         test=grid(runs.test),
         curves=grid(runs.curves),
-        steps=np.array(trainer.budget.marks),
+        steps=np.array(setup.budget.marks),
         probes={name: grid(values) for name, values in runs.probes.items()},
     )
-    name, direction = experiment.arm_name(arm, "arm"), records.direction(track.higher_is_better)
+    name, direction = arm_name(arm, "arm"), records.direction(setup.higher_is_better)
     record = SweepRecord(
-        "sweep", serial.FORMAT_VERSION, name, track.name, track.metric_name, direction, seed, rows
+        "sweep", serial.FORMAT_VERSION, name, setup.track, setup.metric, direction, seed, rows
     )
     metrics = {name: grid(values) for name, values in runs.metrics.items()}
     folder = None if out is None else Path(out)
     result._with(Origin(record, metrics, grid(runs.ids.astype("S")), folder, retrain))
-    if folder and hosts.is_primary():
+    if folder and task.is_primary:
         try:
             save(result, folder)
         except InputError as error:  # The result survives.

@@ -1,48 +1,62 @@
-"""A trainer together with its surroundings: the run folder, its lock and the progress bar."""
+"""What surrounds training: the output folder and its lock, the progress display, the report."""
 
 import contextlib
+import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from jaxbench.api import progress
-from jaxbench.engine import hosts
-from jaxbench.engine.trainer import Trainer
+from jaxbench.judge.study import Study
 from jaxbench.report import report
-from jaxbench.report.document import Document
+from jaxbench.report.serial import AnyDocument
+from jaxbench.spec.events import Listener
+from jaxbench.spec.runner import Runner, RunnerOptions, Task
 from jaxbench.storage import folders
-from jaxbench.storage.store import Store
-from jaxbench.tracks.track import Track
 
-
-def claimed(out: str | os.PathLike[str] | None) -> contextlib.AbstractContextManager[None]:
-    """Keep other commands out of `out`. Of several processes, the first does that."""
-    claims = out is not None and hosts.is_primary()
-    return folders.claim(Path(out or "")) if claims else contextlib.nullcontext()
+Out = str | os.PathLike[str] | None
 
 
 @contextlib.contextmanager
-def workspace(
-    track: Track,
-    root: int,
-    precision: str | None,
-    out: str | os.PathLike[str] | None,
-    points: int | None = None,
-) -> Iterator[Trainer]:
-    """A trainer that saves its work in `out`, which no other command may use meanwhile."""
-    store = None if out is None else Store(Path(out))
+def claimed(task: Task, out: Out) -> Iterator[Listener]:
+    """Keep other commands out of `out`, and show the progress events that the listener gets."""
+    claims = out is not None and task.is_primary
+    lock = folders.claim(Path(out or "")) if claims else contextlib.nullcontext()
+    with lock, progress.display() as listener:
+        yield listener
+
+
+@contextlib.contextmanager
+def opened(task: Task, options: RunnerOptions, out: Out) -> Iterator[Runner]:
+    """A runner that saves its work in `out`, which no other command may use meanwhile."""
+    folder = None if out is None else Path(out)
     with (
-        claimed(out),
-        progress.bar() as bar,
-        Trainer(track, root, precision, store, bar, points) as trainer,
+        claimed(task, out) as listener,
+        task.runner(options._replace(folder=folder, listener=listener)) as runner,
     ):
-        yield trainer
+        yield runner
 
 
-def publish(document: Document, out: str | os.PathLike[str] | None) -> report.Report:
+def with_seen(study: Study, out: Out) -> Study:
+    """Note on how many of the study's first seeds the folder already has a verdict."""
+    ours, counts = np.array([arm.confirmed.chosen.test for arm in study.arms]), set()
+    for document in () if out is None else report.documents_in(Path(out)):
+        if document.training and document.training.seed == study.settings.seed:
+            count = document.training.n_seeds
+            theirs = np.array([arm.full.per_seed for arm in document.arms], float)
+            if count < study.seeds and len(theirs) == len(ours):
+                alike = np.isclose(theirs, ours[:, :count], rtol=1e-6, equal_nan=True)
+                counts |= {count} if alike.all() else set()
+    return dataclasses.replace(study, seen=sorted(counts)) if counts else study
+
+
+def publish(
+    document: AnyDocument, task: Task, out: Out, cells: Sequence[report.Report] = ()
+) -> report.Report:
     """The report of `document`. Of several processes, only the first writes it."""
-    if hosts.is_primary():
-        return report.issue(document, out)
-    unsaved = report.issue(document, None)
-    unsaved.folder = None if out is None else Path(out)
-    return unsaved
+    result = report.issue(document, out if task.is_primary else None, cells)
+    if out is not None and not task.is_primary:
+        result.folder = Path(out)
+    return result

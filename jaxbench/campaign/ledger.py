@@ -9,7 +9,8 @@ import msgspec
 import numpy as np
 
 from jaxbench.judge.evidence import Finding
-from jaxbench.protocol.stages import Settings
+from jaxbench.protocol.settings import Settings
+from jaxbench.spec.runner import Identity, TrackFacts
 from jaxbench.stats.power import detectable_in_pairs
 
 Status: TypeAlias = Literal["kept", "discarded", "unproven", "invalid", "crashed"]
@@ -31,31 +32,6 @@ SCREEN_SEEDS = 8
 def first_root(seed: int) -> int:
     """A campaign's first root seed: far from any on which a user may have tried ideas before."""
     return 10**12 * (1 + seed)
-
-
-class Identity(msgspec.Struct, frozen=True):
-    """What tells an arm from another.
-
-    Attributes:
-        computation: A hash of its space and its traced programs. Its name plays no part.
-        software: What traced them. Other software gives another hash.
-        outline: What can be compared even then.
-    """
-
-    computation: str
-    software: str
-    outline: str
-
-
-class TrackFacts(msgspec.Struct, frozen=True):
-    """A track's name, settings and shapes, and a few sums over its data."""
-
-    name: str
-    metric: str
-    higher_is_better: bool
-    outline: str
-    sums: Sequence[float]
-    notes: Sequence[str]
 
 
 class Event(msgspec.Struct, frozen=True, tag_field="event", tag=str.lower):

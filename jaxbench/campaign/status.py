@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from jaxbench.campaign import ledger as events
+from jaxbench.campaign.log import LedgerFile
 from jaxbench.judge.evidence import Finding
 from jaxbench.report import records, serial, text
 from jaxbench.report.document import Direction
@@ -79,6 +80,23 @@ class Attempt:
         )
         return "\n".join(map(printable, [*lines, *[f"Report: {self.report}"] * bool(self.report)]))
 
+    def to_json(self) -> str:
+        """What `jaxbench campaign try --json` prints: under 2 KB, with long texts shortened."""
+        limits = (800, 400, 200, 100, 50, 16)
+        versions = [json.dumps(_shortened(serial.strict(self), most)) for most in limits]
+        return next((one for one in versions if len(one) < _BRIEF_BYTES), versions[-1])
+
+
+def _shortened(value: object, most: int) -> object:
+    """A JSON value whose texts of over `most` characters have lost their middles."""
+    if isinstance(value, dict):
+        return {k: v if k in ("report", "code") else _shortened(v, most) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_shortened(item, most) for item in value[: 2 + most // 60]]
+    if isinstance(value, str) and len(value) > most:
+        return f"{value[: most // 2]}...{value[-most // 2 :]}"
+    return value
+
 
 @dataclasses.dataclass(frozen=True)
 class Total:
@@ -122,27 +140,9 @@ def attempt(entry: events.Entry, folder: Path) -> Attempt:
     return Attempt(entry.number, alpha=entry.alpha, alpha_left=entry.alpha_left, **own)
 
 
-def brief(one: Attempt) -> str:
-    """The attempt as JSON of under 2 KB. Long texts lose their middles."""
-
-    def cut(value: object, most: int) -> object:
-        if isinstance(value, dict):
-            return {k: v if k in ("report", "code") else cut(v, most) for k, v in value.items()}
-        if isinstance(value, list):
-            return [cut(item, most) for item in value[: 2 + most // 60]]
-        long = isinstance(value, str) and len(value) > most
-        return (
-            f"{value[: most // 2]}...{value[-most // 2 :]}"
-            if isinstance(value, str) and long
-            else value
-        )
-
-    versions = [json.dumps(cut(serial.strict(one), most)) for most in (800, 400, 200, 100, 50, 16)]
-    return next((version for version in versions if len(version) < _BRIEF_BYTES), versions[-1])
-
-
-def status(ledger: events.Ledger, folder: Path, busy: bool) -> Status:
-    """What the ledger in `folder` comes to."""
+def status(log: LedgerFile) -> Status:
+    """What a ledger comes to."""
+    ledger, folder, busy = log.ledger, log.folder, log.busy
     start, total, entries = ledger.start, ledger.total, ledger.entries
     running = entries[-1].begin.name if busy and entries and not entries[-1].finished else None
     attempts = [attempt(entry, folder) for entry in entries[: None if running is None else -1]]

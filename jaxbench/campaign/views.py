@@ -152,19 +152,19 @@ def as_html(now: Status) -> str:
     return web.render(_page(now, None), lambda: _plots(now))
 
 
-def _write(path: Path, content: str) -> bool:
+def _write(path: Path, content: str) -> Path | None:
     """These files can be made again from the ledger, so failing to write one only warns."""
     try:
         with folders.replacing(path) as file:
             file.write(content.encode())
     except OSError as error:
         warnings.warn(f"Cannot write {path}: {error.strerror}.", stacklevel=1)
-        return False
-    return True
+        return None
+    return path
 
 
-def write_page(now: Status, folder: Path) -> bool:
-    """Bring the folder's page up to date. Returns whether that worked."""
+def write_page(now: Status, folder: Path) -> Path | None:
+    """Bring the folder's page up to date. Returns its path, if that worked."""
     return _write(folder / PAGE, as_html(now))
 
 

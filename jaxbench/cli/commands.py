@@ -10,8 +10,9 @@ from typer import Argument, Option
 
 import jaxbench as jb
 from jaxbench.api import idea_files
-from jaxbench.cli import campaign, output, runtime
+from jaxbench.cli import campaign, output
 from jaxbench.cli import options as o
+from jaxbench.runners.tasks import chosen_track
 from jaxbench.spec import catalog
 
 app = typer.Typer(
@@ -57,17 +58,11 @@ def run(
     distributed: o.Distributed = False,
 ) -> None:
     """Judge an idea against its tuned baseline."""
-
-    def work() -> "jb.Report | None":
-        path, count = idea_files.locate(idea), o.seed_count(seeds)
-        shows = runtime.start(distributed)
-        experiment = idea_files.load(
-            path, track=o.chosen_track(track, table), epochs=epochs, model=model
-        )
-        report = jb.run(experiment, seeds=count, out=to.out, **how._asdict())
-        return report if shows else None
-
-    output.deliver(work, *to)
+    path, count = idea_files.locate(idea), o.seed_count(seeds)
+    with output.delivering(to, distributed) as deliver:
+        chosen = chosen_track(track, table._asdict())
+        experiment = idea_files.load(path, track=chosen, epochs=epochs, model=model)
+        deliver(jb.run(experiment, seeds=count, out=to.out, **how._asdict()))
 
 
 @app.command()
@@ -86,18 +81,20 @@ def suite(
     distributed: o.Distributed = False,
 ) -> None:
     """Judge an idea across tracks, widths and lengths."""
-
-    def work() -> "jb.Report | None":
-        path, count = idea_files.locate(idea), o.seed_count(seeds)
-        shows = runtime.start(distributed)
-        tracks = list(filter(None, [*(track or ()), o.chosen_track(None, table)]))
+    path, count = idea_files.locate(idea), o.seed_count(seeds)
+    with output.delivering(to, distributed) as deliver:
+        tracks = list(filter(None, [*(track or ()), chosen_track(None, table._asdict())]))
+        experiment = idea_files.load(path, model=model)
         axes = tracks or None, width or None, epochs or None
-        report = jb.suite(
-            idea_files.load(path, model=model), *axes, seeds=count, out=to.out, **how._asdict()
+        deliver(
+            jb.suite(
+                experiment,
+                *axes,
+                seeds=count,
+                out=to.out,
+                **how._asdict(),
+            )
         )
-        return report if shows else None
-
-    output.deliver(work, *to)
 
 
 @app.command()
@@ -122,29 +119,17 @@ def race(
     distributed: o.Distributed = False,
 ) -> None:
     """Rank tuned optimizers and ideas, and test each against the first."""
-
-    def work() -> "jb.Report | None":
-        count = None if seeds is None else o.seed_count(seeds)
-        shows = runtime.start(distributed)
-        report = jb.race(
-            [
-                idea_files.load_arm(idea_files.locate(n)) if idea_files.is_file(n) else n
-                for n in optimizers
-            ],
-            o.chosen_track(track, table) or "tabular",
-            seeds=count,
-            epochs=epochs,
-            model=model,
-            second_knob=second_knob,
-            out=to.out,
-            **how._asdict(),
-        )
-        return report if shows else None
-
-    output.deliver(work, *to)
+    given = {"seeds": o.seed_count(seeds), "epochs": epochs, "model": model, **how._asdict()}
+    with output.delivering(to, distributed) as deliver:
+        arms = [
+            idea_files.load_arm(name) if idea_files.is_file(name) else name for name in optimizers
+        ]
+        chosen = chosen_track(track, table._asdict()) or "tabular"
+        deliver(jb.race(arms, chosen, second_knob=second_knob, out=to.out, **given))
 
 
 @app.command()
+@o.grouped
 def compare(
     file: Annotated[
         Path, Argument(help="A table of all arms, or the baseline's scores or folder of logs.")
@@ -152,87 +137,25 @@ def compare(
     second: Annotated[
         Path | None, Argument(metavar="[FILE]", help="The idea's scores or logs.")
     ] = None,
-    baseline: Annotated[str | None, Option(metavar="NAME", help="Its column or method.")] = None,
-    idea: Annotated[str | None, Option(metavar="NAME", help="Its column or method.")] = None,
-    metric: Annotated[str | None, Option(metavar="COLUMN", help="The column of scores.")] = None,
-    higher_is_better: Annotated[
-        bool, Option("--higher-is-better", help="As for accuracy.")
-    ] = False,
-    where: Annotated[
-        list[str] | None, Option(metavar="COLUMN=VALUE", help="Keep these rows. Repeatable.")
-    ] = None,
-    unpaired: Annotated[bool, Option("--unpaired", help="The runs share no seeds.")] = False,
-    keep_failed: Annotated[
-        bool, Option("--keep-failed", help="Count a failed run as the worst.")
-    ] = False,
-    seed_column: Annotated[
-        str | None, Option(metavar="COLUMN", help="If not found by name.")
-    ] = None,
-    method_column: Annotated[str | None, Option(metavar="COLUMN", help="Likewise.")] = None,
-    pair_on: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Pair runs by it. Repeatable.")
-    ] = None,
-    across: Annotated[
-        str | None, Option(metavar="COLUMN", help="One verdict over its data sets.")
-    ] = None,
-    take: Annotated[
-        str | None, Option(metavar="last|best", help="Which score of each run's log.")
-    ] = None,
-    against: Annotated[
-        float | None, Option(metavar="SCORE", help="A fixed target, in place of a baseline.")
-    ] = None,
-    accept: Annotated[
-        list[str] | None, Option(metavar="CODE", help="A finding that is not to block. Repeatable.")
-    ] = None,
-    decimal: o.Decimal = None,
-    separator: o.Separator = None,
-    alpha: o.Alpha = 0.05,
-    margin: Annotated[
-        float | None, Option(help="Even a significant difference within this share is negligible.")
-    ] = None,
-    out: o.Out = None,
-    as_json: o.Json = False,
-    check: o.Check = False,
+    *,
+    how: o.ScoreFlags,
+    to: o.Output,
 ) -> None:
     """Test per-seed scores from runs that were trained elsewhere."""
-
-    def work() -> "jb.Report":
-        return jb.compare(
-            file,
-            second,
-            baseline=baseline,
-            idea=idea,
-            metric=metric,
-            higher_is_better=higher_is_better,
-            where=o.conditions(where),
-            unpaired=unpaired,
-            keep_failed=keep_failed,
-            seed_column=seed_column,
-            method_column=method_column,
-            pair_on=pair_on or (),
-            across=across,
-            take=take,
-            against=against,
-            accept=accept or (),
-            decimal=decimal,
-            separator=separator,
-            alpha=alpha,
-            out=out,
-            **({} if margin is None else {"margin": margin}),  # type: ignore[arg-type]
-        )
-
-    output.deliver(work, out, as_json, check)
+    given = {name: value for name, value in how._asdict().items() if value is not None}
+    given["where"] = o.conditions(how.where)
+    with output.delivering(to) as deliver:
+        deliver(jb.compare(file, second, out=to.out, **given))
 
 
 @app.command()
+@o.grouped
 def audit(
-    report: Annotated[Path, Argument(help="A report file or a run folder.")],
-    out: o.Out = None,
-    as_json: o.Json = False,
-    check: o.Check = False,
+    report: Annotated[Path, Argument(help="A report file or a run folder.")], *, to: o.Output
 ) -> None:
     """Recompute a report and look for faults in its experiment."""
-    output.deliver(lambda: jb.audit(report, out=out), out, as_json, check)
+    with output.delivering(to) as deliver:
+        deliver(jb.audit(report, out=to.out))
 
 
 @app.command("list")

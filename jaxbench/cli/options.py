@@ -1,20 +1,14 @@
-"""The flags that several commands share, and the track that the data flags describe."""
+"""The flags that several commands share."""
 
-import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 
-from jaxbench.spec.errors import InputError, listing, unknown
-
-if TYPE_CHECKING:
-    from jaxbench.tracks.track import Track
-
-_TEXTS = (".txt", ".text", ".md", ".rst", "")
+from jaxbench.spec.errors import InputError
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Write the report here; resume from here.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
@@ -63,7 +57,7 @@ class Training(NamedTuple):
 
 
 class DataFlags(NamedTuple):
-    """A file of data, and the flags that describe it, named as in `Track.from_table`."""
+    """A file of data, and the flags that describe it, named as in `Track.from_file`."""
 
     data: Annotated[Path | None, Option(metavar="FILE", help="A table, an .npz or a text.")] = None
     target: Annotated[str | None, Option(metavar="COLUMN", help="A name, or a number from 0.")] = (
@@ -86,12 +80,51 @@ class DataFlags(NamedTuple):
     separator: Separator = None
 
 
+class ScoreFlags(NamedTuple):
+    """How `compare` reads and judges scores, named as in `jb.compare`."""
+
+    baseline: Annotated[str | None, Option(metavar="NAME", help="Its column or method.")] = None
+    idea: Annotated[str | None, Option(metavar="NAME", help="Its column or method.")] = None
+    metric: Annotated[str | None, Option(metavar="COLUMN", help="The column of scores.")] = None
+    higher_is_better: Annotated[bool, Option("--higher-is-better", help="As for accuracy.")] = False
+    where: Annotated[
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="Keep these rows. Repeatable.")
+    ] = None
+    unpaired: Annotated[bool, Option("--unpaired", help="The runs share no seeds.")] = False
+    keep_failed: Annotated[
+        bool, Option("--keep-failed", help="Count a failed run as the worst.")
+    ] = False
+    seed_column: Annotated[str | None, Option(metavar="COLUMN", help="If not found by name.")] = (
+        None
+    )
+    method_column: Annotated[str | None, Option(metavar="COLUMN", help="Likewise.")] = None
+    pair_on: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Pair runs by it. Repeatable.")
+    ] = None
+    across: Annotated[
+        str | None, Option(metavar="COLUMN", help="One verdict over its data sets.")
+    ] = None
+    take: Annotated[
+        str | None, Option(metavar="last|best", help="Which score of each run's log.")
+    ] = None
+    against: Annotated[
+        float | None, Option(metavar="SCORE", help="A fixed target, in place of a baseline.")
+    ] = None
+    accept: Annotated[
+        list[str] | None, Option(metavar="CODE", help="A finding that is not to block. Repeatable.")
+    ] = None
+    decimal: Decimal = None
+    separator: Separator = None
+    alpha: Alpha = 0.05
+    margin: Annotated[
+        float | None, Option(help="Even a significant difference within this share is negligible.")
+    ] = None
+
+
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """`command` as Typer sees it: with the flags of each parameter that is a group of them."""
     parameters = inspect.signature(command).parameters.values()
-    groups = {
-        p.name: p.annotation for p in parameters if p.annotation in (Output, Training, DataFlags)
-    }
+    groups = {p.name: p.annotation for p in parameters if hasattr(p.annotation, "_fields")}
 
     @functools.wraps(command)
     def flat(**flags: object) -> None:
@@ -110,61 +143,12 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     return flat
 
 
-def seed_count(text: str) -> int | Literal["auto"]:
-    """The value of --seeds."""
+def seed_count(text: str | None) -> Any:
+    """The value of --seeds: a number, "auto", or None for the command's own default."""
     try:
-        return "auto" if text == "auto" else int(text)
+        return text if text in ("auto", None) else int(text or "")
     except ValueError:
         raise InputError(f"--seeds takes a whole number or auto, not {text!r}.") from None
-
-
-def chosen_track(name: str | None, flags: DataFlags) -> "Track | str | None":
-    """The track that the flags ask for, if any."""
-    given = {flag: value for flag, value in flags._asdict().items() if value not in (None, [])}
-    if (data := given.pop("data", None)) is None:
-        if given:
-            raise InputError(f"--{next(iter(given))} describes a table. Give it with --data FILE.")
-        return name
-    if name is not None:
-        raise InputError("Give --track or --data, not both.")
-    from jaxbench.tracks.track import Track
-
-    if data.suffix.lower() == ".npz":
-        return _archive_track(data, given)
-    if not given and data.suffix.lower() in _TEXTS:
-        return Track.from_text(data)
-    if flags.target is None:
-        raise InputError(
-            "--data needs --target COLUMN, the column to predict. "
-            "To model a text, give a .txt file and no other data flag."
-        )
-    return Track.from_table(data, **given)
-
-
-def _archive_track(path: Path, flags: Mapping[str, Any]) -> "Track":
-    """Every array but the target is an input."""
-    from jaxbench.tracks import datasets
-    from jaxbench.tracks.track import Track
-
-    if misfits := set(flags) & {"group", "time", "decimal", "separator"}:
-        raise InputError(f"--{min(misfits)} is for tables. Leave it out for an .npz.")
-    train, test = datasets.read_archive(path)
-    if "test" in flags:
-        test = datasets.read_archive(flags["test"])[0]
-    usual = [
-        name for name in train if name.lower() in ("y", "label", "labels", "target", "targets")
-    ]
-    if "target" not in flags and len(usual) != 1:
-        raise InputError(f"{path} holds {listing(train)}. Name the array to predict with --target.")
-    set_aside = [flags.get("target") or usual[0], *flags.get("drop", ())]
-    for name in set_aside:
-        if name not in train:
-            raise unknown("array", name, train)
-    inputs = [name for name in train if name not in set_aside]
-    x = inputs[0] if len(inputs) == 1 else inputs
-    track = Track.from_dataset(train, x, set_aside[0], test, task=flags.get("task"), name=path.stem)
-    note = f"Predicting {set_aside[0]!r} from {listing(map(repr, inputs))}."
-    return dataclasses.replace(track, notes=(note, *track.notes))
 
 
 def conditions(clauses: list[str] | None) -> dict[str, str]:

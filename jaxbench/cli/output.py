@@ -5,9 +5,10 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jaxbench.cli import runtime
+from jaxbench.cli.options import Output
 from jaxbench.spec.errors import printable
 
 if TYPE_CHECKING:
@@ -46,22 +47,23 @@ def working(as_json: bool, advice: str = "What was recorded is kept.") -> Iterat
         sys.exit(130)
 
 
-def deliver(
-    work: "Callable[[], Report | None]", out: Path | None, as_json: bool, check: bool
-) -> None:
-    """Do the work, print the report, and exit with the status that it calls for.
+@contextlib.contextmanager
+def delivering(to: Output, distributed: bool | None = None) -> "Iterator[Callable[[Report], None]]":
+    """Print the report that the block hands over, and exit with the status that it calls for.
 
-    `work` returns None in the processes of a distributed job that are not the first.
+    A command that trains in JAX says whether it is `distributed`, and JAX is then set up. Only
+    the first process of a distributed job prints.
     """
+    (out, as_json, check), reports = to, list["Report"]()
     advice = "The same command carries on." if out else "With --out, finished work is kept."
     with working(as_json, advice):
-        report = work()
-    if report is None:
-        return
-    print(json.dumps(report.to_dict(), indent=1, allow_nan=False) if as_json else report)
-    if out and report.folder is None:
-        sys.exit(2)
-    if out:
-        print(f"Report: {out / 'report.html'}", file=sys.stderr if as_json else sys.stdout)
-    if check and not report.worked:
-        sys.exit(1)
+        shows = distributed is None or runtime.start(distributed)
+        yield reports.append
+    for report in reports if shows else ():
+        print(json.dumps(report.to_dict(), indent=1, allow_nan=False) if as_json else report)
+        if out and report.folder is None:
+            sys.exit(2)
+        if out:
+            print(f"Report: {out / 'report.html'}", file=sys.stderr if as_json else sys.stdout)
+        if check and not report.worked:
+            sys.exit(1)

@@ -6,7 +6,7 @@ Unless the runs are long, the host makes three dispatches and waits only for the
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import jax
@@ -21,6 +21,7 @@ from jaxbench.engine.scoring import Scores
 from jaxbench.engine.slots import Slots
 from jaxbench.models.base import Weights
 from jaxbench.spec.budget import Budget
+from jaxbench.spec.events import Listener, RunsTrained
 from jaxbench.spec.runs import Runs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.storage.columns import Progress
@@ -48,7 +49,7 @@ class CallContext(NamedTuple):
     store: Store | None
     keep_weights: bool
     stop: threading.Event
-    on_progress: Callable[[float], None]
+    listener: Listener
 
 
 def _pieces(budget: Budget, step: int, length: int) -> Iterator[tuple[int, int]]:
@@ -86,7 +87,7 @@ def _at_once(
     curves, loss, probes, final = _unflatten(train, leaves)
     ending = _end(call, slots, context, loss, final)
     curves, probes = slots.fetch((curves, probes))
-    context.on_progress(runs)
+    context.listener(RunsTrained(runs))
     return Progress(
         [], curves, probes, np.full(runs, (time.perf_counter() - started) / runs)
     ), ending
@@ -125,7 +126,7 @@ def _in_pieces(
     )
     share, pause = len(call.seeds) / budget.steps, context.backend.choices.save_every
     next_save = time.perf_counter() + pause
-    context.on_progress(share * step)
+    context.listener(RunsTrained(share * step))
     for begin, end in _pieces(budget, step, program.plan.length):
         state, probes = slots.advance(pieces.advance, state, begin, end)
         for name, values in zip(sorted(record.probes), slots.fetch(probes), strict=True):
@@ -135,7 +136,7 @@ def _in_pieces(
             final = _unflatten(pieces.finish, slots.apply(pieces.finish, state))
             metric, loss, *_ = _unflatten(pieces.validate, slots.apply(pieces.validate, final[0]))
             record.curves.append(slots.fetch(metric)[:, None])
-        context.on_progress(share * (end - begin))
+        context.listener(RunsTrained(share * (end - begin)))
         now, stopping = time.perf_counter(), context.stop.is_set()
         if end < budget.steps and store and (stopping or now >= next_save):
             store.save_progress(call.ids, end, record.progress(slots.fetch(state)))

@@ -64,7 +64,7 @@ def current(on_cpu: bool) -> Choices:
 
 @contextlib.contextmanager
 def using(**changes: object) -> Iterator[None]:
-    """Choose otherwise for a while."""
+    """Override some choices inside a `with` block."""
     token = _changes.set((*_changes.get(), *changes.items()))
     try:
         yield

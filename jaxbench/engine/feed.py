@@ -29,7 +29,8 @@ _KEPT_SEEDS = 64
 class Inputs(NamedTuple):
     """One run's arrays. `order[step]` indexes the training part; the draw's unit is left out.
 
-    `first` is `order[0]`. It is all that a model needs, whose programs so serve any length.
+    `first` is `order[0]`, the rows of the first batch. Models are traced on these alone, so their
+    programs do not depend on the number of steps.
     """
 
     keys: Array

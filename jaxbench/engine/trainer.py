@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -18,6 +18,8 @@ from jaxbench.engine.feed import Data, data_for
 from jaxbench.engine.program import program_for
 from jaxbench.engine.tracing import Traced, Tracer
 from jaxbench.spec.errors import InputError
+from jaxbench.spec.events import RunsTrained, StageStarted
+from jaxbench.spec.runner import RunnerOptions
 from jaxbench.spec.runs import Jobs, Runs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.storage.store import DONE, Store
@@ -26,15 +28,8 @@ from jaxbench.tracks.track import Track
 _enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
 
-class Listener(Protocol):
-    """Hears how the work is going, possibly from several threads."""
-
-    def expect(self, stage: str, runs: int) -> None: ...
-    def advance(self, runs: float) -> None: ...
-
-
 class _Group(NamedTuple):
-    """The `rows` of the jobs numbered `request`. One run serves them all, from one `step`."""
+    """The `rows` of one request that share a traced program and resume from the same step."""
 
     request: int
     rows: np.ndarray
@@ -62,38 +57,30 @@ def _is_out_of_memory(error: BaseException | None) -> bool:
 
 
 class Trainer:
-    """Trains runs on one track. Use it as a context manager."""
+    """Trains runs on one track. `data` may be that of another trainer on the same source."""
 
     def __init__(
-        self,
-        track: Track,
-        root: int,
-        precision: str | None,
-        store: Store | None,
-        listener: Listener,
-        points: int | None = None,
-        data: Data | None = None,
+        self, track: Track, options: RunnerOptions, store: Store | None, data: Data | None = None
     ) -> None:
         self.track, self.backend = track, backend.detect()
-        self.precision = precisions.resolve(precision, self.backend)
-        self.data = data or data_for(track, self.backend, root)
-        self.budget = self.data.budget(track, points)
+        self.precision = precisions.resolve(options.precision, self.backend)
+        self.data = data or data_for(track, self.backend, options.root)
+        self.budget = self.data.budget(track, options.points)
         self.tracer = Tracer(track, self.data, self.budget, self.precision)
         self.resumed = 0
-        self._store, self._listener, self._workers = store, listener, self.backend.workers
+        self._store, self._listener, self._workers = store, options.listener, self.backend.workers
         self._widest: dict[str, float] = collections.defaultdict(lambda: math.inf)
         self._compiler = ThreadPoolExecutor(self.backend.cores, "jaxbench-compile")
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
+        """Stop the threads that compile."""
         self._compiler.shutdown(wait=False)
 
     def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
         """The runs of each request, in its order."""
         self._require_agreement(requests)
-        self._listener.expect(stage, sum(len(hosts.own_share(len(jobs))) for jobs in requests))
+        count = sum(len(hosts.own_share(len(jobs))) for jobs in requests)
+        self._listener(StageStarted(stage, count))
         results: list[_Result] = []
         groups = (
             group for pair in enumerate(requests) for group in self._groups(*pair, keep_weights)
@@ -150,7 +137,7 @@ class Trainer:
             elif runs := self._store.finished(part.ids):
                 results.append(_Result(part.request, part.rows, runs))
                 self.resumed += len(runs)
-                self._listener.advance(len(runs))
+                self._listener(RunsTrained(len(runs)))
             else:
                 yield part
 
@@ -205,12 +192,7 @@ class Trainer:
         ready = [[(k, *one) for one in calls] for k, calls in enumerate(by_group) if not failed[k]]
         stop, workers, x64 = threading.Event(), self._workers, jax.config.values["jax_enable_x64"]
         context = CallContext(
-            self.track,
-            self.backend,
-            self._store,
-            keep_weights,
-            stop,
-            self._listener.advance,
+            self.track, self.backend, self._store, keep_weights, stop, self._listener
         )
 
         def attempt(call: Call) -> Runs | None:

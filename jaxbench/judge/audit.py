@@ -1,7 +1,6 @@
 """Applying every rule. To add one, write a function and list it here."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from jaxbench.judge.evidence import Evidence, Finding
@@ -38,13 +37,14 @@ class Audit(NamedTuple):
     not_checked: list[str]
 
 
-def _blocking_first(findings: Sequence[Finding]) -> list[Finding]:
+def blocking_first(findings: Iterable[Finding]) -> list[Finding]:
+    """Each finding once, with those that block first."""
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.severity != "blocking")
 
 
-def examine(evidence: Evidence, known: Sequence[Finding] = ()) -> Audit:
-    """Apply every rule to one comparison, of which some findings may be `known` already."""
-    findings, not_checked = list(known), []
+def examine(evidence: Evidence) -> Audit:
+    """Apply every rule to one comparison. The findings that it already has are kept."""
+    findings, not_checked = list(evidence.findings), []
     for rule in RULES:
         for result in rule(evidence):
             if isinstance(result, Fault):
@@ -52,19 +52,4 @@ def examine(evidence: Evidence, known: Sequence[Finding] = ()) -> Audit:
                 findings.append(Finding(rule.__name__, severity, result.arm, result.message))  # type: ignore[arg-type]
             else:
                 not_checked.append(f"{rule.__name__}: {result.reason}.")
-    return Audit(_blocking_first(findings), not_checked)
-
-
-def by_name(family: Sequence[Evidence], audits: Sequence[Audit]) -> list[Finding]:
-    """The findings of a race, each under its arm's name, and the baseline's only once."""
-    named = [
-        dataclasses.replace(finding, arm=evidence.arms[_concerned(finding)].name)
-        for evidence, audit in zip(family, audits, strict=True)
-        for finding in audit.findings
-    ]
-    return _blocking_first(named)
-
-
-def _concerned(finding: Finding) -> str:
-    """A finding about the pair belongs with the rival, as the baseline is in every pair."""
-    return "idea" if finding.arm is None or finding.code == "unequal_budget" else finding.arm
+    return Audit(blocking_first(findings), not_checked)

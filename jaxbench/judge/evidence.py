@@ -125,6 +125,9 @@ class Evidence:
         relative: Whether pairs differ so in scale that each counts by its ratio.
         target: Whether the baseline is a fixed figure, against which the test is one-sided.
         in_campaign: Whether the claim is only about the arms as written, with their limits.
+        mechanism_confirmed: The result of the idea's mechanism check, if it has one.
+        retuned: Whether every seed tuned both arms again, so that tuning luck is covered.
+        findings: What is already known to be wrong, such as faults in a file of scores.
     """
 
     baseline: ArmEvidence
@@ -144,6 +147,9 @@ class Evidence:
     relative: bool = False
     target: bool = False
     in_campaign: bool = False
+    mechanism_confirmed: bool | None = None
+    retuned: bool = False
+    findings: Sequence[Finding] = ()
 
     @property
     def arms(self) -> dict[str, ArmEvidence]:
@@ -185,10 +191,14 @@ class Evidence:
         return self.margin * float(min(left.mean(), np.median(left))) if left.size else 0.0
 
     @property
+    def alpha(self) -> float:
+        """The level of the whole experiment; the customary one if there is no test."""
+        return self.comparison.alpha if self.comparison else 0.05
+
+    @property
     def level(self) -> float:
         """The level that one test must reach, after the rivals and the looks have had theirs."""
-        alpha = self.comparison.alpha if self.comparison else math.nan
-        return alpha * (1 + self.target) * self.share / self.rivals
+        return self.alpha * (1 + self.target) * self.share / self.rivals
 
     @property
     def in_logs(self) -> bool:

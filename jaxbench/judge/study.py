@@ -1,139 +1,71 @@
-"""What the kit itself trained, as evidence."""
+"""Arms that the kit trained alike, and the evidence that they give."""
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from jaxbench.judge import audit, verdict
-from jaxbench.judge.evidence import (
-    ArmEvidence,
-    Cost,
-    Evidence,
-    RangeEvidence,
-    compare_scores,
-    corrected,
-)
-from jaxbench.protocol.stages import Settings, Tuned
-from jaxbench.spec.budget import Budget
+from jaxbench.judge.decisions import Decision, decide
+from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, RangeEvidence, compare_scores
+from jaxbench.judge.looks import Look
+from jaxbench.protocol.settings import Settings
+from jaxbench.protocol.stages import TrainedArm, most_flops, train_arms
+from jaxbench.protocol.walls import Found
+from jaxbench.spec.runner import Runner, Setup
+from jaxbench.spec.runs import AnyArm
+from jaxbench.spec.seeds import Seed
 from jaxbench.spec.space import Log, Range, ranges, step_size_in, step_size_of
 
 
-@dataclasses.dataclass(frozen=True)
-class TrainedArm:
-    """An arm's tuning and results, with its model's name, its cost and who took each knob."""
-
-    name: str
-    tuned: Tuned
-    model: str
-    parameters: int
-    step_flops: int
-    takers: Mapping[str, Sequence[str]]
-    budget: Budget
-
-    @property
-    def varied(self) -> list[str]:
-        """The knobs that have more than one value."""
-        space = self.tuned.entrant.space
-        return [name for name, axis in space.items() if not isinstance(axis, tuple) or axis[1:]]
-
-    @property
-    def not_retuned(self) -> list[str]:
-        """Those of them that stayed as located."""
-        return [name for name in self.varied if name not in self.tuned.entrant.retuned]
-
-    @property
-    def runs(self) -> int:
-        """How many it trained, in both stages."""
-        return self.tuned.located.runs + self.tuned.confirmed.validation.size
-
-    def by_step_size(self, trials: np.ndarray) -> np.ndarray:
-        """`[seed, trial]` values, with each seed's in order of its first re-tuned axis."""
-        first = next(iter(self.tuned.confirmed.knobs.values()), None)
-        if first is None or first.dtype == object:
-            return trials
-        return np.take_along_axis(trials, np.argsort(first, axis=1), axis=1)
-
-    def _range(self, name: str, axis: Range) -> RangeEvidence:
-        _, located, confirmed, _ = self.tuned
-        seeds = confirmed if name in confirmed.knobs else located.centring
-        assert seeds
-        trials, winners = seeds.knobs[name], seeds.winners()[name]
-        sound, walls = np.isfinite(seeds.chosen.validation), located.walls[name]
-        rivals = trials.shape[1] - 1
-        ranks = (trials < winners[:, None]).sum(axis=1) / rivals if rivals else 0 * winners + 0.5
-        return RangeEvidence(
-            scale="log" if isinstance(axis, Log) else "linear",
-            limits=axis.limits,
-            walls=(walls.low, walls.high),
-            searched=walls.searched,
-            idle=walls.idle,
-            winners=[v if ok else None for v, ok in zip(winners.tolist(), sound, strict=True)],
-            ranks=[v if ok else None for v, ok in zip(ranks.tolist(), sound, strict=True)],
-        )
-
-    @functools.cached_property
-    def evidence(self) -> ArmEvidence:
-        """What the audit reads."""
-        entrant, located, confirmed, _ = self.tuned
-        seconds, steps, batch = (
-            located.seconds + confirmed.seconds,
-            self.budget.steps,
-            self.budget.batch,
-        )
-        return ArmEvidence(
-            name=self.name,
-            scores=tuple(confirmed.chosen.test.tolist()),
-            mean=float(np.mean(confirmed.chosen.test)),
-            best=located.best,
-            sweep=located.trials,
-            step_size=step_size_of(entrant.space) or step_size_in(self.varied),
-            trials=confirmed.validation.shape[1],
-            cost=Cost(self.parameters, self.step_flops, self.runs, seconds, steps, batch),
-            windows=self.by_step_size(confirmed.validation).tolist() if entrant.retuned else (),
-            curves=confirmed.chosen.curves.tolist(),
-            ranges={name: self._range(name, axis) for name, axis in ranges(entrant.space).items()},
-        )
+def _range_evidence(arm: TrainedArm, name: str, axis: Range) -> RangeEvidence:
+    seeds = arm.confirmed if name in arm.confirmed.knobs else arm.located.centring
+    assert seeds
+    trials, winners = seeds.knobs[name], seeds.winners()[name]
+    sound, walls = np.isfinite(seeds.chosen.validation), arm.located.walls[name]
+    rivals = trials.shape[1] - 1
+    ranks = (trials < winners[:, None]).sum(axis=1) / rivals if rivals else 0 * winners + 0.5
+    return RangeEvidence(
+        scale="log" if isinstance(axis, Log) else "linear",
+        limits=axis.limits,
+        walls=(walls.low, walls.high),
+        searched=walls.searched,
+        idle=walls.idle,
+        winners=[v if ok else None for v, ok in zip(winners.tolist(), sound, strict=True)],
+        ranks=[v if ok else None for v, ok in zip(ranks.tolist(), sound, strict=True)],
+    )
 
 
-@dataclasses.dataclass(frozen=True)
-class Setup:
-    """The track as it was trained on, and the machine."""
-
-    track: str
-    metric: str
-    higher_is_better: bool
-    ideal: float | None
-    notes: Sequence[str]
-    epochs: int
-    budget: Budget
-    precision: str
-    layout: str
-    environment: Mapping[str, str | int]
-
-
-@dataclasses.dataclass(frozen=True)
-class Look:
-    """One look at the seeds so far: the alpha that it spent, and what it said of each rival.
-
-    `p_value` is the smallest of the rivals', and allows for the looks and for the other rivals.
-    """
-
-    seeds: int
-    alpha: float
-    p_value: float
-    verdicts: Sequence[str]
+def arm_evidence(arm: TrainedArm) -> ArmEvidence:
+    """What the audit reads of a trained arm."""
+    space, confirmed = arm.tuning.space, arm.confirmed
+    _, parameters, step_flops, budget, _ = arm.description
+    return ArmEvidence(
+        name=arm.name,
+        scores=tuple(confirmed.chosen.test.tolist()),
+        mean=float(np.mean(confirmed.chosen.test)),
+        best=arm.located.best,
+        sweep=arm.located.trials,
+        step_size=step_size_of(space) or step_size_in(arm.varied),
+        trials=confirmed.validation.shape[1],
+        cost=Cost(parameters, step_flops, arm.runs, arm.seconds, budget.steps, budget.batch),
+        windows=arm.by_step_size(confirmed.validation).tolist() if arm.tuning.retuned else (),
+        curves=confirmed.chosen.curves.tolist(),
+        ranges={name: _range_evidence(arm, name, axis) for name, axis in ranges(space).items()},
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """Arms that were tuned and trained alike.
+    """Arms that were tuned and trained alike. The first is the baseline.
 
     Attributes:
+        references: Each reference predictor's test score on each seed.
+        resumed: How many runs were read from a folder, and so not trained.
         math_passed: The result of the idea's math check, if it has one.
+        mechanism_confirmed: The result of its mechanism check, if it has one.
         seen: The smaller numbers of these seeds on which a verdict had been seen before.
-        looks: Every look up to this one.
+        looks: Every look at the seeds, once the study has ended.
         in_campaign: Whether the claim is only about the arms as written, with their limits.
     """
 
@@ -143,6 +75,7 @@ class Study:
     references: Mapping[str, Sequence[float]]
     resumed: int = 0
     math_passed: bool | None = None
+    mechanism_confirmed: bool | None = None
     seen: Sequence[int] = ()
     looks: Sequence[Look] = ()
     in_campaign: bool = False
@@ -150,26 +83,19 @@ class Study:
     @property
     def seeds(self) -> int:
         """How many seeds have been trained."""
-        return len(self.arms[0].tuned.confirmed.chosen)
+        return len(self.arms[0].confirmed.chosen)
 
-    @property
-    def seconds(self) -> float:
-        """The time spent training, summed over the calls in flight."""
-        return sum(arm.tuned.located.seconds + arm.tuned.confirmed.seconds for arm in self.arms)
+    @functools.cached_property
+    def _planned(self) -> Mapping[int, float]:
+        return self.settings.looks(len(self.arms) - 1)
 
-    def looked(self, earlier: Sequence[Look] = ()) -> "Study":
-        """The study with a look at its seeds so far, after the `earlier` ones."""
-        family = corrected(self.evidence())
-        verdicts = [verdict.judge(one, audit.examine(one).findings).practical for one in family]
-        least = min(one.comparison.p_value for one in family if one.comparison)
-        spent = self.settings.alpha / len(self.settings.looks(len(family)))
-        return dataclasses.replace(self, looks=[*earlier, Look(self.seeds, spent, least, verdicts)])
-
+    @functools.cached_property
     def evidence(self) -> list[Evidence]:
-        """Each later arm as the idea, against the first as the baseline."""
-        baseline, *ideas = (arm.evidence for arm in self.arms)
+        """Each later arm as the idea, against the baseline."""
+        baseline, *ideas = map(arm_evidence, self.arms)
         higher, alpha = self.setup.higher_is_better, self.settings.alpha
-        share = 1 / len(self.settings.looks(len(ideas)))
+        share = 1 / len(self._planned)
+        retuned = all(arm.tuning.retuned or not arm.not_retuned for arm in self.arms)
         return [
             Evidence(
                 baseline,
@@ -184,19 +110,59 @@ class Study:
                 share=share,
                 seen=self.seen,
                 in_campaign=self.in_campaign,
+                mechanism_confirmed=self.mechanism_confirmed,
+                retuned=retuned and self.settings.protocol != "fixed",
             )
             for idea in ideas
         ]
 
+    @functools.cached_property
+    def decisions(self) -> list[Decision]:
+        """The verdict on each rival."""
+        return decide(self.evidence)
 
-def until_decided(studies: Iterable[Study]) -> Study:
-    """The first of a growing study's looks that leaves no rival inconclusive, or else the last.
+    @property
+    def at_planned_look(self) -> bool:
+        """Whether a verdict may be given on this many seeds."""
+        return self.seeds in self._planned
 
-    A blocking finding ends it too, as more seeds would only be spent on a faulty experiment.
+    @property
+    def decided(self) -> bool:
+        """Whether no rival is inconclusive. More seeds would not mend a blocking finding either."""
+        return all(one.practical != "inconclusive" for one in self.decisions)
+
+    def look(self) -> Look:
+        """What the seeds so far say."""
+        least = min(t.p_value for one in self.decisions if (t := one.evidence.comparison))
+        spent = self.settings.alpha / len(self._planned)
+        return Look(self.seeds, spent, least, [one.practical for one in self.decisions])
+
+
+def grow(
+    runner: Runner,
+    arms: Mapping[str, AnyArm],
+    settings: Settings,
+    starts: Mapping[str, Found] | None = None,
+    *,
+    flops: float | None = None,
+    references: bool = True,
+    math_passed: bool | None = None,
+    in_campaign: bool = False,
+) -> Iterator[Study]:
+    """Carry out the protocol on `runner`, and yield the study after each batch of seeds.
+
+    Args:
+        starts: Where the arms that it names begin their search.
+        flops: What each run gets at equal compute; by default what the first arm needs.
+        references: Whether the reference predictors are scored on the same seeds.
     """
-    looks: Sequence[Look] = ()
-    for study in studies:
-        study = study.looked(looks)
-        if "inconclusive" not in (looks := study.looks)[-1].verdicts:
-            break
-    return study
+    listed, scores = list(arms.values()), list[dict[str, float]]()
+    if settings.budget == "compute":
+        runner.equalise(flops or most_flops(runner, listed[0]))
+    for trained in train_arms(runner, arms, settings, starts or {}):
+        new = range(len(scores), len(trained[0].confirmed.chosen))
+        if references:
+            scores += runner.references(listed, [Seed(settings.seed, number) for number in new])
+        by_name = {name: [own[name] for own in scores] for one in scores[:1] for name in one}
+        known = runner.setup, settings, trained, by_name, runner.resumed, math_passed
+        yield Study(*known, in_campaign=in_campaign)

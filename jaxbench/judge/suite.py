@@ -1,6 +1,7 @@
 """One verdict over many cells: the same two arms and seeds, on other tracks, widths or lengths."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -9,7 +10,10 @@ import numpy as np
 
 from jaxbench import stats
 from jaxbench.judge import verdict
+from jaxbench.judge.decisions import Decision, decide
 from jaxbench.judge.evidence import Evidence, Finding, compare_scores
+from jaxbench.judge.looks import Look
+from jaxbench.judge.study import Study
 from jaxbench.spec.errors import listing
 from jaxbench.stats.family import step_down
 from jaxbench.stats.power import fewest_pairs
@@ -41,10 +45,15 @@ class Cell(NamedTuple):
     evidence: Evidence
     findings: Sequence[Finding]
 
+    @classmethod
+    def audited(cls, place: Place, evidence: Evidence) -> "Cell":
+        """The cell, with what the audit finds in it."""
+        return cls(place, evidence, decide([evidence])[0].findings)
+
     @property
     def blocked(self) -> bool:
         """Whether a finding withholds its verdict."""
-        return any(finding.severity == "blocking" for finding in self.findings)
+        return Decision(self.evidence, self.findings).blocked
 
 
 class Pooled(NamedTuple):
@@ -59,18 +68,13 @@ class Pooled(NamedTuple):
     """
 
     cells: Sequence[Cell]
-    decisions: Sequence[verdict.Decision]
+    decisions: Sequence[Decision]
     gains: np.ndarray
     weights: np.ndarray
     test: stats.Comparison | None
     practical: str
     dissent: Sequence[Place]
     findings: Sequence[Finding]
-
-    @property
-    def decided(self) -> bool:
-        """Whether more seeds would be wasted."""
-        return self.practical != "inconclusive" and not self.dissent
 
 
 def gains(evidence: Evidence) -> np.ndarray:
@@ -97,22 +101,21 @@ def weights(each: np.ndarray, least: float) -> np.ndarray:
 
 def flip_test(each: np.ndarray, evidence: Evidence, looks: bool = True) -> stats.Comparison:
     """The sign-flip test on one gain for each seed, at the level of `evidence`."""
-    alpha = evidence.comparison.alpha if evidence.comparison else 0.05
     share = evidence.share if looks else 1.0
-    return compare_scores([0.0] * len(each), each.tolist(), True, alpha, share=share)
+    return compare_scores([0.0] * len(each), each.tolist(), True, evidence.alpha, share=share)
 
 
 def _side(test: stats.Comparison) -> str:
     return "inconclusive" if not test.significant else "helps" if test.estimate > 0 else "harms"
 
 
-def _corrected(cells: Sequence[Cell], each: np.ndarray) -> Iterator[verdict.Decision]:
+def _corrected(cells: Sequence[Cell], each: np.ndarray) -> Iterator[Decision]:
     tests, share = [cell.evidence.comparison for cell in cells], cells[0].evidence.share
     own = np.array([test.p_value if test else 1.0 for test in tests])
     corrected = np.maximum(own, np.minimum(1, step_down(each, own * share) / share))
     for cell, test, p in zip(cells, tests, corrected.tolist(), strict=True):
         adjusted = test and dataclasses.replace(test, p_value=p)
-        yield verdict.judge(dataclasses.replace(cell.evidence, comparison=adjusted), cell.findings)
+        yield Decision(dataclasses.replace(cell.evidence, comparison=adjusted), cell.findings)
 
 
 def _gathered(cells: Sequence[Cell]) -> Iterator[Finding]:
@@ -170,6 +173,41 @@ def judge(cells: Sequence[Cell]) -> Pooled:
         findings = [finding for finding in findings if finding.code != "underpowered"]
         warn("underpowered", f"{each.shape[1]} seeds cannot reach p <= {test.alpha:g}. Use more.")
     return Pooled(cells, decisions, each, shares, test, outcome, dissent, findings)
+
+
+@dataclasses.dataclass(frozen=True)
+class SuiteStudy:
+    """The study in every cell, after the same seeds."""
+
+    places: Sequence[Place]
+    studies: Sequence[Study]
+    looks: Sequence[Look] = ()
+
+    @functools.cached_property
+    def pooled(self) -> Pooled:
+        """The verdict on all the cells."""
+        return judge(list(map(Cell.audited, self.places, (s.evidence[0] for s in self.studies))))
+
+    @property
+    def seeds(self) -> int:
+        """How many seeds have been trained."""
+        return self.studies[0].seeds
+
+    @property
+    def at_planned_look(self) -> bool:
+        """Whether a verdict may be given on this many seeds."""
+        return self.studies[0].at_planned_look
+
+    @property
+    def decided(self) -> bool:
+        """Whether there is a verdict, and no cell goes against it."""
+        return self.pooled.practical != "inconclusive" and not self.pooled.dissent
+
+    def look(self) -> Look:
+        """What the seeds so far say."""
+        first, test = self.studies[0], self.pooled.test
+        spent = first.settings.alpha * first.evidence[0].share
+        return Look(self.seeds, spent, test.p_value if test else 1.0, [self.pooled.practical])
 
 
 def slope(

@@ -1,39 +1,17 @@
-"""From a comparison and its findings to the words of a verdict."""
+"""What a comparison says by itself, before the audit."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxbench import stats
-from jaxbench.judge.evidence import Evidence, Finding
+from jaxbench.judge.evidence import Evidence
 from jaxbench.spec.runs import badness
 
 BETTER = "idea better (significant)"
 WORSE = "idea worse (significant)"
 NO_DIFFERENCE = "no significant difference"
 NOT_JUDGED = "not judged"
-
-
-class Decision(NamedTuple):
-    """A verdict, with the evidence and the findings behind it.
-
-    The last four are a report's `comparison.verdict`, `practical_verdict`, `system_verdict` and
-    `confidence`.
-    """
-
-    evidence: Evidence
-    findings: Sequence[Finding]
-    statistical: str
-    practical: str
-    system: str
-    confidence: int
-
-    @property
-    def worked(self) -> bool:
-        """Whether the idea won."""
-        return self.practical == "helps"
 
 
 def leader(evidence: Evidence) -> str | None:
@@ -85,31 +63,3 @@ def seeds_to_settle(evidence: Evidence) -> tuple[int, float] | None:
         return None
     sd, alpha = float(np.std(test.diffs, ddof=1)), test.alpha / evidence.rivals
     return max(len(test.diffs) + 1, stats.seeds_needed(sd, effect, alpha=alpha)), effect
-
-
-def _confidence(evidence: Evidence, outcome: str, warnings: int, retuned: bool) -> int:
-    """10, less a few points for each reason to doubt; 1 only if there is no verdict."""
-    test = evidence.comparison
-    if test is None or outcome == NOT_JUDGED:
-        return 1
-    narrowly = outcome in ("helps", "harms") and test.p_value > test.alpha / 5
-    return max(2, 10 - 4 * (outcome == "inconclusive") - narrowly - 2 * (not retuned) - warnings)
-
-
-def judge(
-    evidence: Evidence,
-    findings: Sequence[Finding],
-    mechanism: bool | None = None,
-    retuned: bool = False,
-) -> Decision:
-    """The verdict. `retuned` says whether every seed tuned both arms again."""
-    blocked = any(finding.severity == "blocking" for finding in findings)
-    outcome = NOT_JUDGED if blocked else practical(evidence)
-    if outcome == NOT_JUDGED:
-        system = "invalid"
-    elif outcome == "helps":
-        system = "partial" if mechanism is False else "worked"
-    else:
-        system = "partial" if mechanism else "failed"
-    confidence = _confidence(evidence, outcome, len(findings), retuned)
-    return Decision(evidence, findings, statistical(evidence), outcome, system, confidence)

@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbench.protocol import trials
-from jaxbench.spec.experiment import Arm
-from jaxbench.spec.runs import Configs, Jobs, Runs, Train
+from jaxbench.spec.runs import AnyArm, Configs, Jobs, Runs, Train
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, Space
 
@@ -24,10 +23,10 @@ _RUNS_AT_ONCE = 2_048
 """For one arm. Only the chosen runs are kept, so this bounds the memory that probes take."""
 
 
-class Entrant(NamedTuple):
-    """An arm, its located configuration, and the axes that each seed tunes again."""
+class SeedTuning(NamedTuple):
+    """How an arm is tuned on each seed: about `located`, along the axes that are `retuned`."""
 
-    arm: Arm
+    arm: AnyArm
     space: Space
     located: Config
     retuned: tuple[str, ...]
@@ -77,11 +76,11 @@ def batch_ends(seeds: int) -> list[int]:
     return [*ends[:-1], seeds]
 
 
-def _jobs(entrant: Entrant, seeds: Seeds, knobs: trials.Columns, count: int) -> Jobs:
-    located = Configs.of([entrant.located]).take(np.zeros(len(seeds) * count, int))
+def _jobs(tuning: SeedTuning, seeds: Seeds, knobs: trials.Columns, count: int) -> Jobs:
+    located = Configs.of([tuning.located]).take(np.zeros(len(seeds) * count, int))
     columns = {**located.columns, **{name: values.ravel() for name, values in knobs.items()}}
     rows = np.repeat(np.arange(len(seeds)), count)
-    return Jobs(entrant.arm, Configs(columns, len(rows)), seeds.take(rows))
+    return Jobs(tuning.arm, Configs(columns, len(rows)), seeds.take(rows))
 
 
 def _choose(
@@ -107,7 +106,7 @@ def _choose(
 
 
 def tune(
-    entrants: Sequence[Entrant],
+    tunings: Sequence[SeedTuning],
     centres: Sequence[Config],
     seeds: Seeds,
     counts: Sequence[int],
@@ -119,50 +118,49 @@ def tune(
     found: dict[int, Confirmed] = {}
     for stage, count in enumerate(counts):
         drawn = {}
-        for k, entrant in enumerate(entrants):
-            if stage and not entrant.retuned:
+        for k, tuning in enumerate(tunings):
+            if stage and not tuning.retuned:
                 continue
             about = Configs.of([centres[k]]).take(np.zeros(len(seeds), int)).columns
-            about = found[k].winners() if stage else {n: about[n] for n in entrant.retuned}
-            spans = {n: w / 2**stage for n, w in trials.widths(entrant.space, lone).items()}
+            about = found[k].winners() if stage else {n: about[n] for n in tuning.retuned}
+            spans = {n: w / 2**stage for n, w in trials.widths(tuning.space, lone).items()}
             cubes = trials.hypercubes(seeds, 2 * k + stage, len(about), count)
-            drawn[k] = trials.about(entrant.space, about, spans, cubes)
-        requests = [_jobs(entrants[k], seeds, own, count if own else 1) for k, own in drawn.items()]
+            drawn[k] = trials.about(tuning.space, about, spans, cubes)
+        requests = [_jobs(tunings[k], seeds, own, count if own else 1) for k, own in drawn.items()]
         for (k, own), runs in zip(drawn.items(), train(requests), strict=True):
             found[k] = _choose(found.get(k), own, runs, len(seeds), higher_is_better)
     return list(found.values())
 
 
-def recentred(entrant: Entrant, centre: Config, batch: Confirmed) -> Config:
+def recentred(tuning: SeedTuning, centre: Config, batch: Confirmed) -> Config:
     """The mean of the winners that did not diverge, on each axis's own scale."""
     finite, moved = np.isfinite(batch.chosen.validation), dict(centre)
     for name, values in batch.winners().items():
-        axis = entrant.space[name]
+        axis = tuning.space[name]
         if finite.any() and not isinstance(axis, tuple):
             moved[name] = axis.clip(float(axis.value(axis.position(values[finite]).mean())))
     return moved
 
 
 def confirm(
-    entrants: Sequence[Entrant],
+    tunings: Sequence[SeedTuning],
     seeds: Seeds,
     per_seed: int | None,
     higher_is_better: bool,
     train: Train,
 ) -> Iterator[list[Confirmed]]:
-    """After each batch of `seeds`, every entrant's results so far. Nothing is trained ahead."""
-    axes = max(len(entrant.retuned) for entrant in entrants)
+    """After each batch of `seeds`, every arm's results so far. Nothing is trained ahead."""
+    axes = max(len(tuning.retuned) for tuning in tunings)
     counts, lone = trials.rounds(axes, per_seed), axes <= 1
-    centres, done = [entrant.located for entrant in entrants], list[list[Confirmed]]()
+    centres, done = [tuning.located for tuning in tunings], list[list[Confirmed]]()
     at_once = max(1, _RUNS_AT_ONCE // counts[0])
     for first, end in itertools.pairwise([0, *batch_ends(len(seeds))]):
         chunks = (
             seeds.take(np.arange(k, min(end, k + at_once))) for k in range(first, end, at_once)
         )
         parts = [
-            tune(entrants, centres, chunk, counts, lone, higher_is_better, train)
-            for chunk in chunks
+            tune(tunings, centres, chunk, counts, lone, higher_is_better, train) for chunk in chunks
         ]
         done.append([Confirmed.join(own) for own in zip(*parts, strict=True)])
-        centres = list(map(recentred, entrants, centres, done[-1]))
+        centres = list(map(recentred, tunings, centres, done[-1]))
         yield [Confirmed.join(own) for own in zip(*done, strict=True)]

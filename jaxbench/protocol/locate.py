@@ -9,8 +9,7 @@ import numpy as np
 from jaxbench.protocol import confirm, lists, search, trials
 from jaxbench.protocol.search import Request, Search, Stage, Trial
 from jaxbench.protocol.walls import Finder, Found, Walls
-from jaxbench.spec.experiment import Arm
-from jaxbench.spec.runs import Configs, Jobs, Runs, Train
+from jaxbench.spec.runs import AnyArm, Configs, Jobs, Runs, Train
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, Linear, Space, config_key, is_number, ranges
 
@@ -52,7 +51,7 @@ class Located(NamedTuple):
 class _Record:
     """One arm's tuning runs so far. None is trained twice."""
 
-    def __init__(self, arm: Arm, root: int) -> None:
+    def __init__(self, arm: AnyArm, root: int) -> None:
         self.trials: dict[object, Trial] = {}
         self.centring: confirm.Confirmed | None = None
         self.runs, self.seconds = 0, 0.0
@@ -129,7 +128,7 @@ def _beginning(space: Space, earlier: Found | None) -> Config:
 
 
 def _centred(
-    entrants: Sequence[confirm.Entrant],
+    tunings: Sequence[confirm.SeedTuning],
     records: Sequence[_Record],
     root: int,
     per_seed: int | None,
@@ -138,11 +137,11 @@ def _centred(
 ) -> list[list[Config]]:
     """Tune the ranges on two more seeds. Gives each arm's mean winner, and then its old centre."""
     seeds = Seeds.of(root, _CENTRING_SEEDS, tuning=True)
-    counts = trials.centring_rounds(max(len(entrant.retuned) for entrant in entrants), per_seed)
-    centres = [entrant.located for entrant in entrants]
-    tuned = confirm.tune(entrants, centres, seeds, counts, False, higher_is_better, train)
+    counts = trials.centring_rounds(max(len(tuning.retuned) for tuning in tunings), per_seed)
+    centres = [tuning.located for tuning in tunings]
+    tuned = confirm.tune(tunings, centres, seeds, counts, False, higher_is_better, train)
     candidates = []
-    for entrant, record, batch in zip(entrants, records, tuned, strict=True):
+    for tuning, record, batch in zip(tunings, records, tuned, strict=True):
         record.centring = batch
         record.runs += batch.validation.size
         record.seconds += batch.seconds
@@ -150,11 +149,11 @@ def _centred(
         for index, score in np.ndenumerate(batch.validation):
             own = {name: float(values[index]) for name, values in batch.knobs.items()}
             tried[index] = Trial(
-                {**entrant.located, **own}, float(score), (float(score),), None, "centre"
+                {**tuning.located, **own}, float(score), (float(score),), None, "centre"
             )
         record.trials.update(tried)
-        mean = confirm.recentred(entrant, entrant.located, batch)
-        candidates.append([mean, entrant.located])
+        mean = confirm.recentred(tuning, tuning.located, batch)
+        candidates.append([mean, tuning.located])
     return candidates
 
 
@@ -167,7 +166,7 @@ def _first_that_trains(configs: Sequence[Config]) -> Search[Config]:
 
 
 def locate(
-    arms: Sequence[Arm],
+    arms: Sequence[AnyArm],
     spaces: Sequence[Space],
     earlier: Sequence[Found | None],
     root: int,
@@ -184,11 +183,12 @@ def locate(
     found = _carry_out(searches, records, train)
     best = [one.config for one, _ in found]
     if ranged := [k for k, space in enumerate(spaces) if ranges(space)]:
-        entrants = [
-            confirm.Entrant(arms[k], spaces[k], best[k], tuple(ranges(spaces[k]))) for k in ranged
+        tunings = [
+            confirm.SeedTuning(arms[k], spaces[k], best[k], tuple(ranges(spaces[k])))
+            for k in ranged
         ]
         own = [records[k] for k in ranged]
-        candidates = _centred(entrants, own, root, per_seed, higher_is_better, train)
+        candidates = _centred(tunings, own, root, per_seed, higher_is_better, train)
         centres = _carry_out(list(map(_first_that_trains, candidates)), own, train)
         for k, centre in zip(ranged, centres, strict=True):
             best[k] = centre

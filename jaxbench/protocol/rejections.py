@@ -5,6 +5,7 @@ code works. An error that no value of the ranges avoids is a real one, and is ra
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -13,14 +14,14 @@ import numpy as np
 from jaxbench.protocol import search
 from jaxbench.protocol.walls import WIDE
 from jaxbench.spec import errors
-from jaxbench.spec.experiment import Arm
-from jaxbench.spec.runs import Configs, Jobs, Runs, Train
+from jaxbench.spec.runner import Runner
+from jaxbench.spec.runs import AnyArm, Configs, Jobs, Runs, Train
 from jaxbench.spec.space import Config, Log, Space, config_key, ranges
 
 T = TypeVar("T")
 
 
-class Rejection(NamedTuple):
+class Failure(NamedTuple):
     """A configuration that could not be trained, and the error's message."""
 
     config: Config
@@ -55,41 +56,51 @@ def first_accepted(attempt: Callable[[Config], T], space: Space, config: Config)
 
 
 class Tolerant:
-    """Trains like `train`, but gives NaN for a run whose ranges' values raise an error."""
+    """Trains on a runner, but fails a run whose ranges' values raise an error, and carries on.
 
-    def __init__(self, train: Train, spaces: Mapping[Arm, Space]) -> None:
-        self.rejections: dict[Arm, list[Rejection]] = {arm: [] for arm in spaces}
-        self._train, self._spaces = train, spaces
+    Attributes:
+        failures: Each arm's failed runs so far, whether they raised or the runner failed them.
+    """
+
+    def __init__(self, runner: Runner, spaces: Mapping[AnyArm, Space]) -> None:
+        self.failures: dict[AnyArm, list[Failure]] = {arm: [] for arm in spaces}
+        self._runner, self._spaces = runner, spaces
         self._examples: dict[object, Runs] = {}
 
-    def __call__(self, requests: Sequence[Jobs]) -> list[Runs]:
+    def train(self, stage: str, keep_weights: bool, requests: Sequence[Jobs]) -> list[Runs]:
+        """The runs of each request."""
+        train = functools.partial(self._runner.train, stage, keep_weights=keep_weights)
+        results = None
         with contextlib.suppress(Exception):
-            return self._train(requests)
-        return list(map(self._by_halves, requests))
+            results = train(requests)
+        results = results or [self._by_halves(jobs, train) for jobs in requests]
+        for jobs, runs in zip(requests, results, strict=True):
+            self.failures[jobs.arm] += [
+                Failure(jobs.configs[k], why) for k, why in runs.errors.items()
+            ]
+        return results
 
-    def _by_halves(self, jobs: Jobs) -> Runs:
+    def _by_halves(self, jobs: Jobs, train: Train) -> Runs:
         """Halve the jobs until each error is traced to one run."""
         try:
-            return self._train([jobs])[0]
+            return train([jobs])[0]
         except Exception as error:
             if not ranges(self._spaces[jobs.arm]):
                 raise
             reason = errors.summary(error)
         if len(jobs) > 1:
             halves = np.array_split(np.arange(len(jobs)), 2)
-            return Runs.join([self._by_halves(jobs.take(rows)) for rows in halves])
-        failed = self._example(jobs).failed()
-        self.rejections[jobs.arm].append(Rejection(jobs.configs[0], reason))
-        return failed
+            return Runs.join([self._by_halves(jobs.take(rows), train) for rows in halves])
+        return self._example(jobs, train).failed(reason)
 
-    def _example(self, job: Jobs) -> Runs:
+    def _example(self, job: Jobs, train: Train) -> Runs:
         """A run on the job's seed and listed values, which shows that its ranges are at fault."""
         space, config = self._spaces[job.arm], job.configs[0]
         listed = {name: value for name, value in config.items() if name not in ranges(space)}
         key = job.arm, config_key(listed), job.seeds[0]
         if key not in self._examples:
             self._examples[key] = first_accepted(
-                lambda other: self._train([Jobs(job.arm, Configs.of([other]), job.seeds)])[0],
+                lambda other: train([Jobs(job.arm, Configs.of([other]), job.seeds)])[0],
                 space,
                 config,
             )

@@ -1,106 +1,107 @@
-"""Both stages, for any number of arms, and when their results are looked at."""
+"""Both stages of the protocol, for any number of arms on any runner."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from jaxbench.protocol.confirm import Confirmed, Entrant, batch_ends, confirm
+import numpy as np
+
+from jaxbench.protocol import search
+from jaxbench.protocol.confirm import Confirmed, SeedTuning, confirm
 from jaxbench.protocol.locate import Located, locate
-from jaxbench.protocol.rejections import Rejection, Tolerant
-from jaxbench.protocol.search import in_order
+from jaxbench.protocol.rejections import Failure, Tolerant
+from jaxbench.protocol.settings import Settings
 from jaxbench.protocol.walls import Found
-from jaxbench.spec import experiment
-from jaxbench.spec.errors import InputError, require_count, require_fraction, unknown
-from jaxbench.spec.runs import Train
+from jaxbench.spec.experiment import retuned_axes
+from jaxbench.spec.runner import ArmDescription, Runner
+from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.seeds import Seeds
-from jaxbench.spec.space import Space
-
-PROTOCOLS = ("retune", "fixed")
-BUDGETS = ("steps", "compute")
-MAX_SEEDS = 128
-_MOST_SEEDS, _MOST_TRIALS = 100_000, 10_000
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The arguments of `jb.run` that shape an experiment and its verdict."""
+class TrainedArm(NamedTuple):
+    """An arm after both stages.
 
-    seeds: int | Literal["auto"]
-    seed: int = 0
-    protocol: str = "retune"
-    alpha: float = 0.05
-    margin: float = 0.01
-    max_seeds: int | None = None
-    trials: int | None = None
-    budget: str = "steps"
+    Attributes:
+        tuning: Its space, and which axes every seed tuned again.
+        located: What the tuning seeds found.
+        confirmed: What each test seed tried and chose.
+        failures: Its runs, of either stage, that raised an error.
+    """
 
-    def __post_init__(self) -> None:
-        if self.seeds != "auto":
-            require_count('seeds, unless "auto",', self.seeds, least=2, most=_MOST_SEEDS)
-        require_count("seed", self.seed, least=0)
-        require_fraction("alpha", self.alpha)
-        require_fraction("margin", self.margin, zero=True)
-        if self.protocol not in PROTOCOLS:
-            raise unknown("protocol", self.protocol, PROTOCOLS)
-        if self.budget not in BUDGETS:
-            raise unknown("budget", self.budget, BUDGETS)
-        if self.max_seeds is not None:
-            require_count("max_seeds", self.max_seeds, least=2, most=_MOST_SEEDS)
-            if self.seeds != "auto":
-                raise InputError('max_seeds limits seeds="auto". Give both, or only seeds.')
-        if self.trials is not None:
-            require_count("trials", self.trials, most=_MOST_TRIALS)
-            if self.protocol == "fixed":
-                raise InputError('protocol="fixed" trains no trials. Leave out one of the two.')
-
-    def looks(self, rivals: int = 1) -> dict[int, float]:
-        """The seeds after which a verdict may be given, each with its share of alpha.
-
-        The shares are fixed in advance and sum to 1. A look too early to reach its own is left out.
-        """
-        if self.seeds != "auto":
-            return {self.seeds: 1.0}
-        *early, most = batch_ends(self.max_seeds or MAX_SEEDS)
-        ends = [*(end for end in early if end.bit_count() == 1), most]  # Each doubling.
-        while ends[1:] and 2.0 ** (1 - ends[0]) > self.alpha / rivals / len(ends):
-            ends = ends[1:]
-        return dict.fromkeys(ends, 1 / len(ends))
-
-
-class Tuned(NamedTuple):
-    """An arm after both stages, with the configurations that its code rejected."""
-
-    entrant: Entrant
+    name: str
+    description: ArmDescription
+    tuning: SeedTuning
     located: Located
     confirmed: Confirmed
-    rejections: Sequence[Rejection] = ()
+    failures: Sequence[Failure]
+
+    @property
+    def varied(self) -> list[str]:
+        """The knobs that have more than one value."""
+        space = self.tuning.space
+        return [name for name, axis in space.items() if not isinstance(axis, tuple) or axis[1:]]
+
+    @property
+    def not_retuned(self) -> list[str]:
+        """The varied knobs that kept their located value on every seed."""
+        return [name for name in self.varied if name not in self.tuning.retuned]
+
+    @property
+    def runs(self) -> int:
+        """How many runs it trained, in both stages."""
+        return self.located.runs + self.confirmed.validation.size
+
+    @property
+    def seconds(self) -> float:
+        """The training time of those runs, summed."""
+        return self.located.seconds + self.confirmed.seconds
+
+    def by_step_size(self, trials: np.ndarray) -> np.ndarray:
+        """Sort `[seed, trial]` values, within each seed, by the first re-tuned axis."""
+        first = next(iter(self.confirmed.knobs.values()), None)
+        if first is None or first.dtype == object:
+            return trials
+        return np.take_along_axis(trials, np.argsort(first, axis=1), axis=1)
 
 
-def conduct(
-    arms: Sequence[experiment.Arm],
-    spaces: Sequence[Space],
-    settings: Settings,
-    higher_is_better: bool,
-    tune: Train,
-    train: Train,
-    every_batch: bool = False,
-    earlier: Sequence[Found | None] | None = None,
-) -> Iterator[list[Tuned]]:
-    """Locate each arm with `tune`, confirm it with `train`, and give the arms at each look.
+def most_flops(runner: Runner, arm: AnyArm) -> float:
+    """The FLOPs of one run of the arm, at its most expensive listed values."""
 
-    With `every_batch` they are also given between looks, where one may only give up. An arm with
-    an `earlier` result begins its search there.
+    def flops(config: Mapping[str, object]) -> float:
+        described = runner.describe(arm, config)  # type: ignore[arg-type]
+        return float(described.step_flops * described.budget.steps)
+
+    space = search.in_order(runner.task.space(arm))
+    dearest = search.middle(space)
+    for name, axis in space.items():
+        if isinstance(axis, tuple):
+            dearest = max(({**dearest, name: value} for value in axis), key=flops)
+    return flops(dearest)
+
+
+def train_arms(
+    runner: Runner, named: Mapping[str, AnyArm], settings: Settings, starts: Mapping[str, Found]
+) -> Iterator[list[TrainedArm]]:
+    """Locate every arm, then confirm them all, and yield the arms after each batch of seeds.
+
+    An arm whose name is in `starts` begins its search there.
     """
-    spaces, earlier = list(map(in_order, spaces)), earlier or [None] * len(arms)
-    first, second = (Tolerant(own, dict(zip(arms, spaces, strict=True))) for own in (tune, train))
-    located = locate(arms, spaces, earlier, settings.seed, settings.trials, higher_is_better, first)
-    retune, looks = settings.protocol == "retune", settings.looks(len(arms) - 1)
-    entrants = [
-        Entrant(arm, space, found.best, experiment.retuned_axes(arm, space) * retune)
-        for arm, space, found in zip(arms, spaces, located, strict=True)
+    arms, higher, trials = list(named.values()), runner.setup.higher_is_better, settings.trials
+    spaces = [search.in_order(runner.task.space(arm)) for arm in arms]
+    for arm in arms:
+        runner.describe(arm)  # An arm that cannot be trained is refused before any is.
+    tolerant = Tolerant(runner, dict(zip(arms, spaces, strict=True)))
+    tune = functools.partial(tolerant.train, "tuning", False)
+    located = locate(
+        arms, spaces, list(map(starts.get, named)), settings.seed, trials, higher, tune
+    )
+    tunings = [
+        SeedTuning(arm, space, own.best, retuned_axes(arm, space) * (settings.protocol == "retune"))
+        for arm, space, own in zip(arms, spaces, located, strict=True)
     ]
-    seeds = Seeds.of(settings.seed, range(max(looks)))
-    for confirmed in confirm(entrants, seeds, settings.trials, higher_is_better, second):
-        if every_batch or len(confirmed[0].chosen) in looks:
-            rejections = [[*first.rejections[arm], *second.rejections[arm]] for arm in arms]
-            yield list(map(Tuned, entrants, located, confirmed, rejections))
+    described = [runner.describe(own.arm, own.located) for own in tunings]
+    seeds = Seeds.of(settings.seed, range(max(settings.looks(len(arms) - 1))))
+    train = functools.partial(tolerant.train, "confirming", True)
+    for confirmed in confirm(tunings, seeds, trials, higher, train):
+        failures = [list(tolerant.failures[arm]) for arm in arms]
+        yield list(map(TrainedArm, named, described, tunings, located, confirmed, failures))

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from jaxbench.judge import audit, suite, verdict
-from jaxbench.judge.evidence import corrected
+from jaxbench.judge import suite
+from jaxbench.judge.decisions import decide
 from jaxbench.report import prose, ranking, records
-from jaxbench.report.document import Document, Front
+from jaxbench.report.document import Document
 from jaxbench.report.suites import records as suite_records
 from jaxbench.report.suites.document import Suite
 from jaxbench.scores.comparisons import Compared, Terms
@@ -27,49 +27,29 @@ def of_methods(
     compared: Sequence[Compared], terms: Terms, notes: Sequence[str], call: str
 ) -> Document:
     """One baseline, and one rival or several."""
-    family = corrected(raw := [one.evidence for one in compared])
-    audits = [audit.examine(e, one.findings) for e, one in zip(family, compared, strict=True)]
-    first, findings = family[0], audit.by_name(family, audits) if family[1:] else audits[0].findings
+    decisions = decide([one.evidence for one in compared])
+    first = decisions[0].evidence
     basis = dataclasses.replace(
-        records.basis(first, findings, terms.metric, terms.alpha),
+        records.basis(decisions, terms.metric),
         notes=_notes(compared, terms, notes),
         paired=bool(first.comparison and first.comparison.diffs),
         seed_labels=compared[0].labels,
     )
-    if not family[1:]:
+    if len(decisions) == 1:
         name = f"{first.idea.name} against {first.baseline.name}"
-        return records.of_pair(
-            "compare", name, verdict.judge(first, findings), basis, call, _LIMITS
-        )
-    standings, headline = ranking.ranked(raw, audits, terms.alpha, terms.metric)
-    headline += prose.assumption(findings, terms.higher_is_better)
-    arms = [records.arm(arm) for arm in (first.baseline, *(evidence.idea for evidence in family))]
+        return records.of_pair("compare", name, decisions[0], basis, call, _LIMITS)
     method = (
         f"Each rival is tested against {first.baseline.name}; --baseline chooses another. Holm's "
-        f"correction for {len(family)} rivals applies to the p-values, not the intervals."
+        f"correction for {len(decisions)} rivals applies to the p-values, not the intervals."
     )
-    front = Front(
-        kind="compare",
-        name=" vs ".join(arm.name for arm in arms),
-        headline=headline,
-        verdict=f"{headline} {method}",
-        worked=any(entry.practical_verdict == "helps" for entry in standings),
-        how_to_run=call,
-        limitations=f"Rivals are not tested against each other.\n{_LIMITS}",
-    )
-    return Document(front, basis, arms, ranking=standings)
+    return ranking.document("compare", decisions, basis, call, _LIMITS, method)
 
 
 def of_data_sets(
     compared: Mapping[str, Compared], terms: Terms, notes: Sequence[str], call: str
 ) -> Suite:
     """Two methods on the same seeds of several data sets."""
-    cells = [
-        suite.Cell(
-            suite.Place(label), one.evidence, audit.examine(one.evidence, one.findings).findings
-        )
-        for label, one in compared.items()
-    ]
+    cells = [suite.Cell.audited(suite.Place(k), one.evidence) for k, one in compared.items()]
     first, count = cells[0].evidence, len(cells)
     name = f"{first.idea.name} against {first.baseline.name}"
     limits = f"The verdict speaks of these {count} data sets only.\n{_LIMITS}"

@@ -1,7 +1,7 @@
 """A report as typed values. Each field has the name of its key in `report.json`.
 
-A document that was read back has None wherever a number was not finite. A field that release 0.1.0
-did not write has a default.
+A `Report` holds its document with None wherever a number was not finite. A field that an earlier
+release did not write has a default.
 """
 
 import dataclasses
@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 from msgspec import UNSET, UnsetType
 
 from jaxbench.judge.evidence import Cost, Finding, RangeEvidence
-from jaxbench.judge.study import Look
+from jaxbench.judge.looks import Look
 from jaxbench.protocol.locate import Began
 from jaxbench.protocol.search import Stage
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from jaxbench.report.document import Document
 from jaxbench.report.page import Table
+from jaxbench.report.suites.document import Suite
 from jaxbench.spec.errors import printable
 
 _LATEX = {
@@ -24,8 +25,15 @@ _LATEX = {
 }
 
 
-def rows(document: Document) -> list[dict[str, object]]:
-    """One dict for each arm and seed. A diverged run's score is NaN."""
+def rows(document: Document | Suite) -> list[dict[str, object]]:
+    """One dict for each arm and seed, and in a suite for each cell. A diverged score is NaN."""
+    if isinstance(document, Suite):
+        return [
+            {**cell.place._asdict(), "arm": arm.name, "seed": seed, "score": _float(score)}
+            for cell in document.cells
+            for arm in (cell.baseline, cell.idea)
+            for seed, score in enumerate(arm.full.per_seed)
+        ]
     labels = document.basis.seed_labels
     found = []
     for arm in document.arms:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jaxbench.judge.evidence import Finding
-from jaxbench.judge.study import Look
+from jaxbench.judge.looks import Look
 from jaxbench.report.document import Document, Summary
 from jaxbench.report.prose import interval, number
 from jaxbench.spec.errors import listing

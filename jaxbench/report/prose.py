@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxbench.judge import verdict
+from jaxbench.judge.decisions import Decision
 from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding
-from jaxbench.judge.verdict import Decision
 from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import finite_mean
 from jaxbench.stats.significance import needs_welch
@@ -76,7 +76,7 @@ def _outcome(judged: Decision, metric: str) -> str:
     margin = f"the margin of {number(evidence.negligible_within, digits=2)} in {metric}"
     margin = f"the margin of {100 * evidence.margin:g}%" if evidence.relative else margin
     if judged.practical == "negligible" and test.significant:
-        side = "better" if judged.statistical == verdict.BETTER else "worse"
+        side = "better" if verdict.statistical(evidence) == verdict.BETTER else "worse"
         finding = f"{idea} is significantly {side} than {baseline} {p}"
         return f"Negligible: {finding}, but by less than {margin}."
     if judged.practical == "negligible":

@@ -1,14 +1,14 @@
-"""Several arms in order, and the document of a race."""
+"""The document of several arms in order: a race, or a comparison of three or more methods."""
 
 import dataclasses
 import math
 from collections.abc import Sequence
 
-from jaxbench.judge import audit, verdict
-from jaxbench.judge.evidence import ArmEvidence, Evidence, corrected
-from jaxbench.judge.study import Study
-from jaxbench.report import prose, records, training
-from jaxbench.report.document import Document, Front, Standing
+from jaxbench.judge import verdict
+from jaxbench.judge.decisions import Decision
+from jaxbench.judge.evidence import ArmEvidence, Evidence
+from jaxbench.report import prose, records
+from jaxbench.report.document import Basis, Document, Front, Kind, Standing
 from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import badness
 
@@ -46,25 +46,21 @@ def _headline(ranking: Sequence[Standing], family: Sequence[Evidence], metric: s
     return " ".join([f"{top.name} ranks first ({metric} {prose.score(top)}).", *parts])
 
 
-def ranked(
-    raw: Sequence[Evidence], audits: Sequence[audit.Audit], alpha: float, metric: str
-) -> tuple[list[Standing], str]:
-    """The arms of these comparisons with one baseline, the best first, and a headline."""
-    family = corrected(raw)
-    first = family[0]
-    standings = [(_merit(first.baseline, first), _standing(first.baseline, alpha))]
-    for own, evidence, found in zip(raw, family, audits, strict=True):
-        decision = verdict.judge(evidence, found.findings)
+def _ranked(decisions: Sequence[Decision]) -> list[Standing]:
+    """Every arm's standing, the best first."""
+    first = decisions[0].evidence
+    standings = [(_merit(first.baseline, first), _standing(first.baseline, first.alpha))]
+    for decision in decisions:
+        evidence = decision.evidence
         standing = dataclasses.replace(
-            _standing(evidence.idea, alpha),
-            p_value=own.comparison.p_value if own.comparison else None,
+            _standing(evidence.idea, first.alpha),
+            p_value=decision.uncorrected,
             p_holm=evidence.comparison.p_value if evidence.comparison else None,
             practical_verdict=decision.practical,
             comparison=records.comparison(decision),
         )
         standings.append((_merit(evidence.idea, evidence), standing))
-    ranking = [standing for _, standing in sorted(standings, key=lambda pair: pair[0])]
-    return ranking, _headline(ranking, family, metric)
+    return [standing for _, standing in sorted(standings, key=lambda pair: pair[0])]
 
 
 def _merit(arm: ArmEvidence, evidence: Evidence) -> tuple[float, ...]:
@@ -75,29 +71,19 @@ def _merit(arm: ArmEvidence, evidence: Evidence) -> tuple[float, ...]:
     return own[0], evidence.sign * evidence.comparison.estimate * (arm is evidence.idea)
 
 
-def of_race(study: Study, how_to_run: str) -> Document:
-    """Rank the arms, and test each against the first."""
-    family = corrected(raw := study.evidence())
-    first, audits = family[0].baseline, [audit.examine(evidence) for evidence in family]
-    ranking, headline = ranked(raw, audits, study.settings.alpha, study.setup.metric)
-    method = f"Rivals are tested against {first.name} on {len(first.scores)} paired seeds."
-    if family[0].share < 1:
-        method += f" The p-values and intervals allow for {round(1 / family[0].share)} looks."
-    if len(family) > 1:
-        method += (
-            f" Holm's correction for {len(family)} rivals applies to the p-values, not the "
-            "intervals. It needs more than the usual 8 seeds, so a race of this size takes "
-            f"{default_seeds(len(family))} by default."
-        )
-    limits = ["Rivals are not tested against each other.", *training.limitations(study)]
-    front = Front(
-        kind="race",
-        name=" vs ".join(arm.name for arm in study.arms),
-        headline=headline,
-        verdict=f"{headline} {method}{training.advice(study)}",
-        worked=any(entry.practical_verdict == "helps" for entry in ranking),
-        how_to_run=how_to_run,
-        limitations="\n".join(limits),
-    )
-    basis = training.basis(study, family[0], audit.by_name(family, audits))
-    return Document(front, basis, arms=(), ranking=ranking)
+def document(
+    kind: Kind,
+    decisions: Sequence[Decision],
+    basis: Basis,
+    how_to_run: str,
+    limitations: str,
+    method: str,
+) -> Document:
+    """Rank the arms. `method` says how they were tested, and follows the headline."""
+    ranking, arms = _ranked(decisions), records.arms(decisions)
+    headline = _headline(ranking, [one.evidence for one in decisions], basis.metric)
+    headline += prose.assumption(basis.findings, basis.higher_is_better)
+    name, worked = " vs ".join(arm.name for arm in arms), any(one.worked for one in decisions)
+    limitations = f"Rivals are not tested against each other.\n{limitations}"
+    front = Front(kind, name, headline, f"{headline} {method}", worked, how_to_run, limitations)
+    return Document(front, basis, arms, ranking=ranking)

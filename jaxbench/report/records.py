@@ -8,8 +8,9 @@ import numpy as np
 from msgspec import UNSET
 
 from jaxbench import stats
-from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding
-from jaxbench.judge.verdict import Decision
+from jaxbench.judge import verdict
+from jaxbench.judge.decisions import Decision, findings_by_name
+from jaxbench.judge.evidence import ArmEvidence
 from jaxbench.protocol.search import Trial
 from jaxbench.report import document as d
 from jaxbench.report import prose
@@ -41,7 +42,7 @@ def _tried(trial: Trial) -> d.Tried:
     return d.Tried(trial.config, mean, trial.scores or UNSET, loss, trial.stage or UNSET)
 
 
-def arm(evidence: ArmEvidence, chosen: d.Chosen | None = None) -> d.ArmRecord:
+def arm(evidence: ArmEvidence) -> d.ArmRecord:
     """What is known of an arm."""
     return d.ArmRecord(
         name=evidence.name,
@@ -53,7 +54,6 @@ def arm(evidence: ArmEvidence, chosen: d.Chosen | None = None) -> d.ArmRecord:
         cost=evidence.cost,
         per_seed_trials=evidence.windows,
         ranges=evidence.ranges,
-        chosen=chosen,
     )
 
 
@@ -77,22 +77,23 @@ def comparison(decision: Decision) -> d.Test | None:
         mde=test.mde,
         mde_80=test.mde_80,
         mde_rel_pct=100 * test.mde / evidence.scale if evidence.scale else None,
-        verdict=decision.statistical,
+        verdict=verdict.statistical(evidence),
         system_worked=decision.worked,
     )
 
 
-def basis(evidence: Evidence, findings: Sequence[Finding], metric: str, alpha: float) -> d.Basis:
-    """How the scores were judged, and by what software."""
+def basis(decisions: Sequence[Decision], metric: str, ranked: bool = False) -> d.Basis:
+    """How the scores were judged, and by what software. In a ranking, findings name their arms."""
+    evidence, ranked = decisions[0].evidence, ranked or len(decisions) > 1
     return d.Basis(
         format_version=FORMAT_VERSION,
         metric=metric,
         metric_direction=direction(evidence.higher_is_better),
-        alpha=alpha,
+        alpha=evidence.alpha,
         margin=evidence.margin,
         references={name: summary(scores) for name, scores in evidence.references.items()},
         ideal=evidence.ideal,
-        findings=findings,
+        findings=findings_by_name(decisions) if ranked else decisions[0].findings,
         negligible_within=evidence.negligible_within,
         margin_binds=evidence.margin_binds,
         seeds_seen=evidence.seen,
@@ -113,6 +114,11 @@ def environment() -> dict[str, str | int]:
     }
 
 
+def arms(decisions: Sequence[Decision]) -> list[d.ArmRecord]:
+    """The baseline, and then each of its rivals."""
+    return [arm(decisions[0].evidence.baseline), *(arm(one.evidence.idea) for one in decisions)]
+
+
 def of_pair(
     kind: d.Kind,
     name: str,
@@ -126,11 +132,11 @@ def of_pair(
     evidence, metric = decision.evidence, basis.metric
     headline, detail = prose.headline(decision, metric), prose.effect(evidence) + advice
     scores = {role: f"{a.name}: {metric} {prose.score(a)}" for role, a in evidence.arms.items()}
-    verdict = f"{headline} {scores['baseline']}; {scores['idea']}. {detail}"
+    told = f"{headline} {scores['baseline']}; {scores['idea']}. {detail}"
     return d.Document(
-        d.Front(kind, name, headline, verdict, decision.worked, how_to_run, limitations),
+        d.Front(kind, name, headline, told, decision.worked, how_to_run, limitations),
         basis,
-        [arm(evidence.baseline), arm(evidence.idea)],
+        arms([decision]),
         d.Outcome(
             metrics={**scores, "paired_delta": detail},
             confidence=decision.confidence,

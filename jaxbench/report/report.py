@@ -6,7 +6,7 @@ import html
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,6 +14,8 @@ import msgspec
 
 from jaxbench.report import exports, page, serial, text
 from jaxbench.report.document import Document
+from jaxbench.report.suites import page as suite_page
+from jaxbench.report.suites.document import Suite, folder_of
 from jaxbench.spec.errors import InputError, printable, unknown
 from jaxbench.storage import folders
 from jaxbench.tables import files
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
     from jaxbench.report.axes import Plot
 
 T = TypeVar("T")
-R = TypeVar("R", bound="Report")
 
 FILES = ("report.json", "report.md", "report.html", "report.csv", "report.tex")
 _VOLATILE = ("runtime_sec", "seconds", "resumed_runs", "how_to_run", "files")
@@ -43,9 +44,22 @@ class Report:
     (True, 0.03125)
     """
 
-    def __init__(self, stored: serial.Json, folder: Path | None = None) -> None:
-        self._stored, self._document = stored, serial.from_json(stored)
-        self.folder = folder
+    def __init__(
+        self,
+        document: serial.AnyDocument,
+        stored: serial.Json,
+        folder: Path | None = None,
+        cells: Sequence["Report"] = (),
+    ) -> None:
+        self._document, self._stored, self._cells, self.folder = document, stored, cells, folder
+
+    @property
+    def cells(self) -> list["Report"]:
+        """Of a suite that the kit trained, each cell's own report, in the order of the JSON's."""
+        suite, folder = self._document, self.folder
+        if self._cells or not (isinstance(suite, Suite) and folder and _has_cells(folder)):
+            return list(self._cells)
+        return [load(folder / folder_of(cell.place)) for cell in suite.cells]
 
     @property
     def worked(self) -> bool:
@@ -77,7 +91,7 @@ class Report:
 
     def to_csv(self) -> str:
         """The per-seed scores, one row for each arm and seed."""
-        return exports.as_csv(self._rows())
+        return exports.as_csv(exports.rows(self._document))
 
     def to_latex(self) -> str:
         """The results table, for the booktabs package."""
@@ -87,7 +101,7 @@ class Report:
         """One row for each arm and seed: its test score, validation score and configuration."""
         import pandas as pd
 
-        return pd.DataFrame(self._rows())
+        return pd.DataFrame(exports.rows(self._document))
 
     def figures(self) -> "dict[str, Figure]":
         """The report's plots by name, as matplotlib figures."""
@@ -102,6 +116,8 @@ class Report:
         """
         from jaxbench.storage.store import Store
 
+        if isinstance(self._document, Suite):
+            raise InputError("Weights belong to a cell. Use report.cells[k].weights(arm, seed).")
         arms = self._document.arms
         named = {"baseline": arms[0], "idea": arms[1]} | {record.name: record for record in arms}
         if arm not in named:
@@ -121,11 +137,16 @@ class Report:
         return weights
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the report's files. A different report that is there moves to `earlier/`."""
-        document = {**self._stored, "files": list(FILES)}
-        as_json = json.dumps(document, indent=1, allow_nan=False) + "\n"
-        views = (as_json, self.to_markdown(), self.to_html(), self.to_csv(), self.to_latex())
-        folders.write(Path(folder), dict(zip(FILES, views, strict=True)), self._is_in)
+        """Write the report's files and its cells'. A different report there moves to `earlier/`."""
+        suite, folder = self._document, Path(folder)
+        for cell, record in zip(self.cells, getattr(suite, "cells", ()), strict=False):
+            place = folder / folder_of(record.place)
+            if cell.folder is None or cell.folder.resolve() != place.resolve():
+                cell.save(place)
+        there = Report(self._document, {**self._stored, "files": list(FILES)}, folder)
+        as_json = json.dumps(there._stored, indent=1, allow_nan=False) + "\n"
+        views = (as_json, there.to_markdown(), there.to_html(), there.to_csv(), there.to_latex())
+        folders.write(folder, dict(zip(FILES, views, strict=True)), self._is_in)
 
     def _is_in(self, folder: Path) -> bool:
         try:
@@ -134,15 +155,20 @@ class Report:
             return False
 
     def _page(self) -> page.Page:
+        if isinstance(self._document, Suite):
+            return suite_page.of(self._document, bool(self.folder and _has_cells(self.folder)))
         return page.of(self._document)
 
     def _plots(self) -> "list[Plot]":
         from jaxbench.report import figures
+        from jaxbench.report.suites import plots
 
-        return figures.of(self._document)
+        document = self._document
+        return plots.of(document) if isinstance(document, Suite) else figures.of(document)
 
-    def _rows(self) -> list[dict[str, object]]:
-        return exports.rows(self._document)
+
+def _has_cells(folder: Path) -> bool:
+    return (folder / "cells").is_dir()
 
 
 def framed(page: str) -> str:
@@ -158,45 +184,49 @@ def _lasting(value: object) -> object:
     return [_lasting(item) for item in value] if isinstance(value, list) else value
 
 
-def issue(document: Document, out: str | os.PathLike[str] | None) -> Report:
-    """A report of `document`, saved in `out`."""
-    return saved(Report(serial.to_json(document) | {"files": []}), out)
+def document_of(report: Report) -> serial.AnyDocument:
+    """The report's typed contents."""
+    return report._document
 
 
-def issue_in(document: Document, folder: Path, whole: bool) -> Path | None:
-    """Save the whole report, or else only its JSON. Returns the file to open, if that worked."""
-    if whole:
-        return issue(document, folder).folder and folder / "report.html"
-    try:
-        as_json = json.dumps(serial.to_json(document) | {"files": FILES[:1]}, allow_nan=False)
-        folders.write(folder, {FILES[0]: as_json}, lambda _: False)
-    except InputError as error:
-        warnings.warn(str(error), stacklevel=1)
-        return None
-    return folder / FILES[0]
+def issue(
+    document: serial.AnyDocument,
+    out: str | os.PathLike[str] | None,
+    cells: Sequence[Report] = (),
+    pages: bool = True,
+) -> Report:
+    """The report of `document`, saved in `out`. Without `pages`, only its JSON is saved.
 
-
-def saved(report: R, out: str | os.PathLike[str] | None) -> R:
-    """`report`, saved in `out`. If saving fails it warns, so that the result survives."""
+    If saving fails it warns, so that the result survives, and the report's `folder` is None.
+    """
+    document = serial.finite(document)
+    report = Report(document, serial.to_json(document) | {"files": []}, None, cells)
     if out is not None:
+        stored = report._stored | {"files": list(FILES if pages else FILES[:1])}
         try:
-            report.save(out)
-            report.folder, report._stored["files"] = Path(out), list(FILES)
+            if pages:
+                report.save(out)
+            else:
+                folders.write(Path(out), {FILES[0]: json.dumps(stored)}, lambda _: False)
+            report.folder, report._stored = Path(out), stored
         except InputError as error:
             warnings.warn(str(error), stacklevel=1)
     return report
 
 
+def load(path: Path) -> Report:
+    """The report in a folder, or in a JSON file."""
+    file = path / FILES[0] if path.is_dir() else path
+    file = file.with_name(FILES[0]) if file.name in FILES else file
+    return read(file, lambda stored: Report(serial.from_json(stored), stored, file.parent))
+
+
 def documents_in(folder: Path) -> Iterator[Document]:
-    """The readable reports that have been written to `folder`, the replaced ones included."""
+    """The readable runs and races that have been written to `folder`, replaced ones included."""
     for place in (folder, *(folder / folders.EARLIER).glob("*")):
         with contextlib.suppress(InputError):
-            yield stored_in(place)._document
-
-
-def stored_in(folder: Path) -> Report:
-    """The report of one experiment."""
-    return read(folder / FILES[0], lambda stored: Report(stored, folder))
+            if isinstance(document := load(place)._document, Document):
+                yield document
 
 
 def read(file: Path, restore: Callable[[serial.Json], T]) -> T:

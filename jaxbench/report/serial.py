@@ -1,63 +1,78 @@
-"""A document to and from the JSON that `report.schema.json` describes."""
+"""A document to and from the JSON that `report.schema.json` or `suite.schema.json` describes."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import msgspec
 
 from jaxbench.report import document as d
+from jaxbench.report.suites.document import Suite
 
+AnyDocument: TypeAlias = d.Document | Suite
 Json: TypeAlias = dict[str, Any]
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
 
+def finite(value: T) -> T:
+    """`value` with None for every number that is not finite, and lists for arrays and tuples.
+
+    Dataclasses keep their types. Any other object that JSON cannot hold becomes its text.
+    """
+    plain: Any = value
+    if dataclasses.is_dataclass(plain) and not isinstance(plain, type):
+        fields = {one.name: finite(getattr(plain, one.name)) for one in dataclasses.fields(plain)}
+        plain = copy.copy(plain)
+        vars(plain).update(fields)
+        return cast(T, plain)
+    if hasattr(plain, "_asdict") or hasattr(plain, "tolist"):
+        plain = plain._asdict() if hasattr(plain, "_asdict") else plain.tolist()
+    if isinstance(plain, Mapping):
+        plain = {str(name): finite(item) for name, item in plain.items()}
+    elif isinstance(plain, list | tuple):
+        plain = [finite(item) for item in plain]
+    elif isinstance(plain, float):
+        plain = plain if math.isfinite(plain) else None
+    elif not isinstance(plain, int | str | msgspec.UnsetType | None):
+        plain = str(plain)
+    return cast(T, plain)
+
+
 def strict(value: object) -> Any:
     """`value` in plain JSON types, with null for every number that is not finite."""
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif hasattr(value, "_asdict"):
-        value = value._asdict()
-    elif hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {
-            str(name): strict(item) for name, item in value.items() if item is not msgspec.UNSET
-        }
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int | str) else str(value)
+    return msgspec.to_builtins(finite(value))
 
 
 def _flat(*parts: object) -> Json:
-    return {name: value for part in parts for name, value in strict(part or {}).items()}
-
-
-def _arm(arm: d.ArmRecord) -> Json:
-    return _without("chosen", _flat(dataclasses.replace(arm, chosen=None), arm.chosen))
+    return {key: value for part in parts for key, value in msgspec.to_builtins(part or {}).items()}
 
 
 def _without(name: str, keys: Json) -> Json:
     return {key: value for key, value in keys.items() if key != name}
 
 
+def _arm(arm: d.ArmRecord) -> Json:
+    return _without("chosen", _flat(dataclasses.replace(arm, chosen=None), arm.chosen))
+
+
 def _check(key: str, check: d.CheckRecord | None) -> Json:
     return {key: check.passed, **_without("passed", _flat(check))} if check else {key: None}
 
 
-def to_json(document: d.Document) -> Json:
-    """The contents of `report.json`, but for its list of files."""
+def to_json(document: AnyDocument) -> Json:
+    """The contents of `report.json` for a `finite` document, but for its list of files."""
+    if isinstance(document, Suite):
+        return _flat(document)
     kind, arms = document.front.kind, [_arm(arm) for arm in document.arms]
     top = _flat(document.front, document.outcome)
     body = _flat(document.training, document.basis, document.reach)
     if document.ranking:
-        return top | body | {"ranking": strict(document.ranking), "arms": arms}
-    body["comparison"] = strict(document.comparison)
+        return top | body | {"ranking": list(map(_flat, document.ranking)), "arms": arms}
+    body["comparison"] = _flat(document.comparison) or None
     if kind == "audit":
         return top | body | {"arms": arms}
     if kind == "compare":
@@ -84,8 +99,10 @@ def _read_check(key: str, keys: Json) -> d.CheckRecord | None:
     return d.CheckRecord(bool(keys[key]), str(keys["claim"]), keys["observed"])
 
 
-def from_json(stored: Json) -> d.Document:
+def from_json(stored: Json) -> AnyDocument:
     """The reverse of `to_json`, for any release of this format. Unknown keys are passed over."""
+    if stored.get("kind") == "suite":
+        return msgspec.convert(stored, Suite)
     body: Json = stored.get("bench_report", stored)
     arms = body.get("arms") or [body["baseline"], body["idea"]]
     signature = body.get("mechanism_signature", {})

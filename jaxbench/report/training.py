@@ -1,16 +1,19 @@
-"""The parts of a document that describe real training: what `run` and `race` share."""
+"""The documents of arms that the kit trained: a run's and a race's."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 import numpy as np
 
-from jaxbench.judge.evidence import Evidence, Finding
-from jaxbench.judge.study import Study, TrainedArm
+from jaxbench.judge.decisions import decide
+from jaxbench.judge.looks import Look
+from jaxbench.judge.study import Study
 from jaxbench.protocol.locate import TUNING_SEEDS
+from jaxbench.protocol.settings import Settings
+from jaxbench.protocol.stages import TrainedArm
 from jaxbench.report import document as d
-from jaxbench.report import records
+from jaxbench.report import ranking, records
 from jaxbench.spec.errors import listing
 from jaxbench.spec.space import Axis, Log, describe
 
@@ -46,44 +49,34 @@ def _extra(values: np.ndarray, baseline: np.ndarray, alpha: float) -> d.Extra:
     return d.Extra(values.tolist(), values.mean(), own, (values - baseline).mean(), gap)
 
 
-def _arm(arm: TrainedArm, study: Study) -> d.ArmRecord:
-    entrant, located, confirmed, _ = arm.tuned
-    runs, winners = confirmed.chosen, confirmed.winners()
-    baseline, alpha = study.arms[0].tuned.confirmed.chosen.metrics, study.settings.alpha
-    chosen = d.Chosen(
-        model=arm.model,
-        retuned=entrant.retuned,
+def _chosen(arm: TrainedArm, study: Study) -> d.Chosen:
+    _, description, tuning, located, confirmed, _ = arm
+    runs, winners, steps = confirmed.chosen, confirmed.winners(), description.budget.steps
+    baseline, alpha = study.arms[0].confirmed.chosen.metrics, study.settings.alpha
+    return d.Chosen(
+        model=description.model,
+        retuned=tuning.retuned,
         per_seed_cfg=[
-            {**entrant.located, **{name: values.item(k) for name, values in winners.items()}}
+            {**tuning.located, **{name: values.item(k) for name, values in winners.items()}}
             for k in range(len(runs))
         ],
         per_seed_validation=runs.validation.tolist(),
         curves=runs.curves.tolist(),
-        probes={name: _probe(values, arm.budget.steps) for name, values in runs.probes.items()},
+        probes={name: _probe(values, steps) for name, values in runs.probes.items()},
         run_ids=runs.ids.tolist(),
-        knobs={name: d.Knob(_kind(axis), arm.takers[name]) for name, axis in entrant.space.items()},
+        knobs={k: d.Knob(_kind(axis), description.takers[k]) for k, axis in tuning.space.items()},
         trial_knobs={k: arm.by_step_size(values).tolist() for k, values in confirmed.knobs.items()},
         extra_metrics={k: _extra(values, baseline[k], alpha) for k, values in runs.metrics.items()},
         began=located.began,
     )
-    return records.arm(arm.evidence, chosen)
 
 
-def basis(study: Study, evidence: Evidence, findings: Sequence[Finding]) -> d.Basis:
-    """How a study's scores were judged, and on what machine."""
-    plain = records.basis(evidence, findings, study.setup.metric, study.settings.alpha)
-    environment = {**plain.environment, **study.setup.environment}
-    return dataclasses.replace(
-        plain, environment=environment, notes=study.setup.notes, looks=study.looks
-    )
-
-
-def with_training(document: d.Document, study: Study, seconds: float) -> d.Document:
-    """`document` with what was trained and how, and the run that each seed chose."""
+def _with_training(document: d.Document, study: Study, seconds: float | None) -> d.Document:
+    """Add what was trained, how and on what machine, and the run that each seed chose."""
     setup, settings = study.setup, study.settings
     training = d.Training(
         track=setup.track,
-        model=study.arms[0].model,
+        model=study.arms[0].description.model,
         n_seeds=study.seeds,
         seed=settings.seed,
         protocol=settings.protocol,
@@ -92,29 +85,79 @@ def with_training(document: d.Document, study: Study, seconds: float) -> d.Docum
         epochs=setup.epochs,
         batch_size=setup.budget.batch,
         curve_steps=setup.budget.marks,
-        runtime_sec=seconds,
+        runtime_sec=sum(arm.seconds for arm in study.arms) if seconds is None else seconds,
         resumed_runs=study.resumed,
         precision=setup.precision,
         layout=setup.layout,
         budget=settings.budget,
     )
-    arms = [_arm(arm, study) for arm in study.arms]
-    return dataclasses.replace(document, training=training, arms=arms)
+    machine, looks = {**document.basis.environment, **setup.environment}, study.looks
+    basis = dataclasses.replace(document.basis, environment=machine, notes=setup.notes, looks=looks)
+    arms = [
+        dataclasses.replace(record, chosen=_chosen(arm, study))
+        for record, arm in zip(document.arms, study.arms, strict=True)
+    ]
+    return dataclasses.replace(document, basis=basis, training=training, arms=arms)
 
 
-def advice(study: Study) -> str:
+def of_run(
+    study: Study,
+    name: str | None,
+    call: str,
+    checks: tuple[d.CheckRecord | None, d.CheckRecord | None],
+    seconds: float | None = None,
+    caveat: str | None = None,
+    waived: Collection[str] = (),
+) -> d.Document:
+    """The document of a study of two arms.
+
+    Args:
+        checks: The results of the math check and of the mechanism check.
+        seconds: How long it took; by default its training time.
+        caveat: Says that the study is part of something larger, which then gives the advice.
+        waived: The codes of findings to leave out.
+    """
+    decisions = decide(study.evidence, waived) if waived else study.decisions
+    limits = "\n".join(filter(None, [caveat, *limitations(study)]))
+    basis, name = records.basis(decisions, study.setup.metric), name or study.arms[1].name
+    next_step = "" if caveat else advice(study.looks, study.settings)
+    made = records.of_pair("run", name, decisions[0], basis, call, limits, next_step)
+    made = dataclasses.replace(made, math_check=checks[0], mechanism_check=checks[1])
+    return _with_training(made, study, seconds)
+
+
+def of_race(study: Study, call: str, seconds: float) -> d.Document:
+    """The document of a race, in which each arm is tested against the first."""
+    rivals, share = len(study.decisions), study.evidence[0].share
+    method = f"Rivals are tested against {study.arms[0].name} on {study.seeds} paired seeds."
+    if share < 1:
+        method += f" The p-values and intervals allow for {round(1 / share)} looks."
+    if rivals > 1:
+        method += (
+            f" Holm's correction for {rivals} rivals applies to the p-values, not the "
+            "intervals. It needs more than the usual 8 seeds, so a race of this size takes "
+            f"{ranking.default_seeds(rivals)} by default."
+        )
+    method += advice(study.looks, study.settings)
+    basis = records.basis(study.decisions, study.setup.metric, ranked=True)
+    limits = "\n".join(limitations(study))
+    made = ranking.document("race", study.decisions, basis, call, limits, method)
+    return _with_training(made, study, seconds)
+
+
+def advice(looks: Sequence[Look], settings: Settings) -> str:
     """What to do about an inconclusive result. Adding to seeds that were seen would be unsound."""
-    if "inconclusive" not in study.looks[-1].verdicts:
+    if "inconclusive" not in looks[-1].verdicts:
         return ""
-    more = f" --max-seeds {4 * study.seeds}" if study.settings.seeds == "auto" else ""
-    flags = f"--seeds auto{more} --seed {study.settings.seed + 1}"
+    more = f" --max-seeds {4 * looks[-1].seeds}" if settings.seeds == "auto" else ""
+    flags = f"--seeds auto{more} --seed {settings.seed + 1}"
     return f" To settle it, add seeds until it is decided, from a new root seed: {flags}."
 
 
 def limitations(study: Study) -> list[str]:
     """What the verdict does not cover, given what was really run."""
-    models = listing(dict.fromkeys(result.model for result in study.arms))
-    setup, own = study.setup, study.arms[0].budget
+    models = listing(dict.fromkeys(arm.description.model for arm in study.arms))
+    setup, own = study.setup, study.arms[0].description.budget
     lines = [
         f"Only {setup.track} with {models} was tested, for {own.steps} steps at "
         f"batch size {own.batch}. Other data, models or lengths may change the ranking."
@@ -132,10 +175,10 @@ def limitations(study: Study) -> list[str]:
             if arm.not_retuned
         ]
     lines += [
-        f"For {arm.name}, {len(rejections)} of the runs raised an error, and ranked last. The "
-        f"first was at {describe(rejections[0].config)}: {' '.join(rejections[0].reason.split())}"
+        f"For {arm.name}, {len(failures)} of the runs raised an error, and ranked last. The "
+        f"first was at {describe(failures[0].config)}: {' '.join(failures[0].reason.split())}"
         for arm in study.arms
-        if (rejections := arm.tuned.rejections)
+        if (failures := arm.failures)
     ]
     if study.settings.budget == "compute":
         lines.append(

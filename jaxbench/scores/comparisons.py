@@ -46,7 +46,6 @@ class Compared(NamedTuple):
     """One comparison. `labels` name its pairs, if anything does."""
 
     evidence: Evidence
-    findings: list[Finding]
     labels: Sequence[str] | None
     notes: list[str]
 
@@ -120,7 +119,14 @@ def _compared(
             else:
                 findings.append(Finding(code, "warning", None, fault.message))
     findings += _direction(case.runs, terms)
-    return Compared(case.evidence, findings, labels, [*notes, *metadata.unused(case)])
+    if case.paired and not (labels or case.evidence.target):
+        message = (
+            "There is no seed column, so scores were paired by row order. If the rows do not "
+            "share seeds, pass --unpaired."
+        )
+        findings.append(Finding("paired_by_row", "warning", None, message))
+    evidence = dataclasses.replace(case.evidence, findings=findings)
+    return Compared(evidence, labels, [*notes, *metadata.unused(case)])
 
 
 def _problems(matched: pairing.Matched) -> list[str]:
@@ -161,16 +167,7 @@ def of_pair(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
             "--across gives each its own."
         )
     evidence = _evidence([baseline.name, idea.name], scores, terms, paired, relative=relative)
-    compared = _compared(
-        Case(evidence, matched[:2], terms.alpha, paired), terms, matched.labels, notes
-    )
-    if paired and not compared.labels:
-        message = (
-            "There is no seed column, so scores were paired by row order. If the rows do not "
-            "share seeds, pass --unpaired."
-        )
-        compared.findings.append(Finding("paired_by_row", "warning", None, message))
-    return compared
+    return _compared(Case(evidence, matched[:2], terms.alpha, paired), terms, matched.labels, notes)
 
 
 def against(target: float, runs: ArmRows, terms: Terms) -> Compared:
@@ -224,7 +221,7 @@ def _within(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
         )
     evidence = dataclasses.replace(case.evidence, baseline=a, idea=b)
     if min(len(a.scores), len(b.scores)) < 2:
-        return Compared(evidence, [], None, metadata.unused(case))
+        return Compared(evidence, None, metadata.unused(case))
     rules = (
         patterns.sentinel,
         patterns.two_scales,
@@ -250,11 +247,12 @@ def of_means(parts: Mapping[str, tuple[ArmRows, ArmRows]], terms: Terms) -> Comp
     findings = [
         dataclasses.replace(finding, message=f"[{label}] {finding.message}")
         for label, one in each.items()
-        for finding in one.findings
+        for finding in one.evidence.findings
         if finding.code != "direction"
     ]
     unit = (
         f"Each of the {len(parts)} data sets is one pair, of mean scores, and counts by its ratio."
     )
     notes = [unit, *(note for one in each.values() for note in one.notes)]
-    return Compared(evidence, [*findings, *_direction(first, terms)], list(parts), notes)
+    evidence = dataclasses.replace(evidence, findings=[*findings, *_direction(first, terms)])
+    return Compared(evidence, list(parts), notes)

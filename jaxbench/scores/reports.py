@@ -6,25 +6,28 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import msgspec
 import numpy as np
 
 from jaxbench import stats
 from jaxbench.judge.evidence import (
+    FILE_FINDINGS,
     ArmEvidence,
     Cost,
     Evidence,
+    Finding,
     RangeEvidence,
     compare_scores,
-    corrected,
     with_test,
 )
-from jaxbench.judge.study import Look
+from jaxbench.judge.looks import Look
 from jaxbench.protocol.search import Stage, Trial
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.space import is_number, step_size_in
+
+T = TypeVar("T")
 
 FRIEDMAN = {"constant": (24.9,), "linear": (7.1,)}
 """Mean test MSE on Friedman #1 with unit noise, of its mean and of least squares on 400 rows."""
@@ -176,16 +179,16 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
         cost=Cost(*cost) if all(map(is_number, cost)) else None,  # type: ignore[arg-type]
         windows=_rows(record.get("per_seed_trials")),
         curves=_rows(record.get("curves")),
-        ranges=_ranges(record),
+        ranges=_converted(record.get("ranges"), dict[str, RangeEvidence], {}),
     )
 
 
-def _ranges(record: Mapping[str, Any]) -> dict[str, RangeEvidence]:
-    """Another tool may mean something else by this key, and the audit then says what it lacked."""
+def _converted(value: object, kind: type[T], otherwise: T) -> T:
+    """Another tool may mean something else by one of our keys, which then counts as missing."""
     try:
-        return msgspec.convert(record.get("ranges"), dict[str, RangeEvidence])
+        return msgspec.convert(value, kind)
     except msgspec.ValidationError:
-        return {}
+        return otherwise
 
 
 def _references(
@@ -253,6 +256,13 @@ def _tuned_apart(body: Mapping[str, Any], arms: list[ArmEvidence]) -> bool:
     )
 
 
+def _file_findings(body: Mapping[str, Any], idea: str) -> list[Finding]:
+    """What `compare` found in a file that the audit cannot see, and so must take on trust."""
+    stated = _converted(body.get("findings"), list[Finding], [])
+    own = [one for one in stated if one.code in FILE_FINDINGS and one.arm in (None, idea)]
+    return [dataclasses.replace(one, arm=None) for one in own]
+
+
 def read(document: Mapping[str, Any]) -> Reading:
     """The evidence in a whole report or a bare `bench_report`, with its statistics recomputed."""
     body, assumed = _mapping(document.get("bench_report", document)), list[str]()
@@ -266,7 +276,11 @@ def read(document: Mapping[str, Any]) -> Reading:
         _looks(body),
         _fraction(body, "alpha", 0.05),
     )
-    math_check = _mapping(_mapping(body.get("mechanism_signature")).get("math_check")).get("pass")
+    signature = _mapping(body.get("mechanism_signature"))
+    math_check, confirmed = (
+        _mapping(signature.get("math_check")).get("pass"),
+        signature.get("confirmed"),
+    )
     shared = Evidence(
         arms[0],
         arms[0],
@@ -284,7 +298,12 @@ def read(document: Mapping[str, Any]) -> Reading:
         relative=body.get("relative") is True,
         target=is_number(body.get("target")),
         in_campaign=body.get("in_campaign") is True,
+        mechanism_confirmed=None if confirmed is None else bool(confirmed),
+        retuned=body.get("protocol") == "retune",
     )
-    family = [dataclasses.replace(shared, idea=idea) for idea in arms[1:]]
+    family = [
+        dataclasses.replace(shared, idea=idea, findings=_file_findings(body, idea.name))
+        for idea in arms[1:]
+    ]
     compared = [dataclasses.replace(e, comparison=_comparison(e, body)) for e in family]
-    return Reading(corrected(compared), body, assumed, looks)
+    return Reading(compared, body, assumed, looks)

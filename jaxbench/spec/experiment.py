@@ -10,6 +10,8 @@ from jaxbench.spec import catalog, knobs
 from jaxbench.spec import model as models
 from jaxbench.spec.errors import InputError, require_count, require_fraction, unknown
 from jaxbench.spec.model import ModelSpec
+from jaxbench.spec.runner import Task
+from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.space import Axis, as_space, log, ranges
 
 STEP_NAMES = ("steps", "num_steps", "total_steps")
@@ -145,9 +147,9 @@ class Experiment:
     >>> experiment = jb.Experiment("tabular", jb.Arm(optax.adam), jb.Arm(optax.lion), epochs=10)
     """
 
-    track: TrackLike | str
-    baseline: Arm
-    idea: Arm
+    track: TrackLike | Task | str
+    baseline: AnyArm
+    idea: AnyArm
     _: dataclasses.KW_ONLY
     model: ModelSpec = None
     epochs: int | None = None
@@ -158,11 +160,14 @@ class Experiment:
     name: str | None = None
 
     def __post_init__(self) -> None:
-        track = require_track(self.track)
+        track = self.track if isinstance(self.track, Task) else require_track(self.track)
         if self.epochs is not None:
             require_count("epochs", self.epochs)
         for arm in (self.baseline, self.idea):
-            search_space(require_arm(arm), track.model if self.model is None else self.model)
+            if isinstance(track, Task):
+                track.space(arm)
+            else:
+                search_space(require_arm(arm), track.model if self.model is None else self.model)
         for name in ("math_check", "mechanism_check"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise InputError(f"{name} must be a function that returns jb.Check; don't call it.")
@@ -194,8 +199,25 @@ def model_of(arm: Arm, default: ModelSpec) -> ModelSpec:
     return default if arm.model is None else arm.model
 
 
-def arm_name(arm: Arm, fallback: str) -> str:
+def told_apart(baseline: str, idea: str) -> tuple[str, str]:
+    """Two arms' names, with their roles added if they are the same."""
+    return (f"{baseline} (baseline)", f"{idea} (idea)") if baseline == idea else (baseline, idea)
+
+
+def named_arms(experiment: object) -> dict[str, AnyArm]:
+    """The baseline and the idea by name. It raises for anything but an `Experiment`."""
+    if not isinstance(experiment, Experiment):
+        raise InputError(
+            f"Expected a jb.Experiment(track, baseline, idea), not a {type(experiment).__name__}."
+        )
+    arms = experiment.baseline, experiment.idea
+    return dict(zip(told_apart(*map(arm_name, arms, ("baseline", "idea"))), arms, strict=True))
+
+
+def arm_name(arm: AnyArm, fallback: str) -> str:
     """The arm's own name, or else those of its parts, such as "adam + Residual"."""
+    if not isinstance(arm, Arm):
+        return str(arm.name or fallback)
     parts = [knobs.name_of(arm.optimizer, fallback)]
     if arm.model is not None:
         parts.append(models.name_of(arm.model))
@@ -247,6 +269,6 @@ def search_space(arm: Arm, model: ModelSpec) -> dict[str, Axis]:
     return space
 
 
-def retuned_axes(arm: Arm, space: Mapping[str, Axis]) -> tuple[str, ...]:
+def retuned_axes(arm: AnyArm, space: Mapping[str, Axis]) -> tuple[str, ...]:
     """The axes that every seed tunes again: every range, and the lists that the arm names."""
     return tuple(dict.fromkeys([*ranges(space), *arm.retune]))

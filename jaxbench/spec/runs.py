@@ -1,16 +1,23 @@
-"""What the engine is asked for and what it gives back: arrays with a row for each run."""
+"""What a runner is asked for and what it gives back: arrays with a row for each run."""
 
 import dataclasses
 import enum
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from jaxbench.spec.experiment import Arm
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config
+
+AnyArm: TypeAlias = Any
+"""An arm of whichever kind its task trains, such as a `jb.Arm`.
+
+Every kind is a frozen dataclass that is compared by identity, and has the fields `space`, `retune`
+and `name`.
+"""
 
 
 class _Absent(enum.Enum):
@@ -54,12 +61,12 @@ class Configs:
 class Jobs:
     """Runs of one arm to train: run `k` has configuration `k` and seed `k`."""
 
-    arm: Arm
+    arm: AnyArm
     configs: Configs
     seeds: Seeds
 
     @classmethod
-    def grid(cls, arm: Arm, configs: Configs, seeds: Seeds) -> Self:
+    def grid(cls, arm: AnyArm, configs: Configs, seeds: Seeds) -> Self:
         """Every configuration on every seed, so that results reshape to `[config, seed]`."""
         row, seed = np.indices((len(configs), len(seeds))).reshape(2, -1)
         return cls(arm, configs.take(row), seeds.take(seed))
@@ -84,6 +91,7 @@ class Runs:
         ids: `[run]`: its name in a checkpoint folder; empty if there is none.
         probes: `[run, ...]` for each probe.
         metrics: `[run]`: the test value of each of the track's extra metrics.
+        errors: For each run that failed, by its position, the reason. Its scores are NaN too.
     """
 
     curves: np.ndarray
@@ -93,9 +101,16 @@ class Runs:
     ids: np.ndarray
     probes: Mapping[str, np.ndarray]
     metrics: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    errors: Mapping[int, str] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.test)
+
+    def status(self, row: int) -> Literal["finished", "diverged", "failed"]:
+        """How a run ended. If it failed, `errors` says why."""
+        if row in self.errors:
+            return "failed"
+        return "finished" if np.isfinite(self.validation[row]) else "diverged"
 
     @property
     def validation(self) -> np.ndarray:
@@ -109,10 +124,12 @@ class Runs:
         """The runs at the positions `rows`."""
         curves, loss, test, seconds, ids = (array[rows] for array in self._arrays())
         probes, metrics = ({k: own[k][rows] for k in own} for own in (self.probes, self.metrics))
-        return Runs(curves, loss, test, seconds, ids, probes, metrics)
+        listed = rows.tolist() if self.errors else ()
+        errors = {k: self.errors[row] for k, row in enumerate(listed) if row in self.errors}
+        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors)
 
-    def failed(self) -> "Runs":
-        """As many runs of the same shapes, which gave no results."""
+    def failed(self, reason: str) -> "Runs":
+        """As many runs of the same shapes, which all failed for this reason."""
 
         def blank(array: np.ndarray) -> np.ndarray:
             return np.full_like(array, np.nan if np.issubdtype(array.dtype, np.inexact) else 0)
@@ -120,7 +137,8 @@ class Runs:
         probes, metrics = ({k: blank(own[k]) for k in own} for own in (self.probes, self.metrics))
         curves, loss, test = map(blank, self._arrays()[:3])
         seconds, ids = np.zeros(len(self)), np.full(len(self), "")
-        return Runs(curves, loss, test, seconds, ids, probes, metrics)
+        errors = dict.fromkeys(range(len(self)), reason)
+        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors)
 
     @staticmethod
     def join(parts: Sequence["Runs"]) -> "Runs":
@@ -133,7 +151,9 @@ class Runs:
             if all(name in p.probes and p.probes[name].shape[1:] == first.shape[1:] for p in parts)
         }
         metrics = {k: np.concatenate([part.metrics[k] for part in parts]) for k in parts[0].metrics}
-        return Runs(curves, loss, test, seconds, ids, probes, metrics)
+        placed = zip(itertools.accumulate(map(len, parts), initial=0), parts, strict=False)
+        errors = {first + k: reason for first, part in placed for k, reason in part.errors.items()}
+        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors)
 
     @staticmethod
     def none() -> "Runs":
@@ -142,7 +162,7 @@ class Runs:
 
 
 Train: TypeAlias = Callable[[Sequence[Jobs]], list[Runs]]
-"""Trains several arms' jobs together. It is all that the protocol knows of the engine."""
+"""Trains several arms' jobs together. It is all that the searches know of a runner."""
 
 
 def finite_mean(scores: Sequence[float]) -> float:

@@ -41,7 +41,8 @@ def of_runs(runs: Runs, weights: Weights | None) -> Columns:
 def to_runs(columns: Columns, ids: np.ndarray) -> Runs:
     """The reverse of `of_runs`."""
     probes, metrics = under(_PROBE, columns), under(_METRIC, columns)
-    return Runs(**{k: columns[k] for k in _SCORES}, ids=ids, probes=probes, metrics=metrics)
+    curves, loss, test, seconds = (columns[name] for name in _SCORES)
+    return Runs(curves, loss, test, seconds, ids, probes, metrics)
 
 
 def of_progress(progress: Progress) -> Columns:

@@ -121,7 +121,7 @@ def from_dataset(train: Any, test: Any, roles: Roles) -> dict[str, Any]:
     return {**found, "name": name, "model": "resnet" if images else "mlp_tiny"}
 
 
-def read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray] | None]:
+def _read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray] | None]:
     """The arrays of an .npz file, and apart from them those named as a test set: `x_test`."""
     try:
         with np.load(path) as archive:
@@ -143,3 +143,22 @@ def read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, np.ndarra
         split = "test" if "test" in words[:1] + words[-1:] else "train"
         splits[split]["_".join(word for word in words if word != split) or name] = array
     return splits["train"], splits["test"] or None
+
+
+def from_archive(path: Path, **options: Any) -> tuple[tuple[Any, ...], str]:
+    """The first four arguments of `Track.from_dataset` for an `.npz`, and a note on the choice."""
+    if misfits := options.keys() - {"target", "task", "test", "drop"}:
+        raise InputError(f"--{min(misfits)} is for tables. Leave it out for an .npz.")
+    train, test = _read_archive(path)
+    if "test" in options:
+        test = _read_archive(Path(options["test"]))[0]
+    likely = [k for k in train if k.lower() in ("y", "label", "labels", "target", "targets")]
+    if "target" not in options and len(likely) != 1:
+        raise InputError(f"{path} holds {listing(train)}. Name the array to predict with --target.")
+    set_aside = [options.get("target") or likely[0], *options.get("drop", ())]
+    for name in set_aside:
+        if name not in train:
+            raise unknown("array", name, train)
+    inputs = [name for name in train if name not in set_aside]
+    note = f"Predicting {set_aside[0]!r} from {listing(map(repr, inputs))}."
+    return (train, inputs[0] if len(inputs) == 1 else inputs, set_aside[0], test), note

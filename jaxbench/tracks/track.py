@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxbench.spec import catalog, knobs
 from jaxbench.spec.errors import InputError, require_count
-from jaxbench.spec.experiment import require_track
 from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.tables import files
@@ -227,6 +226,33 @@ class Track:
         found = text.from_text(str(path), files.read_text(Path(path)), context, passages)
         return cls(**_overridden({"name": Path(path).name, **found}, fields))
 
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Self:
+        """A track over a table, an `.npz` archive or a text, as the flag `--data` makes it.
+
+        Args:
+            path: The file. In an archive, every array but the target is an input.
+            **options: Those of `from_table`. An archive takes `target`, `task`, `test` and `drop`.
+                A file that ends in `.txt`, `.md` or `.rst` and has no options is a text.
+
+        >>> _ = pathlib.Path("book.txt").write_text("abc " * 500)
+        >>> jb.Track.from_file("book.txt").outputs
+        4
+        """
+        path = Path(path)
+        if path.suffix.lower() == ".npz":
+            arguments, note = datasets.from_archive(path, **options)
+            track = cls.from_dataset(*arguments, task=options.get("task"), name=path.stem)
+            return dataclasses.replace(track, notes=(note, *track.notes))
+        if not options and path.suffix.lower() in (".txt", ".text", ".md", ".rst", ""):
+            return cls.from_text(path)
+        if "target" not in options:
+            raise InputError(
+                "--data needs --target COLUMN, the column to predict. "
+                "To model a text, give a .txt file and no other data flag."
+            )
+        return cls.from_table(path, **options)
+
 
 def _overridden(found: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """A track's fields. A score of the user's own does not keep the usual one's name."""
@@ -266,14 +292,6 @@ def score_outputs(track: Track, draw: Draw, part: int, outputs: Tree, metric: Sc
     noise = {name: jax.random.key(0) for name in knobs.score_receiver("", metric).supplied}
     unit = source.unit(draw) if in_units_of_training(track, draw, metric) else 1.0
     return unit * float(metric(*given, **noise))
-
-
-def prepare(given: object, model: ModelSpec = None, epochs: int | None = None) -> Track:
-    """The track that `given` is or names, with an experiment's own model and length."""
-    track = require_track(given)
-    assert isinstance(track, Track)
-    track = track if epochs is None else dataclasses.replace(track, epochs=epochs)
-    return track if model is None else dataclasses.replace(track, model=model)
 
 
 def source_of(track: Track) -> Source:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 import jaxbench as jb
+from jaxbench.runners.table import ScoreTable, TableArm
 from jaxbench.spec.space import Space
 
 Knobs = Mapping[str, np.ndarray]
 
 
 class Table(NamedTuple):
-    """Scores as `[seed, lr, knob]`."""
+    """Scores as `[seed, lr, knob]`, and the step size and the knob of the best cell."""
 
     lr: np.ndarray
     knob: np.ndarray
@@ -23,10 +24,30 @@ class Table(NamedTuple):
     higher_is_better: bool
     best: tuple[float, float]
 
+    @property
+    def task(self) -> ScoreTable:
+        """What stands in for the track."""
+        ideal = 1.0 if self.higher_is_better else None
+        return ScoreTable(len(self.test), higher_is_better=self.higher_is_better, ideal=ideal)
+
+    def arm(self, version: "Version", factor: float = 1.0, name: str | None = None) -> TableArm:
+        """The arm that scores `factor` times the nearest cell."""
+
+        def scores(knobs: Knobs, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            lr, knob, own = version.cell(knobs)
+            cell = rows, _nearest(self.lr, lr), _nearest(self.knob, knob)
+            return self.validation[cell] * own * factor, self.test[cell] * own * factor
+
+        return TableArm(scores, version.space, name)
+
+
+def _nearest(grid: np.ndarray, values: np.ndarray | float) -> np.ndarray:
+    return np.searchsorted(np.sqrt(grid[1:] * grid[:-1]), values)
+
 
 @functools.cache
 def load(path: Path) -> Table:
-    """A saved table, with the step size and the knob of its best cell."""
+    """A saved table."""
     with np.load(path) as saved:
         lr, knob, validation, test = (saved[k].astype(np.float64) for k in Table._fields[:4])
         higher = bool(saved["higher_is_better"])
@@ -74,7 +95,7 @@ def two_knobs(lr: tuple[float, float], knob: tuple[float, float]) -> Maker:
     return make
 
 
-USUAL = two_knobs((1e-3, 1e-2), (1e-2, 1.0))
+STEP_AND_DECAY = two_knobs((1e-3, 1e-2), (1e-2, 1.0))
 
 
 def _bowl(decades: np.ndarray) -> np.ndarray:
@@ -91,7 +112,7 @@ def with_more(*shapes: Callable[[np.ndarray], np.ndarray]) -> Maker:
     """The table's two knobs, and a made-up one for each shape."""
 
     def make(chance: Chance, table: Table, idea: bool) -> Version:
-        (space, cell), moved = USUAL(chance, table, idea), chance.factors(len(shapes))
+        (space, cell), moved = STEP_AND_DECAY(chance, table, idea), chance.factors(len(shapes))
         names = [f"extra {k}" for k in range(len(shapes))]
 
         def worse(k: Knobs) -> np.ndarray:
@@ -156,27 +177,27 @@ class Family(NamedTuple):
 
 PLACEBOS = {
     "AdamW, step size alone": Family("adamw", one_knob),
-    "AdamW and its decay": Family("adamw", USUAL),
+    "AdamW and its decay": Family("adamw", STEP_AND_DECAY),
     "SGD and its decay": Family("sgd_decay", two_knobs((1e-2, 1e-1), (1e-4, 1e-2))),
-    "SGD and its momentum": Family("momentum", USUAL),
+    "SGD and its momentum": Family("momentum", STEP_AND_DECAY),
     "AdamW, four knobs": Family("adamw", with_more(_bowl, _bowl)),
     "SGD at a cliff": Family("cliff", one_knob),
     "momentum on a linear axis": Family("momentum", linear_momentum),
     "AdamW near a bound": Family("adamw", bounded("lr", 1.5, idea_too=True)),
     "Adam with a knob for noise": Family("noise", extra_noise),
     "RMSProp and its epsilon": Family("rmsprop", two_knobs((1e-3, 1e-2), (1e-5, 1e-3))),
-    "a loss with a high floor": Family("floor", USUAL),
-    "an accuracy": Family("accuracy", USUAL),
+    "a loss with a high floor": Family("floor", STEP_AND_DECAY),
+    "an accuracy": Family("accuracy", STEP_AND_DECAY),
     "AdamW, six knobs": Family("adamw", with_more(_bowl, _bowl, _like_a_decay, _like_a_decay)),
-    "start_from": Family("adamw", USUAL, restarts=True),
+    "start_from": Family("adamw", STEP_AND_DECAY, restarts=True),
     "Adam and its clipping": Family("clip", two_knobs((1e-3, 1e-2), (0.1, 10))),
     "held out: Adam with an L1 penalty": Family("l1", two_knobs((1e-3, 1e-2), (1e-5, 1e-3))),
-    "held out: Lion and its decay": Family("lion", USUAL),
+    "held out: Lion and its decay": Family("lion", STEP_AND_DECAY),
 }
 
 GAINS = {
     "10% gain, step size alone": Family("adamw", one_knob, 0.1),
-    "10% gain, AdamW and its decay": Family("adamw", USUAL, 0.1),
+    "10% gain, AdamW and its decay": Family("adamw", STEP_AND_DECAY, 0.1),
 }
 
 HELD_BACK = {

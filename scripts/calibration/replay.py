@@ -1,63 +1,36 @@
-"""The kit's own protocol and judge, with training replaced by looking scores up. Needs no JAX."""
+"""Experiments on the table runner, whose right answer is known. Needs no JAX."""
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
-import jaxbench as jb
 from calibration.families import FAMILIES, Chance, Table, Version, load
-from jaxbench.judge import audit, verdict
-from jaxbench.judge.evidence import Evidence, compare_scores
+from jaxbench.judge import verdict
+from jaxbench.judge.evidence import Evidence
+from jaxbench.judge.looks import until_decided
 from jaxbench.judge.rules import ranges
 from jaxbench.judge.rules.base import Fault
-from jaxbench.judge.study import Setup, Study, TrainedArm, until_decided
-from jaxbench.protocol import stages
+from jaxbench.judge.study import Study, grow
+from jaxbench.protocol.settings import Settings
 from jaxbench.protocol.walls import Found
-from jaxbench.spec.budget import Budget
-from jaxbench.spec.runs import Jobs, Runs
+from jaxbench.spec.runner import RunnerOptions
 
 COUNTS = (8, 32, 128)
 
 
-def _nearest(grid: np.ndarray, values: np.ndarray | float) -> np.ndarray:
-    return np.searchsorted(np.sqrt(grid[1:] * grid[:-1]), values)
-
-
-def studies(
+def pair(
     table: Table,
-    versions: Sequence[Version],
-    factors: Sequence[float],
-    settings: stages.Settings,
-    order: np.ndarray,
-    every_batch: bool = False,
-    earlier: Sequence[Found] | None = None,
+    versions: list[Version],
+    gain: float,
+    settings: Settings,
+    starts: Mapping[str, Found] | None = None,
 ) -> Iterator[Study]:
-    """The protocol on `versions`, whose scores are multiplied by `factors`.
-
-    Seed k is the table's `order[k]`, and the tuning seeds are the last.
-    """
-    arms, higher = [jb.Arm(abs) for _ in versions], table.higher_is_better
-
-    def look_up(jobs: Jobs) -> Runs:
-        k, count = arms.index(jobs.arm), len(jobs)
-        lr, knob, factor = versions[k].cell(jobs.configs.columns)
-        seeds = (order[::-1] if jobs.seeds.tuning else order)[jobs.seeds.numbers]
-        cell = seeds, _nearest(table.lr, lr), _nearest(table.knob, knob)
-        validation, test = (s[cell] * factor * factors[k] for s in (table.validation, table.test))
-        loss = -validation if higher else validation
-        return Runs(validation[:, None], loss, test, np.zeros(count), np.full(count, ""), {})
-
-    def train(requests: Sequence[Jobs]) -> list[Runs]:
-        return list(map(look_up, requests))
-
-    setup = Setup("", "", higher, 1.0 if higher else None, (), 1, Budget(1, 1, (1,)), "", "", {})
-    spaces = [version.space for version in versions]
-    for look in stages.conduct(arms, spaces, settings, higher, train, train, every_batch, earlier):
-        trained = [TrainedArm("", tuned, "", 1, 1, {}, setup.budget) for tuned in look]
-        yield Study(setup, settings, trained, {})
+    """The study of a baseline and an idea after each batch. The idea scores `gain` lower."""
+    arms = {"baseline": table.arm(versions[0]), "idea": table.arm(versions[1], 1 - gain)}
+    return grow(table.task.runner(RunnerOptions()), arms, settings, starts)
 
 
 def _moved(version: Version, chance: Chance) -> Version:
@@ -65,17 +38,22 @@ def _moved(version: Version, chance: Chance) -> Version:
     return Version(version.space, lambda k: version.cell({n: k[n] * factors[n] for n in factors}))
 
 
-def _looks(name: str, folder: Path, decades: float, number: int) -> Iterator[Study]:
+def batches(name: str, folder: Path, decades: float, number: int, root: int) -> Iterator[Study]:
     """One experiment with seeds="auto". Its batches are those of any fixed number of seeds."""
-    family, rng = FAMILIES[name], np.random.default_rng(number)
-    table, factors, earlier = load(folder / f"{family.table}.npz"), (1, 1 - family.gain), None
+    family, rng, starts = FAMILIES[name], np.random.default_rng([number, 1]), {}
+    table = load(folder / f"{family.table}.npz")
     versions = [family.make(Chance(rng, decades), table, idea) for idea in (False, True)]
-    order = rng.permutation(len(table.test))
     if family.restarts:
-        (first,) = studies(table, versions, factors, stages.Settings(2, number + 2**20), order)
-        earlier = [Found(arm.tuned.located.best, arm.tuned.located.walls) for arm in first.arms]
+        (first,) = pair(table, versions, family.gain, Settings(2, root + 2**20))
+        starts = {arm.name: Found(arm.located.best, arm.located.walls) for arm in first.arms}
         versions = [_moved(version, Chance(rng, 1.5)) for version in versions]
-    return studies(table, versions, factors, stages.Settings("auto", number), order, False, earlier)
+    return pair(table, versions, family.gain, Settings("auto", root), starts)
+
+
+def fixed(studies: Iterator[Study], seeds: int) -> Study:
+    """What the experiment would have been, had it been asked for this many seeds."""
+    study = next(study for study in studies if study.seeds == seeds)
+    return dataclasses.replace(study, settings=dataclasses.replace(study.settings, seeds=seeds))
 
 
 def _is_blocked(evidence: Evidence) -> bool:
@@ -83,40 +61,33 @@ def _is_blocked(evidence: Evidence) -> bool:
     return any(isinstance(one, Fault) and one.blocks for one in found)
 
 
-def _at_full_alpha(evidence: Evidence) -> Evidence:
-    test = compare_scores(evidence.baseline.scores, evidence.idea.scores, evidence.sign < 0, 0.05)
-    return dataclasses.replace(evidence, comparison=test, share=1.0)
-
-
 def placebo(name: str, folder: Path, decades: float, number: int) -> dict[str, float]:
     """Whether the test is significant, blocked or not, and what the first eight seeds came to.
 
     "blocked" is the share of the fixed counts at which `held_back` or `unsettled` blocks.
     """
-    growing, again = itertools.tee(_looks(name, folder, decades, number))
-    auto, looks = until_decided(growing), {study.seeds: study for study in again}
-    fixed = [_at_full_alpha(looks[count].evidence()[0]) for count in COUNTS]
-    found = {
-        f"{count} seeds": verdict.statistical(evidence) != verdict.NO_DIFFERENCE
-        for count, evidence in zip(COUNTS, fixed, strict=True)
-    }
+    growing, again = itertools.tee(batches(name, folder, decades, number, number))
+    auto, studies = until_decided(growing), [fixed(again, count) for count in COUNTS]
     return {
-        **found,
+        **{
+            f"{study.seeds} seeds": verdict.statistical(study.evidence[0]) != verdict.NO_DIFFERENCE
+            for study in studies
+        },
         "auto": auto.looks[-1].p_value <= 0.05,
-        "blocked": np.mean(list(map(_is_blocked, fixed))).item(),
-        "blocked with auto": _is_blocked(auto.evidence()[0]),
-        "score": np.nanmean([arm.scores for arm in fixed[0].arms.values()]).item(),
-        "runs": sum(arm.runs for arm in looks[COUNTS[0]].arms),
+        "blocked": np.mean([_is_blocked(study.evidence[0]) for study in studies]).item(),
+        "blocked with auto": _is_blocked(auto.evidence[0]),
+        "score": np.nanmean([arm.confirmed.chosen.test for arm in studies[0].arms]).item(),
+        "runs": sum(arm.runs for arm in studies[0].arms),
     }
 
 
 def gain(name: str, folder: Path, decades: float, number: int) -> dict[str, float]:
     """Whether the idea is judged to help, after the whole audit."""
-    growing, again = itertools.tee(_looks(name, folder, decades, number))
-    auto, first = until_decided(growing), _at_full_alpha(next(again).evidence()[0])
+    growing, again = itertools.tee(batches(name, folder, decades, number, number))
+    auto, (first,) = until_decided(growing), fixed(again, 8).decisions
     return {
-        "8 seeds": verdict.judge(first, audit.examine(first).findings).worked,
-        "8 seeds, with no audit": verdict.judge(first, ()).worked,
+        "8 seeds": first.worked,
+        "8 seeds, with no audit": verdict.practical(first.evidence) == "helps",
         "auto": auto.looks[-1].verdicts == ["helps"],
         "seeds": auto.seeds,
     }
@@ -124,10 +95,9 @@ def gain(name: str, folder: Path, decades: float, number: int) -> dict[str, floa
 
 def held_back(name: str, folder: Path, decades: float, number: int) -> dict[str, float]:
     """Whether eight seeds show that the baseline is held back, and whether it still loses."""
-    evidence = _at_full_alpha(next(_looks(name, folder, decades, number)).evidence()[0])
-    findings = audit.examine(evidence).findings
+    (first,) = fixed(batches(name, folder, decades, number, number), 8).decisions
     return {
-        "caught": any((one.code, one.arm) == ("held_back", "baseline") for one in findings),
-        "loses with no audit": verdict.judge(evidence, ()).worked,
-        "loses": verdict.judge(evidence, findings).worked,
+        "caught": any((one.code, one.arm) == ("held_back", "baseline") for one in first.findings),
+        "loses with no audit": verdict.practical(first.evidence) == "helps",
+        "loses": first.worked,
     }

@@ -8,7 +8,6 @@ import numpy as np
 from calibration import families, replay
 from jaxbench.judge import speedup, suite
 from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores
-from jaxbench.protocol.stages import Settings
 
 CELLS = list(families.PLACEBOS)[:6]
 """One, two and four knobs, and a cliff."""
@@ -25,17 +24,11 @@ CURVES: dict[str, Callable[[float], float]] = {
 
 def placebo(seeds: int, folder: Path, decades: float, number: int) -> list[float]:
     """Whether six placebo cells on the same seeds get a verdict, and whether any one does."""
-    rng, cells = np.random.default_rng(number), []
-    order = rng.permutation(len(families.load(folder / "adamw.npz").test))
-    for name in CELLS:
-        family = families.FAMILIES[name]
-        table = families.load(folder / f"{family.table}.npz")
-        versions = [
-            family.make(families.Chance(rng, decades), table, idea) for idea in (False, True)
-        ]
-        (study,) = replay.studies(table, versions, (1, 1), Settings(seeds, number), order)
-        cells.append(suite.Cell(suite.Place(name), study.evidence()[0], ()))
-    pooled = suite.judge(cells)
+    studies = [
+        replay.fixed(replay.batches(name, folder, decades, number * len(CELLS) + k, number), seeds)
+        for k, name in enumerate(CELLS)
+    ]
+    pooled = suite.SuiteStudy(list(map(suite.Place, CELLS)), studies).pooled
     own = {decision.practical for decision in pooled.decisions}
     return [pooled.practical in ("helps", "harms", "mixed"), bool(own & {"helps", "harms"})]
 

@@ -1,5 +1,6 @@
 """The two layouts draw the same data and compute the same thing."""
 
+import contextlib
 import dataclasses
 
 import flax.linen as nn
@@ -12,11 +13,11 @@ import pytest
 from helpers import LINE, dispatches, plain_loop, short, toy
 
 import jaxbench as jb
-from jaxbench.api.progress import Bar
 from jaxbench.engine import backend, choices, feed, jaxprs
 from jaxbench.engine.trainer import Trainer
 from jaxbench.learners import optimizers
 from jaxbench.spec import catalog
+from jaxbench.spec.runner import RunnerOptions
 from jaxbench.spec.seeds import Seeds
 
 RNG = np.random.default_rng(0)
@@ -72,7 +73,7 @@ PIXELS = jb.Track.from_arrays(IMAGES, IMAGES.mean(axis=(1, 2, 3)), model=Convolu
 
 
 def traced(track, arm=None, precision=None):
-    with Trainer(track, 0, precision, None, Bar()) as trainer:
+    with contextlib.closing(Trainer(track, RunnerOptions(precision=precision), None)) as trainer:
         return trainer.tracer(arm or jb.Arm(optax.sgd), {"learning_rate": 0.05})
 
 

@@ -1,5 +1,6 @@
 """How runs are batched: what the host does, what it sends, and what happens when memory ends."""
 
+import contextlib
 import dataclasses
 import sys
 import threading
@@ -14,10 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbench as jb
-from jaxbench.api.progress import Bar
 from jaxbench.engine import backend, batching, choices, jaxprs, plan
 from jaxbench.engine.part import nbytes
 from jaxbench.engine.trainer import Trainer
+from jaxbench.spec.runner import RunnerOptions
 
 ADAM, RATE = jb.Arm(optax.adam), [{"learning_rate": 0.01}]
 TINY = (lambda key, x: jnp.zeros(x.shape[-1]), lambda w, x: x @ w)
@@ -169,7 +170,7 @@ def test_loops_are_static_and_a_step_counter_is_not_batched(monkeypatch, part):
 @pytest.fixture(scope="module")
 def on_a_card():
     """How an accelerator with 60 GB would batch `tabular`."""
-    with Trainer(jb.Track.named("tabular"), 0, None, None, Bar()) as trainer:
+    with contextlib.closing(Trainer(jb.Track.named("tabular"), RunnerOptions(), None)) as trainer:
         run = trainer.tracer(ADAM, RATE[0]).written
     card = dataclasses.replace(trainer.backend, wide=True, memory=6e10, choices=choices.ACCELERATOR)
     return lambda runs: plan.calls_for(runs, run, trainer.budget, card)

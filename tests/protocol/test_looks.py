@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import jaxbench as jb
 from jaxbench.judge.evidence import compare_scores
-from jaxbench.protocol.stages import Settings
+from jaxbench.protocol.settings import Settings
 
 
 def shrunk(decay):

@@ -3,23 +3,32 @@
 import lookup
 import numpy as np
 import pytest
-from lookup import LR, trainer
+from lookup import LR
 from scipy import stats
 
 import jaxbench as jb
 from jaxbench.protocol import confirm
-from jaxbench.protocol.stages import Settings
+from jaxbench.protocol.settings import Settings
+from jaxbench.spec.runs import Runs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import as_space
 
 
-def bowl(jobs):
+def valley(jobs):
     return sum(np.log10(values.astype(float)) ** 2 for values in jobs.configs.columns.values())
 
 
-def confirmed(*arms, seeds=8, trials=None, score=bowl, root=0):
-    entrants = [confirm.Entrant(None, as_space(space), at, tuple(space)) for space, at in arms]
-    batches = confirm.confirm(entrants, Seeds.of(root, range(seeds)), trials, False, trainer(score))
+def trainer(score):
+    def look_up(jobs):
+        loss = np.zeros(len(jobs)) + score(jobs)
+        return Runs(loss[:, None], loss, loss, 0 * loss, np.full(len(jobs), ""), {})
+
+    return lambda requests: list(map(look_up, requests))
+
+
+def confirmed(*arms, seeds=8, trials=None, score=valley, root=0):
+    tunings = [confirm.SeedTuning(None, as_space(space), at, tuple(space)) for space, at in arms]
+    batches = confirm.confirm(tunings, Seeds.of(root, range(seeds)), trials, False, trainer(score))
     return list(batches)[-1]
 
 
@@ -67,11 +76,11 @@ def test_no_trial_passes_a_bound_and_a_list_is_covered():
 
 def test_starts_that_are_three_decades_off_are_not_a_win():
     def arm(a, b):
-        return lambda lr, wd: lookup.bowl(lr, 3e-3 * a) * lookup.decay(wd, 3e-3 * b)
+        return lambda lr, wd: lookup.valley(lr, 3e-3 * a) * lookup.decay(wd, 3e-3 * b)
 
     def significant(root):
         scores = [arm(*own) for own in 10 ** np.random.default_rng(root).uniform(-3, 3, (2, 2))]
         done = lookup.study(scores, [{"lr": LR, "wd": LR}] * 2, Settings(16, root), noise=0.02)
-        return done.evidence()[0].comparison.significant
+        return done.evidence[0].comparison.significant
 
     assert sum(map(significant, range(200))) <= 18

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lookup import LR, bowl, decay, located, study
+from lookup import LR, decay, located, study, valley
 
 import jaxbench as jb
 from jaxbench.judge import audit
-from jaxbench.protocol.stages import Settings
+from jaxbench.protocol.settings import Settings
 from jaxbench.protocol.walls import Found
 from jaxbench.spec.space import ranges, step_size_of
 
@@ -23,16 +23,16 @@ def decades(a, b):
 
 
 def two_knobs(lr, wd, best=(0.01, 0.1)):
-    return bowl(lr, best[0]) * decay(wd, best[1])
+    return valley(lr, best[0]) * decay(wd, best[1])
 
 
 @given(st.floats(-9, 3), ROOTS)
 def test_the_step_size_is_found_between_its_walls_from_any_start(exponent, root):
     best = 10**exponent
-    found = located(lambda lr: bowl(lr, best), {"lr": LR}, root)
+    found = located(lambda lr: valley(lr, best), {"lr": LR}, root)
     assert decades(found.best["lr"], best) < 0.15
     low, high, _, idle = found.walls["lr"]
-    # The bowl is a quarter of the way up at 0.98 decades, and the lattice's best may be off by 0.5.
+    # The valley is a quarter of the way up at 0.98 decades. The lattice's best may be off by 0.5.
     assert low < best < high
     assert all(0.97 < decades(wall, best) < 2.2 for wall in (low, high))
     assert not idle
@@ -44,9 +44,9 @@ def test_a_knob_that_starts_where_it_is_idle_or_ruinous_is_found(lr, wd, root):
     best = 10**lr, 10**wd
     spaces = [{"wd": jb.log(0.01, 1), "lr": LR}]
     (arm,) = study([lambda lr, wd: two_knobs(lr, wd, best)], spaces, Settings(8, root)).arms
-    assert np.mean(arm.evidence.scores) < 0.97, "Without its help the best is 1."
-    assert arm.tuned.located.walls["wd"].low is None
-    assert 1 < math.log10(arm.tuned.located.walls["wd"].high / best[1]) < 3
+    assert np.mean(arm.confirmed.chosen.test) < 0.97, "Without its help the best is 1."
+    assert arm.located.walls["wd"].low is None
+    assert 1 < math.log10(arm.located.walls["wd"].high / best[1]) < 3
 
 
 @few
@@ -60,11 +60,8 @@ def test_the_metrics_zero_unit_and_direction_change_no_choice(shift, scale, nega
         space = {"lr" if named else "gain": jb.log(1e-5, 1e-4), "wd": jb.log(1e-3, 1e-2)}
         space |= {"m": jb.linear(0, 1), "kind": ["a", "b"]}
         done = study([score] * 2, [space] * 2, Settings(16, root), noise=0.05, **options)
-        found = [
-            ([t.config for t in arm.tuned.located.trials], arm.tuned.located.best)
-            for arm in done.arms
-        ]
-        evidence = done.evidence()[0]
+        found = [([t.config for t in arm.located.trials], arm.located.best) for arm in done.arms]
+        evidence = done.evidence[0]
         ours = [f for f in audit.examine(evidence).findings if f.code in ("held_back", "unsettled")]
         return found, [arm.ranges for arm in evidence.arms.values()], [f.code for f in ours]
 
@@ -73,7 +70,7 @@ def test_the_metrics_zero_unit_and_direction_change_no_choice(shift, scale, nega
 
 
 def test_a_bound_is_never_passed_and_an_endless_slope_is_left():
-    bounded = located(lambda lr: bowl(lr, 1.0), {"lr": jb.log(1e-3, 1e-2, bounds=(None, 0.2))})
+    bounded = located(lambda lr: valley(lr, 1.0), {"lr": jb.log(1e-3, 1e-2, bounds=(None, 0.2))})
     assert max(trial.config["lr"] for trial in bounded.trials) == 0.2
     assert 0.1 < bounded.best["lr"] <= 0.2
     assert bounded.walls["lr"].high is None
@@ -85,12 +82,12 @@ def test_a_bound_is_never_passed_and_an_endless_slope_is_left():
 @pytest.mark.parametrize("root", range(5))
 def test_divergence_and_errors_are_walls(root):
     def diverges(lr):
-        return np.where(lr > 2e-5, np.nan, bowl(lr, 1e-6))
+        return np.where(lr > 2e-5, np.nan, valley(lr, 1e-6))
 
     def rejects(lr):
         if (lr > 2e-5).any():
             raise ValueError("too large")
-        return bowl(lr, 1e-6)
+        return valley(lr, 1e-6)
 
     first, second = (located(score, {"lr": LR}, root) for score in (diverges, rejects))
     assert decades(first.best["lr"], 1e-6) < 0.15
@@ -103,14 +100,14 @@ def test_an_error_that_no_value_avoids_is_raised():
 
 
 def test_a_knob_that_does_nothing_is_said_to():
-    found = located(lambda lr, deaf: bowl(lr, 0.1), {"lr": LR, "deaf": LR})
+    found = located(lambda lr, deaf: valley(lr, 0.1), {"lr": LR, "deaf": LR})
     assert [found.walls[name].idle for name in ("lr", "deaf")] == [False, True]
     assert found.walls["deaf"][:2] == (None, None)
 
 
 def test_a_huge_epsilon_does_not_trap_the_step_size():
     def score(lr, eps):
-        return bowl(lr / (1 + eps), 0.01) + 3 * eps / (1 + eps)
+        return valley(lr / (1 + eps), 0.01) + 3 * eps / (1 + eps)
 
     for root in range(5):
         found = located(score, {"lr": LR, "eps": jb.log(1e2, 1e3)}, root)
@@ -119,19 +116,19 @@ def test_a_huge_epsilon_does_not_trap_the_step_size():
 
 def test_a_list_is_tried_whole_in_any_order_and_each_value_gets_its_own_step_size():
     def score(lr, size):
-        return bowl(lr, 1e-3 * size**2) * (1 + 1 / size)
+        return valley(lr, 1e-3 * size**2) * (1 + 1 / size)
 
     found = [located(score, {"lr": LR, "size": sizes}) for sizes in ([1, 3, 30], [30, 1, 3])]
     assert found[0].best == found[1].best
     assert found[0].best["size"] == 30
     assert decades(found[0].best["lr"], 0.9) < 0.15
-    listed = located(lambda lr: bowl(lr, 4e-3), {"lr": [0.5, 0.2, 0.5, 1]})
+    listed = located(lambda lr: valley(lr, 4e-3), {"lr": [0.5, 0.2, 0.5, 1]})
     assert [trial.config["lr"] for trial in listed.trials] == [0.2, 0.5, 1]
 
 
 def test_many_lists_are_not_a_full_product():
     def score(lr, **knobs):
-        return bowl(lr, 0.1) + 0.1 * sum((value - 3) ** 2 for value in knobs.values())
+        return valley(lr, 0.1) + 0.1 * sum((value - 3) ** 2 for value in knobs.values())
 
     found = located(score, {"lr": LR} | {f"k{n}": [0, 1, 2, 3] for n in range(5)})
     assert found.best == pytest.approx({"lr": 0.1} | {f"k{n}": 3 for n in range(5)}, rel=0.3)
@@ -140,7 +137,7 @@ def test_many_lists_are_not_a_full_product():
 
 def test_the_step_size_is_the_axis_with_its_name_and_a_linear_optimum_is_found_near_its_end():
     def score(lr, decay, m):
-        return bowl(lr, 0.1) + 30 * (m - 0.9) ** 2
+        return valley(lr, 0.1) + 30 * (m - 0.9) ** 2
 
     space = {"decay": LR, "m": jb.linear(0, 0.99), "lr": jb.log(0.03, 0.3)}
     assert (step_size_of(space), list(ranges(space))) == ("lr", ["lr", "decay", "m"])
@@ -161,7 +158,7 @@ def test_an_earlier_result_saves_runs_unless_a_wall_has_moved(moved, began):
 
 
 def findings_of(done, code):
-    found = audit.examine(done.evidence()[0]).findings
+    found = audit.examine(done.evidence[0]).findings
     return {(one.arm, one.severity) for one in found if one.code == code}
 
 
@@ -177,7 +174,7 @@ def findings_of(done, code):
     ],
 )
 def test_only_a_limit_that_costs_something_holds_an_arm_back(axis, expected):
-    done = study([lambda lr: bowl(lr, 0.1)] * 2, [{"lr": axis}, {"lr": LR}], noise=0.02)
+    done = study([lambda lr: valley(lr, 0.1)] * 2, [{"lr": axis}, {"lr": LR}], noise=0.02)
     assert findings_of(done, "held_back") == expected
 
 
@@ -185,11 +182,13 @@ def test_an_arm_that_is_still_travelling_is_unsettled():
     def tuned(slope):
         def score(lr, far):
             calls.append(None)  # The optimum runs ahead of the search, as on a long valley's floor.
-            return bowl(lr, 0.1) * (1 + 0.02 * abs(np.log10(far) - slope * max(0, len(calls) - 6)))
+            return valley(lr, 0.1) * (
+                1 + 0.02 * abs(np.log10(far) - slope * max(0, len(calls) - 6))
+            )
 
         calls = []
-        scores = [score, lambda lr, far: 0.98 * bowl(lr, 0.1)]
+        scores = [score, lambda lr, far: 0.98 * valley(lr, 0.1)]
         return study(scores, [{"lr": LR, "far": LR}] * 2, Settings(64), noise=0.002)
 
-    assert "baseline" in dict(findings_of(tuned(0.5), "unsettled"))
+    assert "baseline" in dict(findings_of(tuned(0.25), "unsettled"))
     assert not findings_of(tuned(0), "unsettled")

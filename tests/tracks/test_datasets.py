@@ -7,7 +7,6 @@ import pytest
 from helpers import parts
 
 import jaxbench as jb
-from jaxbench.cli import options
 
 IMAGES = np.random.default_rng(0).integers(256, size=(40, 6, 6, 3), dtype=np.uint8)
 LABELS = np.arange(40) % 4
@@ -87,7 +86,7 @@ def test_the_command_line_takes_an_archive_and_a_text(cli, tmp_path, write):
     report = json.loads(cli(*flags, "--data", tmp_path / "a.npz")[1])
     assert report["notes"][0] == "Predicting 'y' from 'x'."
     assert "with the given test set" in report["notes"][2]
-    text = options.chosen_track(None, options.DataFlags(write("abc " * 300, "book.txt")))
+    text = jb.Track.from_file(write("abc " * 300, "book.txt"))
     assert (text.name, text.metric_name) == ("book.txt", "cross-entropy")
     np.savez(tmp_path / "b.npz", a=x, b=x)
     assert "holds a, b. Name the array" in cli(*flags, "--data", tmp_path / "b.npz")[2]

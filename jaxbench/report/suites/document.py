@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from jaxbench.judge.evidence import Finding
+from jaxbench.judge.looks import Look
 from jaxbench.judge.speedup import Speedup
-from jaxbench.judge.study import Look
 from jaxbench.judge.suite import Place
 from jaxbench.report.document import ArmRecord, Direction, Number, Numbers, Summary, Test
 
@@ -114,6 +114,10 @@ class Suite:
     resumed_runs: int = 0
     notes: Sequence[str] = ()
     not_checked: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not self.cells:
+            raise ValueError("A suite has cells.")
 
 
 def folder_of(place: Place) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxbench import stats
 from jaxbench.judge import speedup, suite, verdict
-from jaxbench.judge.study import Look
-from jaxbench.report import records
+from jaxbench.judge.looks import Look
+from jaxbench.judge.study import Study
+from jaxbench.report import records, training
 from jaxbench.report.document import Numbers
 from jaxbench.report.prose import percent, percents
 from jaxbench.report.serial import FORMAT_VERSION
@@ -141,7 +142,7 @@ def of(
             _cell(pooled, k, *own) for k, own in enumerate(zip(metrics, step_sizes, strict=True))
         ],
         n_seeds=pooled.gains.shape[1],
-        alpha=first.comparison.alpha if first.comparison else 0.05,
+        alpha=first.alpha,
         margin=first.margin,
         margin_binds=first.margin_binds,
         math_passed=first.math_passed,
@@ -149,4 +150,36 @@ def of(
         how_to_run=how_to_run,
         limitations=limitations,
         environment=records.environment(),
+    )
+
+
+def _step_sizes(study: Study) -> dict[str, list[float]]:
+    """The step size that each seed chose, for each role whose seeds chose one."""
+    known = zip(study.evidence[0].arms.items(), study.arms, strict=True)
+    return {
+        role: arm.confirmed.winners()[evidence.step_size].tolist()
+        for (role, evidence), arm in known
+        if evidence.step_size and evidence.step_size in arm.tuning.retuned
+    }
+
+
+def of_trained(done: suite.SuiteStudy, name: str, how_to_run: str, seconds: float) -> d.Suite:
+    """The document of a suite that the kit trained."""
+    studies, settings = done.studies, done.studies[0].settings
+    limits = [
+        f"The verdict and the trends speak of these {len(studies)} cells only.",
+        *dict.fromkeys(line for one in studies for line in training.limitations(one)[1:]),
+    ]
+    metrics, chosen = [one.setup.metric for one in studies], list(map(_step_sizes, studies))
+    document = of(done.pooled, name, metrics, chosen, done.looks, how_to_run, "\n".join(limits))
+    return dataclasses.replace(
+        document,
+        verdict=document.verdict + training.advice(done.looks, settings),
+        seed=settings.seed,
+        budget=settings.budget,
+        protocol=settings.protocol,
+        tuned_on="validation",
+        runtime_sec=seconds,
+        resumed_runs=sum(one.resumed for one in studies),
+        environment={**document.environment, **studies[0].setup.environment},
     )

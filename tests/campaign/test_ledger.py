@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import jaxbench as jb
 from jaxbench.campaign import ledger as events
 from jaxbench.campaign import status as views
-from jaxbench.campaign.journal import Journal
+from jaxbench.campaign.log import LedgerFile
 
 FACTS, IDENTITY = events.TrackFacts("t", "MSE", False, "", (), ()), events.Identity("", "", "")
 START = events.Start(1, "", 0.05, 0, 128, "steps", 1.0, FACTS, "first", IDENTITY, {}, None)
@@ -34,23 +34,22 @@ def test_whatever_happens_the_losing_shares_sum_to_under_alpha_and_no_seed_repea
 
 
 def test_a_write_may_stop_at_any_byte(tmp_path):
-    path = tmp_path / "ledger.jsonl"
-    journal = Journal(path)
+    def names(log):
+        return [entry.begin.name for entry in log.ledger.entries]
+
+    path, log = tmp_path / "ledger.jsonl", LedgerFile(tmp_path)
+    log.add(START)
+    first = path.stat().st_size
     for name in "ab":
-        journal.add({"name": name})
-        journal.news()
+        log.add(events.Begin("", name, "", None, {}))
     whole = path.read_bytes()
-    for length in range(len(whole)):
+    for length in range(first, len(whole)):
         path.write_bytes(whole[:length])
-        reader, writer = Journal(path), Journal(path)
-        before = writer.news()
-        assert (
-            before
-            == reader.news()
-            == list(map(json.loads, whole.splitlines()))[: whole[:length].count(b"}")]
-        )
-        writer.add({"name": "c"})
-        assert reader.news() == writer.news() == [{"entry": len(before), "name": "c"}]
+        reader, writer = LedgerFile(tmp_path), LedgerFile(tmp_path)
+        before = names(writer)
+        assert before == names(reader) == ["a", "b"][: whole[first:length].count(b"}}")]
+        writer.add(events.Begin("", "c", "", None, {}))
+        assert names(reader) == names(writer) == [*before, "c"]
         assert path.read_bytes().startswith(whole[:length])
 
 
@@ -75,10 +74,7 @@ def test_an_attempts_json_stays_under_two_kilobytes(tmp_path):
     end = events.End(
         "crashed", "fix_it", findings=findings, error=long, report="attempts/1/report.json"
     )
-    brief = views.brief(
-        views.attempt(
-            events.Entry(1, events.Begin("", long, long, None, {}), long, 0.1, 0, end), tmp_path
-        )
-    )
+    entry = events.Entry(1, events.Begin("", long, long, None, {}), long, 0.1, 0, end)
+    brief = views.attempt(entry, tmp_path).to_json()
     assert len(brief.encode()) < 2000
     assert json.loads(brief)["next_action"] == "fix_it"

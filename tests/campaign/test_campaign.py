@@ -10,8 +10,8 @@ import pytest
 from helpers import LINE, dispatches, finish, start_python, validate
 
 import jaxbench as jb
-from jaxbench.campaign import training
 from jaxbench.campaign.training import CampaignTraining
+from jaxbench.runners import engine
 
 
 def shrunk(decay, name=None):
@@ -105,8 +105,8 @@ def test_a_reopened_campaign_needs_its_champion_and_does_not_train_it_again(tmp_
 
 
 def test_after_an_upgrade_a_campaign_opens_with_a_warning(night, monkeypatch):
-    monkeypatch.setattr(training, "_software", lambda: "later")
-    monkeypatch.setattr(training.identity, "of_program", lambda jaxpr: "another")
+    monkeypatch.setattr(engine, "_software", lambda: "later")
+    monkeypatch.setattr(engine.identity, "of_program", lambda jaxpr: "another")
     with pytest.warns(UserWarning, match="software has changed"):
         assert jb.Campaign(night.folder, LINE, shrunk(1.0)).champion == "<i>less"
 
@@ -116,18 +116,18 @@ def test_sealed_rows_are_seen_only_as_a_confirmations_test_set(split, tmp_path):
     rows = np.arange(100)
     frame = pd.DataFrame({"x": np.sin(rows), "g": rows // 4, "t": rows, "y": np.cos(rows)})
     split = {"test": frame[:15]} if "test" in split else split
-    made = CampaignTraining(jb.Track.from_table(frame, "y", **split), 0, tmp_path)
+    made = CampaignTraining(engine.TrackTask(jb.Track.from_table(frame, "y", **split)), 0, tmp_path)
 
     def drawn(track, seed):
         draw = track.draw.on_host(np.array([seed, 1], np.uint32))
         return [set(part[0].tolist()) for part in draw.parts]
 
-    sealed = drawn(made._sealed, 0)[2]
+    sealed = drawn(made.sealed.track, 0)[2]
     assert len(sealed) == (15 if "test" in split else 20)
     for seed in range(5):
-        train, validation, test = drawn(made._sealed, seed)
+        train, validation, test = drawn(made.sealed.track, seed)
         assert test == sealed
-        assert not sealed & set().union(train, validation, *drawn(made._open, seed))
+        assert not sealed & set().union(train, validation, *drawn(made.task.track, seed))
 
 
 IDEA = """

@@ -1,0 +1,1 @@
+"""The runners: each is one implementation of `spec/runner.py`."""

@@ -1,0 +1,217 @@
+"""The JAX engine as a runner. Entry points reach the engine only through this file."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.metadata
+import inspect
+import itertools
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jaxbench.engine import choices, hosts, identity, memo
+from jaxbench.engine.precision import products_in
+from jaxbench.engine.tracing import Traced
+from jaxbench.engine.trainer import Trainer
+from jaxbench.protocol import search
+from jaxbench.protocol.rejections import first_accepted
+from jaxbench.spec import errors, experiment, knobs
+from jaxbench.spec.experiment import Arm
+from jaxbench.spec.model import name_of
+from jaxbench.spec.runner import (
+    ArmDescription,
+    Identity,
+    Runner,
+    RunnerOptions,
+    Setup,
+    Task,
+    TrackFacts,
+)
+from jaxbench.spec.runs import Configs, Jobs, Runs
+from jaxbench.spec.seeds import Seed
+from jaxbench.spec.space import Config, Space
+from jaxbench.storage.store import Store
+from jaxbench.tracks.track import Track, draw_data, score_references, source_of
+
+_SMALL_RUN = 3e9
+"""Below this many FLOPs in a run, compiling an arm takes longer than all its training."""
+
+_releases = itertools.count(1)
+
+
+class TrackTask(Task):
+    """A `jb.Track`, trained by the engine."""
+
+    def __init__(self, track: Track) -> None:
+        self.track, self.name, self.epochs = track, str(track.name), track.epochs
+
+    def runner(self, options: RunnerOptions) -> Runner:
+        return EngineRunner(self, options)
+
+    def space(self, arm: object) -> Space:
+        return experiment.search_space(experiment.require_arm(arm), self.track.model)
+
+    def facts(self) -> TrackFacts:
+        """The data are summed, not hashed, since another processor may round them differently."""
+        track = self.track
+        source, draw = source_of(track), draw_data(track, Seed(0, 0))
+        arrays = [np.asarray(a) for a in jax.tree.leaves((source.pool, draw.parts, source.scale))]
+        sizes = track.epochs, track.batch_size, track.outputs, track.ideal
+        outline, higher = repr((*sizes, [a.shape for a in arrays])), track.higher_is_better
+        sums = [_weighted_sum(np.atleast_1d(array)) for array in arrays if array.size]
+        return TrackFacts(self.name, track.metric_name, higher, outline, sums, list(track.notes))
+
+    def changed(self, model: object = None, epochs: int | None = None) -> Task:
+        given = {k: v for k, v in {"model": model, "epochs": epochs}.items() if v is not None}
+        return TrackTask(dataclasses.replace(self.track, **given)) if given else self  # type: ignore[arg-type]
+
+    def sources(self, arm: Arm) -> dict[str, str]:
+        found = {}
+        for field in dataclasses.fields(experiment.require_arm(arm)):
+            with contextlib.suppress(TypeError, OSError):
+                if errors.is_users(inspect.getfile(part := getattr(arm, field.name))):
+                    found[field.name] = inspect.getsource(part)
+        return found
+
+    def require_knobs(self, arm: object, names: Collection[str]) -> None:
+        receivers = experiment.receivers(experiment.require_arm(arm), self.track.model)
+        knobs.route(receivers, dict.fromkeys(names))
+
+    def require_width(self, arm: Arm) -> None:
+        if "width" not in experiment.receivers(arm, self.track.model)[1].defaults:
+            raise errors.InputError(
+                f"The model {name_of(experiment.model_of(arm, self.track.model))} on {self.name} "
+                "has no parameter `width`. Give it one, or leave out widths."
+            )
+
+    def sealed(self, seed: Seed) -> tuple[Task, Task, int] | None:
+        if not (seal := source_of(self.track).seal):
+            return None
+        *sources, rows = seal(seed.keys()[0])
+        unsealed, sealed = (TrackTask(dataclasses.replace(self.track, draw=s)) for s in sources)
+        return unsealed, sealed, rows
+
+    def full_precision(self) -> contextlib.AbstractContextManager[object]:
+        return products_in("float32")
+
+    def release_memory(self) -> None:
+        """JAX keeps every trace of its own functions until it is told, and each arm adds some."""
+        memo.trim(32)
+        if next(_releases) % 20 == 0:
+            jax.clear_caches()
+
+    @property
+    def is_primary(self) -> bool:
+        return hosts.is_primary()
+
+
+def _weighted_sum(array: np.ndarray) -> float:
+    """Each row has a weight of its own, so that the order of the rows counts."""
+    rows = np.nansum(abs(array).reshape(len(array), -1), 1, float)
+    return float(np.nansum(np.sin(0.7 * np.arange(len(rows))) ** 2 * rows))
+
+
+@functools.cache
+def _software() -> str:
+    """The kit's own files count, since it may change what it traces within one version."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    own = identity.of_text(*(path.read_bytes() for path in files))[:8]
+    versions = [f"{name} {version}" for name, version in _versions().items()]
+    return ", ".join([f"jaxbench {own}", *versions, jax.local_devices()[0].device_kind])
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")}
+
+
+class EngineRunner(Runner):
+    """Trains on this process's devices. It sees users' functions as they are when it opens."""
+
+    task: TrackTask
+    _trainer: Trainer
+
+    def __init__(self, task: TrackTask, options: RunnerOptions) -> None:
+        track, store = task.track, Store(options.folder) if options.folder else None
+        trainers = (other._trainer for other in options.siblings if isinstance(other, EngineRunner))
+        shared = next((other.data for other in trainers if other.track.draw is track.draw), None)
+        small = options.run_flops is not None and options.run_flops < _SMALL_RUN
+        with choices.using(quick=True) if small else contextlib.nullcontext():
+            trainer = Trainer(track, options, store, shared)
+        self.task, self._trainer, self._tracer = task, trainer, trainer.tracer
+        self._suits_built_in: dict[tuple[Arm, ...], bool] = {}
+        self.setup = Setup(
+            track=track.name,
+            metric=track.metric_name,
+            higher_is_better=track.higher_is_better,
+            ideal=track.ideal,
+            epochs=track.epochs,
+            budget=trainer.budget,
+            notes=track.notes,
+            precision=trainer.precision,
+            layout="wide" if trainer.backend.wide else "loop",
+            environment={
+                **_versions(),
+                "device": trainer.backend.devices[0].device_kind,
+                "devices": jax.device_count(),
+                "processes": jax.process_count(),
+            },
+        )
+
+    def __exit__(self, *exception: object) -> None:
+        self._trainer.close()
+
+    def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
+        runs = self._trainer.train(stage, requests, keep_weights)
+        self.resumed = self._trainer.resumed
+        return runs
+
+    def _accepted(self, arm: Arm, config: Config) -> Config:
+        """`config`, or if the arm's code rejects its ranges' values, values that it accepts."""
+
+        def traces(other: Config) -> Config:
+            self._tracer(arm, other)
+            return other
+
+        with contextlib.suppress(Exception):
+            return traces(config)
+        return first_accepted(traces, self.task.space(arm), config)
+
+    def _traced(self, arm: Arm, config: Config | None = None) -> Traced:
+        config = search.middle(self.task.space(arm)) if config is None else config
+        return self._tracer(arm, self._accepted(arm, config))
+
+    def describe(self, arm: Arm, config: Config | None = None) -> ArmDescription:
+        method, run, _, feed = traced = self._traced(arm, config)
+        routes = method.routes.items()
+        takers = {k: [role for role, own in routes if k in own] for k in self.task.space(arm)}
+        model = name_of(method.model_spec)
+        return ArmDescription(model, run.parameters, traced.step_flops, feed.budget, takers)
+
+    def identify(self, arm: Arm) -> Identity:
+        space = self.task.space(arm)
+        configs = Configs.of([self._accepted(arm, config) for config in search.start(space)])
+        found = [traced for traced, _ in self._tracer.split(arm, configs)]
+        programs = [(one.written.fingerprint, one.feed.budget) for one in found]
+        tuning = f"{dict(sorted(space.items()))}, retune {sorted(arm.retune)}"
+        unnamed = experiment.arm_name(dataclasses.replace(arm, name=None), "arm")
+        return Identity(
+            identity.of_text(programs, tuning)[:32],
+            f"{_software()}, {self.setup.precision}",
+            f"{unnamed}, {found[0].written.parameters} parameters, {tuning}",
+        )
+
+    def equalise(self, flops: float) -> None:
+        self._tracer.equalise(flops)
+
+    def references(self, arms: Sequence[Arm], seeds: Sequence[Seed]) -> list[dict[str, float]]:
+        """The built-in ones suit a model with one array of outputs that depend on its inputs."""
+        if (key := tuple(arms)) not in self._suits_built_in:
+            runs = list(map(self._traced, arms))
+            plain = runs[0].written.validate.result.layout is None
+            self._suits_built_in[key] = plain and any(map(self._tracer.reads_inputs, runs))
+        draws = map(self._trainer.data.draw, seeds)
+        return [score_references(self.task.track, d, self._suits_built_in[key]) for d in draws]

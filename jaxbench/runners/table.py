@@ -1,0 +1,105 @@
+"""A runner that looks scores up instead of training, for tests and calibration."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from jaxbench.spec.budget import Budget
+from jaxbench.spec.errors import InputError
+from jaxbench.spec.events import RunsTrained, StageStarted
+from jaxbench.spec.runner import (
+    ArmDescription,
+    Identity,
+    Runner,
+    RunnerOptions,
+    Setup,
+    Task,
+    TrackFacts,
+)
+from jaxbench.spec.runs import Jobs, Runs
+from jaxbench.spec.space import Config, Space, as_space
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TableArm:
+    """An arm whose scores are already known.
+
+    Attributes:
+        scores: `(knobs, rows) -> (validation, test)`. Every array has one entry for each run.
+            `knobs` holds each knob's values and the table's "epochs". `rows` holds the row of the
+            table that stands for each run's seed.
+        name: It also tells the arm from the others in a campaign.
+    """
+
+    scores: Callable[[Mapping[str, Any], np.ndarray], tuple[Any, Any]]
+    space: Mapping[str, Any] | None = None
+    name: str | None = None
+    retune: Sequence[str] = ()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ScoreTable(Task):
+    """Stands where a track does, for `TableArm`s whose scores are known on `rows` seeds."""
+
+    rows: int
+    name: str = "table"
+    higher_is_better: bool = False
+    ideal: float | None = None
+    epochs: int = 1
+
+    def runner(self, options: RunnerOptions) -> Runner:
+        return _TableRunner(self, options)
+
+    def space(self, arm: object) -> Space:
+        if not isinstance(arm, TableArm):
+            raise InputError(f"A table of scores needs a TableArm, not a {type(arm).__name__}.")
+        return as_space(arm.space) if arm.space else {}
+
+    def facts(self) -> TrackFacts:
+        outline = repr((self.rows, self.epochs))
+        return TrackFacts(self.name, "score", self.higher_is_better, outline, (), ())
+
+    def changed(self, model: object = None, epochs: int | None = None) -> Self:
+        return dataclasses.replace(self, epochs=epochs or self.epochs)
+
+
+@functools.lru_cache(maxsize=8)
+def _shuffled(rows: int, root: int) -> np.ndarray:
+    return np.random.default_rng(root).permutation(rows)
+
+
+class _TableRunner(Runner):
+    """Each root seed shuffles the rows. Test seeds take the first, and tuning seeds the last."""
+
+    task: ScoreTable
+
+    def __init__(self, task: ScoreTable, options: RunnerOptions) -> None:
+        self.task, self._listener = task, options.listener
+        budget = Budget(task.epochs, 1, (task.epochs,))
+        higher = task.higher_is_better
+        self.setup = Setup(task.name, "score", higher, task.ideal, task.epochs, budget)
+
+    def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
+        self._listener(StageStarted(stage, sum(map(len, requests))))
+        return list(map(self._look_up, requests))
+
+    def _look_up(self, jobs: Jobs) -> Runs:
+        order, knobs = _shuffled(self.task.rows, jobs.seeds.root), jobs.configs.columns
+        rows = (order[::-1] if jobs.seeds.tuning else order)[jobs.seeds.numbers]
+        both = np.zeros((2, len(jobs)))
+        both[0], both[1] = jobs.arm.scores({**knobs, "epochs": self.task.epochs}, rows)
+        validation, test = np.where(np.isfinite(both), both, np.nan)
+        self._listener(RunsTrained(len(jobs)))
+        loss, unnamed = -validation if self.task.higher_is_better else validation, [""] * len(jobs)
+        return Runs(validation[:, None], loss, test, np.zeros(len(jobs)), np.array(unnamed), {})
+
+    def describe(self, arm: TableArm, config: Config | None = None) -> ArmDescription:
+        takers = {name: ["table"] for name in self.task.space(arm)}
+        return ArmDescription("no model", 1, 1, self.setup.budget, takers)
+
+    def identify(self, arm: TableArm) -> Identity:
+        outline = f"{arm.name}, {self.task.space(arm)}"
+        return Identity(outline, "table", outline)

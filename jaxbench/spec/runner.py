@@ -1,0 +1,186 @@
+"""The interface between an experiment and whatever trains it. Nothing here knows of JAX.
+
+A `Task` is an immutable description of what the arms are trained on. It opens a `Runner`, which
+holds the live resources and trains. The abstract methods are all that a new runner must write.
+"""
+
+import abc
+import contextlib
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from jaxbench.spec import events
+from jaxbench.spec.budget import Budget
+from jaxbench.spec.errors import InputError
+from jaxbench.spec.runs import AnyArm, Jobs, Runs
+from jaxbench.spec.seeds import Seed
+from jaxbench.spec.space import Config, Space
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What a runner trains on, how it scores a run, and on what machine."""
+
+    track: str
+    metric: str
+    higher_is_better: bool
+    ideal: float | None
+    epochs: int
+    budget: Budget
+    notes: Sequence[str] = ()
+    precision: str | None = None
+    layout: str | None = None
+    environment: Mapping[str, str | int] = dataclasses.field(default_factory=dict)
+
+
+class ArmDescription(NamedTuple):
+    """An arm's model and its cost, at one configuration.
+
+    Attributes:
+        step_flops: The arithmetic of an average training step.
+        takers: For each knob, which of the arm's functions receive it.
+    """
+
+    model: str
+    parameters: int
+    step_flops: int
+    budget: Budget
+    takers: Mapping[str, Sequence[str]]
+
+
+class Identity(msgspec.Struct, frozen=True):
+    """What tells an arm from another.
+
+    Attributes:
+        computation: A hash of its space and its traced programs. Its name plays no part.
+        software: What traced them. Other software gives another hash.
+        outline: What can be compared even then.
+    """
+
+    computation: str
+    software: str
+    outline: str
+
+
+class TrackFacts(msgspec.Struct, frozen=True):
+    """A track's name, settings and shapes, and a few sums over its data."""
+
+    name: str
+    metric: str
+    higher_is_better: bool
+    outline: str
+    sums: Sequence[float]
+    notes: Sequence[str]
+
+
+class RunnerOptions(NamedTuple):
+    """How a runner is opened. A runner ignores the options that do not apply to it.
+
+    Attributes:
+        root: The experiment's root seed.
+        folder: Where finished runs are saved, and looked for before they are trained.
+        listener: Receives the progress events.
+        precision: Of the matrix products in training.
+        points: How many points each learning curve has.
+        run_flops: About how much work one run is, if that is known.
+        siblings: Open runners of the same suite, whose data this one may share.
+    """
+
+    root: int = 0
+    folder: Path | None = None
+    listener: events.Listener = events.ignore
+    precision: str | None = None
+    points: int | None = None
+    run_flops: float | None = None
+    siblings: Sequence["Runner"] = ()
+
+
+class Runner(abc.ABC):
+    """Trains the runs of one task. Use it as a context manager.
+
+    Attributes:
+        resumed: How many runs were read from the folder, and so not trained.
+    """
+
+    task: "Task"
+    setup: Setup
+    resumed: int = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Release whatever the runner holds."""
+
+    @abc.abstractmethod
+    def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
+        """Train each request's jobs, and return their runs in the same order."""
+
+    @abc.abstractmethod
+    def describe(self, arm: AnyArm, config: Config | None = None) -> ArmDescription:
+        """The arm at `config`, or at the middle of its space. It raises if that cannot train."""
+
+    @abc.abstractmethod
+    def identify(self, arm: AnyArm) -> Identity:
+        """An identity that is the same for two arms only if they compute the same."""
+
+    def equalise(self, flops: float) -> None:
+        """From now on, give every run as many steps as this many FLOPs pay for."""
+        raise InputError(f'The FLOPs of {self.setup.track} are unknown. Use budget="steps".')
+
+    def references(self, arms: Sequence[AnyArm], seeds: Sequence[Seed]) -> list[dict[str, float]]:
+        """For each seed, the test scores of simple predictors that these arms should beat."""
+        return [{} for _ in seeds]
+
+
+class Task(abc.ABC):
+    """What arms are trained on: a `jb.Track` in the JAX engine, or whatever takes its place."""
+
+    name: str
+    epochs: int
+
+    @abc.abstractmethod
+    def runner(self, options: RunnerOptions) -> Runner:
+        """Open a runner for this task."""
+
+    @abc.abstractmethod
+    def space(self, arm: Any) -> Space:
+        """The space that `arm` is tuned over. It raises if this task cannot train such an arm."""
+
+    @abc.abstractmethod
+    def facts(self) -> TrackFacts:
+        """What a campaign records, so that it can refuse a task that has changed."""
+
+    @abc.abstractmethod
+    def changed(self, model: object = None, epochs: int | None = None) -> "Task":
+        """This task with another default model or length. None keeps its own."""
+
+    def sources(self, arm: AnyArm) -> Mapping[str, str]:
+        """The source text of the arm's parts, by name, where it is known."""
+        return {}
+
+    def require_knobs(self, arm: AnyArm, names: Collection[str]) -> None:
+        """Raise unless the arm can be trained with exactly these knobs."""
+
+    def require_width(self, arm: AnyArm) -> None:
+        """Raise unless a knob called `width` would reach the arm's model."""
+
+    def sealed(self, seed: Seed) -> "tuple[Task, Task, int] | None":
+        """On finite data: a task that never sees some rows, one tested on them, and their count."""
+        return None
+
+    def full_precision(self) -> contextlib.AbstractContextManager[object]:
+        """The context in which an idea's math check runs."""
+        return contextlib.nullcontext()
+
+    def release_memory(self) -> None:
+        """Forget what earlier arms left behind. A campaign calls this before each attempt."""
+
+    @property
+    def is_primary(self) -> bool:
+        """Whether this process writes the report. Of a distributed job's, only the first does."""
+        return True
