@@ -111,12 +111,19 @@ def _pack(state: Tree, like: Tree) -> list[jax.Array]:
     ]
 
 
+def _generator_of(shape: Tree) -> Any:
+    """The generator of keys of this type. JAX tells it only of an array, so one is traced."""
+    found = []
+    jax.eval_shape(lambda key: found.append(jax.random.key_impl(key)), shape)
+    return found[0]
+
+
 def _unpack(arrays: list[jax.Array], like: Tree) -> Tree:
     shapes, structure = jax.tree.flatten(like)
     return jax.tree.unflatten(
         structure,
         [
-            jax.random.wrap_key_data(array, impl=shape.dtype._impl) if _is_key(shape) else array
+            jax.random.wrap_key_data(array, impl=_generator_of(shape)) if _is_key(shape) else array
             for array, shape in zip(arrays, shapes, strict=True)
         ],
     )

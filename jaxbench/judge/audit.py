@@ -16,6 +16,7 @@ RULES: tuple[Rule, ...] = (
     scores.diverged,
     tuning.edge_optimum,
     ranges.held_back,
+    ranges.coarse_axis,
     ranges.unsettled,
     tuning.inert_knob,
     tuning.unequal_budget,

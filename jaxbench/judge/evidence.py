@@ -64,6 +64,7 @@ class RangeEvidence:
         winners: The value that each seed chose; None if all its trials diverged. If the final
             seeds did not tune again, these are the tuning seeds'.
         ranks: Where each winner lay among its seed's trials, from 0 for the smallest to 1.
+        start: The starting range, as the user wrote it.
     """
 
     scale: Literal["log", "linear"]
@@ -73,6 +74,7 @@ class RangeEvidence:
     idle: bool
     winners: Sequence[float | None]
     ranks: Sequence[float | None]
+    start: tuple[float, float]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,6 +33,7 @@ def _range_evidence(arm: TrainedArm, name: str, axis: Range) -> RangeEvidence:
         idle=walls.idle,
         winners=[v if ok else None for v, ok in zip(winners.tolist(), sound, strict=True)],
         ranks=[v if ok else None for v, ok in zip(ranks.tolist(), sound, strict=True)],
+        start=(axis.low, axis.high),
     )
 
 
@@ -46,7 +47,7 @@ def arm_evidence(arm: TrainedArm) -> ArmEvidence:
         mean=float(np.mean(confirmed.chosen.test)),
         best=arm.located.best,
         sweep=arm.located.trials,
-        step_size=step_size_of(space) or step_size_in(arm.varied),
+        step_size=step_size_in(arm.varied) or step_size_of(space),
         trials=confirmed.validation.shape[1],
         cost=Cost(parameters, step_flops, arm.runs, arm.seconds, budget.steps, budget.batch),
         windows=arm.by_step_size(confirmed.validation).tolist() if arm.tuning.retuned else (),

@@ -1,7 +1,14 @@
 """A user's file as bytes or as text, within a limit on its size."""
 
+import bz2
+import gzip
+import io
 import json
+import lzma
+import tarfile
+import zipfile
 from pathlib import Path
+from typing import Any
 
 from jaxbench.spec.errors import InputError
 
@@ -14,16 +21,34 @@ def require_size(name: object, size: int) -> None:
         raise InputError(f"{name} is too large: the limit is 1 GB, once expanded. Use a sample.")
 
 
+def _opened(path: Path) -> Any:
+    """A binary file that decompresses `path` as its name says. An archive must hold one file."""
+    suffix = path.suffix.lower()
+    if suffix == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            return archive.open(_only(archive.namelist()))
+    if ".tar" in [one.lower() for one in path.suffixes[-2:]]:
+        with tarfile.open(path) as tape:
+            member = tape.extractfile(_only(tape.getnames()))
+            return io.BytesIO(member.read(MAX_BYTES + 1) if member else b"")
+    module = {".gz": gzip, ".bz2": bz2, ".xz": lzma}.get(suffix, io)
+    return module.open(path, "rb")
+
+
+def _only(names: list[str]) -> str:
+    if len(names) != 1:
+        raise ValueError(f"it holds {len(names)} files, and should hold one")
+    return names[0]
+
+
 def read_bytes(path: Path, expand: bool = False) -> bytes:
     """The contents of `path`; with `expand`, decompressed as its name says."""
     try:
         require_size(path, path.stat().st_size)
         if not expand:
             return path.read_bytes()
-        from pandas.io.common import get_handle
-
-        with get_handle(path.absolute(), "rb", compression="infer", is_text=False) as opened:
-            raw: bytes = opened.handle.read(MAX_BYTES + 1)
+        with _opened(path) as file:
+            raw: bytes = file.read(MAX_BYTES + 1)
     except InputError:
         raise
     except Exception as error:  # Each kind of archive fails in its own ways.

@@ -178,6 +178,25 @@ def test_only_a_limit_that_costs_something_holds_an_arm_back(axis, expected):
     assert findings_of(done, "held_back") == expected
 
 
+def test_a_bound_far_from_a_step_size_is_harmless_whatever_another_optimizer_likes():
+    spaces = [{"lr": jb.log(1e-3, 1e-2, bounds=(None, 0.06))}, {"lr": LR}]
+    done = study([lambda lr: valley(lr, 0.01), lambda lr: 0.9 * valley(lr, 3)], spaces, noise=0.02)
+    assert done.decisions[0].worked
+    assert not findings_of(done, "held_back")
+
+
+@pytest.mark.parametrize("bounds", [(None, None), (None, 0.99)])
+def test_a_momentum_on_a_log_axis_is_not_beaten_by_itself(bounds):
+    def score(lr, m):
+        return np.where(m < 1, valley(lr, 0.1) * (1 - 0.2 * np.exp(-100 * (m - 0.9) ** 2)), np.nan)
+
+    axes = jb.log(0.8, 0.95, bounds=bounds), jb.linear(0.5, 0.95)
+    done = study([score] * 2, [{"lr": LR, "m": axis} for axis in axes], noise=0.02)
+    assert findings_of(done, "coarse_axis") == {("baseline", "blocking")}
+    far = study([two_knobs] * 2, [{"lr": LR, "wd": jb.log(1e-5, 1.5e-5)}] * 2)
+    assert not findings_of(far, "coarse_axis")
+
+
 def test_an_arm_that_is_still_travelling_is_unsettled():
     def tuned(slope):
         def score(lr, far):

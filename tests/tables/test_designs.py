@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import shutil
 import zipfile
 
 import numpy as np
@@ -77,6 +78,16 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_test(write, form):
     assert_usual(result(write(FORMS[form], "scores.txt")))
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_of_one_file_is_read_and_one_of_two_is_refused(kind, tmp_path):
+    (inside := tmp_path / "inside").mkdir()
+    WIDE.to_csv(inside / "a.csv")
+    assert_usual(result(shutil.make_archive(tmp_path / "one", kind, inside, "a.csv")))
+    WIDE.to_csv(inside / "b.csv")
+    with pytest.raises(jb.InputError, match="should hold one"):
+        jb.compare(shutil.make_archive(tmp_path / "two", kind, inside))
 
 
 @pytest.mark.parametrize("module", [gzip, bz2, lzma])

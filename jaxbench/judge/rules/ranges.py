@@ -9,10 +9,13 @@ from jaxbench.judge import verdict
 from jaxbench.judge.evidence import ArmEvidence, Evidence, RangeEvidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked
 from jaxbench.protocol.confirm import BATCH, batch_ends
-from jaxbench.spec.space import is_number
+from jaxbench.spec.space import is_number, step_size_in
 
 CROWDED = 0.875
 """Winners crowd a limit if, on average, they lie nearer to it than this share of their rivals."""
+
+SLIVER = 2.0
+"""A starting range narrower than this factor says that the knob is sensitive on a finer scale."""
 
 BY_CHANCE = 3.5
 """A trend counts if it is this many standard errors."""
@@ -31,25 +34,33 @@ def _limits(axis: RangeEvidence) -> Iterator[tuple[int, float]]:
     return ((end, limit) for end, limit in enumerate(axis.limits) if limit)
 
 
-def _crowds(axis: RangeEvidence, end: int, limit: float) -> bool:
-    ranks = np.array([rank for rank in axis.ranks if rank is not None])
-    if not ranks.size:
-        return False
-    by_luck = 0.5 + 2.4 / math.sqrt(12 * len(ranks))  # A rank by luck is uniform.
-    gap = abs(np.nanmedian(_positions(axis, axis.winners)) - _positions(axis, limit))
+def _near(axis: RangeEvidence, limit: float) -> bool:
+    """Whether the winners lie within half a decade of a limit, or a quarter of a linear axis."""
+    winners = _positions(axis, [value for value in axis.winners if value is not None])
     near = 0.5 if axis.scale == "log" else np.ptp(_positions(axis, axis.limits)) / 4
-    return bool(gap < near and np.mean(ranks if end else 1 - ranks) >= max(CROWDED, by_luck))
+    return bool(winners.size and abs(np.median(winners) - _positions(axis, limit)) < near)
+
+
+def _crowds(axis: RangeEvidence, end: int, limit: float) -> bool:
+    if not _near(axis, limit):
+        return False
+    ranks = np.array([rank for rank in axis.ranks if rank is not None])
+    by_luck = 0.5 + 2.4 / math.sqrt(12 * len(ranks))  # A rank by luck is uniform.
+    return bool(np.mean(ranks if end else 1 - ranks) >= max(CROWDED, by_luck))
 
 
 def _why_held(name: str, axis: RangeEvidence, other: ArmEvidence) -> Iterator[str]:
     theirs = (other.best or {}).get(name)
     for end, limit in _limits(axis):
-        where = f"its {_ENDS[end]} limit, {limit:.3g}"
+        where = f"{_ENDS[end]} limit, {limit:.3g}"
         beyond = is_number(theirs) and (theirs > limit if end else theirs < limit)
+        # A limit costs nothing with a wall inside it. Nor does one far from a step size's winners,
+        # since a step size is never idle, and each optimizer has a scale of its own.
+        harmless = axis.walls[end] or (step_size_in([name]) and not _near(axis, limit))
         if _crowds(axis, end, limit):
-            yield f"The seeds' best values of {name} crowd {where}"
-        elif beyond and axis.walls[end] is None:  # With a wall inside it, a limit costs nothing.
-            yield f"{other.name} does best at {name}={theirs:.3g}, beyond {where}"
+            yield f"The seeds' best values of {name} crowd its {where}"
+        elif beyond and not harmless:
+            yield f"{other.name} does best at {name}={theirs:.3g}, beyond this arm's {where}"
 
 
 def held_back(evidence: Evidence) -> Results:
@@ -65,6 +76,26 @@ def held_back(evidence: Evidence) -> Results:
             for reason in _why_held(name, axis, other):
                 blocks = ahead not in (None, role) and not evidence.in_campaign
                 yield Fault(role, f"{reason}, so this arm may be held back. {remedy}.", blocks)
+
+
+def coarse_axis(evidence: Evidence) -> Results:
+    """A log axis starts in a sliver beside a wall or a bound, and its trials are decades apart.
+
+    That is how a momentum looks on a log axis. Its best values are all but never tried.
+    """
+    ahead = verdict.leader(evidence)
+    for role, arm in evidence.arms.items():
+        for name, axis in arm.ranges.items():
+            (low, high), ends = axis.start, list(filter(None, (*axis.walls, *axis.limits)))
+            sliver = axis.scale == "log" and name != arm.step_size and high < SLIVER * low
+            if sliver and any(low / 11 < end < high * 11 for end in ends):
+                yield Fault(
+                    role,
+                    f"{name} starts between {low:.3g} and {high:.3g}, beside a wall or a bound, but "
+                    "a log axis is tuned across three decades, so few trials fell there. Use "
+                    "jb.linear for a knob such as a momentum, or else start it on a wider range.",
+                    blocks=ahead not in (None, role) and not evidence.in_campaign,
+                )
 
 
 def _batches(seeds: int) -> list[np.ndarray]:
@@ -85,6 +116,10 @@ def _travelling(axis: RangeEvidence, batches: list[np.ndarray]) -> bool:
     # The variance of that difference, for a random walk seen through noise.
     by_luck = step * math.sqrt(1 + (2 * half**2 + 1) / (3 * half))
     return bool(abs(moved) > BY_CHANCE * by_luck and moved * (centres[-1] - centres[-2]) > 0)
+
+
+def _latest(axis: RangeEvidence) -> float:
+    return float(np.median([value for value in axis.winners if value is not None][-BATCH:]))
 
 
 def _catching_up(deficits: np.ndarray, batches: list[np.ndarray]) -> tuple[float, float]:
@@ -108,7 +143,7 @@ def unsettled(evidence: Evidence) -> Results:
         }
         gained, error = _catching_up(side * evidence.sign * np.array(test.diffs), batches)
         signs = [
-            f"its best {name} was still moving one way"
+            f"its best {name} was still moving one way, to {_latest(axis):.2g}"
             for name, axis in retuned.items()
             if _travelling(axis, batches)
         ]
