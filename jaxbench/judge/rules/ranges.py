@@ -91,8 +91,8 @@ def coarse_axis(evidence: Evidence) -> Results:
             if sliver and any(low / 11 < end < high * 11 for end in ends):
                 yield Fault(
                     role,
-                    f"{name} starts between {low:.3g} and {high:.3g}, beside a wall or a bound, but "
-                    "a log axis is tuned across three decades, so few trials fell there. Use "
+                    f"{name} starts between {low:.3g} and {high:.3g}, beside a wall or a bound, "
+                    "but a log axis is tuned across three decades, so few trials fell there. Use "
                     "jb.linear for a knob such as a momentum, or else start it on a wider range.",
                     blocks=ahead not in (None, role) and not evidence.in_campaign,
                 )
