@@ -110,6 +110,7 @@ def test_only_training_in_the_engine_needs_jax():
     assert python("-c", code) == "False\n"
 
 
+@pytest.mark.slow
 def test_the_library_changes_no_jax_setting():
     code = """
 import os, jax, optax

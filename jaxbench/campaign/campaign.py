@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 
 from jaxbench.api import checks
+from jaxbench.api.data_files import chosen_track
 from jaxbench.campaign import ledger as events
 from jaxbench.campaign import limits, recording, screening, sources, status, views
 from jaxbench.campaign.ledger import ACTIONS, Begin, End
@@ -24,7 +25,7 @@ from jaxbench.campaign.status import Attempt
 from jaxbench.campaign.training import CampaignTraining, Named
 from jaxbench.judge.evidence import Finding
 from jaxbench.report import report, serial
-from jaxbench.runners.tasks import as_task, chosen_track
+from jaxbench.runners.tasks import as_task
 from jaxbench.spec import errors
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.experiment import Check, arm_name

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxbench.api import idea_files
+from jaxbench.api.data_files import chosen_track
 from jaxbench.campaign.ledger import Begin, Start
-from jaxbench.runners.tasks import as_task, chosen_track
+from jaxbench.runners.tasks import as_task
 from jaxbench.spec import errors
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.experiment import Check, arm_name

@@ -10,9 +10,9 @@ from typer import Argument, Option
 
 import jaxbench as jb
 from jaxbench.api import idea_files
+from jaxbench.api.data_files import chosen_track
 from jaxbench.cli import campaign, output
 from jaxbench.cli import options as o
-from jaxbench.runners.tasks import chosen_track
 from jaxbench.spec import catalog
 
 app = typer.Typer(

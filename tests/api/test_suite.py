@@ -87,6 +87,7 @@ def test_seeds_are_added_to_every_cell_until_the_suite_is_decided():
     ]
 
 
+@pytest.mark.slow
 def test_a_width_reaches_the_model(cli):
     flags = ["--width", 4, "--width", 8, "--epochs", 1, "--seeds", 2, "--trials", 1, "--json"]
     assert runpy.run_path(str(MUON))["experiment"].track == "tabular"

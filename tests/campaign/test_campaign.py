@@ -137,6 +137,7 @@ idea = jb.Arm(lambda lr: optax.chain(optax.add_decayed_weights(DECAY), optax.sgd
 """
 
 
+@pytest.mark.slow
 def test_the_command_line_survives_kills_edits_hangs_and_two_commands_at_once(cli, write, tmp_path):
     folder = tmp_path / "night"
 

@@ -13,6 +13,7 @@ from jaxbench.cli import runtime
 TOY = "import optax, jaxbench as jb\nfrom helpers import toy\n"
 
 
+@pytest.mark.slow
 def test_new_then_run(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     status, out, _ = cli("new", "my idea")
@@ -148,6 +149,7 @@ def test_the_compile_cache_is_private(tmp_path, monkeypatch):
         assert runtime.cache_folder() is None
 
 
+@pytest.mark.slow
 def test_the_command_line_fills_a_bounded_cache(tmp_path, write):
     idea = write(
         TOY + "import jax\nassert jax.config.jax_compilation_cache_max_size == 500_000_000\n"
@@ -165,6 +167,7 @@ def test_the_command_line_fills_a_bounded_cache(tmp_path, write):
     assert len(list(tmp_path.glob("c/*-cache"))) >= 2
 
 
+@pytest.mark.slow
 def test_a_race_takes_idea_files_and_second_knobs(cli, write):
     idea = write("import optax, jaxbench as jb\nidea = jb.Arm(optax.sgd, average=0.5)", "mine.py")
     flags = ["--seeds", 2, "--epochs", 1, "--protocol", "fixed", "--second-knob", "--json"]
@@ -177,6 +180,7 @@ def test_a_race_takes_idea_files_and_second_knobs(cli, write):
     assert "defines no `idea`" in cli("race", "sgd", write("", "empty.py"))[2]
 
 
+@pytest.mark.slow
 def test_a_new_ideas_own_tests_pass(cli, tmp_path):
     cli("new", tmp_path / "my idea")
     names = runpy.run_path(str(tmp_path / "test_my idea.py"))

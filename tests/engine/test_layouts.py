@@ -50,6 +50,7 @@ def test_numpy_and_jax_draw_the_same_data_and_order(name, write):
 
 
 @pytest.mark.parametrize("name", ["vision", "sequence", "dynamics", "groups"])
+@pytest.mark.slow
 def test_the_layouts_agree_and_each_repeats_itself(name, monkeypatch):
     def sweep(layout):
         monkeypatch.setenv("JAXBENCH_LAYOUT", layout)
@@ -78,6 +79,7 @@ def traced(track, arm=None, precision=None):
 
 
 @pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.slow
 def test_convolutions_take_the_form_that_suits_the_size(layout, alone):
     with choices.using(alone_density=1 if alone else 1e9), dispatches() as seen:
         _, written, compiled, _ = traced(PIXELS)
@@ -131,6 +133,7 @@ def products(part):
     return {(str(e.invars[0].aval.dtype), str(e.params["precision"][0])) for e in eqns}
 
 
+@pytest.mark.slow
 def test_bfloat16_rounds_the_models_products_and_nothing_else(layout):
     def spy(learning_rate):
         return jb.from_optax(

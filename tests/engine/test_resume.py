@@ -67,6 +67,7 @@ def scores(body):
     return [body[role]["full"]["per_seed"] for role in ("baseline", "idea")]
 
 
+@pytest.mark.slow
 def test_killed_at_several_points_and_resumed(tmp_path, write, layout):
     script = write(VICTIM + "print(jb.run(experiment, seeds=2, out=sys.argv[1]).folder)", "run.py")
     out = tmp_path / "out"

@@ -48,6 +48,7 @@ def python_calls(work):
 
 @pytest.mark.usefixtures("wide")
 @pytest.mark.parametrize("many", ["seeds", "configs"])
+@pytest.mark.slow
 def test_the_host_makes_few_calls_for_each_added_run(many):
     def sweep(runs):
         seeds = runs if many == "seeds" else 1
@@ -63,6 +64,7 @@ def test_the_host_makes_few_calls_for_each_added_run(many):
 
 @pytest.mark.usefixtures("wide")
 @pytest.mark.parametrize("name", ["tabular", "vision"])
+@pytest.mark.slow
 def test_only_keys_and_knobs_are_sent_for_each_run(name, monkeypatch):
     def sweep():
         jb.sweep(short(name), ADAM, RATE, seeds=16)
@@ -100,6 +102,7 @@ def exhausted_beyond(monkeypatch, width, part):
 
 
 @pytest.mark.parametrize("part", ["train", "score"])
+@pytest.mark.slow
 def test_out_of_memory_narrows_the_call_and_changes_no_score(monkeypatch, layout, part):
     expected = jb.sweep(LINE, ADAM, RATE, seeds=21)
     exhausted_beyond(monkeypatch, 8, part)
@@ -117,6 +120,7 @@ def test_one_run_that_exhausts_the_device_is_refused(monkeypatch, layout):
 
 
 @pytest.mark.usefixtures("wide")
+@pytest.mark.slow
 def test_the_width_follows_the_compiled_memory_of_scoring(monkeypatch):
     def hungry(outputs, y):  # Training sees none of this.
         return jnp.sort(outputs[:, None] * jnp.arange(10_000.0)[None], axis=1)[:, 5_000].mean()

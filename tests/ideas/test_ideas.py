@@ -23,6 +23,7 @@ from jaxbench.api import idea_files
 
 
 @pytest.mark.parametrize("name", idea_files.built_in())
+@pytest.mark.slow
 def test_an_idea_runs_and_its_math_check_passes(name):
     experiment = importlib.import_module(f"jaxbench.ideas.{name}").experiment
     epochs = {"hyperplane_gate": 2, "entropy_cooling": 25, "double_bracket": 8}.get(name)
@@ -98,6 +99,7 @@ def test_gains_are_shared_within_a_layer_and_bounded(mirror):
     np.testing.assert_allclose(updates["wild"]["w"], -100 * 1.0, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_optimizers_keep_the_optax_contract():
     jb.testing.check_optimizer(predictive_gain.predictive_gain, learning_rate=0.05)
     jb.testing.check_optimizer(entropy_cooling.entropy_cooling, learning_rate=1.0)
@@ -141,6 +143,7 @@ def test_mechanism_checks_can_say_no():
     assert not orbit_masks.mechanism_check(alike, {"mask_losses": 1 + np.eye(2, 20)}).passed
 
 
+@pytest.mark.slow
 def test_the_optimizers_compose_in_optax_chains():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/compose.py"))
     for chain in script["CHAINS"].values():

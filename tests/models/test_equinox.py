@@ -52,6 +52,7 @@ class Layers(eqx.Module):
         return self.gain * self.head(self.drop(x, key=key)), state
 
 
+@pytest.mark.slow
 def test_state_and_dropout_work_and_a_knob_in_a_field_is_not_trained():
     batches, _, test, _, key = seed_data(SHORT)
     net, state = eqx.nn.make_with_state(Layers)(key, 3, 0.0, 0.5)

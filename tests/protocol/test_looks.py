@@ -3,11 +3,11 @@
 import json
 
 import numpy as np
-import optax
 import pytest
-from helpers import LINE, findings, toy, validate
+from helpers import findings, validate
 from hypothesis import given
 from hypothesis import strategies as st
+from lookup import TABLE, scaled
 
 import jaxbench as jb
 from jaxbench.judge.evidence import compare_scores
@@ -15,11 +15,11 @@ from jaxbench.protocol.settings import Settings
 
 
 def shrunk(decay):
-    return jb.Arm(
-        lambda lr, decay: optax.chain(optax.add_decayed_weights(decay), optax.sgd(lr)),
-        {"decay": [decay]},
-        name=f"decay {decay}",
-    )
+    return scaled(1 + decay, f"decay {decay}")
+
+
+def toy(idea, baseline):
+    return jb.Experiment(TABLE, baseline, idea)
 
 
 @given(st.floats(1e-9, 0.5), st.integers(2, 5000), st.integers(1, 20))
@@ -59,7 +59,8 @@ def test_a_clear_gain_stops_at_the_first_look_and_pays_for_the_others():
 
 def test_a_placebo_goes_on_to_the_limit_and_is_told_to_start_afresh(cli, write):
     source = (
-        "import optax, jaxbench as jb\nfrom helpers import toy\nexperiment = toy(jb.Arm(optax.sgd))"
+        "import jaxbench as jb\nfrom lookup import TABLE, scaled\n"
+        "experiment = jb.Experiment(TABLE, scaled(1, 'one'), scaled(1, 'same'))"
     )
     flags = ("--seeds", "auto", "--max-seeds", 20, "--trials", 2, "--margin", 0, "--json")
     report = json.loads(cli("run", write(source, "idea.py"), *flags)[1])
@@ -70,7 +71,7 @@ def test_a_placebo_goes_on_to_the_limit_and_is_told_to_start_afresh(cli, write):
 
 
 def test_a_race_adds_seeds_until_every_rival_is_decided():
-    report = jb.race([shrunk(0.0), shrunk(1.0), shrunk(2.0)], LINE, seeds="auto").to_dict()
+    report = jb.race([shrunk(0.0), shrunk(1.0), shrunk(2.0)], TABLE, seeds="auto").to_dict()
     validate(report)
     (look,) = report["looks"]  # Eight seeds could not survive two rivals and five looks.
     assert (look["seeds"], look["verdicts"]) == (16, ["harms", "harms"])
@@ -79,7 +80,7 @@ def test_a_race_adds_seeds_until_every_rival_is_decided():
 
 def test_adding_to_seeds_that_were_seen_is_found_out(tmp_path):
     def stopping(**options):
-        report = jb.run(toy(jb.Arm(optax.adam)), out=tmp_path, **options)
+        report = jb.run(toy(shrunk(0.0), shrunk(1.0)), out=tmp_path, **options)
         assert findings(jb.audit(report)) == findings(report)
         return ("optional_stopping", None, "warning") in findings(report)
 

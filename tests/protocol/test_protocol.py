@@ -93,6 +93,7 @@ def test_a_diverged_seed_is_never_dropped():
     assert "on ranks" in str(report)
 
 
+@pytest.mark.slow
 def test_a_value_that_the_users_code_rejects_is_a_wall():
     def picky(lr, share):
         if not 1e-4 <= share <= 1:

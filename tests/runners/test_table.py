@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import python
+from helpers import findings, python, validate
 from lookup import LR, TABLE, scaled, valley
 
 import jaxbench as jb
@@ -68,3 +68,24 @@ def test_a_new_report_shows_what_a_loaded_one_does(tmp_path):
 def test_an_arm_of_another_kind_is_refused():
     with pytest.raises(jb.InputError, match="needs a TableArm"):
         jb.Experiment(TABLE, scaled(1.0), jb.Arm(abs))
+
+
+def test_a_race_ranks_corrects_and_takes_enough_seeds():
+    def handicapped(share):
+        return scaled(1 + share, f"decay {share}")
+
+    report = jb.race([scaled(1, "sgd"), *(handicapped(k / 2) for k in range(8, 0, -1))], TABLE)
+    document = report.to_dict()
+    validate(document)
+    first, *rest = document["ranking"]
+    assert [entry["name"] for entry in rest] == [f"decay {k / 2}" for k in range(1, 9)]
+    assert (first["name"], document["n_seeds"]) == ("sgd", 11)
+    assert first["ci"][0] < first["mean"] < first["ci"][1]
+    assert {(e["p_value"], e["p_holm"], e["practical_verdict"]) for e in rest} == {
+        (2**-10, 2**-7, "harms")
+    }
+    assert len({len(arm["sweep"]) for arm in document["arms"]}) == 1
+    assert findings(jb.audit(report)) == findings(report)
+
+    few = jb.race([scaled(1, "sgd"), *(handicapped(k / 2) for k in range(1, 8))], TABLE, seeds=8)
+    assert "8 pairs cannot reach p <= 0.05 after correcting for 7" in " ".join(str(few).split())

@@ -70,6 +70,7 @@ def test_a_small_noisy_sample_does_not_fool_the_unpaired_test():
 
 
 @pytest.mark.parametrize("test", [paired_test, unpaired_test])
+@pytest.mark.slow
 def test_many_ranks_give_nearly_the_interval_that_listing_them_does(test, monkeypatch):
     a, b = np.random.default_rng(0).normal([[0], [0.5]], size=(2, 40))
     a[:2] = b[1:4] = np.inf

@@ -97,6 +97,7 @@ def honest_scores(rng):
     return kinds[rng.integers(len(kinds))]
 
 
+@pytest.mark.slow
 def test_honest_files_are_left_alone():
     blocked = collections.Counter()
     for seed in range(CASES):

@@ -12,6 +12,7 @@ USUAL = ["sgd", "adamw", "adafactor", "lion", "lamb", "muon", "sam", "lookahead"
 
 
 @pytest.mark.parametrize("name", USUAL)
+@pytest.mark.slow
 def test_the_usual_optimizers_keep_the_contract(name):
     assert jb.testing.check_optimizer(optimizers.available()[name], learning_rate=0.01) is None
 

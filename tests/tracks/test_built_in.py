@@ -34,6 +34,7 @@ class TestContract:
         allowed = 0.05 * len(test) if name == "sequence" else 0  # Likely sequences do recur.
         assert len(train & test) + len(train & validation) + len(validation & test) <= allowed
 
+    @pytest.mark.slow
     def test_the_tuned_default_model_beats_its_references(self, name):
         track = jb.Track.named(name)
         grid = jb.sweep(

@@ -32,6 +32,7 @@ def test_every_form_gives_the_same_examples_and_keeps_bytes(form):
     np.testing.assert_equal(parts(track), parts(plain))
 
 
+@pytest.mark.slow
 def test_a_saved_data_set_trains_a_resnet(tmp_path):
     hugging_face(datasets.Image()).train_test_split(8, seed=0).save_to_disk(tmp_path)
     splits = datasets.load_from_disk(tmp_path)
@@ -48,6 +49,7 @@ def test_a_saved_data_set_trains_a_resnet(tmp_path):
     assert losses[-1] < losses[0] / 2
 
 
+@pytest.mark.slow
 def test_a_column_of_text_trains_a_gpt():
     corpus = datasets.Dataset.from_dict({"text": ["one two three", "", "four five"] * 100})
     model = jb.model("gpt", width=16, depth=1)
@@ -79,6 +81,7 @@ def test_a_bad_data_set_is_refused(dataset, message):
         jb.Track.from_dataset(dataset)
 
 
+@pytest.mark.slow
 def test_the_command_line_takes_an_archive_and_a_text(cli, tmp_path, write):
     x = np.random.default_rng(0).normal(size=(60, 3))
     np.savez(tmp_path / "a.npz", x_train=x, y_train=x[:, 0], x_test=x[:9], y_test=x[:9, 0])

@@ -198,6 +198,7 @@ def test_own_loss_metric_and_direction():
     assert findings(report) == {("below_linear", "baseline", "warning")}
 
 
+@pytest.mark.slow
 def test_text_is_modelled_by_character(write):
     words = np.random.default_rng(0).choice(["naïve ", "café ", "über "], 1500)
     track = jb.Track.from_text(
