@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from jaxbench.models.networks import model
     from jaxbench.report.report import Report
     from jaxbench.report.sweep import Sweep
+    from jaxbench.runners.scripts.objective import Objective
+    from jaxbench.runners.scripts.script import Local, Script
     from jaxbench.spec.errors import InputError
     from jaxbench.spec.experiment import Arm, Check, Experiment
     from jaxbench.spec.space import linear, log
@@ -34,9 +36,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Arm", "Attempt", "Batch", "Campaign", "Check", "Experiment", "InputError", "Learner",
-    "Problem", "Report", "Splits", "Step", "Sweep", "Track", "Weights", "__version__", "audit",
-    "compare", "from_optax", "linear", "load", "log", "model", "race", "run", "stats", "suite",
-    "sweep", "testing",
+    "Local", "Objective", "Problem", "Report", "Script", "Splits", "Step", "Sweep", "Track",
+    "Weights", "__version__", "audit", "compare", "from_optax", "linear", "load", "log", "model",
+    "race", "run", "stats", "suite", "sweep", "testing",
 ]  # fmt: skip
 
 _MODULES = {
@@ -44,6 +46,8 @@ _MODULES = {
     "campaign.campaign": ["Campaign"],
     "campaign.status": ["Attempt"],
     "api.compare": ["compare"],
+    "runners.scripts.objective": ["Objective"],
+    "runners.scripts.script": ["Local", "Script"],
     "spec.errors": ["InputError"],
     "spec.experiment": ["Arm", "Check", "Experiment"],
     "learners.learner": ["Batch", "Learner", "Problem"],

@@ -2,6 +2,7 @@
 
     python scripts/calibrate.py replay     # the protocol on tables of real runs, 2,000 times each
     python scripts/calibrate.py real       # 100 whole experiments on two-knob placebos
+    python scripts/calibrate.py noisier    # one score only, and an arm that is merely noisier
     python scripts/calibrate.py suites     # replayed placebo suites, and simulated speed-ups
     python scripts/calibrate.py campaigns  # replayed campaigns, with and without real gains
 
@@ -62,6 +63,14 @@ def replayed(options: argparse.Namespace) -> None:
                 print(f"\n| family | {' | '.join(means)} |\n" + "|---" * (1 + len(means)) + "|")
             cells = (format(mean, _FORMATS.get(key, ".1%")) for key, mean in means.items())
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def noisier(options: argparse.Namespace) -> None:
+    """How often noise alone is said to help when there is one score, with and without rescoring."""
+    _build(["adamw"], options.tables)
+    one = functools.partial(replay.noisier, options.tables, options.decades)
+    rescored, flattered = np.mean(_repeat(one, options, 2_000), axis=0)
+    print(f"It helps in {rescored:.1%}, and would in {flattered:.1%} if the best trial counted.")
 
 
 def of_suites(options: argparse.Namespace) -> None:
@@ -127,7 +136,13 @@ def real(options: argparse.Namespace) -> None:
 
 def main() -> None:
     """Run the chosen kind of calibration."""
-    kinds = {"replay": replayed, "real": real, "suites": of_suites, "campaigns": of_campaigns}
+    kinds = {
+        "replay": replayed,
+        "real": real,
+        "suites": of_suites,
+        "campaigns": of_campaigns,
+        "noisier": noisier,
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kind", nargs="?", choices=list(kinds), default="replay")
     parser.add_argument("--experiments", type=int, help="each kind has its own default")

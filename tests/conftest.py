@@ -66,3 +66,15 @@ def healthy():
     import jaxbench as jb
 
     return jb.run(jb.Experiment("tabular", jb.Arm(optax.sgd), jb.Arm(optax.adam)))
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A user's current folder, with a training script. Its name would trouble a shell."""
+    import scripted
+
+    (folder := tmp_path / "my 'project'; {x}").mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
+    scripted.write_script()
+    return folder

@@ -46,7 +46,9 @@ def test_the_python_examples_run(page, capsys):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_lead_somewhere(page):
     commands = typer.main.get_command(app).commands
-    for line in re.findall(r"jaxbench (\w+ [^#&\n]*)", "".join(blocks(page, "bash"))):
+    for line in re.findall(
+        r"jaxbench (\w+ [^#&\n]*)", "".join(blocks(page, "bash")).replace("\\\n", "")
+    ):
         name, *arguments = shlex.split(line)
         command = commands[name]
         if name == "campaign":

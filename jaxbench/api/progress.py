@@ -1,4 +1,4 @@
-"""A progress bar on standard error, shown only when that is a terminal."""
+"""Progress on standard error: notices always, and a bar when that is a terminal."""
 
 import contextlib
 import datetime
@@ -7,13 +7,19 @@ import time
 from collections.abc import Iterator
 
 from jaxbench.spec import events
+from jaxbench.spec.errors import printable
+
+
+def _print_notices(event: events.Event) -> None:
+    if isinstance(event, events.Notice):
+        sys.stderr.write(f"{printable(event.text)}\n")
 
 
 @contextlib.contextmanager
 def display() -> Iterator[events.Listener]:
     """A listener that draws a bar, which is erased when the work ends."""
     if not sys.stderr.isatty():
-        yield events.ignore
+        yield _print_notices
         return
     from rich import console, progress
 
@@ -27,12 +33,13 @@ def display() -> Iterator[events.Listener]:
         transient=True,
         redirect_stdout=False,
     ) as bars:
-        runs = bars.add_task("compiling", total=None, unit="runs")
+        runs = bars.add_task("starting", total=None, unit="runs")
         cells = bars.add_task("suite", visible=False, unit="cells")
         started = time.monotonic()
 
         def show(event: events.Event) -> None:
             nonlocal started
+            _print_notices(event)
             match event:
                 case events.StageStarted(stage, count):
                     bars.update(runs, description=stage, total=count, completed=0)

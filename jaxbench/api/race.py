@@ -12,14 +12,16 @@ from jaxbench.judge.study import grow
 from jaxbench.protocol.settings import Settings
 from jaxbench.report import ranking, training
 from jaxbench.report.report import Report
+from jaxbench.runners.scripts.script import Sources
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError
-from jaxbench.spec.experiment import Arm, arm_name
+from jaxbench.spec.experiment import arm_name
 from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.runner import RunnerOptions, Task
 from jaxbench.spec.runs import AnyArm
 
 if TYPE_CHECKING:
+    from jaxbench.runners.scripts.objective import Objective
     from jaxbench.tracks.track import Track
 
 
@@ -40,8 +42,8 @@ def _named(given: Sequence[AnyArm | str], task: Task, second_knob: bool) -> dict
 
 
 def race(
-    arms: Sequence[Arm | str],
-    track: "Track | Task | str" = "tabular",
+    arms: Sequence[AnyArm | str],
+    track: "Track | Objective | Task | str" = "tabular",
     *,
     seeds: int | Literal["auto"] | None = None,
     seed: int = 0,
@@ -57,12 +59,17 @@ def race(
     second_knob: bool = False,
     budget: str = "steps",
     start_from: starts.Source = None,
+    max_runs: int | None = None,
+    executor: object = None,
+    timeout: float | None = None,
+    sources: Sources = None,
+    from_snapshot: bool = False,
 ) -> Report:
     """Tune several arms alike, rank them, and test each against the first.
 
     Args:
         arms: Arms, or the names of optax optimizers.
-        track: A name or a `jb.Track`.
+        track: A name or a `jb.Track`; or for `jb.Script` arms, a `jb.Objective`.
         seeds: By default 8 for one rival and one more for each doubling, so that a clear win
             survives Holm's correction. "auto" adds seeds until every rival is decided.
         model: In place of the track's, for arms that bring none.
@@ -77,13 +84,22 @@ def race(
     started, task = time.perf_counter(), as_task(track, model, epochs)
     named = _named(arms, task, second_knob)
     count = ranking.default_seeds(len(named) - 1) if seeds is None else seeds
-    settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials, budget)
+    settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs)
     given = vars(settings) | {"epochs": epochs, "precision": precision}
     given |= {"second_knob": second_knob or None, "model": quoted(model)}
     subject = f"{written(list(map(quoted, arms)))}, {written(quoted(track))}"
     call = how_to_run("race", subject, **given, start_from=quoted(start_from))
     earlier = starts.of_arms(start_from, named)
-    with workspace.opened(task, RunnerOptions(seed, precision=precision), out) as runner:
+    options = RunnerOptions(
+        seed,
+        precision=precision,
+        executor=executor,
+        timeout=timeout,
+        sources=sources,
+        from_snapshot=from_snapshot,
+    )
+    with workspace.opened(task, options, out) as (runner, listener):
+        settings = workspace.fitted([(runner, named)], settings, listener)
         study = workspace.with_seen(until_decided(grow(runner, named, settings, earlier)), out)
         document = training.of_race(study, call, time.perf_counter() - started)
         return workspace.publish(document, task, out)

@@ -11,6 +11,7 @@ from jaxbench.judge.study import grow
 from jaxbench.protocol.settings import Settings
 from jaxbench.report import training
 from jaxbench.report.report import Report
+from jaxbench.runners.scripts.script import Sources
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.experiment import Experiment, named_arms
 from jaxbench.spec.runner import RunnerOptions
@@ -30,6 +31,11 @@ def run(
     trials: int | None = None,
     budget: str = "steps",
     start_from: starts.Source = None,
+    max_runs: int | None = None,
+    executor: object = None,
+    timeout: float | None = None,
+    sources: Sources = None,
+    from_snapshot: bool = False,
 ) -> Report:
     """Tune both arms alike, train them on paired seeds, test, audit and report.
 
@@ -53,19 +59,35 @@ def run(
             so that a dearer step means fewer steps.
         start_from: An earlier report or its folder. Each arm of the same name begins where that
             one's tuning seeds ended, and is searched afresh only if a wall has moved.
+        max_runs: A cap on the runs. Seeds are given up to fit under it, as far as a verdict allows.
+        executor: Where scripts run: `jb.Local`, any `concurrent.futures.Executor`, a Dask client or
+            a submitit executor. By default, one at a time on this machine.
+        timeout: The seconds after which a script's run has failed.
+        sources: The files, folders or patterns that each script's run gets a copy of. By default
+            what git does not ignore under the current folder, or else its code and settings.
+        from_snapshot: Whether to carry on with the sources that `out` holds, if they have changed.
 
     >>> report = jb.run(jb.Experiment("tabular", jb.Arm(optax.sgd), jb.Arm(optax.adam)))
     >>> report
     <Report: Helps: adam beats sgd, with ...% lower MSE (p = ...).>
     """
     started, arms = time.perf_counter(), named_arms(experiment)
-    settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials, budget)
+    settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs)
     task = as_task(experiment.track, experiment.model, experiment.epochs)
     call = how_to_run(
         "run", "experiment", **vars(settings), precision=precision, start_from=quoted(start_from)
     )
     earlier = starts.of_arms(start_from, arms)
-    with workspace.opened(task, RunnerOptions(seed, precision=precision), out) as runner:
+    options = RunnerOptions(
+        seed,
+        precision=precision,
+        executor=executor,
+        timeout=timeout,
+        sources=sources,
+        from_snapshot=from_snapshot,
+    )
+    with workspace.opened(task, options, out) as (runner, listener):
+        settings = workspace.fitted([(runner, arms)], settings, listener)
         math = checks.math_check(experiment.math_check, task)
         study = until_decided(
             grow(runner, arms, settings, earlier, math_passed=math.passed if math else None)

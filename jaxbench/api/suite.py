@@ -20,6 +20,7 @@ from jaxbench.report import training
 from jaxbench.report.report import Report
 from jaxbench.report.suites import records
 from jaxbench.report.suites.document import folder_of
+from jaxbench.runners.scripts.script import Sources
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.spec.events import CellsTrained, Listener
@@ -28,6 +29,7 @@ from jaxbench.spec.runner import Runner, RunnerOptions, Task
 from jaxbench.spec.runs import AnyArm
 
 if TYPE_CHECKING:
+    from jaxbench.runners.scripts.objective import Objective
     from jaxbench.tracks.track import Track
 
 MAX_CELLS = 200
@@ -102,7 +104,7 @@ def _work(plan: _Plan, runner: Runner) -> float:
         described = list(map(runner.describe, plan.arms.values()))
     except InputError as error:
         raise InputError(f"[{plan.place}] {error}") from None
-    return sum(one.budget.steps * (one.step_flops + _STEP_OVERHEAD) for one in described)
+    return sum((one.steps or 1) * ((one.step_flops or 0) + _STEP_OVERHEAD) for one in described)
 
 
 def _in_step(
@@ -121,7 +123,7 @@ def _in_step(
 
 def suite(
     experiment: Experiment,
-    tracks: "Sequence[Track | Task | str] | None" = None,
+    tracks: "Sequence[Track | Objective | Task | str] | None" = None,
     widths: Sequence[int] | None = None,
     epochs: Sequence[int] | None = None,
     *,
@@ -136,6 +138,11 @@ def suite(
     trials: int | None = None,
     budget: str = "steps",
     start_from: starts.Source = None,
+    max_runs: int | None = None,
+    executor: object = None,
+    timeout: float | None = None,
+    sources: Sources = None,
+    from_snapshot: bool = False,
 ) -> Report:
     """Run an experiment in every cell of a grid, each tuned by itself, and give one verdict.
 
@@ -144,8 +151,9 @@ def suite(
     Args:
         experiment: What to compare. An axis that is left out keeps the experiment's own value.
         tracks: Names or `jb.Track`s.
-        widths: Each becomes both arms' knob `width`, which their model must take.
-        epochs: Lengths of training. Two or more give a speed-up.
+        widths: Each becomes both arms' knob `width`, which their model must take. It fills a
+            script's `{width}`.
+        epochs: Lengths of training, which fill a script's `{epochs}`. Two or more give a speed-up.
         seeds: The same ones in every cell. "auto" adds them until the whole suite is decided.
         out: A folder for the reports. A later suite there trains only the cells that it adds.
         start_from: An earlier run or race, for all cells; or a suite, whose most alike cell counts.
@@ -157,7 +165,7 @@ def suite(
     [2, 30]
     """
     started, named = time.perf_counter(), named_arms(experiment)
-    settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials, budget)
+    settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs)
     axes = (
         _axis("tracks", tracks, experiment.track),
         _axis("widths", widths, None),
@@ -178,9 +186,23 @@ def suite(
     with workspace.claimed(first, out) as listener, contextlib.ExitStack() as stack:
         runners: list[Runner] = []
         for plan, folder in zip(plans, folders, strict=True):
-            opening = RunnerOptions(seed, folder, listener, precision, siblings=runners)
+            opening = RunnerOptions(
+                seed,
+                folder,
+                listener,
+                precision,
+                siblings=runners,
+                home=None if out is None else Path(out),
+                executor=executor,
+                timeout=timeout,
+                sources=sources,
+                from_snapshot=from_snapshot,
+            )
             runners.append(stack.enter_context(plan.task.runner(opening)))
         work = list(map(_work, plans, runners))
+        settings = workspace.fitted(
+            [(r, p.arms) for r, p in zip(runners, plans, strict=True)], settings, listener
+        )
         math = checks.math_check(experiment.math_check, first)
         growing = [
             grow(runner, plan.arms, settings, own, math_passed=math.passed if math else None)

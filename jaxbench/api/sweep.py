@@ -12,10 +12,13 @@ import numpy as np
 from jaxbench.api import workspace
 from jaxbench.protocol import search
 from jaxbench.report import records, serial
+from jaxbench.report.report import SCRIPTS_OWN_WEIGHTS
 from jaxbench.report.sweep import Origin, Sweep, SweepRecord, save
+from jaxbench.runners.scripts.script import Sources
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError, require_count
-from jaxbench.spec.experiment import Arm, arm_name
+from jaxbench.spec.events import Notice
+from jaxbench.spec.experiment import arm_name
 from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.runner import RunnerOptions, Task
 from jaxbench.spec.runs import AnyArm, Configs, Jobs
@@ -24,6 +27,7 @@ from jaxbench.spec.space import Config, plain_value, with_floats
 
 if TYPE_CHECKING:
     from jaxbench.models.base import Weights
+    from jaxbench.runners.scripts.objective import Objective
     from jaxbench.tracks.track import Track
 
 _MOST_RUNS = 10_000_000
@@ -50,8 +54,8 @@ def _checked(configs: object, arm: AnyArm, task: Task) -> list[Config]:
 
 
 def sweep(
-    track: "Track | Task | str",
-    arm: Arm,
+    track: "Track | Objective | Task | str",
+    arm: AnyArm,
     configs: Sequence[Mapping[str, Any]] | None = None,
     *,
     seeds: int = 8,
@@ -61,6 +65,11 @@ def sweep(
     out: str | os.PathLike[str] | None = None,
     precision: str | None = None,
     points: int | None = None,
+    max_runs: int | None = None,
+    executor: object = None,
+    timeout: float | None = None,
+    sources: Sources = None,
+    from_snapshot: bool = False,
 ) -> Sweep:
     """Train every configuration on every seed.
 
@@ -77,6 +86,9 @@ def sweep(
         precision: As in `jb.run`.
         points: On each learning curve; at most one a step. By default 10, or fewer where scoring
             would cost more than training.
+        max_runs: A larger sweep is refused.
+        executor, timeout, sources, from_snapshot: For a `jb.Script` on a `jb.Objective`, as in
+            `jb.run`. Its curves are the values that it printed.
 
     >>> grid = jb.sweep("tabular", jb.Arm(optax.adam), seeds=2, epochs=2, points=4)
     >>> grid.curves.shape, grid.steps
@@ -92,21 +104,36 @@ def sweep(
         if not configs:
             raise InputError(f"The arm's whole grid is over {_MOST_RUNS:,} runs. Pass configs=.")
     rows = _checked(configs, arm, task)
-    require_count("configs times seeds", len(rows) * seeds, most=_MOST_RUNS)
+    require_count(
+        "configs times seeds", len(rows) * seeds, most=min(max_runs or _MOST_RUNS, _MOST_RUNS)
+    )
     jobs = Jobs.grid(arm, Configs.of(rows), Seeds.of(seed, range(seeds)))
-    with workspace.opened(
-        task, RunnerOptions(seed, precision=precision, points=points), out
-    ) as runner:
+    options = RunnerOptions(
+        seed,
+        precision=precision,
+        points=points,
+        executor=executor,
+        timeout=timeout,
+        sources=sources,
+        from_snapshot=from_snapshot,
+    )
+    with workspace.opened(task, options, out) as (runner, listener):
+        if runner.separate_runs:
+            listener(Notice(f"This takes {len(jobs):,} runs."))
         (runs,) = runner.train("training", [jobs], keep_weights=True)
     setup = runner.setup
 
     def retrain(config: int, number: int) -> "Weights":
+        if runner.separate_runs:
+            raise InputError(SCRIPTS_OWN_WEIGHTS)
         from jaxbench.storage.store import Store
 
         one = Jobs(arm, Configs.of([rows[config]]), Seeds.of(seed, [number]))
-        options = RunnerOptions(seed, precision=setup.precision, points=points)
         with tempfile.TemporaryDirectory() as place:
-            with workspace.opened(task, options, place) as again:
+            with workspace.opened(task, options._replace(precision=setup.precision), place) as (
+                again,
+                _,
+            ):
                 (run,) = again.train("training", [one], keep_weights=True)
             if (weights := Store(Path(place)).weights(run.ids[0])) is None:
                 raise InputError(f"Cannot save the weights in {place}. Free some space there.")
@@ -120,7 +147,7 @@ def sweep(
         validation=grid(runs.validation).copy(),
         test=grid(runs.test),
         curves=grid(runs.curves),
-        steps=np.array(setup.budget.marks),
+        steps=np.array(setup.budget.marks if setup.budget else range(1, runs.curves.shape[1] + 1)),
         probes={name: grid(values) for name, values in runs.probes.items()},
     )
     name, direction = arm_name(arm, "arm"), records.direction(setup.higher_is_better)

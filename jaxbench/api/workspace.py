@@ -3,17 +3,20 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from jaxbench.api import progress
 from jaxbench.judge.study import Study
+from jaxbench.protocol import cost
+from jaxbench.protocol.settings import Settings
 from jaxbench.report import report
 from jaxbench.report.serial import AnyDocument
-from jaxbench.spec.events import Listener
+from jaxbench.spec.events import Listener, Notice
 from jaxbench.spec.runner import Runner, RunnerOptions, Task
+from jaxbench.spec.runs import AnyArm
 from jaxbench.storage import folders
 
 Out = str | os.PathLike[str] | None
@@ -29,14 +32,28 @@ def claimed(task: Task, out: Out) -> Iterator[Listener]:
 
 
 @contextlib.contextmanager
-def opened(task: Task, options: RunnerOptions, out: Out) -> Iterator[Runner]:
+def opened(task: Task, options: RunnerOptions, out: Out) -> Iterator[tuple[Runner, Listener]]:
     """A runner that saves its work in `out`, which no other command may use meanwhile."""
     folder = None if out is None else Path(out)
     with (
         claimed(task, out) as listener,
         task.runner(options._replace(folder=folder, listener=listener)) as runner,
     ):
-        yield runner
+        yield runner, listener
+
+
+def fitted(
+    cells: Sequence[tuple[Runner, Mapping[str, AnyArm]]], settings: Settings, listener: Listener
+) -> Settings:
+    """The settings that fit under `max_runs`. If runs are costly or capped, announce them."""
+    for runner, arms in cells:
+        for arm in arms.values():
+            runner.describe(arm)  # An arm that cannot be trained is refused before any is.
+    fitting, runs = cost.fitted([(runner, list(arms.values())) for runner, arms in cells], settings)
+    if cells[0][0].separate_runs or settings.max_runs:
+        seeds = "as many seeds as it takes" if fitting.seeds == "auto" else f"{fitting.seeds} seeds"
+        listener(Notice(f"This takes {runs} runs, on {seeds}."))
+    return fitting
 
 
 def with_seen(study: Study, out: Out) -> Study:

@@ -11,7 +11,7 @@ from typer import Argument, Option
 import jaxbench as jb
 from jaxbench.api import idea_files
 from jaxbench.api.data_files import chosen_track
-from jaxbench.cli import campaign, output
+from jaxbench.cli import campaign, output, script
 from jaxbench.cli import options as o
 from jaxbench.spec import catalog
 
@@ -128,6 +128,9 @@ def race(
         deliver(jb.race(arms, chosen, second_knob=second_knob, out=to.out, **given))
 
 
+app.command(cls=script.WithPairs)(script.script)
+
+
 @app.command()
 @o.grouped
 def compare(
@@ -143,7 +146,7 @@ def compare(
 ) -> None:
     """Test per-seed scores from runs that were trained elsewhere."""
     given = {name: value for name, value in how._asdict().items() if value is not None}
-    given["where"] = o.conditions(how.where)
+    given["where"] = o.assignments("--where", "COLUMN=VALUE", how.where)
     with output.delivering(to) as deliver:
         deliver(jb.compare(file, second, out=to.out, **given))
 

@@ -54,6 +54,9 @@ class Training(NamedTuple):
     start_from: Annotated[
         Path | None, Option(metavar="DIR", help="Begin each arm where this report's tuning ended.")
     ] = None
+    max_runs: Annotated[int | None, Option(help="Give up seeds to stay under this many runs.")] = (
+        None
+    )
 
 
 class DataFlags(NamedTuple):
@@ -151,12 +154,12 @@ def seed_count(text: str | None) -> Any:
         raise InputError(f"--seeds takes a whole number or auto, not {text!r}.") from None
 
 
-def conditions(clauses: list[str] | None) -> dict[str, str]:
-    """The --where flags as a dict."""
+def assignments(flag: str, form: str, clauses: list[str] | None) -> dict[str, str]:
+    """The values of a repeatable flag of the form NAME=VALUE, as a dict."""
     parsed: dict[str, str] = {}
     for clause in clauses or ():
-        column, equals, value = clause.partition("=")
-        if not equals or column in parsed:
-            raise InputError(f"--where takes COLUMN=VALUE, once for a column, not {clause!r}.")
-        parsed[column] = value
+        name, equals, value = clause.partition("=")
+        if not equals or name in parsed:
+            raise InputError(f"{flag} takes {form}, once for each name, not {clause!r}.")
+        parsed[name] = value
     return parsed

@@ -41,10 +41,13 @@ class Finding:
 
 @dataclasses.dataclass(frozen=True)
 class Cost:
-    """What an arm used. `seconds` is training time, summed over the calls in flight."""
+    """What an arm used. `seconds` is training time, summed over the calls in flight.
 
-    parameters: int | float
-    flops_per_step: int | float
+    A script's parameters and FLOPs are unknown, and its steps are its epochs if it was given any.
+    """
+
+    parameters: int | float | None
+    flops_per_step: int | float | None
     runs: int | float
     seconds: float
     steps: int | None = None

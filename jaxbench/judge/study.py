@@ -7,7 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from jaxbench.judge.decisions import Decision, decide
-from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, RangeEvidence, compare_scores
+from jaxbench.judge.evidence import (
+    ArmEvidence,
+    Cost,
+    Evidence,
+    Finding,
+    RangeEvidence,
+    compare_scores,
+)
 from jaxbench.judge.looks import Look
 from jaxbench.protocol.settings import Settings
 from jaxbench.protocol.stages import TrainedArm, most_flops, train_arms
@@ -40,7 +47,8 @@ def _range_evidence(arm: TrainedArm, name: str, axis: Range) -> RangeEvidence:
 def arm_evidence(arm: TrainedArm) -> ArmEvidence:
     """What the audit reads of a trained arm."""
     space, confirmed = arm.tuning.space, arm.confirmed
-    _, parameters, step_flops, budget, _ = arm.description
+    _, parameters, step_flops, budget, *_ = arm.description
+    steps, batch = arm.description.steps, budget.batch or None if budget else None
     return ArmEvidence(
         name=arm.name,
         scores=tuple(confirmed.chosen.test.tolist()),
@@ -49,7 +57,7 @@ def arm_evidence(arm: TrainedArm) -> ArmEvidence:
         sweep=arm.located.trials,
         step_size=step_size_in(arm.varied) or step_size_of(space),
         trials=confirmed.validation.shape[1],
-        cost=Cost(parameters, step_flops, arm.runs, arm.seconds, budget.steps, budget.batch),
+        cost=Cost(parameters, step_flops, arm.runs, arm.seconds, steps, batch),
         windows=arm.by_step_size(confirmed.validation).tolist() if arm.tuning.retuned else (),
         curves=confirmed.chosen.curves.tolist(),
         ranges={name: _range_evidence(arm, name, axis) for name, axis in ranges(space).items()},
@@ -113,6 +121,9 @@ class Study:
                 in_campaign=self.in_campaign,
                 mechanism_confirmed=self.mechanism_confirmed,
                 retuned=retuned and self.settings.protocol != "fixed",
+                findings=[
+                    Finding(k, "warning", None, why) for k, why in self.setup.warnings.items()
+                ],
             )
             for idea in ideas
         ]

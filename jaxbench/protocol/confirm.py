@@ -8,7 +8,7 @@ so an unlucky located value is forgotten.
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,17 +19,22 @@ from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, Space
 
 BATCH = 8
+TUNING_SEEDS = 4
 _RUNS_AT_ONCE = 2_048
 """For one arm. Only the chosen runs are kept, so this bounds the memory that probes take."""
 
 
 class SeedTuning(NamedTuple):
-    """How an arm is tuned on each seed: about `located`, along the axes that are `retuned`."""
+    """How an arm is tuned on each seed: about `located`, along the axes that are `retuned`.
+
+    Arms with different labels draw different trials.
+    """
 
     arm: AnyArm
     space: Space
     located: Config
     retuned: tuple[str, ...]
+    label: int
 
 
 class Confirmed(NamedTuple):
@@ -41,6 +46,7 @@ class Confirmed(NamedTuple):
         best: `[seed]`: the chosen trial.
         chosen: Its run.
         seconds: The training time of all the trials.
+        rescored: How many more runs were trained to score the chosen trials.
     """
 
     knobs: trials.Columns
@@ -48,6 +54,12 @@ class Confirmed(NamedTuple):
     best: np.ndarray
     chosen: Runs
     seconds: float
+    rescored: int = 0
+
+    @property
+    def runs(self) -> int:
+        """How many were trained."""
+        return self.validation.size + self.rescored
 
     def winners(self) -> trials.Columns:
         """`[seed]` for each re-tuned axis."""
@@ -62,6 +74,7 @@ class Confirmed(NamedTuple):
             np.concatenate([part.best for part in parts]),
             Runs.join([part.chosen for part in parts]),
             sum(part.seconds for part in parts),
+            sum(part.rescored for part in parts),
         )
 
 
@@ -76,7 +89,7 @@ def batch_ends(seeds: int) -> list[int]:
     return [*ends[:-1], seeds]
 
 
-def _jobs(tuning: SeedTuning, seeds: Seeds, knobs: trials.Columns, count: int) -> Jobs:
+def _jobs(tuning: SeedTuning, knobs: trials.Columns, seeds: Seeds, count: int) -> Jobs:
     located = Configs.of([tuning.located]).take(np.zeros(len(seeds) * count, int))
     columns = {**located.columns, **{name: values.ravel() for name, values in knobs.items()}}
     rows = np.repeat(np.arange(len(seeds)), count)
@@ -124,9 +137,9 @@ def tune(
             about = Configs.of([centres[k]]).take(np.zeros(len(seeds), int)).columns
             about = found[k].winners() if stage else {n: about[n] for n in tuning.retuned}
             spans = {n: w / 2**stage for n, w in trials.widths(tuning.space, lone).items()}
-            cubes = trials.hypercubes(seeds, 2 * k + stage, len(about), count)
+            cubes = trials.hypercubes(seeds, 2 * tuning.label + stage, len(about), count)
             drawn[k] = trials.about(tuning.space, about, spans, cubes)
-        requests = [_jobs(tunings[k], seeds, own, count if own else 1) for k, own in drawn.items()]
+        requests = [_jobs(tunings[k], own, seeds, count if own else 1) for k, own in drawn.items()]
         for (k, own), runs in zip(drawn.items(), train(requests), strict=True):
             found[k] = _choose(found.get(k), own, runs, len(seeds), higher_is_better)
     return list(found.values())
@@ -142,25 +155,72 @@ def recentred(tuning: SeedTuning, centre: Config, batch: Confirmed) -> Config:
     return moved
 
 
+def _tune_and_rescore(
+    tunings: Sequence[SeedTuning],
+    seeds: Seeds,
+    tuned: Callable[[Sequence[SeedTuning], Seeds], list[Confirmed]],
+    higher_is_better: bool,
+    train: Train,
+) -> list[Confirmed]:
+    """With one score only, the best of several trials would flatter the noisier arm.
+
+    So each pair is scored on a seed of its own that chose nothing. An arm with nothing to tune
+    trains only on that seed.
+    """
+    fresh = Seeds(seeds.root, seeds.numbers + TUNING_SEEDS, tuning=True)
+    chosen = iter(tuned([tuning for tuning in tunings if tuning.retuned], seeds))
+    found = [next(chosen) if tuning.retuned else None for tuning in tunings]
+    winners = [{k: v[:, None] for k, v in own.winners().items()} if own else {} for own in found]
+    again = train(
+        [_jobs(*pair, seeds=fresh, count=1) for pair in zip(tunings, winners, strict=True)]
+    )
+    results = []
+    for own, runs in zip(found, again, strict=True):
+        scored = _choose(None, {}, runs, len(seeds), higher_is_better)
+        if own:
+            chosen_runs = dataclasses.replace(
+                scored.chosen, test=np.where(np.isnan(own.chosen.test), np.nan, scored.chosen.test)
+            )
+            scored = own._replace(
+                chosen=chosen_runs, seconds=own.seconds + scored.seconds, rescored=len(runs)
+            )
+        results.append(scored)
+    return results
+
+
 def confirm(
     tunings: Sequence[SeedTuning],
     seeds: Seeds,
     per_seed: int | None,
     higher_is_better: bool,
     train: Train,
+    one_score: bool = False,
+    ends: Sequence[int] | None = None,
 ) -> Iterator[list[Confirmed]]:
-    """After each batch of `seeds`, every arm's results so far. Nothing is trained ahead."""
+    """After each batch of `seeds`, every arm's results so far. Nothing is trained ahead.
+
+    `ends` gives the seeds after which each batch ends, in place of `batch_ends`.
+    """
     axes = max(len(tuning.retuned) for tuning in tunings)
     counts, lone = trials.rounds(axes, per_seed), axes <= 1
-    centres, done = [tuning.located for tuning in tunings], list[list[Confirmed]]()
+    centres, done = {own.label: own.located for own in tunings}, list[list[Confirmed]]()
     at_once = max(1, _RUNS_AT_ONCE // counts[0])
-    for first, end in itertools.pairwise([0, *batch_ends(len(seeds))]):
+
+    def tuned(some: Sequence[SeedTuning], chunk: Seeds) -> list[Confirmed]:
+        about = [centres[own.label] for own in some]
+        return tune(some, about, chunk, counts, lone, higher_is_better, train)
+
+    for first, end in itertools.pairwise([0, *(ends or batch_ends(len(seeds)))]):
         chunks = (
             seeds.take(np.arange(k, min(end, k + at_once))) for k in range(first, end, at_once)
         )
         parts = [
-            tune(tunings, centres, chunk, counts, lone, higher_is_better, train) for chunk in chunks
+            _tune_and_rescore(tunings, chunk, tuned, higher_is_better, train)
+            if one_score and axes
+            else tuned(tunings, chunk)
+            for chunk in chunks
         ]
         done.append([Confirmed.join(own) for own in zip(*parts, strict=True)])
-        centres = list(map(recentred, tunings, centres, done[-1]))
+        for own, batch in zip(tunings, done[-1], strict=True):
+            centres[own.label] = recentred(own, centres[own.label], batch)
         yield [Confirmed.join(own) for own in zip(*done, strict=True)]

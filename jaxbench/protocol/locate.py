@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from jaxbench.protocol import confirm, lists, search, trials
+from jaxbench.protocol.confirm import TUNING_SEEDS
 from jaxbench.protocol.search import Request, Search, Stage, Trial
 from jaxbench.protocol.walls import Finder, Found, Walls
 from jaxbench.spec.runs import AnyArm, Configs, Jobs, Runs, Train
@@ -14,8 +16,6 @@ from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, Linear, Space, config_key, is_number, ranges
 
 T = TypeVar("T")
-
-TUNING_SEEDS = 4
 
 _SEEDS: dict[Stage, int] = {"walls": 1, "noise": TUNING_SEEDS, "lists": TUNING_SEEDS, "centre": 1}
 """How many of the tuning seeds a search's request is trained on."""
@@ -131,13 +131,12 @@ def _centred(
     tunings: Sequence[confirm.SeedTuning],
     records: Sequence[_Record],
     root: int,
-    per_seed: int | None,
+    counts: Sequence[int],
     higher_is_better: bool,
     train: Train,
 ) -> list[list[Config]]:
     """Tune the ranges on two more seeds. Gives each arm's mean winner, and then its old centre."""
     seeds = Seeds.of(root, _CENTRING_SEEDS, tuning=True)
-    counts = trials.centring_rounds(max(len(tuning.retuned) for tuning in tunings), per_seed)
     centres = [tuning.located for tuning in tunings]
     tuned = confirm.tune(tunings, centres, seeds, counts, False, higher_is_better, train)
     candidates = []
@@ -173,26 +172,53 @@ def locate(
     per_seed: int | None,
     higher_is_better: bool,
     train: Train,
+    separate_runs: bool = False,
 ) -> list[Located]:
-    """Find each arm's walls and its best listed values, and then centre its ranges."""
-    records = [_Record(arm, root) for arm in arms]
-    searches = [
-        _between_walls(space, start, root, higher_is_better)
-        for space, start in zip(spaces, earlier, strict=True)
-    ]
-    found = _carry_out(searches, records, train)
-    best = [one.config for one, _ in found]
-    if ranged := [k for k, space in enumerate(spaces) if ranges(space)]:
-        tunings = [
-            confirm.SeedTuning(arms[k], spaces[k], best[k], tuple(ranges(spaces[k])))
-            for k in ranged
-        ]
-        own = [records[k] for k in ranged]
-        candidates = _centred(tunings, own, root, per_seed, higher_is_better, train)
-        centres = _carry_out(list(map(_first_that_trains, candidates)), own, train)
-        for k, centre in zip(ranged, centres, strict=True):
-            best[k] = centre
-    return [
-        Located(tuple(r.trials.values()), config, one.walls, r.centring, began, r.runs, r.seconds)
-        for r, config, (one, began) in zip(records, best, found, strict=True)
-    ]
+    """Find each arm's walls and its best listed values, and then centre its ranges.
+
+    Usually the arms advance in step, so that they share each call to `train`. With
+    `separate_runs` each has a thread, and never waits for another's runs. What they choose is the
+    same either way. An arm with only one configuration is then not trained here at all.
+    """
+    records, ranged = (
+        [_Record(arm, root) for arm in arms],
+        [k for k, s in enumerate(spaces) if ranges(s)],
+    )
+    counts = trials.centring_rounds(max(len(ranges(space)) for space in spaces), per_seed)
+    located = [Located((), search.middle(space), {}, None, "ranges", 0, 0.0) for space in spaces]
+
+    def locate_together(group: Sequence[int]) -> None:
+        searches = [_between_walls(spaces[k], earlier[k], root, higher_is_better) for k in group]
+        found = dict(
+            zip(group, _carry_out(searches, [records[k] for k in group], train), strict=True)
+        )
+        best = {k: one.config for k, (one, _) in found.items()}
+        if some := [k for k in group if k in ranged]:
+            tunings = [
+                confirm.SeedTuning(
+                    arms[k], spaces[k], best[k], tuple(ranges(spaces[k])), ranged.index(k)
+                )
+                for k in some
+            ]
+            own = [records[k] for k in some]
+            candidates = _centred(tunings, own, root, counts, higher_is_better, train)
+            best |= zip(
+                some, _carry_out(list(map(_first_that_trains, candidates)), own, train), strict=True
+            )
+        for k, (one, began) in found.items():
+            r = records[k]
+            located[k] = Located(
+                tuple(r.trials.values()), best[k], one.walls, r.centring, began, r.runs, r.seconds
+            )
+
+    if not separate_runs:
+        locate_together(range(len(arms)))
+        return located
+    threads = ThreadPoolExecutor(len(arms), "jaxbench-arm")
+    try:
+        searched = [k for k, space in enumerate(spaces) if not search.grid(space, most=1)]
+        for future in as_completed([threads.submit(locate_together, [k]) for k in searched]):
+            future.result()
+    finally:
+        threads.shutdown(wait=False)  # After an error, closing the runner ends the other threads.
+    return located

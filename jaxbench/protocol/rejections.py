@@ -6,6 +6,7 @@ code works. An error that no value of the ranges avoids is a real one, and is ra
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -58,20 +59,24 @@ def first_accepted(attempt: Callable[[Config], T], space: Space, config: Config)
 class Tolerant:
     """Trains on a runner, but fails a run whose ranges' values raise an error, and carries on.
 
+    It also refuses to train more than `most` runs in all.
+
     Attributes:
         failures: Each arm's failed runs so far, whether they raised or the runner failed them.
     """
 
-    def __init__(self, runner: Runner, spaces: Mapping[AnyArm, Space]) -> None:
+    def __init__(self, runner: Runner, spaces: Mapping[AnyArm, Space], most: float) -> None:
         self.failures: dict[AnyArm, list[Failure]] = {arm: [] for arm in spaces}
         self._runner, self._spaces = runner, spaces
+        self._left, self._lock = most, threading.Lock()
         self._examples: dict[object, Runs] = {}
 
     def train(self, stage: str, keep_weights: bool, requests: Sequence[Jobs]) -> list[Runs]:
         """The runs of each request."""
         train = functools.partial(self._runner.train, stage, keep_weights=keep_weights)
+        self._spend(sum(map(len, requests)))
         results = None
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(*() if self._runner.separate_runs else [Exception]):
             results = train(requests)
         results = results or [self._by_halves(jobs, train) for jobs in requests]
         for jobs, runs in zip(requests, results, strict=True):
@@ -79,6 +84,15 @@ class Tolerant:
                 Failure(jobs.configs[k], why) for k, why in runs.errors.items()
             ]
         return results
+
+    def _spend(self, runs: int) -> None:
+        with self._lock:
+            self._left -= runs
+            if self._left < 0:
+                raise errors.InputError(
+                    "The search for walls took unusually many runs, so max_runs would be passed. "
+                    "Raise it, or start the ranges nearer. With out=, the finished runs are kept."
+                )
 
     def _by_halves(self, jobs: Jobs, train: Train) -> Runs:
         """Halve the jobs until each error is traced to one run."""

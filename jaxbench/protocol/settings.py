@@ -24,6 +24,7 @@ class Settings:
     max_seeds: int | None = None
     trials: int | None = None
     budget: str = "steps"
+    max_runs: int | None = None
 
     def __post_init__(self) -> None:
         if self.seeds != "auto":
@@ -39,6 +40,8 @@ class Settings:
             require_count("max_seeds", self.max_seeds, least=2, most=_MOST_SEEDS)
             if self.seeds != "auto":
                 raise InputError('max_seeds limits seeds="auto". Give both, or only seeds.')
+        if self.max_runs is not None:
+            require_count("max_runs", self.max_runs)
         if self.trials is not None:
             require_count("trials", self.trials, most=_MOST_TRIALS)
             if self.protocol == "fixed":

@@ -1,12 +1,13 @@
 """Both stages of the protocol, for any number of arms on any runner."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxbench.protocol import search
+from jaxbench.protocol import cost, search
 from jaxbench.protocol.confirm import Confirmed, SeedTuning, confirm
 from jaxbench.protocol.locate import Located, locate
 from jaxbench.protocol.rejections import Failure, Tolerant
@@ -49,7 +50,7 @@ class TrainedArm(NamedTuple):
     @property
     def runs(self) -> int:
         """How many runs it trained, in both stages."""
-        return self.located.runs + self.confirmed.validation.size
+        return self.located.runs + self.confirmed.runs + self.description.extra_runs
 
     @property
     def seconds(self) -> float:
@@ -69,7 +70,7 @@ def most_flops(runner: Runner, arm: AnyArm) -> float:
 
     def flops(config: Mapping[str, object]) -> float:
         described = runner.describe(arm, config)  # type: ignore[arg-type]
-        return float(described.step_flops * described.budget.steps)
+        return float((described.step_flops or 0) * (described.steps or 0))
 
     space = search.in_order(runner.task.space(arm))
     dearest = search.middle(space)
@@ -88,20 +89,26 @@ def train_arms(
     """
     arms, higher, trials = list(named.values()), runner.setup.higher_is_better, settings.trials
     spaces = [search.in_order(runner.task.space(arm)) for arm in arms]
-    for arm in arms:
-        runner.describe(arm)  # An arm that cannot be trained is refused before any is.
-    tolerant = Tolerant(runner, dict(zip(arms, spaces, strict=True)))
-    tune = functools.partial(tolerant.train, "tuning", False)
+    most = (settings.max_runs or math.inf) - cost.checking_runs(spaces, runner.separate_runs)
+    tolerant = Tolerant(runner, dict(zip(arms, spaces, strict=True)), most)
+    tune, earlier = functools.partial(tolerant.train, "tuning", False), list(map(starts.get, named))
     located = locate(
-        arms, spaces, list(map(starts.get, named)), settings.seed, trials, higher, tune
+        arms, spaces, earlier, settings.seed, trials, higher, tune, runner.separate_runs
     )
     tunings = [
-        SeedTuning(arm, space, own.best, retuned_axes(arm, space) * (settings.protocol == "retune"))
-        for arm, space, own in zip(arms, spaces, located, strict=True)
+        SeedTuning(
+            arm, space, own.best, retuned_axes(arm, space) * (settings.protocol == "retune"), k
+        )
+        for k, (arm, space, own) in enumerate(zip(arms, spaces, located, strict=True))
     ]
     described = [runner.describe(own.arm, own.located) for own in tunings]
-    seeds = Seeds.of(settings.seed, range(max(settings.looks(len(arms) - 1))))
-    train = functools.partial(tolerant.train, "confirming", True)
-    for confirmed in confirm(tunings, seeds, trials, higher, train):
+    looks, train = (
+        list(settings.looks(len(arms) - 1)),
+        functools.partial(tolerant.train, "confirming", True),
+    )
+    # With nothing to tune, no batch depends on the one before, so all may run side by side.
+    ends = looks if runner.separate_runs and not any(own.retuned for own in tunings) else None
+    seeds = Seeds.of(settings.seed, range(looks[-1]))
+    for confirmed in confirm(tunings, seeds, trials, higher, train, runner.setup.one_score, ends):
         failures = [list(tolerant.failures[arm]) for arm in arms]
         yield list(map(TrainedArm, named, described, tunings, located, confirmed, failures))

@@ -192,14 +192,15 @@ class Training:
     protocol: str
     tuned_on: str
     tuning_seeds: int
-    epochs: int
-    batch_size: int
+    epochs: int | None
+    batch_size: int | None
     curve_steps: Sequence[int]
     runtime_sec: float
     resumed_runs: int
     precision: str | None = None
     layout: str | None = None
     budget: str = "steps"
+    selected_by: str | UnsetType = UNSET
 
 
 @dataclasses.dataclass(frozen=True)
@@ -246,3 +247,9 @@ class Document:
     math_check: CheckRecord | None = None
     mechanism_check: CheckRecord | None = None
     reach: Reach | None = None
+
+    @property
+    def tuned_by(self) -> str:
+        """What a plot calls the score that tuning went by."""
+        named = self.training and self.training.selected_by
+        return named if isinstance(named, str) else f"validation {self.basis.metric}"

@@ -132,8 +132,8 @@ def _tuning(document: Document) -> Iterator[Plot]:
     swept = {k: trials for k, arm in enumerate(arms) if (trials := _along_step_size(arm))}
     if not swept:
         return
-    scored = "validation " if document.training else "sweep "
-    figure, axes = look.canvas("step size", scored + basis.metric)
+    scored = document.tuned_by if document.training else f"sweep {basis.metric}"
+    figure, axes = look.canvas("step size", scored)
     means = [
         floats([np.nanmean(floats(trial.per_seed or [trial.mean])) for trial in trials])
         for trials in swept.values()
@@ -171,9 +171,15 @@ def _curves(document: Document) -> Iterator[Plot]:
     basis, arms = document.basis, document.arms
     if document.training is None:
         return
-    steps, metric = floats(document.training.curve_steps), basis.metric
+    steps, metric = (
+        floats(document.training.curve_steps),
+        document.training.selected_by or basis.metric,
+    )
+    unit = "step" if document.training.batch_size else "times printed"
+    if len(steps) == 1 and not document.training.batch_size:
+        return
     curves = [floats(arm.chosen.curves) for arm in arms if arm.chosen]
-    figure, axes = look.canvas("step", f"validation {metric}")
+    figure, axes = look.canvas(unit, document.tuned_by)
     quartiles = [np.nanquantile(curve, [0.25, 0.5, 0.75], axis=0) for curve in curves]
     look.fit_scale(axes, quartiles, look.worst(basis))
     look.bands(
@@ -183,7 +189,7 @@ def _curves(document: Document) -> Iterator[Plot]:
     caption = "Median and quartiles of the chosen runs, among those that had not diverged."
     yield Plot("curves", "Learning curves", caption, figure)
 
-    figure, axes = look.canvas("step", f"{look.plain(metric, 16)} minus baseline's")
+    figure, axes = look.canvas(unit, f"{look.plain(metric, 16)} minus baseline's")
     gaps = [np.nanquantile(curve - curves[0], [0.25, 0.5, 0.75], axis=0) for curve in curves[1:]]
     axes.axhline(0, color=GREY, linewidth=1)
     look.fit_scale(axes, [*gaps, [0.0]], look.worst(basis))

@@ -37,7 +37,7 @@ def by_trials(document: Document) -> Iterator[Plot]:
             curves[k] = sign * np.median(expected_best(np.fmin(errors, worst)), axis=0)
     if not curves:
         return
-    figure, axes = look.canvas("trials on a seed", f"best validation {basis.metric}")
+    figure, axes = look.canvas("trials on a seed", f"best {document.tuned_by}")
     look.fit_scale(axes, curves.values(), look.worst(basis))
     lines = {
         k: axes.plot(1 + np.arange(len(c)), c, markersize=3, **look.style(k))[0]
@@ -73,7 +73,7 @@ def by_knob(document: Document) -> Iterator[Plot]:
                 points[k] = floats(values), floats(document.arms[k].per_seed_trials).ravel()
         if not points:
             continue
-        figure, axes = look.canvas(name, f"validation {basis.metric}")
+        figure, axes = look.canvas(name, document.tuned_by)
         if all(tuned[k].knobs[name].axis == "log" for k in points):
             axes.set_xscale("log")
         look.fit_scale(axes, [y for _, y in points.values()], look.worst(basis))

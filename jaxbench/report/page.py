@@ -139,8 +139,7 @@ def _cost(document: Document) -> Table:
     rows = [
         [
             arm.name,
-            f"{cost.parameters:,}",
-            f"{cost.flops_per_step:,}",
+            *("" if n is None else f"{n:,}" for n in (cost.parameters, cost.flops_per_step)),
             str(cost.steps or ""),
             str(cost.batch_size or ""),
             str(len(arm.sweep)),
@@ -242,11 +241,14 @@ def _setup(document: Document) -> Iterator[str]:
     if training := document.training:
         resumed = f", {training.resumed_runs} of them resumed" if training.resumed_runs else ""
         runs = sum(arm.cost.runs for arm in document.arms if arm.cost)
-        facts = (training.track, training.model, f"{training.epochs} epochs", training.precision)
+        length, scripts = f"{training.epochs} epochs" * bool(training.epochs), training.selected_by
+        model = f"tuned by {scripts}" if scripts else training.model
+        facts = (training.track, model, length, training.precision)
         yield (
             f"{', '.join(filter(None, facts))}, protocol {training.protocol}: "
             f"{runs} runs{resumed}, in {training.runtime_sec:.1f} s."
         )
+        yield from (f"{a.name}: {a.chosen.model}" for a in document.arms if scripts and a.chosen)
         if training.budget == "compute":
             steps = (f"{arm.cost.steps} for {arm.name}" for arm in document.arms if arm.cost)
             yield f"Steps at equal compute: {', '.join(steps)}."

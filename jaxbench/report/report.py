@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 FILES = ("report.json", "report.md", "report.html", "report.csv", "report.tex")
+SCRIPTS_OWN_WEIGHTS = (
+    "A script saves its own weights. What it writes to {dir} is kept, in the folders that "
+    "`run_ids` names."
+)
 _VOLATILE = ("runtime_sec", "seconds", "resumed_runs", "how_to_run", "files")
 
 
@@ -114,10 +118,12 @@ class Report:
             arm: An arm's name, or "baseline" or "idea".
             seed: The seed's position, from 0.
         """
-        from jaxbench.storage.store import Store
-
         if isinstance(self._document, Suite):
             raise InputError("Weights belong to a cell. Use report.cells[k].weights(arm, seed).")
+        if self._document.training and self._document.training.selected_by:
+            raise InputError(SCRIPTS_OWN_WEIGHTS)
+        from jaxbench.storage.store import Store
+
         arms = self._document.arms
         named = {"baseline": arms[0], "idea": arms[1]} | {record.name: record for record in arms}
         if arm not in named:

@@ -5,11 +5,12 @@ from collections.abc import Collection, Sequence
 from typing import Literal
 
 import numpy as np
+from msgspec import UNSET
 
 from jaxbench.judge.decisions import decide
 from jaxbench.judge.looks import Look
 from jaxbench.judge.study import Study
-from jaxbench.protocol.locate import TUNING_SEEDS
+from jaxbench.protocol.confirm import TUNING_SEEDS
 from jaxbench.protocol.settings import Settings
 from jaxbench.protocol.stages import TrainedArm
 from jaxbench.report import document as d
@@ -49,9 +50,9 @@ def _extra(values: np.ndarray, baseline: np.ndarray, alpha: float) -> d.Extra:
     return d.Extra(values.tolist(), values.mean(), own, (values - baseline).mean(), gap)
 
 
-def _chosen(arm: TrainedArm, study: Study) -> d.Chosen:
+def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
     _, description, tuning, located, confirmed, _ = arm
-    runs, winners, steps = confirmed.chosen, confirmed.winners(), description.budget.steps
+    runs, winners, steps = confirmed.chosen, confirmed.winners(), description.steps or 0
     baseline, alpha = study.arms[0].confirmed.chosen.metrics, study.settings.alpha
     return d.Chosen(
         model=description.model,
@@ -61,7 +62,7 @@ def _chosen(arm: TrainedArm, study: Study) -> d.Chosen:
             for k in range(len(runs))
         ],
         per_seed_validation=runs.validation.tolist(),
-        curves=runs.curves.tolist(),
+        curves=runs.with_points(points).curves.tolist(),
         probes={name: _probe(values, steps) for name, values in runs.probes.items()},
         run_ids=runs.ids.tolist(),
         knobs={k: d.Knob(_kind(axis), description.takers[k]) for k, axis in tuning.space.items()},
@@ -74,6 +75,7 @@ def _chosen(arm: TrainedArm, study: Study) -> d.Chosen:
 def _with_training(document: d.Document, study: Study, seconds: float | None) -> d.Document:
     """Add what was trained, how and on what machine, and the run that each seed chose."""
     setup, settings = study.setup, study.settings
+    points = max(arm.confirmed.chosen.curves.shape[1] for arm in study.arms)
     training = d.Training(
         track=setup.track,
         model=study.arms[0].description.model,
@@ -83,18 +85,19 @@ def _with_training(document: d.Document, study: Study, seconds: float | None) ->
         tuned_on="validation",
         tuning_seeds=TUNING_SEEDS,
         epochs=setup.epochs,
-        batch_size=setup.budget.batch,
-        curve_steps=setup.budget.marks,
+        batch_size=setup.budget.batch if setup.budget else None,
+        curve_steps=setup.budget.marks if setup.budget else list(range(1, points + 1)),
         runtime_sec=sum(arm.seconds for arm in study.arms) if seconds is None else seconds,
         resumed_runs=study.resumed,
         precision=setup.precision,
         layout=setup.layout,
         budget=settings.budget,
+        selected_by=setup.selected_by or UNSET,
     )
     machine, looks = {**document.basis.environment, **setup.environment}, study.looks
     basis = dataclasses.replace(document.basis, environment=machine, notes=setup.notes, looks=looks)
     arms = [
-        dataclasses.replace(record, chosen=_chosen(arm, study))
+        dataclasses.replace(record, chosen=_chosen(arm, study, points))
         for record, arm in zip(document.arms, study.arms, strict=True)
     ]
     return dataclasses.replace(document, basis=basis, training=training, arms=arms)
@@ -161,7 +164,15 @@ def limitations(study: Study) -> list[str]:
     lines = [
         f"Only {setup.track} with {models} was tested, for {own.steps} steps at "
         f"batch size {own.batch}. Other data, models or lengths may change the ranking."
+        if own and setup.budget
+        else "Only these scripts were tested, on the data and for the length that they choose. "
+        "That they get the same data and budget is not checked."
     ]
+    if setup.one_score and any(arm.varied for arm in study.arms):
+        lines.append(
+            f"Tuning saw the same rows that {setup.metric} is scored on. Each pair was scored on a "
+            "seed that chose nothing, but the scores may flatter both arms on new data."
+        )
     if study.settings.protocol == "fixed":
         lines.append(
             "Each arm trained only its located configuration, so tuning luck is not covered: the "
@@ -175,7 +186,7 @@ def limitations(study: Study) -> list[str]:
             if arm.not_retuned
         ]
     lines += [
-        f"For {arm.name}, {len(failures)} of the runs raised an error, and ranked last. The "
+        f"For {arm.name}, {len(failures)} of the runs failed, and ranked last. The "
         f"first was at {describe(failures[0].config)}: {' '.join(failures[0].reason.split())}"
         for arm in study.arms
         if (failures := arm.failures)

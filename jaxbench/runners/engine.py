@@ -135,6 +135,11 @@ class EngineRunner(Runner):
     _trainer: Trainer
 
     def __init__(self, task: TrackTask, options: RunnerOptions) -> None:
+        if options.executor or options.timeout or options.sources or options.from_snapshot:
+            raise errors.InputError(
+                "executor, timeout, sources and from_snapshot are for jb.Script arms. The engine "
+                "trains in this process."
+            )
         track, store = task.track, Store(options.folder) if options.folder else None
         trainers = (other._trainer for other in options.siblings if isinstance(other, EngineRunner))
         shared = next((other.data for other in trainers if other.track.draw is track.draw), None)

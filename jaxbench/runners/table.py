@@ -49,6 +49,7 @@ class ScoreTable(Task):
     higher_is_better: bool = False
     ideal: float | None = None
     epochs: int = 1
+    one_score: bool = False
 
     def runner(self, options: RunnerOptions) -> Runner:
         return _TableRunner(self, options)
@@ -80,7 +81,9 @@ class _TableRunner(Runner):
         self.task, self._listener = task, options.listener
         budget = Budget(task.epochs, 1, (task.epochs,))
         higher = task.higher_is_better
-        self.setup = Setup(task.name, "score", higher, task.ideal, task.epochs, budget)
+        self.setup = Setup(
+            task.name, "score", higher, task.ideal, task.epochs, budget, one_score=task.one_score
+        )
 
     def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
         self._listener(StageStarted(stage, sum(map(len, requests))))

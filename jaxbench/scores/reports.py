@@ -165,8 +165,6 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
     best = _mapping(_first(record, "best_cfg", "selected_cfg", "cfg", "config"))
     sweep = tuple(t._replace(config=_hashable(t.config)) for t in _sweep(role, record, body, best))
     knobs = [*best, *(knob for trial in sweep for knob in trial.config)]
-    cost = [_mapping(record.get("cost")).get(name) for name in Cost.__annotations__]
-    cost = cost if all(map(is_number, cost)) else cost[:4]  # Release 0.1.0 wrote only these.
     trials = record.get("trials_per_seed")
     return ArmEvidence(
         name=str(record.get("name", role)),
@@ -176,14 +174,14 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
         sweep=sweep,
         step_size=record["step_size"] if record.get("step_size") in knobs else step_size_in(knobs),
         trials=trials if isinstance(trials, int) else None,
-        cost=Cost(*cost) if all(map(is_number, cost)) else None,  # type: ignore[arg-type]
+        cost=_converted(record.get("cost"), Cost, None),
         windows=_rows(record.get("per_seed_trials")),
         curves=_rows(record.get("curves")),
         ranges=_converted(record.get("ranges"), dict[str, RangeEvidence], {}),
     )
 
 
-def _converted(value: object, kind: type[T], otherwise: T) -> T:
+def _converted(value: object, kind: type[T], otherwise: Any) -> T:
     """Another tool may mean something else by one of our keys, which then counts as missing."""
     try:
         return msgspec.convert(value, kind)

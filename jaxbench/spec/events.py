@@ -25,7 +25,13 @@ class CellsTrained(NamedTuple):
     share: float
 
 
-Event: TypeAlias = StageStarted | RunsTrained | CellsTrained
+class Notice(NamedTuple):
+    """Something that the user should know while they can still stop the experiment."""
+
+    text: str
+
+
+Event: TypeAlias = StageStarted | RunsTrained | CellsTrained | Notice
 
 Listener: TypeAlias = Callable[[Event], None]
 """Receives every event. It may be called from several threads."""

@@ -134,7 +134,7 @@ class Experiment:
     """A baseline and an idea on one track.
 
     Attributes:
-        track: A name or a `jb.Track`.
+        track: A name or a `jb.Track`; or for `jb.Script` arms, a `jb.Objective`.
         baseline: The arm to beat.
         idea: The arm on trial.
         model: The model of arms that bring none, in place of the track's.
@@ -147,7 +147,7 @@ class Experiment:
     >>> experiment = jb.Experiment("tabular", jb.Arm(optax.adam), jb.Arm(optax.lion), epochs=10)
     """
 
-    track: TrackLike | Task | str
+    track: Any
     baseline: AnyArm
     idea: AnyArm
     _: dataclasses.KW_ONLY
@@ -160,13 +160,12 @@ class Experiment:
     name: str | None = None
 
     def __post_init__(self) -> None:
-        track = self.track if isinstance(self.track, Task) else require_track(self.track)
+        other = isinstance(self.track, Task) or models.comes_from("jaxbench.runners", self.track)
+        track = None if other else require_track(self.track)
         if self.epochs is not None:
             require_count("epochs", self.epochs)
         for arm in (self.baseline, self.idea):
-            if isinstance(track, Task):
-                track.space(arm)
-            else:
+            if track:  # Another kind of task checks its arms when it is asked for their spaces.
                 search_space(require_arm(arm), track.model if self.model is None else self.model)
         for name in ("math_check", "mechanism_check"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
@@ -177,7 +176,8 @@ def require_arm(arm: object) -> Arm:
     """Insist on an `Arm`."""
     if not isinstance(arm, Arm):
         raise InputError(
-            f"Expected a jb.Arm, not a {type(arm).__name__}. Write jb.Arm(optax.adam)."
+            f"Expected a jb.Arm, not a {type(arm).__name__}. Write jb.Arm(optax.adam). A "
+            "jb.Script needs a jb.Objective in place of the track."
         )
     return arm
 
@@ -217,7 +217,7 @@ def named_arms(experiment: object) -> dict[str, AnyArm]:
 def arm_name(arm: AnyArm, fallback: str) -> str:
     """The arm's own name, or else those of its parts, such as "adam + Residual"."""
     if not isinstance(arm, Arm):
-        return str(arm.name or fallback)
+        return str(getattr(arm, "name", None) or fallback)
     parts = [knobs.name_of(arm.optimizer, fallback)]
     if arm.model is not None:
         parts.append(models.name_of(arm.model))

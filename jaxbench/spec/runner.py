@@ -23,33 +23,51 @@ from jaxbench.spec.space import Config, Space
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """What a runner trains on, how it scores a run, and on what machine."""
+    """What a runner trains on, how it scores a run, and on what machine.
+
+    Attributes:
+        budget: The steps of a run, if the runner knows them.
+        selected_by: The name of the score that tuning goes by, if it is not simply the metric's
+            value on validation data.
+        one_score: Whether the validation score and the test score are one and the same.
+        warnings: What the runner has found doubtful so far: a message for each finding's code.
+    """
 
     track: str
     metric: str
     higher_is_better: bool
     ideal: float | None
-    epochs: int
-    budget: Budget
+    epochs: int | None
+    budget: Budget | None
     notes: Sequence[str] = ()
     precision: str | None = None
     layout: str | None = None
     environment: Mapping[str, str | int] = dataclasses.field(default_factory=dict)
+    selected_by: str | None = None
+    one_score: bool = False
+    warnings: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 class ArmDescription(NamedTuple):
-    """An arm's model and its cost, at one configuration.
+    """An arm's model and its cost, at one configuration. What the runner cannot know is None.
 
     Attributes:
         step_flops: The arithmetic of an average training step.
         takers: For each knob, which of the arm's functions receive it.
+        extra_runs: How many runs the runner has made of its own accord, to check the arm.
     """
 
     model: str
-    parameters: int
-    step_flops: int
-    budget: Budget
+    parameters: int | None
+    step_flops: int | None
+    budget: Budget | None
     takers: Mapping[str, Sequence[str]]
+    extra_runs: int = 0
+
+    @property
+    def steps(self) -> int | None:
+        """The length of one run."""
+        return self.budget.steps if self.budget else None
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -78,7 +96,7 @@ class TrackFacts(msgspec.Struct, frozen=True):
 
 
 class RunnerOptions(NamedTuple):
-    """How a runner is opened. A runner ignores the options that do not apply to it.
+    """How a runner is opened.
 
     Attributes:
         root: The experiment's root seed.
@@ -88,6 +106,8 @@ class RunnerOptions(NamedTuple):
         points: How many points each learning curve has.
         run_flops: About how much work one run is, if that is known.
         siblings: Open runners of the same suite, whose data this one may share.
+        home: The suite's own folder, of which `folder` is one cell's.
+        executor, timeout, sources, from_snapshot: As in `jb.run`.
     """
 
     root: int = 0
@@ -97,6 +117,11 @@ class RunnerOptions(NamedTuple):
     points: int | None = None
     run_flops: float | None = None
     siblings: Sequence["Runner"] = ()
+    home: Path | None = None
+    executor: object = None
+    timeout: float | None = None
+    sources: Any = None
+    from_snapshot: bool = False
 
 
 class Runner(abc.ABC):
@@ -104,11 +129,14 @@ class Runner(abc.ABC):
 
     Attributes:
         resumed: How many runs were read from the folder, and so not trained.
+        separate_runs: Whether each run is a process of its own. Such a run is costly and fails by
+            itself, and `train` may then be called from a thread for each arm.
     """
 
     task: "Task"
     setup: Setup
     resumed: int = 0
+    separate_runs: bool = False
 
     def __enter__(self) -> Self:
         return self
@@ -141,7 +169,7 @@ class Task(abc.ABC):
     """What arms are trained on: a `jb.Track` in the JAX engine, or whatever takes its place."""
 
     name: str
-    epochs: int
+    epochs: int | None
 
     @abc.abstractmethod
     def runner(self, options: RunnerOptions) -> Runner:

@@ -140,10 +140,18 @@ class Runs:
         errors = dict.fromkeys(range(len(self)), reason)
         return Runs(curves, loss, test, seconds, ids, probes, metrics, errors)
 
+    def with_points(self, points: int) -> "Runs":
+        """The runs with curves this long. A run that stopped sooner keeps its last score."""
+        if (missing := points - self.curves.shape[1]) == 0:
+            return self
+        padded = np.hstack([self.curves, np.repeat(self.curves[:, -1:], missing, axis=1)])
+        return dataclasses.replace(self, curves=padded)
+
     @staticmethod
     def join(parts: Sequence["Runs"]) -> "Runs":
         """`parts` end to end, less any probe whose shape depends on a knob such as a width."""
-        columns = zip(*(part._arrays() for part in parts), strict=True)
+        points = max(part.curves.shape[1] for part in parts)
+        columns = zip(*(part.with_points(points)._arrays() for part in parts), strict=True)
         curves, loss, test, seconds, ids = map(np.concatenate, columns)
         probes = {
             name: np.concatenate([part.probes[name] for part in parts])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from calibration.families import FAMILIES, Chance, Table, Version, load
+from calibration.families import FAMILIES, Chance, Table, Version, load, one_knob
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import Evidence
 from jaxbench.judge.looks import until_decided
@@ -16,6 +16,7 @@ from jaxbench.judge.rules.base import Fault
 from jaxbench.judge.study import Study, grow
 from jaxbench.protocol.settings import Settings
 from jaxbench.protocol.walls import Found
+from jaxbench.runners.table import TableArm
 from jaxbench.spec.runner import RunnerOptions
 
 COUNTS = (8, 32, 128)
@@ -101,3 +102,21 @@ def held_back(name: str, folder: Path, decades: float, number: int) -> dict[str,
         "loses with no audit": verdict.practical(first.evidence) == "helps",
         "loses": first.worked,
     }
+
+
+def noisier(folder: Path, decades: float, number: int) -> list[bool]:
+    """Whether the idea helps, with rescoring and without. Each of its runs has 20% more noise."""
+    rng, table = np.random.default_rng([number, 1]), load(folder / "adamw.npz")
+
+    def with_noise(share: float) -> TableArm:
+        plain = table.arm(one_knob(Chance(rng, decades), table, False))
+
+        def scores(knobs: Mapping[str, np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, ...]:
+            return (plain.scores(knobs, rows)[0] * rng.normal(1, share, len(rows)),) * 2
+
+        return dataclasses.replace(plain, scores=scores)  # type: ignore[arg-type]
+
+    arms = {"baseline": with_noise(0), "idea": with_noise(0.2)}
+    tasks = (dataclasses.replace(table.task, one_score=flag) for flag in (True, False))
+    studies = (grow(task.runner(RunnerOptions()), arms, Settings(8, number)) for task in tasks)
+    return [until_decided(batches).decisions[0].worked for batches in studies]

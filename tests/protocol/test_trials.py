@@ -27,7 +27,10 @@ def trainer(score):
 
 
 def confirmed(*arms, seeds=8, trials=None, score=valley, root=0):
-    tunings = [confirm.SeedTuning(None, as_space(space), at, tuple(space)) for space, at in arms]
+    tunings = [
+        confirm.SeedTuning(None, as_space(space), at, tuple(space), k)
+        for k, (space, at) in enumerate(arms)
+    ]
     batches = confirm.confirm(tunings, Seeds.of(root, range(seeds)), trials, False, trainer(score))
     return list(batches)[-1]
 

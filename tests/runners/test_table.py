@@ -67,7 +67,7 @@ def test_a_new_report_shows_what_a_loaded_one_does(tmp_path):
 
 def test_an_arm_of_another_kind_is_refused():
     with pytest.raises(jb.InputError, match="needs a TableArm"):
-        jb.Experiment(TABLE, scaled(1.0), jb.Arm(abs))
+        jb.run(jb.Experiment(TABLE, scaled(1.0), jb.Arm(abs)))
 
 
 def test_a_race_ranks_corrects_and_takes_enough_seeds():

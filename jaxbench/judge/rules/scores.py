@@ -1,6 +1,7 @@
 """Rules about the arms' final scores and costs."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -114,12 +115,14 @@ def identical_arms(evidence: Evidence) -> Results:
 def capacity_mismatch(evidence: Evidence) -> Results:
     """Parameters or compute differ by more than 20%."""
     a, b = evidence.baseline.cost, evidence.idea.cost
-    if a is None or b is None:
+    if a is None or b is None or None in (a.parameters, b.parameters, a.flops_per_step):
         yield Unchecked("the arms' parameter counts and compute are not given")
         return
-    sizes = {"parameters": (a.parameters, b.parameters)}
+    sizes: dict[str, Any] = {"parameters": (a.parameters, b.parameters)}
     if a.steps and b.steps and a.steps != b.steps:
-        sizes["FLOPs in all"] = (a.steps * a.flops_per_step, b.steps * b.flops_per_step)
+        sizes["FLOPs in all"] = [
+            steps * (own.flops_per_step or 0) for steps, own in ((a.steps, a), (b.steps, b))
+        ]
     else:
         sizes["FLOPs a step"] = (a.flops_per_step, b.flops_per_step)
     facts = [

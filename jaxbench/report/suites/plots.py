@@ -77,7 +77,9 @@ def _gains(suite: Suite) -> Iterator[Plot]:
 
 def _spent(cost: Cost | None, unit: str) -> float:
     return (
-        (cost.steps or np.nan) * (cost.flops_per_step if unit == "FLOPs" else 1) if cost else np.nan
+        (cost.steps or np.nan) * (cost.flops_per_step or np.nan if unit == "FLOPs" else 1)
+        if cost
+        else np.nan
     )
 
 

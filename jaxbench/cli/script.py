@@ -1,0 +1,258 @@
+"""`jaxbench script`: a verdict on commands."""
+
+import contextlib
+import importlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+import jaxbench as jb
+from jaxbench.cli import options as o
+from jaxbench.cli import output
+from jaxbench.spec.errors import InputError
+
+_SUBMITITS_OWN = (
+    "name",
+    "timeout_min",
+    "mem_gb",
+    "nodes",
+    "cpus_per_task",
+    "gpus_per_node",
+    "tasks_per_node",
+    "stderr_to_stdout",
+)
+
+
+class WithPairs(TyperCommand):
+    """Typer has no way to declare a repeatable flag that takes two values."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        next(option for option in self.params if option.name == "replace").nargs = 2
+
+
+class Scores(NamedTuple):
+    """Which printed numbers count, named as in `jb.Objective`."""
+
+    metric: Annotated[str, Option(metavar="NAME", help="The score that the verdict is about.")]
+    select: Annotated[str | None, Option(metavar="NAME", help="The score that tuning goes by.")] = (
+        None
+    )
+    higher_is_better: Annotated[bool, Option("--higher-is-better", help="As for accuracy.")] = False
+    ideal: Annotated[float | None, Option(metavar="SCORE", help="The best possible one.")] = None
+    pattern: Annotated[
+        list[str] | None, Option(metavar="NAME=REGEX", help="Its group is that score. Repeatable.")
+    ] = None
+    last: Annotated[int, Option(metavar="N", help="Average each score's last N values.")] = 1
+    select_higher_is_better: Annotated[
+        bool | None,
+        Option(
+            "--select-higher-is-better/--select-lower-is-better", help="If its name does not say."
+        ),
+    ] = None
+
+    def objective(self) -> "jb.Objective":
+        """These flags as an objective."""
+        given = self._asdict()
+        return jb.Objective(
+            patterns=o.assignments("--pattern", "NAME=REGEX", given.pop("pattern")), **given
+        )
+
+
+class Arms(NamedTuple):
+    """How the commands become arms, named as in `jb.Script`."""
+
+    name: Annotated[list[str] | None, Option(help="One for each command, in order.")] = None
+    tune: Annotated[
+        list[str] | None,
+        Option(metavar="KNOB=VALUES", help="a..b (log), linear:a..b, or a,b,c. Repeatable."),
+    ] = None
+    replace: Annotated[
+        list[str] | None,
+        Option(
+            metavar="OLD NEW",
+            parser=lambda pair: pair,
+            help="Edit each run's own copy. Repeatable.",
+        ),
+    ] = None
+    unseeded: Annotated[bool, Option("--unseeded", help="The script draws its own seed.")] = False
+
+    def scripts(self, commands: list[str]) -> "list[jb.Script]":
+        """A knob belongs to the commands that name it, and to all if a replacement does."""
+        names, edits = self.name or [None] * len(commands), dict[str, str](self.replace or ())  # type: ignore[arg-type, list-item]
+        if len(names) != len(commands):
+            raise InputError(
+                f"There are {len(commands)} commands. Give as many of --name, or none."
+            )
+        space = {
+            k: _axis(k, text)
+            for k, text in o.assignments("--tune", "KNOB=VALUES", self.tune).items()
+        }
+        arms = []
+        for command, name in zip(commands, names, strict=True):
+            own = {
+                k: axis
+                for k, axis in space.items()
+                if f"{{{k}}}" in " ".join([command, *edits.values()])
+            }
+            retune = [k for k, axis in own.items() if isinstance(axis, list) and axis[1:]]
+            arms.append(
+                jb.Script(
+                    command, own, name=name, replace=edits, retune=retune, unseeded=self.unseeded
+                )
+            )
+        for knob in space.keys() - {knob for arm in arms for knob in arm.space or ()}:
+            raise InputError(f"No command has {{{knob}}}. Write it where the value belongs.")
+        return arms
+
+
+class Workers(NamedTuple):
+    """Where the runs go."""
+
+    workers: Annotated[int | None, Option(metavar="N", help="Runs at once on this machine.")] = None
+    gpus: Annotated[
+        str | None, Option(metavar="0,1|0+1,2+3", help="One entry for each worker.")
+    ] = None
+    dask: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None
+    slurm: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="A setting of each SLURM job. Repeatable."),
+    ] = None
+
+    @contextlib.contextmanager
+    def executor(self, out: Path | None) -> Iterator[object]:
+        """The executor that these flags ask for."""
+        if sum(map(bool, (self.workers is not None or self.gpus, self.dask, self.slurm))) > 1:
+            raise InputError("Give only one of --workers and --gpus, --dask, or --slurm.")
+        if self.dask:
+            try:
+                client = _extra("distributed", "dask").Client(self.dask, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise InputError(f"Cannot reach Dask at {self.dask}: {error}") from None
+            with client:
+                yield client
+        elif self.slurm:
+            with contextlib.nullcontext(out) if out else tempfile.TemporaryDirectory() as folder:
+                yield _slurm(Path(folder, "scripts", "slurm"), self.slurm)
+        else:
+            yield jb.Local(self.workers, self.gpus or ())
+
+
+def _extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f"--{extra} needs {module}. Install it with: pip install {module}"
+        ) from None
+
+
+def _slurm(folder: Path, clauses: list[str]) -> object:
+    """Unless asked, a job sets no time limit, as submitit's five minutes would end most runs."""
+    given = {
+        k.replace("-", "_"): _value(v)
+        for k, v in o.assignments("--slurm", "KEY=VALUE", clauses).items()
+    }
+    named = {
+        k if k in _SUBMITITS_OWN or k.startswith("slurm_") else f"slurm_{k}": v
+        for k, v in given.items()
+    }
+    defaults = {"slurm_use_srun": False} | ({} if "timeout_min" in named else {"slurm_time": None})
+    try:
+        executor = _extra("submitit", "slurm").AutoExecutor(folder, cluster="slurm")
+        executor.update_parameters(**defaults | named)
+    except (RuntimeError, NameError, ValueError, AssertionError) as error:
+        raise InputError(f"Cannot use SLURM: {error}") from None
+    return executor
+
+
+def _value(text: str) -> object:
+    """A number or a flag if the text is one, and else the text."""
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(text)
+    return {"True": True, "False": False}.get(text.capitalize(), text)
+
+
+def _axis(name: str, text: str) -> object:
+    low, dots, high = text.removeprefix("linear:").removeprefix("log:").partition("..")
+    try:
+        ends = float(low), float(high)
+    except ValueError:
+        if text.startswith(("linear:", "log:")) or (dots and not isinstance(_value(low), str)):
+            raise InputError(
+                f"--tune {name}={text} is not a range. Write one such as 1e-4..1e-2."
+            ) from None
+        values = [(word.strip(), _value(word)) for word in text.split(",")]
+        exact = all(type(value) is float or str(value) == word for word, value in values)
+        return [
+            value if exact else word for word, value in values
+        ]  # "007" and "true" stay as typed.
+    return (jb.linear if text.startswith("linear:") else jb.log)(*ends)
+
+
+@o.grouped
+def script(
+    commands: Annotated[
+        list[str],
+        Argument(
+            metavar="COMMAND...",
+            help="Each in quotes, with {seed} and each {knob}. The first is the baseline.",
+        ),
+    ],
+    *,
+    scores: Scores,
+    arms: Arms,
+    where: Workers,
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="Then a run has failed.")
+    ] = None,
+    sources: Annotated[
+        list[str] | None, Option(metavar="PATH", help="What each run copies. Repeatable.")
+    ] = None,
+    from_snapshot: Annotated[
+        bool, Option("--from-snapshot", help="Carry on with the sources as they were.")
+    ] = False,
+    width: Annotated[
+        list[int] | None, Option(metavar="N", help="Fills {width}. Repeatable, for a suite.")
+    ] = None,
+    epochs: Annotated[
+        list[int] | None, Option(metavar="N", help="Fills {epochs}. Repeatable, for a suite.")
+    ] = None,
+    seeds: Annotated[
+        str | None, Option(metavar="N|auto", help="By default 8, and more for a race.")
+    ] = None,
+    to: o.Output,
+    how: o.Training,
+) -> None:
+    """Judge training scripts, each as a command line. Three or more make a race."""
+    is_suite = bool(width or (epochs and epochs[1:]))
+    if len(commands) < 2 or (is_suite and commands[2:]):
+        raise InputError(
+            "Give two commands, each in quotes; or more for a race, which takes no --width and "
+            "one --epochs."
+        )
+    objective, scripts, count = scores.objective(), arms.scripts(commands), o.seed_count(seeds)
+    given = {"timeout": timeout, "sources": sources, "from_snapshot": from_snapshot, "out": to.out}
+    given |= how._asdict() | ({} if count is None else {"seeds": count})
+    with output.delivering(to) as deliver, where.executor(to.out) as executor:
+        options: dict[str, Any] = {**given, "executor": executor}
+        length = epochs[0] if epochs else None
+        if commands[2:]:
+            deliver(jb.race(scripts, objective, epochs=length, **options))
+        elif is_suite:
+            deliver(
+                jb.suite(
+                    jb.Experiment(objective, *scripts),
+                    None,
+                    width or None,
+                    epochs or None,
+                    **options,
+                )
+            )
+        else:
+            deliver(jb.run(jb.Experiment(objective, *scripts, epochs=length), **options))

@@ -1,0 +1,151 @@
+"""Noticing early that a script is not doing what the experiment needs."""
+
+import contextlib
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from jaxbench.protocol.cost import SEED_CHECKS
+from jaxbench.runners.scripts.execute import LOG
+from jaxbench.runners.scripts.scoring import Result, Scoring
+from jaxbench.runners.scripts.snapshot import CODE, SETTINGS, Snapshot
+from jaxbench.scores import printed
+from jaxbench.spec.errors import InputError
+from jaxbench.spec.seeds import Seed
+from jaxbench.spec.space import Config, Space, config_key, describe, is_number, step_size_of
+
+_TELLING_DIGITS = 6
+"""Two seeds may agree on fewer digits than this by chance, as on an accuracy of 0.98."""
+
+_QUOTED = re.compile(r"""["']([^"'\s{}%*\0]{1,200})["']""")
+_MOST_WATCHED, _MOST_IN_A_FOLDER = 3_000, 100
+_SYSTEM = ("/dev", "/proc", "/sys", "/var", "/run")
+
+
+def first_runs(configs: Sequence[Config], space: Space) -> list[int]:
+    """The positions of up to three runs that show whether the command works at all.
+
+    Some scripts exit with an error when they diverge. So these are the run nearest to the starting
+    step size, the one with the smallest, and one between them.
+    """
+    name, order = step_size_of(space), list(range(len(configs)))
+    steps = [config.get(name or "") for config in configs]
+    if name and all(is_number(step) and step > 0 for step in steps):
+        logs, axis = [math.log(step) for step in steps], space[name]  # type: ignore[arg-type]
+        start = math.log(axis.low * axis.high) / 2  # type: ignore[union-attr]
+        order.sort(key=logs.__getitem__, reverse=True)
+        nearest = min(range(len(order)), key=lambda k: abs(logs[order[k]] - start))
+        order = order[max(0, min(nearest, len(order) - 3)) :]
+    return list(dict.fromkeys([order[0], order[len(order) // 2], order[-1]])) if order else []
+
+
+def broken(name: str, failed: Sequence[Result]) -> InputError:
+    """The error for an arm whose first runs all failed."""
+    first, count = failed[0], len(failed)
+    what = first.outcome.command or f"the function, with {describe(first.outcome.values)}"
+    tail = "\n".join(f"  {line[:300]}" for line in printed.last_lines(first.folder / LOG, 15))
+    return InputError(
+        f"The first {f'{count} runs' if count > 1 else 'run'} of {name} failed. {first.error}\n"
+        f"It ran: {what}\n" + (f"Its output ended:\n{tail}" if tail else "It printed nothing.")
+    )
+
+
+def _curves(results: Iterable[Result]) -> list[object]:
+    """All that each run printed of its scores, if it neither failed nor diverged."""
+    sound = (one.values for one in results if not one.error)
+    return [own for own in sound if all(math.isfinite(values[-1]) for values in own.values())]
+
+
+def _digits(result: Result) -> int:
+    """How many significant digits its distinct values have, in all."""
+    numbers = {f"{abs(value):.12e}" for values in result.values.values() for value in values}
+    return sum(len(text.partition("e")[0].replace(".", "").strip("0")) for text in numbers)
+
+
+class SeedWatch:
+    """Finds out whether an arm's seed has any effect. A fixed seed would make all its runs one.
+
+    Attributes:
+        checks: How many runs were made only to find that out.
+    """
+
+    def __init__(self, name: str, scoring: Scoring) -> None:
+        self._name, self._scoring, self._matters, self.checks = name, scoring, False, 0
+        self._runs: dict[object, tuple[Config, dict[Path, Result]]] = {}
+
+    def note(self, runs: Iterable[tuple[Config, Result]]) -> None:
+        """Take in finished runs. It raises if seeds have given the very same scores."""
+        if self._matters:
+            return
+        for config, result in runs:
+            self._runs.setdefault(config_key(config), (config, {}))[1][result.folder] = result
+        groups = [(list(own.values()), _curves(own.values())) for _, own in self._runs.values()]
+        self._matters = any(one != curves[0] for _, curves in groups for one in curves)
+        for results, curves in groups if not self._matters else ():
+            if max(1, _digits(results[0])) * (len(curves) - 1) >= _TELLING_DIGITS:
+                raise InputError(
+                    f"{self._name} printed the very same scores on {len(curves)} different seeds, "
+                    "so it ignores its seed. Have it use {seed}, or if the seed is fixed in the "
+                    "source, use --replace 'seed = 42' 'seed = {seed}'."
+                )
+
+    def next_check(self, root: int) -> tuple[Config, Seed] | None:
+        """The best configuration so far and a new seed, unless seeds are known to matter.
+
+        Tuning gives every seed other trials, so two seeds would otherwise never meet.
+        """
+        select, last = self._scoring.select, self._scoring.last
+        sign = -1 if self._scoring.higher_is_better != self._scoring.negated else 1
+        ranked = {
+            (-len(own), sign * score): config
+            for config, own in ({} if self._matters else self._runs).values()
+            if math.isfinite(score := next(iter(own.values())).score(select, last))
+        }
+        if not ranked or self.checks == SEED_CHECKS:
+            return None
+        self.checks += 1
+        return ranked[min(ranked)], Seed(root, 2**29 + self.checks, tuning=True)
+
+
+def mentioned(snapshot: Snapshot, words: Iterable[str]) -> list[str]:
+    """The texts in the command and in the sources that could be paths."""
+    texts = (text for name, text in snapshot.texts.items() if Path(name).suffix in CODE | SETTINGS)
+    quoted = (one for text in texts for one in _QUOTED.findall(text))
+    given = (word.rpartition("=")[2] for word in words)
+    return list(itertools.islice(dict.fromkeys(itertools.chain(given, quoted)), _MOST_WATCHED))
+
+
+class SharedFiles:
+    """Watches the files that the script names, and that are not sources, for being written to."""
+
+    def __init__(self, snapshot: Snapshot, texts: Iterable[str], home: Path) -> None:
+        paths = {
+            Path(os.path.abspath(snapshot.origin / os.path.expanduser(text))) for text in texts
+        }
+        above = {snapshot.origin, *snapshot.origin.parents, *home.parents, Path("/tmp")}
+        self._sources = {snapshot.origin / name for name in snapshot.hashes}
+        self._paths = [
+            path
+            for path in paths - above - self._sources
+            if not path.is_relative_to(home)
+            and (path.is_relative_to(snapshot.origin) or not any(map(path.is_relative_to, _SYSTEM)))
+        ]
+        self._before = dict(self._states())
+
+    def _states(self) -> Iterator[tuple[Path, tuple[int, int]]]:
+        for path in self._paths:
+            with contextlib.suppress(OSError):
+                inside = (
+                    itertools.islice(path.iterdir(), _MOST_IN_A_FOLDER) if path.is_dir() else [path]
+                )
+                for file in inside:
+                    if file not in self._sources and file.is_file():
+                        yield file, (file.stat().st_mtime_ns, file.stat().st_size)
+
+    def changed(self) -> list[Path]:
+        """The files that have been made or changed since the experiment began."""
+        now: Mapping[Path, object] = dict(self._states())
+        return sorted(path for path, state in now.items() if self._before.get(path) != state)

@@ -1,0 +1,127 @@
+"""Getting a `Script` ready to run, and refusing one that could not give a sound result."""
+
+import inspect
+import os
+import re
+import shutil
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from jaxbench.runners.scripts import guards, placeholders
+from jaxbench.runners.scripts.execute import Launch
+from jaxbench.runners.scripts.script import Script
+from jaxbench.runners.scripts.snapshot import CODE, SETTINGS, Snapshot
+from jaxbench.runners.scripts.store import RunStore, digest
+from jaxbench.spec import errors
+from jaxbench.spec.errors import InputError
+from jaxbench.spec.runner import RunnerOptions
+
+_CLASS_ID = re.compile(rb"\x8c\x20[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")
+"""Cloudpickle gives each class a random id, which says nothing of what the function computes."""
+
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+
+
+def _pickled(function: Callable[..., Any], origin: Path) -> bytes:
+    """A function in the user's folder is imported from the run's copy. Others go by value."""
+    module = inspect.getmodule(getattr(function, "func", function))
+    file = getattr(module, "__file__", None)
+    name = module.__name__ if module else "__main__"
+    in_folder = file and Path(file).resolve().with_suffix("") == origin.joinpath(*name.split("."))
+    by_value = file and name != "__main__" and errors.is_users(file) and not in_folder
+    try:
+        if by_value:
+            cloudpickle.register_pickle_by_value(module)
+        return bytes(cloudpickle.dumps(function))
+    except Exception as error:
+        raise InputError(
+            f"The function cannot be sent to another process ({errors.summary(error)}). Have it "
+            "open its own files and connections, rather than use those that are already open."
+        ) from None
+    finally:
+        if by_value:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _files_named(script: Script, origin: Path) -> list[Path]:
+    """The code and the settings that the command names."""
+    paths = (Path(os.path.normpath(origin / word.rpartition("=")[2])) for word in script.words)
+    return [path for path in paths if path.suffix in CODE | SETTINGS and os.path.isfile(path)]
+
+
+def _require_seed(script: Script, snapshot: Snapshot, outside: list[bytes]) -> None:
+    texts = [
+        *script.words,
+        *(script.replace or {}).values(),
+        *snapshot.texts.values(),
+        *map(str, outside),
+    ]
+    if not (
+        script.unseeded
+        or "seed" in placeholders.taken(script)
+        or any("JAXBENCH_SEED" in text for text in texts)
+    ):
+        way = (
+            "Give the function a parameter seed"
+            if callable(script.command)
+            else "Put {seed} in the command"
+        )
+        raise InputError(
+            f"The seed cannot reach {script.name or 'the script'}, so its runs could all be one. "
+            f"{way}, or if it is "
+            "fixed in the source, use --replace 'seed = 42' 'seed = {seed}'. If the script draws "
+            "its own, pass --unseeded (unseeded=True)."
+        )
+
+
+def _words(script: Script) -> list[str]:
+    """The command. `env` sets the variables that come before it, as a shell would."""
+    words = script.words
+    program = next((word for word in words if not _ASSIGNMENT.match(word)), None)
+    if program and "/" not in program and "{" not in program and not shutil.which(program):
+        raise InputError(
+            f"The command {program!r} was not found. Check its name, or give its path."
+        )
+    return ["env", *words] if words and _ASSIGNMENT.match(words[0]) else words
+
+
+def prepare(
+    script: Script, store: RunStore, options: RunnerOptions, metric: str
+) -> tuple[Launch, Snapshot, str]:
+    """How to launch the script's runs, its snapshot, and a hash of all that they compute from."""
+    origin, function = store.origin, None
+    named = _files_named(script, origin)
+    inside = [path for path in named if path.is_relative_to(origin) and path.suffix in CODE]
+    snapshot = store.snapshot(script.sources or options.sources, inside)
+    outside = [p.read_bytes() for p in named if not p.is_relative_to(origin) and p.suffix in CODE]
+    search_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    # An editable install would lead the script back to the user's own files.
+    search_path += [
+        path
+        for path in sys.path
+        if Path(path).is_relative_to(origin) and errors.is_users(f"{path}/")
+    ]
+    if callable(script.command):
+        outside.append(_CLASS_ID.sub(b"", pickled := _pickled(script.command, origin)))
+        (file := store.live / f"function-{digest(pickled)}").write_bytes(pickled)
+        function, search_path = (file, frozenset(placeholders.taken(script)), metric), sys.path
+    _require_seed(script, snapshot, outside)
+    texts, alias = guards.mentioned(snapshot, script.words), Path(os.environ.get("PWD", origin))
+    launch = Launch(
+        words=_words(script),
+        function=function,
+        edits=[(old, new, snapshot.holding(old)) for old, new in (script.replace or {}).items()],
+        origins=[origin, alias] if alias.resolve() == origin else [origin],
+        snapshot=snapshot.folder,
+        search_path=[os.path.abspath(path) for path in search_path if path],
+        mentioned=frozenset(part for text in texts for part in text.split("/")) - {"", ".", ".."},
+        timeout=script.timeout or options.timeout,
+        lease=store.live / "lease",
+        owner=(socket.gethostname(), os.getpid()),
+    )
+    return launch, snapshot, digest(script.words, script.replace, snapshot.hashes, outside)

@@ -1,0 +1,237 @@
+"""Scripts as a runner: which runs to send, what to try again, and when to stop."""
+
+import dataclasses
+import itertools
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxbench.runners.scripts import execute, guards, launch, placeholders, scoring
+from jaxbench.runners.scripts.execute import Launch, Outcome, Request
+from jaxbench.runners.scripts.scoring import Result, Scoring
+from jaxbench.runners.scripts.script import Script, require_timeout
+from jaxbench.runners.scripts.store import RunStore, digest
+from jaxbench.scores.names import says_higher
+from jaxbench.spec.budget import Budget
+from jaxbench.spec.errors import InputError, listing
+from jaxbench.spec.events import Notice, RunsTrained, StageStarted
+from jaxbench.spec.runner import ArmDescription, Identity, Runner, RunnerOptions, Setup, Task
+from jaxbench.spec.runs import Jobs, Runs
+from jaxbench.spec.seeds import Seed
+from jaxbench.spec.space import Config, config_key
+
+
+@dataclasses.dataclass
+class _ArmState:
+    """What has been learned about an arm so far.
+
+    Attributes:
+        fingerprint: A hash of what its runs compute from, but for their seed and knobs.
+        worked_before: Whether one of its runs succeeded in an earlier command.
+        works: Whether one has in this command.
+    """
+
+    name: str
+    launch: Launch
+    fingerprint: str
+    shared_files: guards.SharedFiles
+    seeds: guards.SeedWatch
+    worked_before: bool
+    works: bool = False
+
+
+class _Run(NamedTuple):
+    arm: _ArmState
+    config: Config
+    request: Request
+
+
+class ScriptRunner(Runner):
+    """Sends each run to a pool, and reads its log. Each arm may train from its own thread."""
+
+    separate_runs = True
+
+    def __init__(self, task: Task, reading: Scoring, options: RunnerOptions) -> None:
+        require_timeout(options.timeout)
+        if options.precision or options.points:
+            raise InputError("precision and points are the JAX engine's. A script chooses its own.")
+        sibling = next((one for one in options.siblings if isinstance(one, ScriptRunner)), None)
+        self.task, self._scoring, self._options = task, reading, options
+        self._store: RunStore = sibling._store if sibling else RunStore(options)
+        self._owns_store, self._lock, self._waiting = sibling is None, threading.RLock(), 0
+        self._seen: set[Path] = set()
+        self._arms: dict[Script, _ArmState] = {}
+        metric, higher, one_score = (
+            reading.metric,
+            reading.higher_is_better,
+            len(reading.names) == 1,
+        )
+        selected_by = "−" * reading.negated + reading.select
+        self.setup = Setup(
+            task.name,
+            metric,
+            higher,
+            reading.ideal,
+            task.epochs,
+            None,
+            selected_by=selected_by,
+            one_score=one_score,
+        )
+
+    def __exit__(self, *exception: object) -> None:
+        if self._owns_store:
+            self._store.close()
+
+    def _warn(self, code: str, message: str) -> None:
+        """Say it now, while the experiment can still be stopped, and again in the report."""
+        with self._lock:
+            if code not in self.setup.warnings:
+                self.setup = dataclasses.replace(
+                    self.setup, warnings={**self.setup.warnings, code: message}
+                )
+                self._options.listener(Notice(f"warning: {message}"))
+
+    def _state(self, arm: Script) -> _ArmState:
+        with self._lock:
+            if arm not in self._arms:
+                ready, snapshot, own = launch.prepare(
+                    arm, self._store, self._options, self._scoring.metric
+                )
+                twins = sum(other.fingerprint.startswith(own) for other in self._arms.values())
+                shared = guards.SharedFiles(
+                    snapshot, guards.mentioned(snapshot, arm.words), self._store.home
+                )
+                name = arm.name or f"script {len(self._arms) + 1}"
+                worked = (self._store.folder / f"works-{own}-{twins}").exists()
+                watch = guards.SeedWatch(name, self._scoring)
+                self._arms[arm] = _ArmState(name, ready, f"{own}-{twins}", shared, watch, worked)
+            return self._arms[arm]
+
+    def describe(self, arm: Script, config: Config | None = None) -> ArmDescription:
+        self.task.require_knobs(arm, space := self.task.space(arm))
+        state, epochs, metric = self._state(arm), self.task.epochs, self._scoring.metric
+        if says_higher(metric) not in (None, higher := self._scoring.higher_is_better):
+            taken, fix = ("Higher", "Leave out") if higher else ("Lower", "Pass")
+            self._warn(
+                "direction",
+                f"{taken} is taken to be better, but the name {metric!r} suggests the opposite. "
+                f"{fix} --higher-is-better if so: tuning and the verdict both depend on it.",
+            )
+        what = arm.command if isinstance(arm.command, str) else " ".join(arm.words) or "a function"
+        budget = Budget(epochs, 0, (epochs,)) if epochs else None
+        return ArmDescription(
+            what, None, None, budget, {k: ["script"] for k in space}, state.seeds.checks
+        )
+
+    def identify(self, arm: Script) -> Identity:
+        own = digest(self._state(arm).fingerprint.partition("-")[0], arm.space, arm.retune)
+        return Identity(own, "scripts", own)
+
+    def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
+        """The arms' runs take turns, so that a machine's drift reaches all of them alike."""
+        planned = [self._planned(jobs) for jobs in requests]
+        firsts = [self._first_runs(jobs, own) for jobs, own in zip(requests, planned, strict=True)]
+        checks = [self._seed_check(jobs) if stage == "tuning" else [] for jobs in requests]
+        queues = [[*a, *b, *c] for a, b, c in zip(firsts, checks, planned, strict=True)]
+        turns = [run for turn in itertools.zip_longest(*queues) for run in turn if run]
+        results: dict[Path, Result] = {}
+        for run, result in self._carry_out(stage, turns):
+            results[result.folder] = result
+            if not run.arm.works:
+                probes = [
+                    one.request.folder for some in firsts for one in some if one.arm is run.arm
+                ]
+                self._require_working(run.arm, list(map(results.get, probes)))
+            if not run.config:  # With nothing to tune, a fixed seed shows at once.
+                run.arm.seeds.note([(run.config, result)])
+        for own in filter(None, queues):
+            own[0].arm.seeds.note((run.config, results[run.request.folder]) for run in own)
+            self._watch_files(own[0].arm)
+        home = self._store.home if self._store.kept else None
+        in_order = ([results[run.request.folder] for run in own] for own in planned)
+        return [scoring.as_runs(own, self._scoring, home) for own in in_order]
+
+    def _planned(self, jobs: Jobs) -> list[_Run]:
+        arm = self._state(jobs.arm)
+        return [self._run(arm, jobs.configs[k], seed) for k, seed in enumerate(jobs.seeds.each())]
+
+    def _first_runs(self, jobs: Jobs, planned: Sequence[_Run]) -> list[_Run]:
+        if self._state(jobs.arm).works:
+            return []
+        rows = guards.first_runs([run.config for run in planned], self.task.space(jobs.arm))
+        return [planned[row] for row in rows]
+
+    def _seed_check(self, jobs: Jobs) -> list[_Run]:
+        check = (arm := self._state(jobs.arm)).seeds.next_check(jobs.seeds.root)
+        return [self._run(arm, *check)] if check else []
+
+    def _run(self, arm: _ArmState, config: Config, seed: Seed) -> _Run:
+        length = {"epochs": self.task.epochs} if self.task.epochs else {}
+        values = {"seed": placeholders.seed_number(seed), **length, **config}
+        folder = self._store.folder / "runs" / digest(arm.fingerprint, config_key(values))
+        return _Run(arm, config, Request(arm.launch, values, folder))
+
+    def _saved(self, run: _Run) -> Outcome | None:
+        """The run as it was saved, unless it might now end otherwise.
+
+        That is so of one that was interrupted, one that now has another time limit, and one that
+        failed before anything had worked, since the user may have mended what was missing.
+        """
+        outcome = execute.saved(run.request.folder)
+        if outcome is None or outcome.ending == "0" or run.request.folder in self._seen:
+            return outcome
+        more_time = outcome.ending == "timeout" and outcome.timeout != run.arm.launch.timeout
+        doubtful = more_time or outcome.ending == "interrupted" or not run.arm.worked_before
+        return None if doubtful else outcome
+
+    def _carry_out(self, stage: str, runs: Sequence[_Run]) -> Iterator[tuple[_Run, Result]]:
+        """Each distinct run with its result, as it ends. The saved ones come first."""
+        distinct, missing = {run.request.folder: run for run in runs}, []
+        for folder, run in distinct.items():
+            if outcome := self._saved(run):
+                with self._lock:
+                    self.resumed += folder not in self._seen
+                yield run, scoring.read(outcome, folder, self._scoring)
+            else:
+                missing.append(run.request)
+        with self._lock:
+            self._seen.update(distinct)
+            self._waiting += len(missing)
+            self._options.listener(StageStarted(stage, self._waiting))
+        for request, outcome in self._store.carry_out(missing):
+            with self._lock:
+                self._waiting -= 1
+            self._options.listener(RunsTrained(1))
+            yield distinct[request.folder], scoring.read(outcome, request.folder, self._scoring)
+
+    def _require_working(self, arm: _ArmState, firsts: Sequence[Result | None]) -> None:
+        """Stop if the arm's first runs have all failed. Otherwise show what was read from one."""
+        ended = [result for result in firsts if result]
+        if good := next((result for result in ended if not result.error), None):
+            arm.works = True
+            (self._store.folder / f"works-{arm.fingerprint}").touch()
+            for name, lines in good.lines.items():
+                self._options.listener(
+                    Notice(
+                        f"{arm.name}: {name} = {good.values[name][-1]:g}, from: {lines[-1][:200]}"
+                    )
+                )
+                if lines[1:] and name not in self._scoring.patterns and not arm.launch.function:
+                    self._warn(
+                        "ambiguous_score",
+                        f"{arm.name} prints {name} in lines of different shapes, such as "
+                        f"{lines[-2][:120]!r} and {lines[-1][:120]!r}. The last value is taken. If "
+                        "that is the wrong one, use --pattern.",
+                    )
+        elif ended and len(ended) == len(firsts):
+            raise guards.broken(arm.name, ended)
+
+    def _watch_files(self, arm: _ArmState) -> None:
+        if changed := arm.shared_files.changed():
+            self._warn(
+                "shared_file",
+                f"{listing(changed, 3)} changed while the runs were going. If they write it, they "
+                "all write to one file, and may read each other's. Have each write in its own "
+                f"{{dir}}.",
+            )

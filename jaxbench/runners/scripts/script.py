@@ -1,0 +1,112 @@
+"""What a user writes to have their own training judged: its arms, and where they run."""
+
+import dataclasses
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jaxbench.spec import knobs
+from jaxbench.spec.errors import InputError, require_count, unknown
+from jaxbench.spec.space import as_space, is_number
+
+Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+
+
+def require_timeout(timeout: object) -> None:
+    """Insist on None or a positive number of seconds."""
+    if timeout is not None and not (is_number(timeout) and 0 < timeout < 1e9):
+        raise InputError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Script:
+    """An arm that is a command or a Python function. Each run is a new process, in its own folder.
+
+    Attributes:
+        command: A command line, or a list of its words, with `{seed}` and each `{knob}` where their
+            values belong. `{dir}` is an empty folder and `{port}` a free port. No shell runs it.
+            Or a function that takes these by name, and returns a dict of scores.
+        space: As in `jb.Arm`. With none, each seed is one run.
+        name: Shown in reports.
+        replace: Text to find in the sources, and what each run's own copy has in its place, such
+            as `{"seed = 42": "seed = {seed}"}`.
+        retune: Lists to tune again on every seed. Other lists stay as located.
+        unseeded: Says that the script draws its own seed, so that it needs no `{seed}`.
+        timeout: The seconds after which a run has failed, in place of the experiment's.
+        sources: The files, folders or patterns to snapshot, in place of the experiment's.
+
+    >>> adam = jb.Script("python train.py --lr {lr} --seed {seed}", {"lr": jb.log(1e-4, 1e-2)})
+    """
+
+    command: str | Sequence[str] | Callable[..., Any]
+    space: Mapping[str, Any] | None = None
+    _: dataclasses.KW_ONLY
+    name: str | None = None
+    replace: Mapping[str, str] | None = None
+    retune: Sequence[str] = ()
+    unseeded: bool = False
+    timeout: float | None = None
+    sources: Sources = None
+
+    def __post_init__(self) -> None:
+        if not (callable(self.command) or self.words):
+            raise InputError("A Script needs a command, such as 'python train.py', or a function.")
+        require_timeout(self.timeout)
+        edits = {} if self.replace is None else self.replace
+        texts = isinstance(edits, Mapping) and [*edits, *edits.values()]
+        if texts is False or "" in edits or not all(isinstance(text, str) for text in texts or ()):
+            raise InputError(
+                "replace must be a dict of texts, such as {'seed = 42': 'seed = {seed}'}."
+            )
+        space = as_space(self.space) if self.space else {}
+        if taken := sorted(space.keys() & {"seed", "dir", "port"}):
+            raise InputError(
+                f"{{{taken[0]}}} is filled in by jaxbench. Call the knob something else."
+            )
+        retune = (self.retune,) if isinstance(self.retune, str) else tuple(self.retune)
+        for name in set(retune) - space.keys():
+            raise unknown("axis to retune", name, space)
+        called = self.name or knobs.name_of(self.command, "") or None
+        vars(self).update(space=space, retune=retune, replace=dict(edits), name=called)
+
+    @property
+    def words(self) -> list[str]:
+        """The command, split as a shell would split it. A function has none."""
+        if not isinstance(self.command, str):
+            return list(map(str, self.command)) if isinstance(self.command, Sequence) else []
+        try:
+            return shlex.split(self.command.replace("\\\n", " "))
+        except ValueError as error:
+            raise InputError(f"The command cannot be split into words: {error}.") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Local:
+    """Runs scripts on this machine.
+
+    Attributes:
+        workers: How many run at once; by default one for each entry of `gpus`, or else one.
+        gpus: Each worker gets one entry, in turn, as its `CUDA_VISIBLE_DEVICES`. An entry is a
+            GPU's number, or several for a run that needs them, such as `(0, 1)` or `"0+1"`.
+
+    >>> jb.Local(gpus=[(0, 1), (2, 3)]).workers
+    2
+    """
+
+    workers: int | None = None
+    gpus: Sequence[int | str | Sequence[int | str]] = ()
+
+    def __post_init__(self) -> None:
+        given = self.gpus.split(",") if isinstance(self.gpus, str) else self.gpus or ()
+        if not isinstance(given, Sequence):
+            raise InputError(f"gpus must be a list, such as [0, 1], not {given!r}.")
+        entries = [one if isinstance(one, list | tuple) else str(one).split("+") for one in given]
+        gpus = tuple(",".join(str(gpu).strip() for gpu in entry) for entry in entries)
+        if any("" in entry.split(",") for entry in gpus):
+            raise InputError(
+                f"gpus has an empty entry in {self.gpus!r}. Write such as 0,1 or 0+1,2+3."
+            )
+        workers = len(gpus) or 1 if self.workers is None else self.workers
+        require_count("workers", workers, most=1_024)
+        vars(self).update(workers=workers, gpus=gpus)

@@ -1,0 +1,104 @@
+"""A program that runs one command, and sees to it that none of its descendants outlives the run.
+
+    python -I -S supervisor.py PSUTIL_FOLDER TIMEOUT LEASE OWNER WORD...
+
+The command's output goes to this program's standard error. On standard output it prints how the
+run ended: an exit status, "timeout" or "interrupted". It ends the run early when its standard
+input closes, when the file LEASE is removed, or when the process OWNER (0 for none) is gone. So
+it works even when jaxbench is killed. It starts once for every run, and so imports very little.
+"""
+
+import os
+import select
+import signal
+import sys
+import time
+
+_SET_CHILD_SUBREAPER = 36
+_STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+def _adopt_orphans() -> None:
+    """On Linux, a descendant whose parent ends becomes our child, whatever its session."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _kill_descendants(group: int, psutil_folder: str) -> None:
+    sys.path.append(psutil_folder)
+    while _has_children():
+        import psutil
+
+        for process in psutil.Process().children(recursive=True):
+            try:  # noqa: SIM105
+                process.kill()
+            except psutil.Error:
+                pass
+        time.sleep(0.005)
+    if sys.platform != "linux" and _is_alive(-group):
+        os.killpg(group, signal.SIGKILL)
+
+
+def _wait(child: int, woken: int, timeout: float, lease: str, owner: int) -> str:
+    """How the run ended. Each signal that arrives writes its number to the pipe `woken`."""
+    deadline = time.monotonic() + timeout
+    while (left := deadline - time.monotonic()) > 0:
+        ready = select.select([0, woken], [], [], min(left, 0.2))[0]
+        ended, status = os.waitpid(child, os.WNOHANG)
+        signals = os.read(woken, 4096) if select.select([woken], [], [], 0)[0] else b""
+        abandoned = 0 in ready or not os.path.exists(lease) or (owner and not _is_alive(owner))
+        if any(number in _STOPS for number in signals) or (abandoned and not ended):
+            return "interrupted"
+        if ended:
+            return str(os.waitstatus_to_exitcode(status))
+    return "timeout"
+
+
+def main(psutil_folder: str, timeout: str, lease: str, owner: str, *words: str) -> None:
+    """Run the command, clean up after it, and print how it ended."""
+    _adopt_orphans()
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake)
+    for number in (signal.SIGCHLD, *_STOPS):
+        signal.signal(number, lambda *_: None)
+    streams = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), (os.POSIX_SPAWN_DUP2, 2, 1)]
+    try:
+        child = os.posix_spawnp(
+            words[0],
+            words,
+            os.environ,
+            file_actions=streams,
+            setpgroup=0,
+            setsigdef=[signal.SIGPIPE],
+        )
+    except OSError as error:
+        print(f"Cannot start {words[0]}: {error.strerror}.", file=sys.stderr)
+        ending = "127"
+    else:
+        ending = _wait(child, woken, float(timeout), lease, int(owner))
+        _kill_descendants(child, psutil_folder)
+    print(ending)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,133 @@
+"""Reading scores out of what a training script prints.
+
+A score is the last number printed after its name, and the earlier ones make its curve. A log is
+read backwards in blocks, so its size costs no memory.
+"""
+
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+MOST_VALUES = 20_000
+"""A curve is made of this many of the last values at most."""
+
+_BLOCK, _LONGEST_LINE = 1 << 20, 1 << 16
+
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
+_BREAK = re.compile(r"[\n\r\x08]+")
+_NUMBER = (
+    r"[-+−]?(?:(?i:nan|inf(?:inity)?)(?![A-Za-z])"
+    r"|(?>[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?(?!\d)|\d+\.\d*|\.\d+|\d+(?![,:]\d))"
+    r"(?>[eE][-+]?\d+)?+(?!\.?\d))"
+)
+"""A clock time, a version and a number with a decimal comma are not read, rather than misread."""
+
+_AFTER_NAME = (
+    r"""['"\]]?(?:\s*[:=|│┃]\s*|\s+)(?:[A-Za-z_][\w.]*\(|[\['"]|\s)*+"""
+    rf"(?P<value>{_NUMBER})(?:\s*\(\s*(?P<mean>{_NUMBER})\s*\))?"
+)
+_NAME_STARTS = r"(?<![\w/@.-])"
+_ANY_NAME = re.compile(
+    rf"{_NAME_STARTS}(?P<name>(?:[^\W\d][\w/@'-]{{0,40}} )?[^\W\d][\w/@.-]{{0,60}}){_AFTER_NAME}"
+)
+_COUNTER = re.compile(r"\[\s*\d+\s*/\s*\d+")
+_QUALIFIER = re.compile(
+    r"(?i)(?<![\w/-])(train(ing)?|val(id|idation)?|dev|test|eval|best|min|max|running|ema) $"
+)
+"""After such a word a name is part of a longer one, so `val loss` is not `loss`."""
+
+
+class Printed(NamedTuple):
+    """One value of a score, and the line that it was read from."""
+
+    value: float
+    line: str
+
+
+def _blocks_backwards(path: Path, end: int | None = None) -> Iterator[str]:
+    """Whole lines of the file up to byte `end`, without colour codes, the last block first."""
+    with path.open("rb") as file:
+        end, carried = file.seek(0, os.SEEK_END) if end is None else end, b""
+        while end:
+            start = file.seek(max(0, end - _BLOCK))
+            block, end = file.read(end - start) + carried, start
+            first_break = re.search(rb"[\n\r\x08]", block) if start else None
+            cut = first_break.end() if first_break else min(len(block), _LONGEST_LINE) * bool(start)
+            carried, text = block[:cut][-_LONGEST_LINE:], block[cut:].decode(errors="replace")
+            yield _ESCAPE.sub("", text) if "\x1b" in text else text
+
+
+def _as_float(text: str) -> float:
+    return float(text.replace("−", "-").replace(",", ""))
+
+
+@functools.lru_cache
+def _finder(name: str) -> re.Pattern[str]:
+    spelled = "[ _]".join(map(re.escape, re.split("[ _]", name)))
+    return re.compile(_NAME_STARTS + spelled + _AFTER_NAME)
+
+
+def _lines_backwards(path: Path, names: Sequence[str], end: int | None = None) -> Iterator[str]:
+    """The lines that may hold one of `names`. Every line may hold the empty name."""
+    clues = [max(re.split("[ _]", name), key=len) for name in names]
+    for block in _blocks_backwards(path, end):
+        if any(clue in block for clue in clues):
+            lines = reversed(_BREAK.split(block))
+            yield from (line for line in lines if any(map(line.__contains__, clues)))
+
+
+def _by_name(path: Path, name: str) -> list[Printed]:
+    whole, qualified = list[Printed](), list[Printed]()
+    for line in _lines_backwards(path, [name]):
+        for match in reversed(list(_finder(name).finditer(line))):
+            averaged = match["mean"] and _COUNTER.search(line)
+            found = qualified if _QUALIFIER.search(line[: match.start()][-12:]) else whole
+            if len(found) < MOST_VALUES:
+                shown = line[max(0, match.start() - 300) : match.end() + 300]
+                found.append(Printed(_as_float(match["mean" if averaged else "value"]), shown))
+        if len(whole) == MOST_VALUES:
+            break
+    return whole or qualified
+
+
+def _by_pattern(path: Path, pattern: str) -> list[Printed]:
+    found, compiled = list[Printed](), re.compile(pattern)
+    for line in _lines_backwards(path, [""]):
+        for match in reversed(list(compiled.finditer(line))):
+            text = next((group for group in match.groups() if group is not None), match[0])
+            if number := re.match(rf"\s*({_NUMBER})", text):
+                found.append(Printed(_as_float(number[1]), line[:600]))
+        if len(found) >= MOST_VALUES:
+            break
+    return found
+
+
+def values(path: Path, name: str, pattern: str | None = None) -> list[Printed]:
+    """Each value of the score `name` in a log, in the order printed.
+
+    A `pattern` is a regular expression that is used in place of the name. Its group is the value.
+    """
+    return (_by_pattern(path, pattern) if pattern else _by_name(path, name))[::-1]
+
+
+def lines_with(path: Path, patterns: Mapping[str, str | None], end: int) -> list[str]:
+    """The last lines before byte `end` that hold one of these scores, each a name or a pattern."""
+    finders = [re.compile(own) if own else _finder(name) for name, own in patterns.items()]
+    lines = _lines_backwards(path, [""] if any(patterns.values()) else list(patterns), end)
+    found = (line[:2000] for line in lines if any(finder.search(line) for finder in finders))
+    return list(itertools.islice(found, MOST_VALUES))[::-1]
+
+
+def names_in(line: str) -> list[str]:
+    """The names that a number follows in this line."""
+    return [match["name"] for match in _ANY_NAME.finditer(line)]
+
+
+def last_lines(path: Path, count: int) -> list[str]:
+    """The last lines that hold anything, each cut to a readable length."""
+    lines = _BREAK.split(next(_blocks_backwards(path), ""))
+    return [line[:1000] for line in lines if line.strip()][-count:]
