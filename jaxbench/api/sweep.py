@@ -119,7 +119,7 @@ def sweep(
     )
     with workspace.opened(task, options, out) as (runner, listener):
         if runner.separate_runs:
-            listener(Notice(f"This takes {len(jobs):,} runs."))
+            listener(Notice(f"This takes {len(jobs):,} run{'s' * (len(jobs) > 1)}."))
         (runs,) = runner.train("training", [jobs], keep_weights=True)
     setup = runner.setup
 

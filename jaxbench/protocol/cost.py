@@ -39,12 +39,12 @@ def checking_runs(spaces: Sequence[Space], separate_runs: bool) -> int:
 
 
 def _walls(space: Space) -> RunCount:
-    """The upper figures cover every search in `scripts/calibrate.py replay`."""
+    """The upper figures are a fifth above the most seen in replays of starts three decades off."""
     logs = sum(isinstance(axis, Log) for axis in ranges(space).values())
     linear = len(ranges(space)) - logs
-    most = 18 if logs == 1 and not linear else 42 * logs + 16 * linear
+    most = (18 if logs == 1 else 4 * logs**2 + 30 * logs) + 16 * linear
     noise = TUNING_SEEDS * 4 * bool(logs and not step_size_in(ranges(space)))
-    return RunCount(3 * logs + 4 * linear, most + noise if logs or linear else 0)
+    return RunCount(3 * logs + 4 * linear, most + noise)
 
 
 def _locating(space: Space, axes: int, settings: Settings, separate_runs: bool) -> RunCount:

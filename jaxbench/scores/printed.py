@@ -5,10 +5,9 @@ read backwards in blocks, so its size costs no memory.
 """
 
 import functools
-import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,18 +70,20 @@ def _finder(name: str) -> re.Pattern[str]:
     return re.compile(_NAME_STARTS + spelled + _AFTER_NAME)
 
 
-def _lines_backwards(path: Path, names: Sequence[str], end: int | None = None) -> Iterator[str]:
-    """The lines that may hold one of `names`. Every line may hold the empty name."""
-    clues = [max(re.split("[ _]", name), key=len) for name in names]
-    for block in _blocks_backwards(path, end):
-        if any(clue in block for clue in clues):
-            lines = reversed(_BREAK.split(block))
-            yield from (line for line in lines if any(map(line.__contains__, clues)))
+def _clue(name: str) -> str:
+    """Text that every line with this name holds, and that is far quicker to look for."""
+    return max(re.split("[ _]", name), key=len)
+
+
+def _lines_backwards(path: Path, clue: str) -> Iterator[str]:
+    for block in _blocks_backwards(path):
+        if clue in block:
+            yield from (line for line in reversed(_BREAK.split(block)) if clue in line)
 
 
 def _by_name(path: Path, name: str) -> list[Printed]:
     whole, qualified = list[Printed](), list[Printed]()
-    for line in _lines_backwards(path, [name]):
+    for line in _lines_backwards(path, _clue(name)):
         for match in reversed(list(_finder(name).finditer(line))):
             averaged = match["mean"] and _COUNTER.search(line)
             found = qualified if _QUALIFIER.search(line[: match.start()][-12:]) else whole
@@ -96,7 +97,7 @@ def _by_name(path: Path, name: str) -> list[Printed]:
 
 def _by_pattern(path: Path, pattern: str) -> list[Printed]:
     found, compiled = list[Printed](), re.compile(pattern)
-    for line in _lines_backwards(path, [""]):
+    for line in _lines_backwards(path, ""):
         for match in reversed(list(compiled.finditer(line))):
             text = next((group for group in match.groups() if group is not None), match[0])
             if number := re.match(rf"\s*({_NUMBER})", text):
@@ -116,10 +117,15 @@ def values(path: Path, name: str, pattern: str | None = None) -> list[Printed]:
 
 def lines_with(path: Path, patterns: Mapping[str, str | None], end: int) -> list[str]:
     """The last lines before byte `end` that hold one of these scores, each a name or a pattern."""
-    finders = [re.compile(own) if own else _finder(name) for name, own in patterns.items()]
-    lines = _lines_backwards(path, [""] if any(patterns.values()) else list(patterns), end)
-    found = (line[:2000] for line in lines if any(finder.search(line) for finder in finders))
-    return list(itertools.islice(found, MOST_VALUES))[::-1]
+    finders = {name: re.compile(own) if own else _finder(name) for name, own in patterns.items()}
+    room, kept = dict.fromkeys(patterns, MOST_VALUES), list[str]()
+    for block in _blocks_backwards(path, end):
+        wanted = [k for k in room if room[k] > 0 and (patterns[k] or _clue(k) in block)]
+        for line in reversed(_BREAK.split(block)) if wanted else ():
+            if holds := [name for name in wanted if finders[name].search(line)]:
+                kept.append(line[-4000:])
+                room.update({name: room[name] - 1 for name in holds})
+    return kept[::-1]
 
 
 def names_in(line: str) -> list[str]:

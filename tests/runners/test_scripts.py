@@ -175,7 +175,8 @@ def test_values_and_paths_stay_single_words(project):
         "open(os.environ['CALLS'], 'w'))\nprint('loss 1')"
     )
     text = "a b; 'c' \"{seed}\" $(d)"
-    words = f"{PYTHON} {shlex.quote(str(project / 'echo.py'))} --t={{t}} {{a}} {{b}} {{n}} {{seed}} '{{\"k\": {{n}}}}' {{{{n}}}} ${{n}}"
+    words = f"{PYTHON} {shlex.quote(str(project / 'echo.py'))} "
+    words += """--t={t} {a} {b} {n} {seed} '{"k": {n}}' {{n}} ${n}"""
     jb.sweep(
         jb.Objective("loss"), jb.Script(words), [{"t": text, "a": 1e-5, "b": 2.0, "n": 3}], seeds=1
     )

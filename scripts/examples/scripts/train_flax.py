@@ -25,7 +25,8 @@ optimizer = optax.adam(args.lr)
 
 @jax.jit
 def loss(params: Any, x: jax.Array, y: jax.Array) -> jax.Array:
-    return ((model.apply(params, x) - y) ** 2).mean()
+    outputs: Any = model.apply(params, x)
+    return ((outputs - y) ** 2).mean()
 
 
 @jax.jit
