@@ -67,6 +67,8 @@ def load(path: Path, **flags: Any) -> "Experiment":
             "experiment = jb.Experiment(track=..., baseline=..., idea=...)."
         )
     given = {field: value for field, value in flags.items() if value is not None}
+    if given.keys() & {"epochs", "steps"}:
+        given = {"epochs": None, "steps": None} | given
     return dataclasses.replace(experiment, name=experiment.name or path.stem, **given)
 
 

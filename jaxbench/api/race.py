@@ -64,6 +64,7 @@ def race(
     timeout: float | None = None,
     sources: Sources = None,
     from_snapshot: bool = False,
+    steps: int | None = None,
 ) -> Report:
     """Tune several arms alike, rank them, and test each against the first.
 
@@ -74,6 +75,7 @@ def race(
             survives Holm's correction. "auto" adds seeds until every rival is decided.
         model: In place of the track's, for arms that bring none.
         epochs: In place of the track's.
+        steps: The length of training, in place of `epochs`.
         second_knob: Whether each named optimizer also tunes its weight decay, or else its momentum.
 
     The other arguments are those of `jb.run`.
@@ -81,11 +83,11 @@ def race(
     >>> [arm["name"] for arm in jb.race(["sgd", "adam"]).to_dict()["ranking"]]
     ['adam', 'sgd']
     """
-    started, task = time.perf_counter(), as_task(track, model, epochs)
+    started, task = time.perf_counter(), as_task(track, model, epochs, steps)
     named = _named(arms, task, second_knob)
     count = ranking.default_seeds(len(named) - 1) if seeds is None else seeds
     settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs)
-    given = vars(settings) | {"epochs": epochs, "precision": precision}
+    given = vars(settings) | {"epochs": epochs, "steps": steps, "precision": precision}
     given |= {"second_knob": second_knob or None, "model": quoted(model)}
     subject = f"{written(list(map(quoted, arms)))}, {written(quoted(track))}"
     call = how_to_run("race", subject, **given, start_from=quoted(start_from))

@@ -73,7 +73,7 @@ def run(
     """
     started, arms = time.perf_counter(), named_arms(experiment)
     settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs)
-    task = as_task(experiment.track, experiment.model, experiment.epochs)
+    task = as_task(experiment.track, experiment.model, experiment.epochs, experiment.steps)
     call = how_to_run(
         "run", "experiment", **vars(settings), precision=precision, start_from=quoted(start_from)
     )

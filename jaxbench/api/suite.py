@@ -94,7 +94,7 @@ def _plans(
         seen[track.name] += 1
         name = track.name + f" ({seen[track.name]})" * (seen[track.name] > 1)
         for width, epochs in itertools.product(widths, lengths):
-            task = track.changed(experiment.model, epochs)
+            task = track.changed(experiment.model, epochs, None if epochs else experiment.steps)
             yield _Plan(Place(name, width, task.epochs), task, _at_width(named, task, width))
 
 

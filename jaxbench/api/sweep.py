@@ -70,6 +70,7 @@ def sweep(
     timeout: float | None = None,
     sources: Sources = None,
     from_snapshot: bool = False,
+    steps: int | None = None,
 ) -> Sweep:
     """Train every configuration on every seed.
 
@@ -82,6 +83,7 @@ def sweep(
         seed: The root of all of them.
         model: In place of the track's, if the arm brings none.
         epochs: In place of the track's.
+        steps: The length of training, in place of `epochs`.
         out: A folder for the sweep and every run's weights, from which the same call carries on.
         precision: As in `jb.run`.
         points: On each learning curve; at most one a step. By default 10, or fewer where scoring
@@ -98,7 +100,7 @@ def sweep(
     require_count("seed", seed, least=0)
     if points is not None:
         require_count("points", points)
-    task = as_task(track, model, epochs)
+    task = as_task(track, model, epochs, steps)
     if configs is None:
         configs = search.grid(task.space(arm), _MOST_RUNS // seeds)
         if not configs:

@@ -74,6 +74,7 @@ class Campaign:
         champion: On reopening, the arm that was last kept. Repeating its attempt also supplies it.
         model: In place of the track's, for arms that bring none.
         epochs: In place of the track's.
+        steps: The length of training, in place of `epochs`.
         budget: "steps", the default, or "compute" to give every arm the first baseline's FLOPs.
         max_seeds: Where a confirmation gives up; 128 by default.
         seed: From which all its root seeds follow; 0 by default.
@@ -100,6 +101,7 @@ class Campaign:
         max_seeds: int | None = None,
         seed: int | None = None,
         data: Mapping[str, Any] | None = None,
+        steps: int | None = None,
     ) -> None:
         self.folder, self._log = Path(folder), LedgerFile(Path(folder))
         self._arms: dict[Identity | None, AnyArm] = {}
@@ -110,10 +112,11 @@ class Campaign:
         if isinstance(baseline, str | os.PathLike):
             first = sources.load(os.fspath(baseline), "baseline")
             flags = {"track": track, "epochs": epochs, "model": model, **(data or {})}
+            flags |= {} if steps is None else {"steps": steps}
             task = sources.task_of(flags, Path(), first)
         elif (arm := baseline or champion) or track or data:
             recorded = self._log.ledger.start.track.name if self._log.started else "tabular"
-            task = as_task(chosen_track(track, data or {}) or recorded, model, epochs)
+            task = as_task(chosen_track(track, data or {}) or recorded, model, epochs, steps)
             first = sources.of_arm(arm, task) if arm else None
         if task and first and not self._log.started:
             by_name = isinstance(track, str | None) and isinstance(model, str | None)

@@ -117,13 +117,17 @@ def rebuild(event: Start | Begin, role: str, scratch: Path) -> Idea:
 def task_of(flags: Mapping[str, Any], folder: Path, baseline: Idea) -> Task:
     """The task that the flags describe, or else the baseline's file. Data paths are in `folder`."""
     data = {
-        name: value for name, value in flags.items() if name not in ("track", "model", "epochs")
+        name: value
+        for name, value in flags.items()
+        if name not in ("track", "model", "epochs", "steps")
     }
     data |= {name: folder / data[name] for name in ("data", "test") if data.get(name)}
     experiment = baseline.names.get("experiment")
     own = baseline.names.get("track") or getattr(experiment, "track", "tabular")
-    model, epochs = (flags.get(k) or getattr(experiment, k, None) for k in ("model", "epochs"))
-    return as_task(chosen_track(flags.get("track"), data) or own, model, epochs)
+    model, lengths = flags.get("model") or getattr(experiment, "model", None), ("epochs", "steps")
+    given = [flags.get(k) for k in lengths]
+    length = given if any(given) else [getattr(experiment, k, None) for k in lengths]
+    return as_task(chosen_track(flags.get("track"), data) or own, model, *length)
 
 
 def keep_data(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:

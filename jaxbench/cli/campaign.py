@@ -32,6 +32,7 @@ def start(
     track: o.TrackName = None,
     table: o.DataFlags,
     epochs: o.Epochs = None,
+    steps: o.Steps = None,
     model: o.Model = None,
     alpha: Annotated[
         float | None, Option(help="The chance of any false win.  [default: 0.05]")
@@ -48,7 +49,14 @@ def start(
     with output.working(as_json):
         runtime.start(distributed=False)
         campaign = jb.Campaign(
-            folder, track, baseline, model=model, epochs=epochs, data=table._asdict(), **rules
+            folder,
+            track,
+            baseline,
+            model=model,
+            epochs=epochs,
+            steps=steps,
+            data=table._asdict(),
+            **rules,
         )
     said = f"{campaign}\nInstructions for an agent: {folder / 'INSTRUCTIONS.md'}"
     print(json.dumps(campaign.to_dict(), indent=1) if as_json else said)

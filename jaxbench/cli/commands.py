@@ -52,6 +52,7 @@ def run(
     to: o.Output,
     how: o.Training,
     epochs: o.Epochs = None,
+    steps: o.Steps = None,
     model: o.Model = None,
     track: o.TrackName = None,
     table: o.DataFlags,
@@ -61,7 +62,7 @@ def run(
     path, count = idea_files.locate(idea), o.seed_count(seeds)
     with output.delivering(to, distributed) as deliver:
         chosen = chosen_track(track, table._asdict())
-        experiment = idea_files.load(path, track=chosen, epochs=epochs, model=model)
+        experiment = idea_files.load(path, track=chosen, epochs=epochs, steps=steps, model=model)
         deliver(jb.run(experiment, seeds=count, out=to.out, **how._asdict()))
 
 
@@ -73,6 +74,7 @@ def suite(
     track: Annotated[list[str] | None, Option(metavar="NAME", help="Repeatable.")] = None,
     width: Annotated[list[int] | None, Option(metavar="N", help="Repeatable.")] = None,
     epochs: Annotated[list[int] | None, Option(metavar="N", help="Repeatable.")] = None,
+    steps: o.Steps = None,
     seeds: o.Seeds = "8",
     to: o.Output,
     how: o.Training,
@@ -81,10 +83,12 @@ def suite(
     distributed: o.Distributed = False,
 ) -> None:
     """Judge an idea across tracks, widths and lengths."""
+    if epochs and steps:
+        raise jb.InputError("Give --epochs or --steps, not both.")
     path, count = idea_files.locate(idea), o.seed_count(seeds)
     with output.delivering(to, distributed) as deliver:
         tracks = list(filter(None, [*(track or ()), chosen_track(None, table._asdict())]))
-        experiment = idea_files.load(path, model=model)
+        experiment = idea_files.load(path, model=model, steps=steps)
         axes = tracks or None, width or None, epochs or None
         deliver(
             jb.suite(
@@ -113,13 +117,20 @@ def race(
     to: o.Output,
     how: o.Training,
     epochs: o.Epochs = None,
+    steps: o.Steps = None,
     model: o.Model = None,
     track: o.TrackName = None,
     table: o.DataFlags,
     distributed: o.Distributed = False,
 ) -> None:
     """Rank tuned optimizers and ideas, and test each against the first."""
-    given = {"seeds": o.seed_count(seeds), "epochs": epochs, "model": model, **how._asdict()}
+    given = {
+        "seeds": o.seed_count(seeds),
+        "epochs": epochs,
+        "steps": steps,
+        "model": model,
+        **how._asdict(),
+    }
     with output.delivering(to, distributed) as deliver:
         arms = [
             idea_files.load_arm(name) if idea_files.is_file(name) else name for name in optimizers

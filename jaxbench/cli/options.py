@@ -15,6 +15,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing 
 Check = Annotated[bool, Option("--check", help="Exit with status 1 unless the idea won.")]
 Alpha = Annotated[float, Option(help="The level of the test.")]
 Epochs = Annotated[int | None, Option(help="The length of training.")]
+Steps = Annotated[int | None, Option(help="The same, in place of --epochs.")]
 Distributed = Annotated[bool, Option("--distributed", help="Join a job of several processes.")]
 Model = Annotated[
     str | None, Option(metavar="NAME", help="A built-in model, in place of the track's.")

@@ -34,6 +34,14 @@ def cache_folder() -> Path | None:
     return folder
 
 
+def _mend(cache: Path) -> None:
+    """Delete each entry that a kill left without its time of use. JAX could add no others."""
+    names = set(os.listdir(cache))
+    for name in names:
+        if name.endswith("-cache") and name.removesuffix("-cache") + "-atime" not in names:
+            (cache / name).unlink(missing_ok=True)
+
+
 def _join_job() -> None:
     import jax
 
@@ -44,7 +52,7 @@ def _join_job() -> None:
                 address,
                 int(count),
                 int(rank),
-                coordinator_bind_address=address,
+                coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or address,
                 cluster_detection_method="deactivate",
             )
         else:
@@ -61,6 +69,7 @@ def start(distributed: bool) -> bool:
     import jax
 
     if not jax.config.values["jax_compilation_cache_dir"] and (folder := cache_folder()):
+        _mend(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

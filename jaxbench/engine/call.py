@@ -39,6 +39,7 @@ class Call(NamedTuple):
     knobs: Mapping[str, np.ndarray]
     ids: np.ndarray
     step: int
+    keeps_best: bool = False
 
 
 class CallContext(NamedTuple):
@@ -113,14 +114,36 @@ class _Record:
         return Progress(state, np.concatenate(self.curves, axis=1), probes, self._seconds + spent)
 
 
+class _Best:
+    """Each run's loss, weights and probes at the best point of its curve so far, on the host."""
+
+    def __init__(self, call: Call, track: Track, units: Tree, leaves: list[np.ndarray]) -> None:
+        self._call, self._track, self.leaves = call, track, leaves
+        self._units = call.feed.source.scale * np.asarray(units, np.float64)
+
+    def offer(self, curves: np.ndarray, leaves: list[np.ndarray]) -> None:
+        """Keep `leaves` for the runs whose latest point is better than all their earlier ones."""
+        track, metric = self._track, self._track.metric or self._track.loss
+        scores = _in_reported_units(self._call, track, metric, VALIDATION, curves, self._units)
+        errors = np.nan_to_num(-scores if track.higher_is_better else scores, nan=np.inf)
+        better = errors.argmin(axis=1) == errors.shape[1] - 1
+        self.leaves = [
+            np.where(better.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+            for new, old in zip(leaves, self.leaves or leaves, strict=True)
+        ]
+
+
 def _in_pieces(
     call: Call, pieces: Pieces, slots: Slots, context: CallContext
 ) -> tuple[Progress, _Ending] | None:
     program, store, budget = call.program, context.store, call.feed.budget
     saved = store.progress(call.ids) if store and call.step else None
     record, step = _Record(call, saved), call.step if saved else 0
+    count = len(jax.tree.leaves(program.run.step.state))  # The best point is saved after these.
+    kept = saved.state[count:] if saved else []
+    best = _Best(call, context.track, slots.fetch(slots.units), kept)
     state = (
-        slots.send(saved.state)
+        slots.send(saved.state[:count])
         if saved
         else slots.apply(pieces.start, slots.apply(program.initialise))
     )
@@ -136,14 +159,19 @@ def _in_pieces(
             final = _unflatten(pieces.finish, slots.apply(pieces.finish, state))
             metric, loss, *_ = _unflatten(pieces.validate, slots.apply(pieces.validate, final[0]))
             record.curves.append(slots.fetch(metric)[:, None])
+            if call.keeps_best:
+                curves = np.concatenate(record.curves, axis=1)
+                best.offer(curves, slots.fetch(jax.tree.leaves((loss, final))))
         context.listener(RunsTrained(share * (end - begin)))
         now, stopping = time.perf_counter(), context.stop.is_set()
         if end < budget.steps and store and (stopping or now >= next_save):
-            store.save_progress(call.ids, end, record.progress(slots.fetch(state)))
+            store.save_progress(call.ids, end, record.progress([*slots.fetch(state), *best.leaves]))
             # Saving a large state takes at most a tenth of the time.
             next_save = now + max(pause, 10 * (time.perf_counter() - now))
         if end < budget.steps and stopping:
             return None
+    if call.keeps_best:
+        loss, final = jax.tree.unflatten(jax.tree.structure((loss, final)), slots.send(best.leaves))
     ending = _end(call, slots, context, loss, final)
     return record.progress([]), ending
 
@@ -199,5 +227,7 @@ def train_call(call: Call, context: CallContext) -> Runs | None:
         return None
     runs = _reported(call, context.track, *trained)
     if context.store:
+        if (frozen := call.feed.frozen) and (weights := trained[1].weights):
+            context.store.save_frozen(runs.ids[0], frozen.fingerprint, frozen.arrays, weights)
         context.store.save_finished(runs, trained[1].weights)
     return runs

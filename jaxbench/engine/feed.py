@@ -1,5 +1,6 @@
 """Each run's data, batch order and keys, which depend on its seed alone."""
 
+import copy
 import functools
 import threading
 from typing import NamedTuple
@@ -7,8 +8,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxbench.engine import identity
+from jaxbench.engine import frozen, identity
 from jaxbench.engine.backend import Backend
+from jaxbench.engine.frozen import Frozen
 from jaxbench.engine.part import Arguments, Part, Tree, nbytes, shapes_of
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.counters import Array
@@ -99,7 +101,7 @@ class Data:
     def budget(self, track: Track, points: int | None = None) -> Budget:
         """What the track gives an arm that asks for nothing else."""
         lengths = self.example.length(TRAIN), self.example.length(VALIDATION)
-        return Budget.of_epochs(track.epochs, track.batch_size, *lengths, points)
+        return Budget.of_epochs(track.epochs, track.batch_size, *lengths, points, track.steps)
 
     @functools.cached_property
     def pool(self) -> Tree:
@@ -139,12 +141,30 @@ class Feed:
 
     def __init__(self, data: Data, budget: Budget) -> None:
         self.data, self.budget, self.source, self.draw = data, budget, data.source, data.draw
+        self.frozen: Frozen | None = None
         order = jax.ShapeDtypeStruct((budget.steps, budget.batch), np.int32)
         first = jax.ShapeDtypeStruct((budget.batch,), np.int32)
         self.shapes = Inputs(shapes_of(data.first.keys()), first, order, data.shapes)
         size = nbytes(self.shapes)
         data.backend.require_room(3 * size + nbytes(self.source.pool))
         self.host_inputs = functools.lru_cache(_room_for(size, data.backend))(self._host_inputs)
+
+    def with_frozen(self, weights: Frozen | None) -> "Feed":
+        """The same feed, for an arm whose runs also share these frozen weights."""
+        feed = copy.copy(self) if weights else self
+        feed.frozen = weights
+        return feed
+
+    @property
+    def shared_shapes(self) -> Tree:
+        """The shapes of what all runs share: the track's pool, and any frozen weights."""
+        weights = {frozen.KEY: dict(self.frozen.arrays)} if self.frozen else {}
+        return shapes_of(dict(self.source.pool) | weights)
+
+    @property
+    def shared(self) -> Tree:
+        """Those arrays, on every device."""
+        return self.data.pool | ({frozen.KEY: self.frozen.on_devices} if self.frozen else {})
 
     def _host_inputs(self, seed: Seed) -> tuple[Inputs, float]:
         draw, keys = self.draw(seed), seed.keys()

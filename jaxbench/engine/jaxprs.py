@@ -39,6 +39,18 @@ def equations(jaxpr: Jaxpr) -> Iterator[Equation]:
             yield from equations(inner)
 
 
+def evaluated(eqn: Equation, *operands: Any) -> list[Any]:
+    """The results of one equation on these operands, with its own rules for derivatives."""
+    outer: Jaxpr = jax.make_jaxpr(lambda *given: None)(*operands)
+    inner: Jaxpr = outer if isinstance(outer, core.Jaxpr) else outer.jaxpr
+    own = inner.replace(
+        eqns=[eqn.replace(invars=inner.invars)],
+        outvars=eqn.outvars,
+        debug_info=inner.debug_info._replace(result_paths=None),
+    )
+    return list(core.jaxpr_as_fun(own if inner is outer else outer.replace(jaxpr=own))(*operands))
+
+
 def depends_on_arguments(function: Callable[..., Any], *arguments: Any) -> bool:
     """Whether any result of `function` is computed from its arguments' values."""
     jaxpr: Jaxpr = jax.make_jaxpr(function)(*arguments)

@@ -82,7 +82,13 @@ def _widest(run: Run, budget: Budget, backend: Backend, most: float) -> int:
 
 
 def calls_for(
-    runs: int, run: Run, budget: Budget, backend: Backend, step: int = 0, most: float = math.inf
+    runs: int,
+    run: Run,
+    budget: Budget,
+    backend: Backend,
+    step: int = 0,
+    most: float = math.inf,
+    in_pieces: bool = False,
 ) -> tuple[int, Plan]:
     """How many calls take `runs` runs on from `step`, and their plan, at most `most` wide."""
     work, devices = _step_work(run, backend), len(backend.devices)
@@ -103,6 +109,6 @@ def calls_for(
         bounds = Bounds.TRACED
     else:
         bounds = Bounds.STATIC if len(lengths) == 1 else Bounds.MASKED
-    long = affordable < budget.steps or step > 0
+    long = affordable < budget.steps or step > 0 or in_pieces
     length = min(affordable, max(lengths))
-    return calls, Plan(width, backend.wide and width > 1, length, bounds, long)
+    return calls, Plan(width, backend.wide and width > 1 and run.vectorises, length, bounds, long)

@@ -1,12 +1,15 @@
 """The precision of matrix products and convolutions in training. Scoring is always in float32."""
 
 import contextlib
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend import core
 
 from jaxbench.engine.backend import Backend
-from jaxbench.engine.jaxprs import Equation, Replacement
+from jaxbench.engine.jaxprs import Equation, Replacement, equations, evaluated, nested, rewritten
 from jaxbench.spec.errors import unknown
 
 PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
@@ -29,11 +32,42 @@ def products_in(precision: str) -> contextlib.AbstractContextManager[None]:
     return jax.default_matmul_precision("float32" if precision == "bfloat16" else precision)
 
 
+def _with_rounded_rules(eqn: Equation) -> Replacement:
+    """A `custom_vjp` whose own forward and backward rules are rounded too.
+
+    Under `grad`, JAX runs those rules in place of the function's traced body.
+    """
+    closed_over = eqn.params["num_consts"]
+
+    def rounded(function: Callable[..., Any], *arguments: Any) -> Any:
+        with jax.default_matmul_precision("bfloat16"):
+            return rewritten(function, in_bfloat16)(*arguments)
+
+    def call(*operands: jax.Array) -> Any:
+        return rounded(core.jaxpr_as_fun(nested(eqn)[0]), *operands)
+
+    def forward(*operands: jax.Array) -> Any:
+        def original(*own: jax.Array) -> Any:
+            return evaluated(eqn, *operands[:closed_over], *own)
+
+        return rounded(lambda: jax.vjp(original, *operands[closed_over:]))
+
+    def backward(pull: Any, cotangents: Any) -> Any:
+        return *[None] * closed_over, *rounded(pull, cotangents)
+
+    replacement = jax.custom_vjp(call)
+    replacement.defvjp(forward, backward)
+    return replacement
+
+
 def in_bfloat16(eqn: Equation) -> Replacement | None:
     """Round a float32 product's operands and result, and so its gradient's, to bfloat16.
 
     A product for which the model's own code asks for a precision is left alone.
     """
+    if eqn.primitive.name.startswith("custom_vjp_call"):
+        inside = (inner for program in nested(eqn) for inner in equations(program))
+        return _with_rounded_rules(eqn) if any(map(in_bfloat16, inside)) else None
     if eqn.primitive.name not in ("dot_general", "conv_general_dilated"):
         return None
     if eqn.params["precision"] not in (None, (jax.lax.Precision.DEFAULT,) * 2):

@@ -7,14 +7,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxbench.engine import convolutions, jaxprs, precision
+from jaxbench.engine import convolutions, frozen, jaxprs, precision
 from jaxbench.engine.feed import Inputs
 from jaxbench.engine.part import Tree
 from jaxbench.engine.scoring import Scorer, Scores
 from jaxbench.learners import losses
+from jaxbench.learners.accumulation import in_slices
 from jaxbench.learners.learner import Batch, Learner, Problem
 from jaxbench.learners.method import Method, Traced
 from jaxbench.models.base import Forward, Weights
+from jaxbench.models.frozen import with_frozen
 from jaxbench.spec.knobs import calls_model
 from jaxbench.spec.seeds import Stream
 from jaxbench.tracks import metrics
@@ -37,10 +39,13 @@ class Bound:
     def __init__(self, setting: Setting, pool: Pool, inputs: Inputs, knobs: Traced) -> None:
         self._setting, self._inputs, self._knobs = setting, inputs, knobs
         self._track = setting.track
-        self._source = dataclasses.replace(source_of(setting.track), pool=pool)
+        data = {name: arrays for name, arrays in pool.items() if name != frozen.KEY}
+        self._source = dataclasses.replace(source_of(setting.track), pool=data)
         self._example = self._take(TRAIN, inputs.first)
         widths = jax.tree.map(lambda a: a.shape[-1] if a.ndim > 1 else 1, self._example[0])
         self._model = setting.method.model(knobs, inputs=widths, outputs=setting.track.outputs)
+        if frozen.KEY in pool:
+            self._model = with_frozen(self._model, pool[frozen.KEY])
 
     @property
     def _steps(self) -> int:
@@ -126,7 +131,7 @@ class Bound:
         key = self.key(Stream.ALGORITHM, 2**31 - 1)
         learner = self._setting.method.learner(self._knobs, key, self._steps, self._track.outputs)
         return learner, Problem(
-            loss=self._loss,
+            loss=in_slices(self._loss, self._setting.method.arm.accumulate),
             predict=self._predict,
             batch=self.batch,
             validation=self._take(VALIDATION, slice(None)),

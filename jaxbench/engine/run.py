@@ -5,6 +5,7 @@ The first and the last depend on the model alone, so arms that share a model sha
 
 import dataclasses
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,8 @@ from jaxbench.spec.budget import CURVE_POINTS
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.seeds import Stream
 from jaxbench.tracks.source import TEST, VALIDATION
+
+_CALLS_OUT = re.compile("callback|ffi_call|debug_print")
 
 INDEX = jax.ShapeDtypeStruct((), np.int32)
 
@@ -92,6 +95,18 @@ class Run:
         )
 
     @functools.cached_property
+    def vectorises(self) -> bool:
+        """Whether `vmap` takes it. It refuses most calls to Python and to foreign code."""
+        for part in self._parts():
+            if any(_CALLS_OUT.search(eqn.primitive.name) for eqn in jaxprs.equations(part.jaxpr)):
+                try:
+                    batched = jax.vmap(part, (None, 0, 0))
+                    jax.eval_shape(batched, part.takes.shared, *shapes_of(part.takes[1:], 2))
+                except (NotImplementedError, ValueError):
+                    return False
+        return True
+
+    @functools.cached_property
     def convolves(self) -> bool:
         """Whether a step has a convolution."""
         names = (eqn.primitive.name for eqn in jaxprs.equations(self.step.jaxpr))
@@ -153,7 +168,7 @@ def _arguments(
     knobs = dict.fromkeys(names, jax.ShapeDtypeStruct((), np.float32))
     inputs = feed.shapes.holding_out(part)
     inputs = inputs if ordered else inputs._replace(order=None)
-    return Arguments(shapes_of(dict(feed.source.pool)), (inputs, knobs, *shapes_of(more)))
+    return Arguments(feed.shared_shapes, (inputs, knobs, *shapes_of(more)))
 
 
 def trace_initialise(setting: Setting, feed: Feed) -> Part:

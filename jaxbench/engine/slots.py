@@ -35,7 +35,7 @@ class Slots:
         self._runs = np.arange(devices * width).reshape(width, devices).T.ravel() % len(runs)
         self._slots = runs % devices * width + runs // devices
         counts = np.bincount(runs % devices, minlength=devices).astype(np.int32)
-        self._counts, self._pool = backend.put(counts), jax.tree.leaves(feed.data.pool)
+        self._counts, self._pool = backend.put(counts), jax.tree.leaves(feed.shared)
         inputs, self.units = self._inputs(program, feed, seeds)
         self._data = {
             (split, ordered): jax.tree.leaves(given.holding_out(split))
@@ -51,7 +51,7 @@ class Slots:
                 return feed.from_host(every, np.arange(total), total)
             return feed.from_host(seeds, self._slots, total)
         keys = self._backend.put(every.keys())
-        leaves = program.draw(self._counts, self._pool, [keys], [])[1]
+        leaves = program.draw(self._counts, jax.tree.leaves(feed.data.pool), [keys], [])[1]
         first, order, draw = jax.tree.unflatten(jax.tree.structure(feed.drawing.result), leaves)
         draw = draw or feed.data.users_draws(every)
         return Inputs(keys, first, order, draw._replace(unit=None)), draw.unit

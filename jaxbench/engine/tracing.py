@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxbench.engine import memo, plan
 from jaxbench.engine.feed import Data, Feed
+from jaxbench.engine.frozen import Frozen
 from jaxbench.engine.part import Tree, shapes_of
 from jaxbench.engine.problem import Setting
 from jaxbench.engine.run import Run, reads_inputs, trace_initialise, trace_learner, trace_scores
@@ -46,6 +47,12 @@ class Traced(NamedTuple):
         """The arithmetic of its mean step."""
         return mean_step_flops(self.written, self.feed.budget.steps)
 
+    @property
+    def distinctions(self) -> list[str]:
+        """What its results depend on besides its programs and its data."""
+        weights = [self.feed.frozen.fingerprint] if self.feed.frozen else []
+        return weights + ["best"] * (self.method.arm.keep == "best")
+
 
 def _is_library_code(function: object) -> bool:
     return function is None or (
@@ -68,6 +75,7 @@ class Tracer:
         self._occasion = uuid.uuid4().hex
         self._modes: dict[Method, Modes] = {}
         self._traced: dict[Method, Traced] = {}
+        self._frozen: dict[Arm, Frozen] = {}
         self._flops: float | None = None
         self._affordable: dict[Method, Budget] = {}
         shapes = repr((data.shapes, shapes_of(dict(data.source.pool))))
@@ -146,7 +154,7 @@ class Tracer:
         if method not in self._traced:
             run = self._run(method, patches=False)
             run = self._run(method, patches=False) if self._refit(method, run) else run
-            self._backend.require_room(run.held_bytes)
+            self._backend.require_room(run.held_bytes + run.pool_bytes)
             patches = run.convolves and plan.wants_patches(run, self._backend)
             compiled = self._run(method, True) if patches else run
             self._traced[method] = Traced(method, run, compiled, self._feed(method))
@@ -161,14 +169,27 @@ class Tracer:
 
     def _feed(self, method: Method) -> Feed:
         default = method.budget(self._budget, self._data.example.length(TRAIN))
-        return self._data.feed(self._affordable.get(method, default))
+        feed = self._data.feed(self._affordable.get(method, default))
+        return feed.with_frozen(self._frozen_of(method.arm))
+
+    def _frozen_of(self, arm: Arm) -> Frozen | None:
+        """Arms that freeze equal weights share one copy of them."""
+        if arm.frozen is not None and arm not in self._frozen:
+            made = Frozen(arm.frozen, self._backend)
+            equal = (own for own in self._frozen.values() if own.fingerprint == made.fingerprint)
+            self._frozen[arm] = next(equal, made)
+        return self._frozen.get(arm)
 
     def _run(self, method: Method, patches: bool) -> Run:
         track, feed, arm = self._track, self._feed(method), method.arm
         setting = Setting(method, track, self._precision, patches)
         functions = (track.loss, track.metric, feed.source.fetch, *track.metrics.values())
         knobs = (method.static_key, method.traced, method.positive)
-        known_model = isinstance(method.model_spec, str) and all(map(_is_library_code, functions))
+        known_model = (
+            isinstance(method.model_spec, str)
+            and arm.frozen is None
+            and all(map(_is_library_code, functions))
+        )
         parts = (arm.penalty, arm.loss, arm.augment, arm.init, arm.average)
         known_arm = (
             known_model and _is_library_code(arm.optimizer) and all(p is None for p in parts)
@@ -194,7 +215,9 @@ class Tracer:
 
         with contextlib.nullcontext() if known_arm else _occasion(self._occasion):
             return recall(
-                known_arm, (arm.optimizer, knobs, self._precision, feed.budget.steps), assemble
+                known_arm,
+                (arm.optimizer, arm.accumulate, knobs, self._precision, feed.budget.steps),
+                assemble,
             )
 
 

@@ -1,6 +1,7 @@
 """From jobs to runs: grouping, resuming, cutting into calls and narrowing what does not fit."""
 
 import collections
+import dataclasses
 import itertools
 import math
 import threading
@@ -25,6 +26,7 @@ from jaxbench.spec.seeds import Seeds
 from jaxbench.storage.store import DONE, Store
 from jaxbench.tracks.track import Track
 
+_XLA_ERRORS = (jax.errors.JaxRuntimeError, ValueError)
 _enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
 
@@ -52,8 +54,9 @@ class _Result(NamedTuple):
 
 
 def _is_out_of_memory(error: BaseException | None) -> bool:
-    # XLA has one class for all its errors, and names their status code only in the message.
-    return isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
+    # XLA names an error's status code only in its message. From a program's second call on, the
+    # error is a ValueError.
+    return isinstance(error, _XLA_ERRORS) and "RESOURCE_EXHAUSTED" in str(error)
 
 
 class Trainer:
@@ -92,7 +95,14 @@ class Trainer:
                 calls = [self._calls(group) for group in pending]
                 pending = self._round(calls, keep_weights, results)
         results = list(itertools.chain(*hosts.gather(results)))
-        return [_in_order([r for r in results if r.request == k]) for k in range(len(requests))]
+        best = 1 if self.track.higher_is_better else -1
+        return [
+            dataclasses.replace(
+                _in_order([r for r in results if r.request == k]),
+                best=best * (jobs.arm.keep == "best"),
+            )
+            for k, jobs in enumerate(requests)
+        ]
 
     def _groups(self, request: int, jobs: Jobs, keep_weights: bool) -> Iterator[_Group]:
         """This process's share, with the runs of one seed together so that it is drawn once."""
@@ -117,6 +127,7 @@ class Trainer:
             jax.__version__,
             generator,
             keep_weights,
+            *group.traced.distinctions,
         )
         computation = identity.of_text(group.traced.written.fingerprint, *facts)[:24]
         knobs = (values.view(np.uint32) for values in group.knobs.values())
@@ -144,13 +155,15 @@ class Trainer:
     def _calls(self, group: _Group) -> list[tuple[_Group, Call]]:
         """Cut `group` into calls of even size, and start compiling their program."""
         written, most = group.traced.written, self._widest[group.traced.written.fingerprint]
-        feed = group.traced.feed
+        feed, keeps_best = group.traced.feed, group.traced.method.arm.keep == "best"
         count, shape = plan.calls_for(
-            len(group.rows), written, feed.budget, self.backend, group.step, most
+            len(group.rows), written, feed.budget, self.backend, group.step, most, keeps_best
         )
         program = program_for(group.traced.compiled, shape, feed, self.backend, self._compiler)
         parts = map(group.take, np.array_split(np.arange(len(group.rows)), count))
-        return [(p, Call(program, feed, p.seeds, p.knobs, p.ids, p.step)) for p in parts]
+        return [
+            (p, Call(program, feed, p.seeds, p.knobs, p.ids, p.step, keeps_best)) for p in parts
+        ]
 
     def _narrow(self, group: _Group, call: Call, factor: float) -> None:
         key, width = group.traced.written.fingerprint, call.program.plan.width
@@ -160,7 +173,7 @@ class Trainer:
         """Whether the compiled program leaves room for the other calls; if not, make room."""
         try:
             needed = call.program.device_bytes()
-        except jax.errors.JaxRuntimeError as error:
+        except _XLA_ERRORS as error:
             if not _is_out_of_memory(error):
                 raise
             self._recover(group, call, alone=True)
@@ -199,7 +212,7 @@ class Trainer:
             try:
                 with _enable_x64(x64):  # The caller may have set it for their own thread only.
                     return train_call(call, context)
-            except jax.errors.JaxRuntimeError as error:
+            except _XLA_ERRORS as error:
                 if not _is_out_of_memory(error):
                     raise
                 return None  # Keeping the error would keep the call's arrays on the device.
@@ -226,7 +239,8 @@ class Trainer:
         facts: list[object] = [self.data.source.scale, self.budget, self.precision]
         facts.append(identity.digest(jax.tree.leaves(dict(self.data.source.pool))))
         for jobs in filter(len, requests):
-            run = self.tracer(jobs.arm, jobs.configs[0]).written
+            run = (traced := self.tracer(jobs.arm, jobs.configs[0])).written
+            facts += traced.distinctions
             columns = {name: column.tolist() for name, column in jobs.configs.columns.items()}
             data = self.data.seed_ids(jobs.seeds.take(np.arange(1))).tolist()
             facts += [columns, jobs.seeds.numbers.tolist(), data, run.parameters, run.step_flops]

@@ -14,6 +14,7 @@ RULES: tuple[Rule, ...] = (
     scores.below_linear,
     training.undertrained,
     scores.diverged,
+    scores.diverged_later,
     tuning.edge_optimum,
     ranges.held_back,
     ranges.coarse_axis,

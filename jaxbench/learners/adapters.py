@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxbench.learners.learner import Batch, Learner, Probes, Problem
 from jaxbench.models.base import Tree, Weights
+from jaxbench.models.frozen import by_path
 from jaxbench.spec.errors import mistake
 
 _OWN_KEY = 2**31 - 3
@@ -45,26 +46,27 @@ def augmented(inner: Learner, augment: Callable[[jax.Array, Tree, Tree], Any]) -
     )
 
 
-def _by_path(tree: Tree) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-
-
 def initialised(inner: Learner, init: Callable[[jax.Array, Tree], Any]) -> Learner:
     """`inner`, from what `init` makes of the seed's initial parameters."""
 
     def matched(made: Tree, like: Tree) -> Tree:
-        """Leaves are matched by path, as weights that were saved come back in plain containers."""
-        found, leaves = _by_path(made), []
-        for path, leaf in _by_path(like).items():
+        """Leaves are matched by path, as weights that were saved come back in plain containers.
+
+        One whose place is frozen, and so holds None, is passed over.
+        """
+        found, leaves = by_path(made), []
+        places = by_path(jax.tree.map(lambda leaf: 0, like, is_leaf=lambda leaf: leaf is None))
+        for path, leaf in by_path(like).items():
             if path not in found or jnp.shape(found[path]) != jnp.shape(leaf):
                 came = f"shape {jnp.shape(found[path])}" if path in found else "nothing"
                 expected = f"The model has shape {jnp.shape(leaf)} there. Return all its params."
                 raise mistake("init", init, f"{came} for {path!r}", expected)
             leaves.append(jnp.asarray(found.pop(path), jnp.result_type(leaf)))
-        if extra := [path for path, leaf in found.items() if getattr(leaf, "shape", ())]:
+        if extra := [
+            path
+            for path, leaf in found.items()
+            if getattr(leaf, "shape", ()) and path not in places
+        ]:
             raise mistake("init", init, f"a leaf {extra[0]!r}", "The model has none by that name.")
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 

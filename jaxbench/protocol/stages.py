@@ -110,5 +110,6 @@ def train_arms(
     ends = looks if runner.separate_runs and not any(own.retuned for own in tunings) else None
     seeds = Seeds.of(settings.seed, range(looks[-1]))
     for confirmed in confirm(tunings, seeds, trials, higher, train, runner.setup.one_score, ends):
+        runner.keep_weights_of({name for own in confirmed for name in own.chosen.ids.tolist()})
         failures = [list(tolerant.failures[arm]) for arm in arms]
         yield list(map(TrainedArm, named, described, tunings, located, confirmed, failures))

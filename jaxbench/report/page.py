@@ -242,6 +242,7 @@ def _setup(document: Document) -> Iterator[str]:
         resumed = f", {training.resumed_runs} of them resumed" if training.resumed_runs else ""
         runs = sum(arm.cost.runs for arm in document.arms if arm.cost)
         length, scripts = f"{training.epochs} epochs" * bool(training.epochs), training.selected_by
+        length = length or f"{training.curve_steps[-1]} steps" * bool(training.batch_size)
         model = f"tuned by {scripts}" if scripts else training.model
         facts = (training.track, model, length, training.precision)
         yield (

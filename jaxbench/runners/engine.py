@@ -46,7 +46,8 @@ class TrackTask(Task):
     """A `jb.Track`, trained by the engine."""
 
     def __init__(self, track: Track) -> None:
-        self.track, self.name, self.epochs = track, str(track.name), track.epochs
+        self.track, self.name = track, str(track.name)
+        self.epochs = None if track.steps else track.epochs
 
     def runner(self, options: RunnerOptions) -> Runner:
         return EngineRunner(self, options)
@@ -59,13 +60,21 @@ class TrackTask(Task):
         track = self.track
         source, draw = source_of(track), draw_data(track, Seed(0, 0))
         arrays = [np.asarray(a) for a in jax.tree.leaves((source.pool, draw.parts, source.scale))]
-        sizes = track.epochs, track.batch_size, track.outputs, track.ideal
+        sizes = (
+            (f"{track.steps} steps" if track.steps else track.epochs),
+            track.batch_size,
+            track.outputs,
+            track.ideal,
+        )
         outline, higher = repr((*sizes, [a.shape for a in arrays])), track.higher_is_better
         sums = [_weighted_sum(np.atleast_1d(array)) for array in arrays if array.size]
         return TrackFacts(self.name, track.metric_name, higher, outline, sums, list(track.notes))
 
-    def changed(self, model: object = None, epochs: int | None = None) -> Task:
+    def changed(
+        self, model: object = None, epochs: int | None = None, steps: int | None = None
+    ) -> Task:
         given = {k: v for k, v in {"model": model, "epochs": epochs}.items() if v is not None}
+        given |= {"steps": steps} if epochs or steps else {}
         return TrackTask(dataclasses.replace(self.track, **given)) if given else self  # type: ignore[arg-type]
 
     def sources(self, arm: Arm) -> dict[str, str]:
@@ -146,14 +155,14 @@ class EngineRunner(Runner):
         small = options.run_flops is not None and options.run_flops < _SMALL_RUN
         with choices.using(quick=True) if small else contextlib.nullcontext():
             trainer = Trainer(track, options, store, shared)
-        self.task, self._trainer, self._tracer = task, trainer, trainer.tracer
+        self.task, self._trainer, self._tracer, self._store = task, trainer, trainer.tracer, store
         self._suits_built_in: dict[tuple[Arm, ...], bool] = {}
         self.setup = Setup(
             track=track.name,
             metric=track.metric_name,
             higher_is_better=track.higher_is_better,
             ideal=track.ideal,
-            epochs=track.epochs,
+            epochs=task.epochs,
             budget=trainer.budget,
             notes=track.notes,
             precision=trainer.precision,
@@ -200,7 +209,7 @@ class EngineRunner(Runner):
         space = self.task.space(arm)
         configs = Configs.of([self._accepted(arm, config) for config in search.start(space)])
         found = [traced for traced, _ in self._tracer.split(arm, configs)]
-        programs = [(one.written.fingerprint, one.feed.budget) for one in found]
+        programs = [(one.written.fingerprint, one.feed.budget, *one.distinctions) for one in found]
         tuning = f"{dict(sorted(space.items()))}, retune {sorted(arm.retune)}"
         unnamed = experiment.arm_name(dataclasses.replace(arm, name=None), "arm")
         return Identity(
@@ -208,6 +217,10 @@ class EngineRunner(Runner):
             f"{_software()}, {self.setup.precision}",
             f"{unnamed}, {found[0].written.parameters} parameters, {tuning}",
         )
+
+    def keep_weights_of(self, ids: Collection[str]) -> None:
+        if self._store:
+            self._store.keep_weights_of(ids)
 
     def equalise(self, flops: float) -> None:
         self._tracer.equalise(flops)

@@ -63,8 +63,10 @@ class ScoreTable(Task):
         outline = repr((self.rows, self.epochs))
         return TrackFacts(self.name, "score", self.higher_is_better, outline, (), ())
 
-    def changed(self, model: object = None, epochs: int | None = None) -> Self:
-        return dataclasses.replace(self, epochs=epochs or self.epochs)
+    def changed(
+        self, model: object = None, epochs: int | None = None, steps: int | None = None
+    ) -> Self:
+        return dataclasses.replace(self, epochs=epochs or steps or self.epochs)
 
 
 @functools.lru_cache(maxsize=8)

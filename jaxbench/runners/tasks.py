@@ -1,11 +1,13 @@
 """From whatever a user gives as a track to the task that trains on it."""
 
 from jaxbench.runners.scripts.objective import Objective, ScriptTask
-from jaxbench.spec.experiment import require_track
+from jaxbench.spec.experiment import require_length, require_track
 from jaxbench.spec.runner import Task
 
 
-def as_task(track: object, model: object = None, epochs: int | None = None) -> Task:
+def as_task(
+    track: object, model: object = None, epochs: int | None = None, steps: int | None = None
+) -> Task:
     """The task for a track or its name, with an experiment's own model and length."""
     if isinstance(track, Objective):
         track = ScriptTask(track)
@@ -13,4 +15,5 @@ def as_task(track: object, model: object = None, epochs: int | None = None) -> T
         from jaxbench.runners.engine import TrackTask  # Only a track needs JAX.
 
         track = TrackTask(require_track(track))  # type: ignore[arg-type]
-    return track.changed(model, epochs)
+    require_length(epochs, steps)
+    return track.changed(model, epochs, steps)

@@ -17,11 +17,20 @@ class Budget:
 
     @classmethod
     def of_epochs(
-        cls, epochs: int, batch_size: int, train: int, validation: int, points: int | None = None
+        cls,
+        epochs: int,
+        batch_size: int,
+        train: int,
+        validation: int,
+        points: int | None = None,
+        steps: int | None = None,
     ) -> Self:
-        """Whole passes over `train` examples. By default, fewer marks where scoring is costly."""
+        """Whole passes over `train` examples, unless `steps` is given.
+
+        By default there are fewer marks where scoring is costly.
+        """
         batch = min(batch_size, train)
-        steps = epochs * (train // batch)
+        steps = steps or epochs * (train // batch)
         points = points or min(CURVE_POINTS, max(4, steps * batch // (2 * validation)))
         return cls(steps, batch, _marks(steps, min(steps, points)))
 

@@ -85,6 +85,11 @@ class Arm:
         average: The decay of a moving average of the weights, at which the arm is scored, or the
             name of a knob that holds it. The average has Adam's bias correction.
         batch_size: In place of the track's, at the same number of examples; or a knob's name.
+        frozen: Part of the model's params, matched by path; or `jb.Weights`, to fix state too. They
+            are held once for all runs, and never trained. The optimizer sees None in their places.
+        accumulate: Each batch goes through the model in this many slices, to save memory. Steps
+            and schedules are unchanged.
+        keep: "last", or "best" to score a run at the best validation point of its curve.
 
     Hyperparameters reach each of these functions by name.
 
@@ -105,6 +110,9 @@ class Arm:
     init: Callable[..., Any] | None = None
     average: float | str | None = None
     batch_size: int | str | None = None
+    frozen: Any = dataclasses.field(default=None, repr=False)
+    accumulate: int = 1
+    keep: str = "last"
 
     def __post_init__(self) -> None:
         if not callable(self.optimizer):
@@ -121,6 +129,9 @@ class Arm:
             require_fraction("average", self.average, zero=True)
         if not isinstance(self.batch_size, str | None):
             require_count("batch_size", self.batch_size)
+        require_count("accumulate", self.accumulate)
+        if self.keep not in ("last", "best"):
+            raise unknown("keep", self.keep, ("last", "best"))
         if self.model is not None:
             models.factory(self.model)
         if self.space is not None:
@@ -143,6 +154,7 @@ class Experiment:
         mechanism_check: `(idea, baseline) -> jb.Check`, given each arm's probes from its chosen
             runs, as arrays `[seed, step, ...]`, or `[seed, ...]` for those from `finish`.
         name: Shown in reports.
+        steps: The length of training, in place of `epochs`.
 
     >>> experiment = jb.Experiment("tabular", jb.Arm(optax.adam), jb.Arm(optax.lion), epochs=10)
     """
@@ -158,18 +170,27 @@ class Experiment:
         Callable[[Mapping[str, np.ndarray], Mapping[str, np.ndarray]], Check | bool] | None
     ) = None
     name: str | None = None
+    steps: int | None = None
 
     def __post_init__(self) -> None:
         other = isinstance(self.track, Task) or models.comes_from("jaxbench.runners", self.track)
         track = None if other else require_track(self.track)
-        if self.epochs is not None:
-            require_count("epochs", self.epochs)
+        require_length(self.epochs, self.steps)
         for arm in (self.baseline, self.idea):
             if track:  # Another kind of task checks its arms when it is asked for their spaces.
                 search_space(require_arm(arm), track.model if self.model is None else self.model)
         for name in ("math_check", "mechanism_check"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise InputError(f"{name} must be a function that returns jb.Check; don't call it.")
+
+
+def require_length(epochs: int | None, steps: int | None) -> None:
+    """Insist on at most one length of training."""
+    for name, count in {"epochs": epochs, "steps": steps}.items():
+        if count is not None:
+            require_count(name, count)
+    if epochs and steps:
+        raise InputError("Give epochs or steps, not both.")
 
 
 def require_arm(arm: object) -> Arm:
@@ -226,6 +247,7 @@ def arm_name(arm: AnyArm, fallback: str) -> str:
         parts.append("average")
     if arm.batch_size is not None:
         parts.append("batch size" if isinstance(arm.batch_size, str) else f"batch {arm.batch_size}")
+    parts += ["frozen"] * (arm.frozen is not None) + ["keep best"] * (arm.keep == "best")
     return str(arm.name or " + ".join(parts))
 
 

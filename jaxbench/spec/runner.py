@@ -156,6 +156,9 @@ class Runner(abc.ABC):
     def identify(self, arm: AnyArm) -> Identity:
         """An identity that is the same for two arms only if they compute the same."""
 
+    def keep_weights_of(self, ids: Collection[str]) -> None:
+        """Of the runs whose weights have been saved since the last call, keep only these runs'."""
+
     def equalise(self, flops: float) -> None:
         """From now on, give every run as many steps as this many FLOPs pay for."""
         raise InputError(f'The FLOPs of {self.setup.track} are unknown. Use budget="steps".')
@@ -184,7 +187,9 @@ class Task(abc.ABC):
         """What a campaign records, so that it can refuse a task that has changed."""
 
     @abc.abstractmethod
-    def changed(self, model: object = None, epochs: int | None = None) -> "Task":
+    def changed(
+        self, model: object = None, epochs: int | None = None, steps: int | None = None
+    ) -> "Task":
         """This task with another default model or length. None keeps its own."""
 
     def sources(self, arm: AnyArm) -> Mapping[str, str]:

@@ -92,6 +92,8 @@ class Runs:
         probes: `[run, ...]` for each probe.
         metrics: `[run]`: the test value of each of the track's extra metrics.
         errors: For each run that failed, by its position, the reason. Its scores are NaN too.
+        best: 0 if the runs are scored at their end. If they are scored at the best point of their
+            curve, 1 where that is the highest and -1 where it is the lowest.
     """
 
     curves: np.ndarray
@@ -102,6 +104,7 @@ class Runs:
     probes: Mapping[str, np.ndarray]
     metrics: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     errors: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    best: int = 0
 
     def __len__(self) -> int:
         return len(self.test)
@@ -114,8 +117,10 @@ class Runs:
 
     @property
     def validation(self) -> np.ndarray:
-        """`[run]`: the final validation score."""
-        return self.curves[:, -1]
+        """`[run]`: the validation score of the weights that were tested."""
+        if not self.best:
+            return self.curves[:, -1]
+        return np.asarray(self.best * np.fmax.reduce(self.best * self.curves, axis=1))
 
     def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return self.curves, self.validation_loss, self.test, self.seconds, self.ids
@@ -126,7 +131,7 @@ class Runs:
         probes, metrics = ({k: own[k][rows] for k in own} for own in (self.probes, self.metrics))
         listed = rows.tolist() if self.errors else ()
         errors = {k: self.errors[row] for k, row in enumerate(listed) if row in self.errors}
-        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors)
+        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors, self.best)
 
     def failed(self, reason: str) -> "Runs":
         """As many runs of the same shapes, which all failed for this reason."""
@@ -138,7 +143,7 @@ class Runs:
         curves, loss, test = map(blank, self._arrays()[:3])
         seconds, ids = np.zeros(len(self)), np.full(len(self), "")
         errors = dict.fromkeys(range(len(self)), reason)
-        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors)
+        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors, self.best)
 
     def with_points(self, points: int) -> "Runs":
         """The runs with curves this long. A run that stopped sooner keeps its last score."""
@@ -161,7 +166,7 @@ class Runs:
         metrics = {k: np.concatenate([part.metrics[k] for part in parts]) for k in parts[0].metrics}
         placed = zip(itertools.accumulate(map(len, parts), initial=0), parts, strict=False)
         errors = {first + k: reason for first, part in placed for k, reason in part.errors.items()}
-        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors)
+        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors, parts[0].best)
 
     @staticmethod
     def none() -> "Runs":

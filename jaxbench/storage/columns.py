@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxbench.models.base import Weights
+from jaxbench.models.frozen import path_name
 from jaxbench.spec.runs import Runs
 from jaxbench.storage.checkpoints import Columns, under
 
@@ -36,6 +37,13 @@ def of_runs(runs: Runs, weights: Weights | None) -> Columns:
     scores = {name: getattr(runs, name) for name in _SCORES}
     named = _prefixed(_PROBE, runs.probes) | _prefixed(_METRIC, runs.metrics)
     return scores | named | _prefixed(WEIGHT, leaves)
+
+
+def of_frozen(arrays: Mapping[str, np.ndarray], like: Weights) -> Columns:
+    """Frozen weights, under the paths at which `like` holds None for them."""
+    paths = (path for path, _ in jax.tree.leaves_with_path(like, is_leaf=lambda leaf: leaf is None))
+    named = {path_name(path): json.dumps([_step(entry) for entry in path]) for path in paths}
+    return {named[name]: array for name, array in arrays.items()}
 
 
 def to_runs(columns: Columns, ids: np.ndarray) -> Runs:
@@ -79,8 +87,9 @@ def _nest(leaves: list[tuple[list[Any], np.ndarray]]) -> Any:
     return dict(children)
 
 
-def to_weights(columns: Columns, row: int) -> Weights:
-    """One run's weights, as nested dicts and lists."""
-    leaves = [(json.loads(path), array[row]) for path, array in under(WEIGHT, columns).items()]
+def to_weights(columns: Columns, row: int, frozen: Columns) -> Weights:
+    """One run's weights, the `frozen` ones included, as nested dicts and lists."""
+    own = {path: array[row] for path, array in under(WEIGHT, columns).items()}
+    leaves = [(json.loads(path), array) for path, array in (own | frozen).items()]
     tree = _nest(leaves) if leaves else {}
     return Weights(tree.get("params", {}), tree.get("state", {}))

@@ -2,14 +2,19 @@
 
     checkpoints/<computation>/done-<random>.npz           finished runs
     checkpoints/<computation>/live-<step>-<random>.npz    long runs, part of the way through
+    checkpoints/<computation>/done-kept-<random>.npz      the chosen ones again, with their weights
+    checkpoints/<computation>/frozen                      the hash of its frozen weights, if any
+    checkpoints/frozen/<hash>.npz                         those weights, once for all computations
 
 A run's id is `<computation>/<seed and knobs>`. It says what the run computes, and nothing of the
 runs that it was batched with, so any later call can take up any saved row.
 """
 
+import contextlib
 import threading
 import uuid
 import warnings
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +27,7 @@ from jaxbench.storage import checkpoints, columns, folders, orbax_chunks
 from jaxbench.storage.checkpoints import Columns
 from jaxbench.storage.columns import Progress
 
+_DROPPED = "weights dropped"
 FOLDER = "checkpoints"
 DONE = np.iinfo(np.int64).max
 """The step of a finished run."""
@@ -54,6 +60,8 @@ class Store:
         self._needed_by: dict[Path, set[str]] = {}
         self._lock = threading.Lock()
         self._writable = True
+        self._with_weights: list[Path] = []
+        self._frozen_saved: set[str] = set()
 
     @classmethod
     def beside(cls, folder: Path) -> "Store":
@@ -115,13 +123,60 @@ class Store:
                 table = checkpoints.load(path, lambda name: True)
             else:
                 continue
-            if table and run_id in _ids(table):
-                return columns.to_weights(table, _ids(table).index(run_id))
+            if table and run_id in _ids(table) and _DROPPED not in table:
+                frozen = self._frozen(path.parent)
+                row = _ids(table).index(run_id)
+                return None if frozen is None else columns.to_weights(table, row, frozen)
         return None
+
+    def _frozen(self, computation: Path) -> Columns | None:
+        """A computation's frozen weights: empty if it has none, and None if they are damaged."""
+        if not (note := computation / "frozen").exists():
+            return {}
+        return checkpoints.load(self._root / "frozen" / f"{note.read_text()}.npz", lambda _: True)
+
+    def save_frozen(
+        self, run_id: str, name: str, arrays: Mapping[str, np.ndarray], like: Weights
+    ) -> None:
+        """Keep the frozen weights of a run, unless they are there. `like` has None for each."""
+        path, note = (
+            self._root / "frozen" / f"{name}.npz",
+            self._root / _computation(run_id) / "frozen",
+        )
+        with self._lock, self._writing():
+            if not self._writable:
+                return
+            if (
+                name not in self._frozen_saved
+                and checkpoints.load(path, lambda _: False, verify=True) is None
+            ):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                checkpoints.save(path, columns.of_frozen(arrays, like))
+            self._frozen_saved.add(name)
+            note.parent.mkdir(parents=True, exist_ok=True)
+            with folders.replacing(note) as file:
+                file.write(name.encode())
+
+    def keep_weights_of(self, chosen: Collection[str]) -> None:
+        """Drop the weights that were saved since the last call, but for the chosen runs'."""
+        paths, self._with_weights = self._with_weights, []
+        for path in paths:
+            table = checkpoints.load(path, lambda _: True) or {}
+            rows = [row for row, run in enumerate(_ids(table)) if run in chosen]
+            if len(rows) == len(ids := _ids(table)):
+                continue
+            if rows:
+                own = {name: array[rows] for name, array in table.items() if name != "ids"}
+                self._save("done-kept", [ids[row] for row in rows], own)
+            scores = {k: array for k, array in table.items() if not k.startswith(columns.WEIGHT)}
+            with self._writing():
+                if self._writable:
+                    checkpoints.save(path, scores | {_DROPPED: np.ones(len(ids), bool)})
 
     def save_finished(self, runs: Runs, weights: Weights | None) -> None:
         """Keep finished runs, in place of their earlier states."""
-        self._save("done", runs.ids.tolist(), columns.of_runs(runs, weights))
+        path = self._save("done", runs.ids.tolist(), columns.of_runs(runs, weights))
+        self._with_weights += [path] if path and weights else []
 
     def save_progress(self, ids: np.ndarray, step: int, progress: Progress) -> None:
         """Keep runs' states after `step` steps, in place of their earlier ones."""
@@ -138,16 +193,22 @@ class Store:
             if _step(newer) != DONE:
                 self._needed_by[newer] = set(ids)
 
-    def _save(self, kind: str, ids: list[str], table: Columns) -> None:
-        if not self._writable:
-            return
+    def _save(self, kind: str, ids: list[str], table: Columns) -> Path | None:
         path = self._root / _computation(ids[0]) / f"{kind}-{uuid.uuid4().hex}.npz"
+        with self._writing():
+            if self._writable:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                names = np.frombuffer(" ".join(ids).encode(), np.uint8)
+                checkpoints.save(path, {"ids": names, **table})
+                self._supersede(ids, path)
+                return path
+        return None
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A failure to write only warns, and nothing more is saved."""
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            checkpoints.save(
-                path, {"ids": np.frombuffer(" ".join(ids).encode(), np.uint8), **table}
-            )
-            self._supersede(ids, path)
+            yield
         except OSError as error:
             self._writable = False
             warnings.warn(

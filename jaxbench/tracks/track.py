@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxbench.spec import catalog, knobs
 from jaxbench.spec.errors import InputError, require_count
+from jaxbench.spec.experiment import require_length
 from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.tables import files
@@ -52,6 +53,7 @@ class Track:
         notes: Facts about the data that a report should state.
         metrics: More functions like `metric`, by name. Their test values are reported with
             intervals, and decide nothing.
+        steps: The length of training, in place of `epochs`.
 
     >>> def draw(rng):
     ...     return jb.Splits(*((x, x.sum(axis=1)) for x in rng.normal(size=(3, 100, 4))))
@@ -75,10 +77,12 @@ class Track:
     ideal: float | None = None
     notes: Sequence[str] = ()
     metrics: Mapping[str, Score] = dataclasses.field(default_factory=dict)
+    steps: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("outputs", "epochs", "batch_size"):
             require_count(name, getattr(self, name))
+        require_length(None, self.steps)
         if not all(map(callable, (self.draw, self.loss, self.metric or self.loss))):
             raise InputError("A track's draw, loss and metric must be functions.")
         if not (isinstance(self.metrics, Mapping) and all(map(callable, self.metrics.values()))):

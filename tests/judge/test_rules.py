@@ -117,6 +117,7 @@ def test_every_rule_has_a_broken_case():
         "optional_stopping",
         "unequal_spread",
         "unsettled",
+        "diverged_later",
         "coarse_axis",
     }
     assert covered == {rule.__name__ for rule in RULES}

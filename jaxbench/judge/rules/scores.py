@@ -84,6 +84,23 @@ def diverged(evidence: Evidence) -> Results:
             )
 
 
+def diverged_later(evidence: Evidence) -> Results:
+    """A run was scored at its best point, and went on to diverge."""
+    for role, arm in evidence.arms.items():
+        pairs = zip(arm.scores, arm.curves, strict=False)
+        late = [
+            k
+            for k, (score, curve) in enumerate(pairs)
+            if curve and math.isfinite(score) and not math.isfinite(curve[-1])
+        ]
+        if late:
+            yield Fault(
+                role,
+                f"{len(late)} of {len(arm.scores)} runs diverged after the point at which they "
+                f"were scored (index {listing(late)}). The method relies on being stopped in time.",
+            )
+
+
 def _tuned_alike(evidence: Evidence) -> bool:
     """Each arm draws its own hypercubes, but both look for walls on the same runs."""
     a, b = (

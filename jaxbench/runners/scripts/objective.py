@@ -101,11 +101,11 @@ class ScriptTask(Task):
         outline = repr((own, self.epochs))
         return TrackFacts(self.name, own.metric, own.higher_is_better, outline, (), ())
 
-    def changed(self, model: object = None, epochs: int | None = None) -> Task:
-        if model is not None:
-            raise InputError("A script builds its own model. Leave out model=.")
-        if epochs is not None:
-            require_count("epochs", epochs)
+    def changed(
+        self, model: object = None, epochs: int | None = None, steps: int | None = None
+    ) -> Task:
+        if model is not None or steps is not None:
+            raise InputError("A script chooses its own model and steps. Leave those out.")
         return ScriptTask(self.objective, epochs or self.epochs)
 
     def require_knobs(self, arm: Script, names: Collection[str]) -> None:
