@@ -98,6 +98,18 @@ class Study:
     def _planned(self) -> Mapping[int, float]:
         return self.settings.looks(len(self.arms) - 1)
 
+    def _known_findings(self) -> list[Finding]:
+        """What the runner warned of, and the scored runs that failed rather than diverged."""
+        found = list(self.setup.warnings.items())
+        for arm in self.arms:
+            if errors := arm.confirmed.chosen.errors:
+                message = (
+                    f"{len(errors)} of the scored runs of {arm.name} failed, and are counted as if "
+                    f"they had diverged. The first: {' '.join(errors[min(errors)].split())}"
+                )
+                found.append(("failed_runs", message))
+        return [Finding(code, "warning", None, message) for code, message in found]
+
     @functools.cached_property
     def evidence(self) -> list[Evidence]:
         """Each later arm as the idea, against the baseline."""
@@ -121,9 +133,7 @@ class Study:
                 in_campaign=self.in_campaign,
                 mechanism_confirmed=self.mechanism_confirmed,
                 retuned=retuned and self.settings.protocol != "fixed",
-                findings=[
-                    Finding(k, "warning", None, why) for k, why in self.setup.warnings.items()
-                ],
+                findings=self._known_findings(),
             )
             for idea in ideas
         ]

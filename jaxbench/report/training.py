@@ -187,7 +187,8 @@ def limitations(study: Study) -> list[str]:
         ]
     lines += [
         f"For {arm.name}, {len(failures)} of the runs failed, and ranked last. The "
-        f"first was at {describe(failures[0].config)}: {' '.join(failures[0].reason.split())}"
+        f"first{f' was at {describe(config)}' if (config := failures[0].config) else ''}: "
+        + " ".join(failures[0].reason.split())
         for arm in study.arms
         if (failures := arm.failures)
     ]

@@ -25,10 +25,15 @@ _NUMBER = (
 )
 """A clock time, a version and a number with a decimal comma are not read, rather than misread."""
 
+_SEPARATOR = r"""['"\]]?(?:\s*[:=|│┃]\s*|\s+(?:is\s+|of\s+)?)"""
+_WRAPPERS = r"""(?:[A-Za-z_][\w.]*\(|['"]|\s)*+"""
 _AFTER_NAME = (
-    r"""['"\]]?(?:\s*[:=|│┃]\s*|\s+)(?:[A-Za-z_][\w.]*\(|[\['"]|\s)*+"""
-    rf"(?P<value>{_NUMBER})(?:\s*\(\s*(?P<mean>{_NUMBER})\s*\))?"
+    rf"{_SEPARATOR}{_WRAPPERS}(?:\[(?P<list>(?:[\[,]?{_WRAPPERS}{_NUMBER}['\")]*)++)\s*\]"
+    rf"|(?:{_NUMBER}\s*(?:--?>|→)\s*)?(?P<value>{_NUMBER})(?:\s*\(\s*(?P<mean>{_NUMBER})\s*\))?)"
 )
+"""A list of numbers, or one number. That may have an old value before it, or a mean after it."""
+
+_IN_A_LIST = re.compile(rf"(?<![\w.]){_NUMBER}")
 _NAME_STARTS = r"(?<![\w/@.-])"
 _ANY_NAME = re.compile(
     rf"{_NAME_STARTS}(?P<name>(?:[^\W\d][\w/@'-]{{0,40}} )?[^\W\d][\w/@.-]{{0,60}}){_AFTER_NAME}"
@@ -38,6 +43,8 @@ _QUALIFIER = re.compile(
     r"(?i)(?<![\w/-])(train(ing)?|val(id|idation)?|dev|test|eval|best|min|max|running|ema) $"
 )
 """After such a word a name is part of a longer one, so `val loss` is not `loss`."""
+
+_HELD_OUT = re.compile(r"(?i)\b(val(id|idation)?|dev|test|eval) $")
 
 
 class Printed(NamedTuple):
@@ -81,15 +88,19 @@ def _lines_backwards(path: Path, clue: str) -> Iterator[str]:
             yield from (line for line in reversed(_BREAK.split(block)) if clue in line)
 
 
+def _is_qualified(match: re.Match[str]) -> bool:
+    return bool(_QUALIFIER.search(match.string[max(0, match.start() - 12) : match.start()]))
+
+
 def _by_name(path: Path, name: str) -> list[Printed]:
     whole, qualified = list[Printed](), list[Printed]()
     for line in _lines_backwards(path, _clue(name)):
         for match in reversed(list(_finder(name).finditer(line))):
-            averaged = match["mean"] and _COUNTER.search(line)
-            found = qualified if _QUALIFIER.search(line[: match.start()][-12:]) else whole
-            if len(found) < MOST_VALUES:
-                shown = line[max(0, match.start() - 300) : match.end() + 300]
-                found.append(Printed(_as_float(match["mean" if averaged else "value"]), shown))
+            texts = [match["mean" if match["mean"] and _COUNTER.search(line) else "value"]]
+            found = qualified if _is_qualified(match) else whole
+            shown = line[max(0, match.start() - 300) : match.end() + 300]
+            for text in reversed(_IN_A_LIST.findall(match["list"]) if match["list"] else texts):
+                found += [Printed(_as_float(text), shown)] * (len(found) < MOST_VALUES)
         if len(whole) == MOST_VALUES:
             break
     return whole or qualified
@@ -113,6 +124,20 @@ def values(path: Path, name: str, pattern: str | None = None) -> list[Printed]:
     A `pattern` is a regular expression that is used in place of the name. Its group is the value.
     """
     return (_by_pattern(path, pattern) if pattern else _by_name(path, name))[::-1]
+
+
+def passed_over(path: Path, name: str) -> str | None:
+    """A line after the score's last value that gives its name a null, or a test score's prefix."""
+    spelled = _finder(name).pattern.removesuffix(_AFTER_NAME)
+    null = re.compile(rf"{spelled}{_SEPARATOR}['\"]?(null|None)\b")
+    doubtful = None
+    for line in reversed(last_lines(path, 200)):
+        matches = list(_finder(name).finditer(line))
+        if not all(map(_is_qualified, matches)):
+            return doubtful
+        held_out = any(_HELD_OUT.search(line[: match.start()]) for match in matches)
+        doubtful = doubtful or (line.strip() if held_out or null.search(line) else None)
+    return None
 
 
 def lines_with(path: Path, patterns: Mapping[str, str | None], end: int) -> list[str]:

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import subprocess
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -214,6 +215,34 @@ def test_each_run_has_its_own_folder_and_the_users_is_as_it_was(project):
     assert "shared_file" not in str(report)
 
 
+def test_a_checkpoint_in_a_large_folder_is_safe_and_a_new_file_there_is_noticed():
+    for folder in map(Path, ("outputs", "pictures")):
+        folder.mkdir()
+        for number in range(500):
+            (folder / f"{number}.png").touch()
+    Path("outputs/model.pt").write_text("mine")
+    write_script(
+        "for k in ('outputs', 'pictures'): open(os.path.join(k, 'model.pt'), 'w').write('1')"
+    )
+    report = jb.run(experiment(), seeds=2).to_dict()["bench_report"]
+    assert Path("outputs/model.pt").read_text() == "mine"
+    (message,) = [one["message"] for one in report["findings"] if one["code"] == "shared_file"]
+    assert ("pictures/model.pt" in message, "outputs" in message) == (True, False)
+
+
+def test_an_editable_install_leads_into_the_runs_own_copy(project, tmp_path):
+    venv.create(tmp_path / "env")
+    (site,) = (tmp_path / "env").glob("lib/*/site-packages")
+    (site / "mine.pth").write_text(str(project / "src"))
+    Path("src").mkdir()
+    Path("src/mine.py").write_text("GAIN = 1")
+    code = "import mine; print('loss', mine.GAIN)"
+    arm = jb.Script(
+        [tmp_path / "env/bin/python", "-c", code, "{seed}"], replace={"GAIN = 1": "GAIN = 2"}
+    )
+    assert jb.sweep(jb.Objective("loss"), arm, seeds=1).test.item() == 2
+
+
 def test_runs_that_write_to_one_file_are_told_so():
     Path("../shared").mkdir()
     write_script("open('../shared/model.pt', 'w').write(str(seed))")
@@ -280,6 +309,7 @@ def test_a_crash_a_hang_no_score_and_nan_each_rank_last():
     ]
     assert (report.worked, body["comparison"]["idea_wins"]) == (False, 4)
     assert "3 of the runs failed" in report.to_dict()["limitations"]
+    assert ("failed_runs", None, "warning") in findings(report)
 
 
 def test_a_script_that_exits_when_it_diverges_is_tuned_from_below():

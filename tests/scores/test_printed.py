@@ -36,6 +36,11 @@ def test_what_real_tools_print(case):
         ("loss 1, val loss 2, best loss 3\nFinal loss: 4\ntest loss 5", [1, 4]),
         ("train loss 1, val loss 2", [1, 2]),
         ("loss 1 (2)\n[3/4] loss 5 (6)\n[3/4] loss 7 (8%)", [1, 6, 7]),
+        (
+            "{'loss': [3, 2.5, np.float32(1e-1)]} loss tensor([[4.]]) loss [3/9] loss [7, 8,",
+            [3, 2.5, 0.1, 4],
+        ),
+        ("loss: 0.98 -> 0.8, the loss is 0.7", [0.8, 0.7]),
         ("loss: -inf", [-math.inf]),
         (b"\xff\xfe loss: 2", [2]),
     ],
@@ -55,6 +60,19 @@ def test_any_numbers_come_back_whatever_the_blocks(tmp_path_factory, numbers, bl
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(printed, "_BLOCK", 2 * block)
         assert values(path, "val_loss") == numbers
+
+
+@pytest.mark.parametrize(
+    ("text", "doubted"),
+    [
+        ("loss 1\nTest loss 2", True),
+        ('"loss": 1\n"loss": null', True),
+        ("loss 1\nbest loss 1", False),
+        ("Test loss 2", False),
+    ],
+)
+def test_a_later_line_that_may_have_been_meant_is_noticed(write, text, doubted):
+    assert printed.passed_over(write(text), "loss") == (text.splitlines()[-1] if doubted else None)
 
 
 def test_a_huge_line_costs_no_memory(tmp_path):

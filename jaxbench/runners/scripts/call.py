@@ -20,7 +20,8 @@ def main(function_file: str, arguments_file: str, metric: str) -> None:
         for one in (
             value if isinstance(value, list | tuple) or getattr(value, "ndim", None) else [value]
         ):
-            print(f"\n{name}: {one.tolist() if hasattr(one, 'tolist') else one}")
+            if hasattr(one, "__float__"):
+                print(f"\n{name}: {float(one.item() if hasattr(one, 'item') else one)}")
 
 
 if __name__ == "__main__":

@@ -47,9 +47,14 @@ def broken(name: str, failed: Sequence[Result]) -> InputError:
     first, count = failed[0], len(failed)
     what = first.outcome.command or f"the function, with {describe(first.outcome.values)}"
     tail = "\n".join(f"  {line[:300]}" for line in printed.last_lines(first.folder / LOG, 15))
+    hint = ""
+    if re.search(r"invalid (int value|literal for int)|must be an? int", tail):
+        hint = "\nA range gives fractions. List whole numbers instead, as in --tune width=16,32,64."
     return InputError(
         f"The first {f'{count} runs' if count > 1 else 'run'} of {name} failed. {first.error}\n"
-        f"It ran: {what}\n" + (f"Its output ended:\n{tail}" if tail else "It printed nothing.")
+        f"It ran: {what}\n"
+        + (f"Its output ended:\n{tail}" if tail else "It printed nothing.")
+        + hint
     )
 
 
@@ -133,6 +138,10 @@ class SharedFiles:
             if not path.is_relative_to(home)
             and (path.is_relative_to(snapshot.origin) or not any(map(path.is_relative_to, _SYSTEM)))
         ]
+        # A script often joins a folder's name to a file's.
+        names = [path.name for path in paths if path.suffix][:_MOST_IN_A_FOLDER]
+        folders = [path for path in self._paths if os.path.isdir(path)][:_MOST_IN_A_FOLDER]
+        self._paths += [folder / name for folder in folders for name in names]
         self._before = dict(self._states())
 
     def _states(self) -> Iterator[tuple[Path, tuple[int, int]]]:

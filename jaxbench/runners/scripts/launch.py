@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import socket
+import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +16,7 @@ import cloudpickle
 from jaxbench.runners.scripts import guards, placeholders
 from jaxbench.runners.scripts.execute import Launch
 from jaxbench.runners.scripts.script import Script
-from jaxbench.runners.scripts.snapshot import CODE, SETTINGS, Snapshot
+from jaxbench.runners.scripts.snapshot import CODE, SETTINGS, Snapshot, is_not_source
 from jaxbench.runners.scripts.store import RunStore, digest
 from jaxbench.spec import errors
 from jaxbench.spec.errors import InputError
@@ -90,6 +91,25 @@ def _words(script: Script) -> list[str]:
     return ["env", *words] if words and _ASSIGNMENT.match(words[0]) else words
 
 
+def _editable_installs(script: Script, origin: Path) -> list[str]:
+    """Where the script's Python would find the user's own files, past the run's copy of them."""
+    named = (word for word in script.words if re.fullmatch(r"python[\d.]*", Path(word).name))
+    code = "import os, sys; print(os.pathsep.join(sys.path))"
+    try:
+        found = subprocess.check_output([next(named, "python"), "-c", code], text=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):  # The script may not be Python at all.
+        return []
+    paths = [Path(path) for path in found.strip().split(os.pathsep) if path]
+    own = (path for path in paths if path.is_relative_to(origin))
+    return [
+        str(path)
+        for path in own
+        if not any(
+            map(is_not_source, (origin / up for up in path.relative_to(origin).parents[:-1]))
+        )
+    ]
+
+
 def prepare(
     script: Script, store: RunStore, options: RunnerOptions, metric: str
 ) -> tuple[Launch, Snapshot, str]:
@@ -100,12 +120,7 @@ def prepare(
     snapshot = store.snapshot(script.sources or options.sources, inside)
     outside = [p.read_bytes() for p in named if not p.is_relative_to(origin) and p.suffix in CODE]
     search_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    # An editable install would lead the script back to the user's own files.
-    search_path += [
-        path
-        for path in sys.path
-        if Path(path).is_relative_to(origin) and errors.is_users(f"{path}/")
-    ]
+    search_path += [] if callable(script.command) else _editable_installs(script, origin)
     if callable(script.command):
         outside.append(_CLASS_ID.sub(b"", pickled := _pickled(script.command, origin)))
         (file := store.live / f"function-{digest(pickled)}").write_bytes(pickled)

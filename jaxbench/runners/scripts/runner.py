@@ -138,6 +138,12 @@ class ScriptRunner(Runner):
         results: dict[Path, Result] = {}
         for run, result in self._carry_out(stage, turns):
             results[result.folder] = result
+            for name, line in result.passed_over.items():
+                self._warn(
+                    "ambiguous_score",
+                    f"{run.arm.name} printed {line[:120]!r} after the {name} that was read. If "
+                    "that line holds the score, name it in full, or print nan where it has none.",
+                )
             if not run.arm.works:
                 probes = [
                     one.request.folder for some in firsts for one in some if one.arm is run.arm

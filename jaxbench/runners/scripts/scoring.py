@@ -46,6 +46,7 @@ class Result(NamedTuple):
         values: Every printed value of each score.
         lines: For each score, the last line of each shape that it was read from. Its own is last.
         error: Why the run failed, if it did.
+        passed_over: For a score, a later line that may have been meant in place of the one read.
     """
 
     outcome: Outcome
@@ -53,6 +54,7 @@ class Result(NamedTuple):
     values: Mapping[str, Sequence[float]]
     lines: Mapping[str, Sequence[str]]
     error: str | None
+    passed_over: Mapping[str, str]
 
     def score(self, name: str, last: int) -> float:
         """The mean of the score's last values; NaN if the run failed or diverged."""
@@ -96,9 +98,13 @@ def read(outcome: Outcome, folder: Path, scoring: Scoring) -> Result:
     log = folder / LOG
     found = {name: printed.values(log, name, scoring.patterns.get(name)) for name in scoring.names}
     error = _error(outcome, log, [name for name, own in found.items() if not own])
+    named = (name for name in scoring.names if name not in scoring.patterns)
+    later = {name: line for name in named if (line := printed.passed_over(log, name))}
     _shorten(log, scoring)
     values = {name: [one.value for one in own] for name, own in found.items()}
-    return Result(outcome, folder, values, {k: _shapes(own) for k, own in found.items()}, error)
+    return Result(
+        outcome, folder, values, {k: _shapes(own) for k, own in found.items()}, error, later
+    )
 
 
 def _shapes(found: Sequence[printed.Printed]) -> list[str]:

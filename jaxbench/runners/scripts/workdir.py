@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxbench.runners.scripts.snapshot import is_not_source
 
-_MOST_ENTRIES, _MOST_IN_A_FOLDER, _MOST_SIBLINGS = 2_000, 200, 2_000
+_SMALL_FOLDER, _MOST_IN_SMALL_FOLDERS, _LARGEST_FOLDER, _MOST_SIBLINGS = 200, 2_000, 20_000, 2_000
 _SMALL_FILE, _MOST_SMALL_BYTES, _MOST_CHECKPOINT_BYTES = 4e6, 32e6, 512e6
 _CHECKPOINTS = {".pt", ".pth", ".ckpt", ".pkl", ".msgpack", ".h5", ".keras", ".safetensors"}
 
@@ -20,32 +20,48 @@ def _entries(folder: Path, most: int) -> list[Path]:
     return []
 
 
-def _fill_in(origin: Path, copy: Path) -> None:
+def _fill_in(origin: Path, copy: Path, mentioned: frozenset[str]) -> None:
     """Add what is not a source, the shallowest first.
 
     Writing through a link would change the user's own file, and let runs read each other's. So
-    small files and checkpoints are copied, and small folders are made anew. The rest is linked.
+    small files and checkpoints are copied, and small folders are made anew. So is a larger folder
+    that holds a checkpoint or a file that the sources mention, but only those are copied from it.
     """
-    folders, entries = [(origin, copy)], _MOST_ENTRIES
+    folders, entries_left = [(origin, copy)], _MOST_IN_SMALL_FOLDERS
     room = {False: _MOST_SMALL_BYTES, True: _MOST_CHECKPOINT_BYTES}
+
+    def may_be_written(path: Path) -> bool:
+        return path.suffix in _CHECKPOINTS or path.name in mentioned
+
+    def is_made_anew(folder: Path) -> bool:
+        nonlocal entries_left
+        if folder.is_symlink() or is_not_source(folder):
+            return False
+        most = _LARGEST_FOLDER if folder.name in mentioned else _SMALL_FOLDER
+        inside = _entries(folder, most)
+        if len(inside) <= min(entries_left, _SMALL_FOLDER):
+            entries_left -= len(inside)
+            return True
+        written = sum(map(may_be_written, inside))
+        return len(inside) <= most and 0 < written <= _SMALL_FOLDER
+
+    def is_copied(file: Path) -> bool:
+        size, is_checkpoint = file.stat().st_size, file.suffix in _CHECKPOINTS
+        fits = size <= room[is_checkpoint] and (is_checkpoint or size <= _SMALL_FILE)
+        room[is_checkpoint] -= size * fits
+        return fits
+
     for source, target in folders:
-        for path in _entries(source, 10**6):
-            own, is_checkpoint = target / path.name, path.suffix in _CHECKPOINTS
+        paths = _entries(source, 10**6)
+        for path in (path for path in paths if path.name != "__pycache__"):
+            own, wanted = target / path.name, len(paths) <= _SMALL_FOLDER or may_be_written(path)
             with contextlib.suppress(OSError):  # The user may be deleting files meanwhile.
-                if own.exists() or path.name == "__pycache__":
-                    folders += [(path, own)] if own.is_dir() else []
-                elif path.is_dir() and not (path.is_symlink() or is_not_source(path)):
-                    count = len(_entries(path, _MOST_IN_A_FOLDER))
-                    if count <= min(entries, _MOST_IN_A_FOLDER):
-                        own.mkdir()
-                        entries -= count
-                        folders.append((path, own))
-                    else:
-                        own.symlink_to(path)
-                elif path.is_file() and (size := path.stat().st_size) <= min(
-                    room[is_checkpoint], _MOST_CHECKPOINT_BYTES if is_checkpoint else _SMALL_FILE
-                ):
-                    room[is_checkpoint] -= size
+                if own.is_dir() or (path.is_dir() and is_made_anew(path)):
+                    own.mkdir(exist_ok=True)
+                    folders.append((path, own))
+                elif own.exists():
+                    continue
+                elif wanted and path.is_file() and is_copied(path):
                     shutil.copy2(path, own)
                 else:
                     own.symlink_to(path)
@@ -60,7 +76,7 @@ def make(origin: Path, snapshot: Path, root: Path, mentioned: frozenset[str]) ->
     """
     copy = root / origin.relative_to(origin.anchor)
     shutil.copytree(snapshot, copy)
-    _fill_in(origin, copy)
+    _fill_in(origin, copy, mentioned)
     for real, own in zip(origin.parents, copy.parents, strict=False):
         siblings = _entries(real, _MOST_SIBLINGS)
         if len(siblings) > _MOST_SIBLINGS:
