@@ -1,6 +1,8 @@
 """What a traced program costs. Counted before any rewrite, so the backend has no say."""
 
+import collections
 import math
+from collections.abc import Sequence
 
 from jaxbench.engine.jaxprs import LINEAR_ALGEBRA, Equation, Jaxpr, nested
 
@@ -44,11 +46,42 @@ def flops(jaxpr: Jaxpr) -> int:
     return sum(map(equation_flops, live(jaxpr)))
 
 
+def _bytes(var: Jaxpr) -> int:
+    return int(var.aval.size * var.aval.dtype.itemsize) if hasattr(var.aval, "dtype") else 0
+
+
 def written_bytes(jaxpr: Jaxpr) -> int:
     """The size of every value that `jaxpr` computes, before XLA fuses any away."""
     total = 0
     for eqn in jaxpr.eqns:
         inner = sum(map(written_bytes, nested(eqn))) * eqn.params.get("length", 1)
-        avals = [var.aval for var in eqn.outvars if hasattr(var.aval, "dtype")]
-        total += inner or sum(aval.size * aval.dtype.itemsize for aval in avals)
+        total += inner or sum(map(_bytes, eqn.outvars))
     return total
+
+
+def peak_bytes(jaxpr: Jaxpr, batched: Sequence[bool]) -> int:
+    """The most memory that a run's own values take at once, if XLA fused none of them away.
+
+    `batched` says which arguments differ between runs. What comes from the others alone is shared.
+    """
+    jaxpr, eqns = getattr(jaxpr, "jaxpr", jaxpr), live(jaxpr)
+    own = {id(var) for var, flag in zip(jaxpr.invars, batched, strict=True) if flag}
+    last_use = {id(var): k for k, eqn in enumerate(eqns) for var in eqn.invars}
+    last_use |= {id(var): len(eqns) for var in jaxpr.outvars}
+    freed, held, peak = collections.Counter[int](), 0, 0
+    for k, eqn in enumerate(eqns):
+        if any(flags := [id(var) in own for var in eqn.invars]):
+            own.update(map(id, eqn.outvars))
+            for var in eqn.outvars:
+                held += _bytes(var)
+                freed[last_use.get(id(var), k)] += _bytes(var)
+            inner = (peak_bytes(one, _aligned(flags, one)) for one in nested(eqn))
+            peak = max(peak, held + max(inner, default=0))
+        held -= freed[k]
+    return peak
+
+
+def _aligned(flags: list[bool], inner: Jaxpr) -> list[bool]:
+    """An equation's flags for the arguments of a program inside it, where those are the same."""
+    count = len(getattr(inner, "jaxpr", inner).invars)
+    return flags if len(flags) == count else [True] * count

@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 from jaxbench.engine.backend import Backend
+from jaxbench.engine.part import nbytes
 from jaxbench.engine.run import Run
 from jaxbench.spec.budget import Budget
 
@@ -13,8 +14,11 @@ _LOOP_SLOTS = 32
 
 _LOOP_BYTES = 64e6
 _OPERATION_OVERHEAD = 5e3
-_LIVE_SHARE = 0.25
-"""A first guess at how much of what a step writes is alive at once. XLA then gives the truth."""
+_SORTING = 8
+"""Drawing a run's batch order takes this many times the order's own memory."""
+
+_SPARE = 1.5
+"""XLA keeps values for the backward pass, and copies some. `scripts/h100.py` checks this."""
 
 
 class Bounds(enum.Enum):
@@ -69,6 +73,13 @@ def _rung(width: float, up: bool) -> int:
     return max(1, (math.ceil if up else math.floor)(width / unit) * unit)
 
 
+def run_bytes(run: Run) -> float:
+    """About how much memory each slot of a call takes, before the compiler can say."""
+    inputs = run.start.takes.own[0]
+    drawing = _SORTING * nbytes(inputs.order) + 2 * nbytes(inputs.draw)
+    return run.held_bytes + _SPARE * max(run.working_bytes, drawing)
+
+
 def _widest(run: Run, budget: Budget, backend: Backend, most: float) -> int:
     work, choices = _step_work(run, backend), backend.choices
     if _runs_alone(run, backend):
@@ -77,7 +88,7 @@ def _widest(run: Run, budget: Budget, backend: Backend, most: float) -> int:
     if not backend.wide:
         whole_runs = choices.call_work / (work * budget.steps)
         fill = min(_LOOP_SLOTS, _LOOP_BYTES / run.held_bytes, whole_runs)
-    fit = backend.room(run.pool_bytes) / (run.held_bytes + _LIVE_SHARE * run.step_bytes)
+    fit = backend.room(run.pool_bytes) / run_bytes(run)
     return _rung(min(fill, fit, most), up=False)
 
 

@@ -95,6 +95,16 @@ class Run:
         )
 
     @functools.cached_property
+    def working_bytes(self) -> int:
+        """About how much more a step, or scoring, takes at its peak."""
+
+        def peak(part: Part) -> int:
+            shared, *own = (len(jax.tree.leaves(tree)) for tree in part.takes)
+            return costs.peak_bytes(part.jaxpr, [False] * shared + [True] * sum(own))
+
+        return max(map(peak, (self.step, self.validate, self.test)))
+
+    @functools.cached_property
     def vectorises(self) -> bool:
         """Whether `vmap` takes it. It refuses most calls to Python and to foreign code."""
         for part in self._parts():
