@@ -108,7 +108,11 @@ class Finder:
         for _ in range(MOST_PASSES - 1):
             config = yield from self._escape(found.config, line)
             before, (found, line) = line, (yield from self._pass(config, NEAR))
-            if not (line and before and line.is_far_ahead_of(before.least)):
+            if not (line and before):
+                break
+            # If other knobs inflated the untrained score, the jumps were judged on a wrong scale.
+            rescaled = line.learned < WALL * before.learned
+            if not (rescaled or line.is_far_ahead_of(before.least)):
                 break
         return found
 

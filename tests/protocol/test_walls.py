@@ -114,6 +114,16 @@ def test_a_huge_epsilon_does_not_trap_the_step_size():
         assert score(**found.best) < 1.2
 
 
+@pytest.mark.parametrize("root", range(3))
+def test_a_decay_that_stops_all_learning_is_escaped_once_other_knobs_stop_hiding_it(root):
+    def score(lr, wd, a, b):
+        learned = (10 - valley(lr, 0.01)) * (wd < 100)
+        return (10 - learned + np.minimum(lr * wd, 1)) * decay(a, 1e-6) * decay(b, 1e-6)
+
+    found = located(score, {"lr": LR, "wd": jb.log(1e4, 1e5), "a": LR, "b": LR}, root)
+    assert score(**found.best) < 2
+
+
 def test_a_list_is_tried_whole_in_any_order_and_each_value_gets_its_own_step_size():
     def score(lr, size):
         return valley(lr, 1e-3 * size**2) * (1 + 1 / size)
