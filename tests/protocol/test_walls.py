@@ -117,10 +117,10 @@ def test_a_huge_epsilon_does_not_trap_the_step_size():
 @pytest.mark.parametrize("root", range(3))
 def test_a_decay_that_stops_all_learning_is_escaped_once_other_knobs_stop_hiding_it(root):
     def score(lr, wd, a, b):
-        learned = (10 - valley(lr, 0.01)) * (wd < 100)
-        return (10 - learned + np.minimum(lr * wd, 1)) * decay(a, 1e-6) * decay(b, 1e-6)
+        barely = 9 + valley(lr, 3e-6) / 10 + 0.01 * np.log10(wd / 3e5) ** 2
+        return np.where(wd < 1e3, valley(lr, 0.01), barely) * decay(a, 1e-6) * decay(b, 1e-6)
 
-    found = located(score, {"lr": LR, "wd": jb.log(1e4, 1e5), "a": LR, "b": LR}, root)
+    found = located(score, {"lr": LR, "wd": jb.log(1e5, 1e6), "a": LR, "b": LR}, root)
     assert score(**found.best) < 2
 
 
