@@ -141,7 +141,11 @@ def test_the_derived_schemas_are_current():
 
 
 def _meaning(schema):
-    """A schema without its prose, and with its choices in one order for all msgspec's releases."""
+    """A schema without what msgspec's releases differ on: prose, order and empty defaults."""
     if isinstance(schema, dict):
-        return {key: _meaning(value) for key, value in schema.items() if key != "description"}
+        return {
+            key: _meaning(value)
+            for key, value in schema.items()
+            if key != "description" and (key, value) != ("default", {})
+        }
     return sorted(map(_meaning, schema), key=repr) if isinstance(schema, list) else schema

@@ -83,5 +83,6 @@ def peak_bytes(jaxpr: Jaxpr, batched: Sequence[bool]) -> int:
 
 def _aligned(flags: list[bool], inner: Jaxpr) -> list[bool]:
     """An equation's flags for the arguments of a program inside it, where those are the same."""
-    count = len(getattr(inner, "jaxpr", inner).invars)
+    opened: Jaxpr = getattr(inner, "jaxpr", inner)
+    count = len(opened.invars)
     return flags if len(flags) == count else [True] * count

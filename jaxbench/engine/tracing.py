@@ -88,15 +88,17 @@ class Tracer:
                 "The baseline has no matrix products or convolutions, so there is no compute to "
                 'match. Use budget="steps".'
             )
-        self._flops = flops
-        earlier = self._traced
+        if flops == self._flops:
+            return
+        earlier = {m: one for m, one in self._traced.items() if m not in self._affordable}
+        self._flops, self._affordable = flops, {}
         self._traced = {m: one for m, one in earlier.items() if not self._refit(m, one.written)}
 
     def _refit(self, method: Method, run: Run) -> bool:
-        """Fit the method's steps to the FLOPs. Returns whether they changed."""
-        default = self._feed(method).budget
-        if self._flops is None:
+        """Fit the method's steps to the FLOPs, once. Returns whether they changed."""
+        if self._flops is None or method in self._affordable:
             return False
+        default = self._feed(method).budget
         steps = self._flops / max(1, mean_step_flops(run, default.steps))
         if steps > _MOST_STRETCH * default.steps:
             raise errors.InputError(
