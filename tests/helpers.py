@@ -154,3 +154,7 @@ def finish(process, status=0, timeout=150):
 def python(*arguments, **options):
     """The output of a new interpreter, which is ended if it hangs."""
     return finish(start_python(*arguments, **options))
+
+
+PEAK_KILOBYTES = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+"""Code for a child process. Unlike `getrusage`, it does not count the parent's peak."""

@@ -127,7 +127,7 @@ def test_frozen_weights_that_do_not_fit_are_refused(frozen, message):
 @pytest.mark.slow
 def test_many_runs_hold_and_save_one_copy_of_a_large_base(layout, tmp_path):
     code = """
-import resource, sys, jax.numpy as jnp, numpy as np, optax, jaxbench as jb
+import sys, jax.numpy as jnp, numpy as np, optax, jaxbench as jb
 from helpers import LINE
 base = np.full((8192, 8192), 1e-4, np.float32)
 ends = {"in": np.ones((3, 8192), np.float32), "out": np.zeros((8192, 1), np.float32)}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import findings, python, validate
+from helpers import PEAK_KILOBYTES, findings, python, validate
 from lookup import valley
 from scripted import LR, OBJECTIVE, PYTHON, calls, command, experiment, flags, scores, write_script
 
@@ -388,10 +388,10 @@ def test_a_gigabyte_of_output_takes_little_memory_and_is_not_kept():
         "50_000)"
     )
     code = (
-        "import resource, jaxbench as jb, scripted\n"
+        "import jaxbench as jb, scripted\n"
         "arm, objective = jb.Script(scripted.command(1, 0.1)), jb.Objective('early', 'val_loss')\n"
         "grid = jb.sweep(objective, arm, seeds=1, out='runs/a')\n"
-        "print(grid.test.item(), round(grid.validation.item()), resource.getrusage(0).ru_maxrss)"
+        f"print(grid.test.item(), round(grid.validation.item()), {PEAK_KILOBYTES})"
     )
     for _ in range(2):
         early, last, kilobytes = map(float, python("-c", code).split())
