@@ -10,7 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import LINE, dispatches, findings, mse, python, seed_data, toy, validate
+from helpers import (
+    LINE,
+    PEAK_KILOBYTES,
+    dispatches,
+    findings,
+    mse,
+    python,
+    seed_data,
+    toy,
+    validate,
+)
 
 import jaxbench as jb
 from jaxbench.engine import batching, choices
@@ -135,10 +145,10 @@ init = lambda key: {"base": jnp.zeros(base.shape), **ends}
 model = init, lambda p, x: jnp.tanh(x @ p["in"] @ p["base"]) @ p["out"]
 arm = jb.Arm(optax.adam, model=model, frozen={"base": base})
 grid = jb.sweep(LINE, arm, [{"learning_rate": 1e-5}], seeds=64, steps=1, out=sys.argv[1])
-peak = resource.getrusage(0).ru_maxrss / 1e6
+peak = PEAK / 1e6
 print(peak, np.array_equal(grid.weights(0, 63).params["base"], base))
 """
-    gigabytes, same = python("-c", code, tmp_path).split()
+    gigabytes, same = python("-c", code.replace("PEAK", PEAK_KILOBYTES), tmp_path).split()
     assert (float(gigabytes) < 2, same) == (True, "True")
     assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 1.1 * 2**28
 
