@@ -19,6 +19,9 @@ At the edge of stability, any knob that damps the steps would look useful."""
 JUMP = 4
 """How many decades a knob jumps, to see whether it has trapped the step size."""
 
+FAR = 2
+"""A knob that moves this many decades has left the region where it started."""
+
 NOISE = 3.0
 """With no step size to give an untrained score, a wall is this many standard deviations worse."""
 
@@ -104,17 +107,36 @@ class Finder:
 
         A knob that starts beyond its wall spoils the lines that are searched before its own.
         """
-        found, line = yield from self._pass(config, WIDE)
+        found, lines = yield from self._pass(config, WIDE)
+        opening = lines
         for _ in range(MOST_PASSES - 1):
-            config = yield from self._escape(found.config, line)
-            before, (found, line) = line, (yield from self._pass(config, NEAR))
-            if not (line and before):
-                break
+            moved = yield from self._escape(found, lines[-1] if lines else None)
+            earlier, (found, lines) = lines, (yield from self._pass(moved, NEAR))
+            if not lines:
+                return found
+            before, line = earlier[-1], lines[-1]
             # If other knobs inflated the untrained score, the jumps were judged on a wrong scale.
             rescaled = line.learned < WALL * before.learned
             if not (rescaled or line.is_far_ahead_of(before.least)):
                 break
+        if opening[0].least < min(line.least for line in lines) and self._strayed(config, found):
+            name = next(iter(self._lattices))
+            config = {**config, name: self._lattices[name].value(self._place(name, opening[0]))}
+            found, _ = yield from self._pass(config, NEAR, moves=False)
         return found
+
+    def _strayed(self, start: Config, found: Found) -> bool:
+        """Whether a knob went far out on a side with no wall, where it may only have saturated.
+
+        Such a knob can look useful because it makes up for a step size that was backed off. If the
+        search then ends worse than it began, it goes back.
+        """
+        for name in list(self._lattices)[1:]:
+            decades = math.log10(found.config[name] / start[name])  # type: ignore[operator]
+            ahead = found.walls[name].high if decades > 0 else found.walls[name].low
+            if abs(decades) >= FAR and ahead is None:
+                return True
+        return False
 
     def recheck(self, earlier: Found) -> Search[Found | None]:
         """The walls about an earlier configuration, or None if any is not where it was."""
@@ -127,13 +149,16 @@ class Finder:
                 return None
         return found
 
-    def _escape(self, config: Config, line: Line | None) -> Search[Config]:
-        """`config`, or a better place that jumping along one axis and retuning the step size finds.
+    def _escape(self, found: Found, line: Line | None) -> Search[Config]:
+        """The place found, or a better one that jumping along one axis and retuning the step finds.
 
         A knob that is far too strong drags the step size with it, into a dip that no line along
         one axis leads out of. With a huge decay the best step size barely trains, and with a huge
-        epsilon it is huge too. A jump counts if it is far better, or as good with a smaller step.
+        epsilon it is huge too. A jump counts if it is far better. It also counts if it is as good
+        with a smaller step, and leads away from a wall. With no wall behind it, the knob was not
+        too strong, and the jump may only have found a plateau where the knob saturates.
         """
+        config = found.config
         if self._first is None or line is None:
             return config
         name, steps = self._first, self._lattices[self._first]
@@ -145,39 +170,45 @@ class Finder:
 
             return climb(request, JUMP, self._higher_is_better)
 
-        def counts(trial: Trial) -> bool:
+        def counts(trial: Trial, other: str, side: int) -> bool:
+            behind = found.walls[other].low if side == UP else found.walls[other].high
             error, smaller = self._error(trial), steps.place(trial.config[name]) < origin - 0.5
             landed = Line({0: error}, {0: 0.0}, line.untrained, 0, (0, 0))
             as_good = error < line.least + HARMLESS * line.learned
-            return landed.is_far_ahead_of(line.least) or (smaller and as_good)
+            return landed.is_far_ahead_of(line.least) or (smaller and as_good and bool(behind))
 
-        jumps = [
-            {**config, other: lattice.value(round(lattice.place(config[other])) + side * JUMP)}
+        jumps = {
+            (other, side): lattice.value(round(lattice.place(config[other])) + side * JUMP)
             for other, lattice in self._lattices.items()
             for side in SIDES
             if other != name
-        ]
-        trials = list(filter(counts, (yield from together(list(map(retuned, jumps))))))
+        }
+        landed = yield from together([retuned({**config, k: to}) for (k, _), to in jumps.items()])
+        trials = [trial for trial, jump in zip(landed, jumps, strict=True) if counts(trial, *jump)]
         return best_trial(trials, self._higher_is_better).config if trials else config
 
     def _pass(
         self, config: Config, scan: Scan, moves: bool = True
-    ) -> Search[tuple[Found, Line | None]]:
-        """Search each range in turn. Also gives the last logarithmic line, if there is one."""
-        walls, line = {}, None
+    ) -> Search[tuple[Found, list[Line]]]:
+        """Search each range in turn. Also gives the lines along the logarithmic ones."""
+        walls, lines = {}, list[Line]()
         for name, axis in self._axes.items():
-            untrained = line.untrained if line else math.nan
+            untrained = lines[-1].untrained if lines else math.nan
             if isinstance(axis, Linear):
                 value, walls[name] = yield from self._linear(config, name, axis, untrained)
             else:
                 lattice = self._lattices[name]
                 line = yield from self._line(config, name, lattice, scan, untrained)
-                place: float = line.choice
-                if name == self._first and len(self._lattices) > 1 and line.wall(UP) == place + 1:
-                    place -= BACK_OFF
-                value, walls[name] = lattice.value(place), _walls_of(line, lattice.value)
+                lines.append(line)
+                value = lattice.value(self._place(name, line))
+                walls[name] = _walls_of(line, lattice.value)
             config = {**config, name: value} if moves else config
-        return Found(config, walls), line
+        return Found(config, walls), lines
+
+    def _place(self, name: str, line: Line) -> float:
+        """Where an axis is held while the others are searched."""
+        at_the_edge = name == self._first and line.wall(UP) == line.choice + 1
+        return line.choice - BACK_OFF * (at_the_edge and len(self._lattices) > 1)
 
     def _linear(
         self, config: Config, name: str, axis: Linear, untrained: float

@@ -124,6 +124,15 @@ def test_a_decay_that_stops_all_learning_is_escaped_once_other_knobs_stop_hiding
     assert score(**found.best) < 2
 
 
+@pytest.mark.parametrize("root", range(4))
+def test_a_plateau_where_a_knob_saturates_is_not_taken_for_an_escape(root):
+    def score(lr, eta):
+        step = lr * np.where(eta > 100, 10, 1)
+        return np.where(step > 0.02, np.nan, valley(step, 0.01) + 0.3 * (eta > 100))
+
+    assert located(score, {"lr": LR, "eta": jb.log(0.1, 1)}, root).best["eta"] < 100
+
+
 def test_a_list_is_tried_whole_in_any_order_and_each_value_gets_its_own_step_size():
     def score(lr, size):
         return valley(lr, 1e-3 * size**2) * (1 + 1 / size)
