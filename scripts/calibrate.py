@@ -94,8 +94,8 @@ def of_campaigns(options: argparse.Namespace) -> None:
     _build(["adamw"], options.tables)
     kinds: list[tuple[int, int, list[int]]] = [
         (300, 100, []),
-        (20, 1_001, [1_000]),
         (40, 205, [-1] * 5),
+        (20, 1_001, [1_000]),
     ]
     for count, ideas, gains in kinds:
         one = functools.partial(campaigns.campaign, ideas, gains, options.tables, options.decades)
