@@ -244,8 +244,8 @@ def test_an_editable_install_leads_into_the_runs_own_copy(project, tmp_path):
 
 
 def test_runs_that_write_to_one_file_are_told_so():
-    Path("../shared").mkdir()
-    write_script("open('../shared/model.pt', 'w').write(str(seed))")
+    Path("../common").mkdir()
+    write_script("open('../common/model.pt', 'w').write(str(seed))")
     assert "its own {dir}" in " ".join(str(jb.run(experiment(), seeds=2)).split())
 
 
