@@ -4,7 +4,7 @@ import collections
 import math
 from collections.abc import Sequence
 
-from jaxbench.engine.jaxprs import LINEAR_ALGEBRA, Equation, Jaxpr, nested
+from jaxbench.engine.jaxprs import LINEAR_ALGEBRA, Equation, Jaxpr, nested, opened
 
 
 def _own_flops(eqn: Equation) -> int:
@@ -25,7 +25,7 @@ def _own_flops(eqn: Equation) -> int:
 
 def live(jaxpr: Jaxpr) -> list[Equation]:
     """The equations whose results are used. XLA drops the others."""
-    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    jaxpr = opened(jaxpr)
     needed, kept = set(map(id, jaxpr.outvars)), []
     for eqn in reversed(jaxpr.eqns):
         if eqn.effects or needed.intersection(map(id, eqn.outvars)):
@@ -64,7 +64,7 @@ def peak_bytes(jaxpr: Jaxpr, batched: Sequence[bool]) -> int:
 
     `batched` says which arguments differ between runs. What comes from the others alone is shared.
     """
-    jaxpr, eqns = getattr(jaxpr, "jaxpr", jaxpr), live(jaxpr)
+    jaxpr, eqns = opened(jaxpr), live(jaxpr)
     own = {id(var) for var, flag in zip(jaxpr.invars, batched, strict=True) if flag}
     last_use = {id(var): k for k, eqn in enumerate(eqns) for var in eqn.invars}
     last_use |= {id(var): len(eqns) for var in jaxpr.outvars}
@@ -83,6 +83,5 @@ def peak_bytes(jaxpr: Jaxpr, batched: Sequence[bool]) -> int:
 
 def _aligned(flags: list[bool], inner: Jaxpr) -> list[bool]:
     """An equation's flags for the arguments of a program inside it, where those are the same."""
-    opened: Jaxpr = getattr(inner, "jaxpr", inner)
-    count = len(opened.invars)
+    count = len(opened(inner).invars)
     return flags if len(flags) == count else [True] * count

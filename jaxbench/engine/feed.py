@@ -151,7 +151,9 @@ class Feed:
 
     def with_frozen(self, weights: Frozen | None) -> "Feed":
         """The same feed, for an arm whose runs also share these frozen weights."""
-        feed = copy.copy(self) if weights else self
+        if weights is None:
+            return self
+        feed = copy.copy(self)
         feed.frozen = weights
         return feed
 

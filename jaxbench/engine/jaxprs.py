@@ -26,6 +26,11 @@ def is_jaxpr(value: object) -> bool:
     return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
 
 
+def opened(jaxpr: Jaxpr) -> Jaxpr:
+    """A traced program without its constants, whichever of the two classes it is."""
+    return getattr(jaxpr, "jaxpr", jaxpr)
+
+
 def nested(eqn: Equation) -> list[Jaxpr]:
     """The programs inside an equation, such as a loop's body."""
     return [leaf for leaf in jax.tree.leaves(list(eqn.params.values())) if is_jaxpr(leaf)]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbench.engine import costs
-from jaxbench.engine.jaxprs import Equation, Jaxpr, equations, nested
+from jaxbench.engine.jaxprs import Equation, Jaxpr, equations, nested, opened
 from jaxbench.engine.run import Run
 from jaxbench.spec.counters import Array
 
@@ -42,7 +42,7 @@ def _equation(eqn: Equation, given: Known) -> tuple[Known, Array]:
 
 def _follow(jaxpr: Jaxpr, given: Sequence[Array | None]) -> tuple[Known, Array]:
     """What is known of the results of `jaxpr`, and what it costs."""
-    constants, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
+    constants, jaxpr = getattr(jaxpr, "consts", ()), opened(jaxpr)
     values = dict(zip(jaxpr.constvars, constants, strict=False)) | dict(
         zip(jaxpr.invars, given, strict=True)
     )
