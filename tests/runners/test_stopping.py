@@ -8,11 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from helpers import finish, start_python
 from scripted import calls, descendants, experiment, flags, scores, wait_for, write_script
 
 import jaxbench as jb
+from jaxbench.runners.scripts import supervisor
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -59,6 +61,19 @@ def test_no_descendant_is_left_and_no_interrupted_run_is_scored(stop):
     report = jb.run(experiment(), out="runs/a").to_dict()
     assert min(report["bench_report"]["baseline"]["full"]["per_seed"]) >= 1
     assert not list(Path("runs/a/scripts").glob("live-*"))
+
+
+def test_a_score_printed_on_a_schedulers_signal_is_not_kept_though_the_script_hears_first(tmp_path):
+    script = "trap 'echo val_loss 0; exit 0' TERM; (sleep 0.2; kill $PPID) & kill $$; sleep 9"
+    words = supervisor.__file__, Path(psutil.__file__).parents[1], 9, tmp_path, 0, "bash", "-c"
+    with subprocess.Popen(
+        [sys.executable, "-I", *map(str, words), script],
+        env=os.environ | {"SLURM_JOB_ID": "1"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    ) as process:
+        assert process.stdout.read().split() == [b"val_loss", b"0", b"interrupted"]
 
 
 @pytest.mark.slow

@@ -58,18 +58,36 @@ def _kill_descendants(group: int, psutil_folder: str) -> None:
         os.killpg(group, signal.SIGKILL)
 
 
+def _is_stopped(woken: int, within: float = 0) -> bool:
+    """Whether a signal to stop comes in time. Each signal writes its number to the pipe `woken`."""
+    deadline = time.monotonic() + within
+    while select.select([woken], [], [], max(0, deadline - time.monotonic()))[0]:
+        if any(number in _STOPS for number in os.read(woken, 4096)):
+            return True
+    return False
+
+
+def _grace(seconds: float) -> float:
+    """How long to listen for a stop after the end of a run that took this long.
+
+    A scheduler signals a job's processes one by one. A script that hears first may print an early
+    score and exit with 0 before this program hears anything.
+    """
+    return 1.0 if "SLURM_JOB_ID" in os.environ else min(1.0, seconds / 100)
+
+
 def _wait(child: int, woken: int, timeout: float, lease: str, owner: int) -> str:
-    """How the run ended. Each signal that arrives writes its number to the pipe `woken`."""
-    deadline = time.monotonic() + timeout
-    while (left := deadline - time.monotonic()) > 0:
+    """How the run ended."""
+    started = time.monotonic()
+    while (left := started + timeout - time.monotonic()) > 0:
         ready = select.select([0, woken], [], [], min(left, 0.2))[0]
+        stopped = _is_stopped(woken)
         ended, status = os.waitpid(child, os.WNOHANG)
-        signals = os.read(woken, 4096) if select.select([woken], [], [], 0)[0] else b""
-        abandoned = 0 in ready or not os.path.exists(lease) or (owner and not _is_alive(owner))
-        if any(number in _STOPS for number in signals) or (abandoned and not ended):
-            return "interrupted"
-        if ended:
+        if ended and not (stopped or _is_stopped(woken, _grace(time.monotonic() - started))):
             return str(os.waitstatus_to_exitcode(status))
+        abandoned = 0 in ready or not os.path.exists(lease) or (owner and not _is_alive(owner))
+        if ended or stopped or abandoned:
+            return "interrupted"
     return "timeout"
 
 
