@@ -1,7 +1,7 @@
 """Convolutions as matrix products.
 
-Under `vmap`, a convolution with a kernel for each run becomes a grouped one, which is slow. So is
-the gradient of XLA's own inside a loop on a CPU. A product of patches has neither trouble.
+Under `vmap`, a convolution with a kernel for each run becomes a grouped one, which is slow. On
+a CPU, a small convolution is slow too. A product of patches has neither trouble.
 """
 
 import functools
@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbench.engine.jaxprs import Equation, Replacement
+from jaxbench.engine.jaxprs import Equation, Replacement, is_grouped
 
 _MOST_TAPS = 49
 
@@ -24,8 +24,7 @@ def as_patches(eqn: Equation) -> Replacement | None:
     params = eqn.params
     kernel = eqn.invars[1].aval.shape
     taps = math.prod(kernel[axis] for axis in params["dimension_numbers"].rhs_spec[2:])
-    grouped = params["feature_group_count"] * params["batch_group_count"] > 1
-    if grouped or not 0 < taps <= _MOST_TAPS or not eqn.outvars[0].aval.size:
+    if is_grouped(eqn) or not 0 < taps <= _MOST_TAPS or not eqn.outvars[0].aval.size:
         return None
     return functools.partial(_patch_product, eqn.outvars[0].aval, params)
 

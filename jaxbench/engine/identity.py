@@ -1,6 +1,7 @@
 """Hashes of what a program computes, which let it be compiled once and its runs be saved."""
 
 import enum
+import functools
 import hashlib
 import uuid
 from collections.abc import Iterable, Iterator
@@ -8,12 +9,15 @@ from collections.abc import Iterable, Iterator
 import jax
 import numpy as np
 
-from jaxbench.engine.jaxprs import Equation, Jaxpr, is_jaxpr, nested
+from jaxbench.engine.jaxprs import Equation, Jaxpr, is_jaxpr, nested, opened
 from jaxbench.spec.counters import Array
 from jaxbench.storage.checkpoints import as_bytes
 
 _DESCRIBED = (type, enum.Enum, jax.sharding.Mesh, jax.sharding.AbstractMesh)
 """Callable, but their text says all there is to know."""
+
+
+_text = functools.lru_cache(4096)(str)
 
 
 def digest(arrays: Iterable[Array]) -> str:
@@ -61,13 +65,13 @@ def _is_function(value: object) -> bool:
 
 def _lines(jaxpr: Jaxpr, seen: dict[int, str]) -> Iterator[str]:
     yield digest(getattr(jaxpr, "consts", ()))
-    jaxpr, numbers = getattr(jaxpr, "jaxpr", jaxpr), dict[object, int]()
+    jaxpr, numbers = opened(jaxpr), dict[object, int]()
 
     def names(variables: Iterable[Jaxpr]) -> list[tuple[object, str]]:
         return [
             (
                 digest([v.val]) if hasattr(v, "val") else numbers.setdefault(v, len(numbers)),
-                str(v.aval),
+                _text(v.aval),
             )
             for v in variables
         ]

@@ -28,7 +28,12 @@ def is_jaxpr(value: object) -> bool:
 
 def opened(jaxpr: Jaxpr) -> Jaxpr:
     """A traced program without its constants, whichever of the two classes it is."""
-    return getattr(jaxpr, "jaxpr", jaxpr)
+    return jaxpr if isinstance(jaxpr, core.Jaxpr) else jaxpr.jaxpr
+
+
+def is_grouped(eqn: Equation) -> bool:
+    """Whether it is a convolution in groups, such as a depthwise one. No rule rewrites those."""
+    return any(eqn.params.get(f"{axis}_group_count", 1) > 1 for axis in ("feature", "batch"))
 
 
 def nested(eqn: Equation) -> list[Jaxpr]:
@@ -47,7 +52,7 @@ def equations(jaxpr: Jaxpr) -> Iterator[Equation]:
 def evaluated(eqn: Equation, *operands: Any) -> list[Any]:
     """The results of one equation on these operands, with its own rules for derivatives."""
     outer: Jaxpr = jax.make_jaxpr(lambda *given: None)(*operands)
-    inner: Jaxpr = outer if isinstance(outer, core.Jaxpr) else outer.jaxpr
+    inner = opened(outer)
     own = inner.replace(
         eqns=[eqn.replace(invars=inner.invars)],
         outvars=eqn.outvars,
@@ -58,8 +63,7 @@ def evaluated(eqn: Equation, *operands: Any) -> list[Any]:
 
 def depends_on_arguments(function: Callable[..., Any], *arguments: Any) -> bool:
     """Whether any result of `function` is computed from its arguments' values."""
-    jaxpr: Jaxpr = jax.make_jaxpr(function)(*arguments)
-    jaxpr = jaxpr if isinstance(jaxpr, core.Jaxpr) else jaxpr.jaxpr
+    jaxpr = opened(jax.make_jaxpr(function)(*arguments))
     reached = set(map(id, jaxpr.invars))
     for eqn in jaxpr.eqns:
         if not reached.isdisjoint(map(id, eqn.invars)):

@@ -111,8 +111,8 @@ def calls_for(
     else:  # Every core gets the same number of calls.
         calls = min(runs, backend.workers * math.ceil(calls / backend.workers))
     affordable = max(1, int(backend.choices.call_work / (work * width)))
-    if backend.platform == "cpu" and run.convolves and _runs_alone(run, backend):
-        affordable = 1  # Inside a loop, XLA gives a convolution's gradient a very slow kernel.
+    if backend.platform == "cpu" and run.convolves_in_groups and _runs_alone(run, backend):
+        affordable = 1  # Inside a loop, XLA gives their gradients a very slow kernel.
     lengths = {end - begin for begin, end in budget.stretches}
     # A traced bound makes a GPU ask the host at every step. On a CPU it is a little faster.
     interrupted = affordable < max(lengths) or step not in (0, *budget.marks)

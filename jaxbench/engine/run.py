@@ -122,6 +122,11 @@ class Run:
         names = (eqn.primitive.name for eqn in jaxprs.equations(self.step.jaxpr))
         return "conv_general_dilated" in names
 
+    @functools.cached_property
+    def convolves_in_groups(self) -> bool:
+        """Whether a step has a grouped convolution."""
+        return any(map(jaxprs.is_grouped, jaxprs.equations(self.step.jaxpr)))
+
 
 def _is_key(leaf: Any) -> bool:
     return bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
@@ -262,8 +267,10 @@ def trace_learner(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part,
             later = Part.trace(advance, Arguments((pool, INDEX), own, like))
         started = Part.trace(start, first.takes)
         state = shapes_of(started.result)
-        return (
-            started,
-            Part.trace(step, Arguments((pool, INDEX), own, state)),
-            Part.trace(finish, _arguments(feed, names, state)),
-        )
+        takes = Arguments((pool, INDEX), own, state)
+        # Most states are plain arrays already. A large model's step is slow to trace again.
+        if _avals(later.takes.state) == _avals(later.state) == _avals(state):
+            stepping = Part("step", later.jaxpr, takes, state, later.result)
+        else:
+            stepping = Part.trace(step, takes)
+        return started, stepping, Part.trace(finish, _arguments(feed, names, state))

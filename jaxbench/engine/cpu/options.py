@@ -1,6 +1,10 @@
 """XLA's options for the engine's programs on a CPU."""
 
-OPTIONS: dict[str, bool | int | str] = {"xla_cpu_prefer_vector_width": 512}
+OPTIONS: dict[str, bool | int | str] = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+}
+"""Each core has a call of its own, so a schedule that reuses memory beats one that spreads out."""
 
 QUICK: dict[str, bool | int | str] = {
     "xla_cpu_use_fusion_emitters": False,

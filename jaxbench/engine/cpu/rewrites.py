@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from jaxbench.engine.cpu.convolutions import channels_last
 from jaxbench.engine.jaxprs import LINEAR_ALGEBRA, Equation, Replacement
 
 _CHEAP_TO_COPY = 8192
@@ -74,4 +75,5 @@ def transpose_before_product(eqn: Equation) -> Replacement | None:
 
 def any_of(eqn: Equation) -> Replacement | None:
     """Whichever of these rules matches."""
-    return unbatch_lapack(eqn) or flat_random_bits(eqn) or transpose_before_product(eqn)
+    rules = (unbatch_lapack, flat_random_bits, transpose_before_product, channels_last)
+    return next(filter(None, (rule(eqn) for rule in rules)), None)
