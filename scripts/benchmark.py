@@ -34,7 +34,8 @@ from jaxbench.engine import backend, choices
 from jaxbench.engine.feed import data_for
 from jaxbench.engine.trainer import Trainer
 from jaxbench.spec.runs import Jobs, Runs
-from jaxbench.spec.seeds import Seed, Seeds
+from jaxbench.spec.seeds import Seed, Seeds, Stream
+from jaxbench.tracks.order import batch_rows
 
 SMALL = ("tabular", "vision", "dynamics", "sequence")
 SHARES = {"sweeps": 0.55, "large": 0.25, "command": 0.15, "growth": 0.05}
@@ -88,15 +89,16 @@ def shown(value: float, form: str = ".3g") -> str:
 def export(track: jb.Track, seeds: Sequence[Seed], path: Path) -> Path:
     """Save each seed's data and batch order, so that the peers train on exactly the same."""
     data = data_for(track, backend.detect(), 0)
-    feed, records = data.feed(data.budget(track)), []
+    budget, records = data.budget(track), []
     for seed in seeds:
-        (inputs, unit), draw = feed.host_inputs(seed), feed.draw(seed)
-        record = {"order": inputs.order, "unit": np.float32(feed.source.scale * unit)}
+        draw, key = data.draw(seed), seed.keys()[Stream.ORDER]
+        order = [batch_rows(key, draw.size(0), budget.batch, k) for k in range(budget.steps)]
+        record = {"order": np.stack(order).astype(np.int32), "unit": np.float32(data.source.unit(draw))}
         for part in range(3):
-            record[f"x{part}"], record[f"y{part}"] = feed.source.take(draw, part, slice(None))
+            record[f"x{part}"], record[f"y{part}"] = data.source.take(draw, part, slice(None))
         records.append(record)
     stacked: dict[str, Any] = {name: np.stack([r[name] for r in records]) for name in records[0]}
-    np.savez(path, marks=feed.budget.marks, **stacked)
+    np.savez(path, marks=budget.marks, **stacked)
     return path
 
 
@@ -177,7 +179,7 @@ def _runs_of_the_command(folder: Path) -> tuple[Path, Path, int]:
     """The data and the runs of `jaxbench run predictive_gain`, for a peer's script."""
     seeds, runs, train = dict[Seed, int](), dict[str, list[Any]](), Trainer.train
 
-    def note(trainer: Trainer, stage: str, requests: Sequence[Jobs], *more: bool) -> list[Runs]:
+    def note(trainer: Trainer, stage: str, requests: Sequence[Jobs], *more: Any) -> list[Runs]:
         for jobs in requests:
             places = [seeds.setdefault(seed, len(seeds)) for seed in jobs.seeds.each()]
             own = runs.setdefault(jobs.arm.name or jobs.arm.optimizer.__name__, [])

@@ -19,7 +19,7 @@ import jaxbench as jb
 from jaxbench.engine import batching
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.seeds import Seed, Stream
-from jaxbench.tracks.order import batch_order
+from jaxbench.tracks.order import batch_rows
 from jaxbench.tracks.track import draw_data, source_of
 
 
@@ -50,7 +50,8 @@ def seed_data(track, number=0):
     seed, source = Seed(0, number), source_of(track)
     draw, keys = draw_data(track, seed), seed.keys()
     budget = Budget.of_epochs(track.epochs, track.batch_size, draw.length(0), draw.length(1))
-    batches = [source.take(draw, 0, rows) for rows in batch_order(keys[Stream.ORDER], draw, budget)]
+    order = (keys[Stream.ORDER], draw.size(0), budget.batch)
+    batches = [source.take(draw, 0, batch_rows(*order, step)) for step in range(budget.steps)]
     _, validation, test = parts(track, number)
     return batches, validation, test, source.unit(draw), jax.random.wrap_key_data(keys[Stream.INIT])
 

@@ -187,7 +187,7 @@ def _in_reported_units(
                 score_outputs(track, draw, part, a, function) if np.isfinite(a).all() else np.nan
                 for a in own
             ]
-            for draw, own in zip(map(call.feed.draw, call.seeds.each()), values, strict=True)
+            for draw, own in zip(map(call.feed.data.draw, call.seeds.each()), values, strict=True)
         ]
         values = np.array(scores)
     elif in_units_of_training(track, call.feed.shapes.draw, function):

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from jaxbench.engine.jaxprs import LINEAR_ALGEBRA, Equation, Jaxpr, nested, opened
+from jaxbench.tracks.order import batch_rows
 
 
 def _own_flops(eqn: Equation) -> int:
@@ -44,6 +45,12 @@ def equation_flops(eqn: Equation) -> int:
 def flops(jaxpr: Jaxpr) -> int:
     """Operations in matrix products, convolutions and factorisations."""
     return sum(map(equation_flops, live(jaxpr)))
+
+
+def operations(jaxpr: Jaxpr) -> int:
+    """The equations whose results are used. Finding a batch's rows is one kernel, and so one."""
+    inner = (eqn for eqn in live(jaxpr) if eqn.params.get("name") != batch_rows.__name__)
+    return len(live(jaxpr)) + sum(operations(one) for eqn in inner for one in nested(eqn))
 
 
 def _bytes(var: Jaxpr) -> int:

@@ -1,6 +1,5 @@
-"""Each run's data, batch order and keys, which depend on its seed alone."""
+"""Each run's data and keys, which depend on its seed alone."""
 
-import copy
 import functools
 import threading
 from typing import NamedTuple
@@ -8,15 +7,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxbench.engine import frozen, identity
+from jaxbench.engine import identity
 from jaxbench.engine.backend import Backend
-from jaxbench.engine.frozen import Frozen
+from jaxbench.engine.frozen import KEY, Frozen
 from jaxbench.engine.part import Arguments, Part, Tree, nbytes, shapes_of
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.counters import Array
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.seeds import Seed, Seeds, Stream
-from jaxbench.tracks.order import batch_order
 from jaxbench.tracks.source import ON_HOST, TRAIN, VALIDATION, Draw, Source
 from jaxbench.tracks.track import Track, draw_data, source_of
 
@@ -29,15 +27,9 @@ _KEPT_SEEDS = 64
 
 
 class Inputs(NamedTuple):
-    """One run's arrays. `order[step]` indexes the training part; the draw's unit is left out.
-
-    `first` is `order[0]`, the rows of the first batch. Models are traced on these alone, so their
-    programs do not depend on the number of steps.
-    """
+    """One run's arrays. The draw's unit is left out."""
 
     keys: Array
-    first: Array
-    order: Array
     draw: Draw
 
     def holding_out(self, part: int) -> "Inputs":
@@ -82,7 +74,6 @@ class Data:
         size = nbytes(self.shapes)
         backend.require_room(3 * size + nbytes(self.source.pool))
         self._draw = functools.lru_cache(_room_for(size, backend))(self._checked_draw)
-        self.feed = functools.lru_cache(8)(functools.partial(Feed, self))
 
     def _checked_draw(self, seed: Seed) -> Draw:
         draw = self.example if seed == self.first else draw_data(self._track, seed)
@@ -107,6 +98,27 @@ class Data:
     def pool(self) -> Tree:
         """The pool, on every device."""
         return self.backend.put(dict(self.source.pool), shared=True)
+
+    @functools.cached_property
+    def drawing(self) -> Part:
+        """The wide layout's draw: from the pool and a run's keys to its data."""
+
+        def draw(pool: Tree, keys: jax.Array, _: Tree) -> tuple[Tree, Tree]:
+            assert self.source.draw
+            return (), self.source.draw(pool, keys[Stream.DATA])
+
+        shapes = shapes_of((dict(self.source.pool), self.first.keys()))
+        return Part.trace(draw, Arguments(*shapes))
+
+    def from_host(self, seeds: Seeds, slots: np.ndarray, total: int) -> tuple[Inputs, np.ndarray]:
+        """The inputs and units of `total` slots, with NumPy's draws for `seeds` in `slots`."""
+        stack = functools.partial(_stack, slots, total)
+        each = [
+            (Inputs(keys, draw._replace(unit=None)), float(draw.unit))
+            for keys, draw in zip(seeds.keys(), map(self.draw, seeds.each()), strict=True)
+        ]
+        inputs, units = jax.tree.map(stack, *each)
+        return self.backend.put(inputs), units
 
     def users_draws(self, seeds: Seeds) -> Draw:
         """Each run's data from a user's `draw`. A seed's is sent once, and copied on the device."""
@@ -136,59 +148,33 @@ class Data:
         )
 
 
-class Feed:
-    """Those examples with their batch order under one budget."""
+class Feed(NamedTuple):
+    """What one arm trains on: the examples, how many it sees, and any weights that it freezes."""
 
-    def __init__(self, data: Data, budget: Budget) -> None:
-        self.data, self.budget, self.source, self.draw = data, budget, data.source, data.draw
-        self.frozen: Frozen | None = None
-        order = jax.ShapeDtypeStruct((budget.steps, budget.batch), np.int32)
-        first = jax.ShapeDtypeStruct((budget.batch,), np.int32)
-        self.shapes = Inputs(shapes_of(data.first.keys()), first, order, data.shapes)
-        size = nbytes(self.shapes)
-        data.backend.require_room(3 * size + nbytes(self.source.pool))
-        self.host_inputs = functools.lru_cache(_room_for(size, data.backend))(self._host_inputs)
+    data: Data
+    budget: Budget
+    frozen: Frozen | None = None
 
-    def with_frozen(self, weights: Frozen | None) -> "Feed":
-        """The same feed, for an arm whose runs also share these frozen weights."""
-        if weights is None:
-            return self
-        feed = copy.copy(self)
-        feed.frozen = weights
-        return feed
+    @property
+    def source(self) -> Source:
+        """The data's."""
+        return self.data.source
+
+    @property
+    def shapes(self) -> Inputs:
+        """The shapes of one run's own arrays."""
+        return Inputs(shapes_of(self.data.first.keys()), self.data.shapes)
 
     @property
     def shared_shapes(self) -> Tree:
         """The shapes of what all runs share: the track's pool, and any frozen weights."""
-        weights = {frozen.KEY: dict(self.frozen.arrays)} if self.frozen else {}
+        weights = {KEY: dict(self.frozen.arrays)} if self.frozen else {}
         return shapes_of(dict(self.source.pool) | weights)
 
     @property
     def shared(self) -> Tree:
         """Those arrays, on every device."""
-        return self.data.pool | ({frozen.KEY: self.frozen.on_devices} if self.frozen else {})
-
-    def _host_inputs(self, seed: Seed) -> tuple[Inputs, float]:
-        draw, keys = self.draw(seed), seed.keys()
-        order = batch_order(keys[Stream.ORDER], draw, self.budget)
-        return Inputs(keys, order[0], order, draw._replace(unit=None)), float(draw.unit)
-
-    @functools.cached_property
-    def drawing(self) -> Part:
-        """The wide layout's draw: from the pool and a run's keys to its order and data."""
-
-        def draw(pool: Tree, keys: jax.Array, _: Tree) -> tuple[Tree, Tree]:
-            drawn = self.source.draw(pool, keys[Stream.DATA]) if self.source.draw else None
-            order = batch_order(keys[Stream.ORDER], drawn or self.data.example, self.budget)
-            return (), (order[0], order, drawn)
-
-        return Part.trace(draw, Arguments(shapes_of(dict(self.source.pool)), self.shapes.keys))
-
-    def from_host(self, seeds: Seeds, slots: np.ndarray, total: int) -> tuple[Inputs, np.ndarray]:
-        """The inputs and units of `total` slots, with NumPy's draws for `seeds` in `slots`."""
-        stack = functools.partial(_stack, slots, total)
-        inputs, units = jax.tree.map(stack, *map(self.host_inputs, seeds.each()))
-        return self.data.backend.put(inputs), units
+        return self.data.pool | ({KEY: self.frozen.on_devices} if self.frozen else {})
 
 
 @functools.lru_cache(maxsize=4)

@@ -51,14 +51,13 @@ def whole(run: Run, budget: Budget, advance: Part) -> Part:
 
     def train(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
         inputs, knobs, _ = own
-        unordered = inputs._replace(order=None)
         model_knobs = {name: knobs[name] for name in run.validate.takes.own[1]}
 
         def stretch(so_far: Tree, span: Tree) -> tuple[Tree, Tree]:
             state, probes = advance((pool, span[0], span[1]), (inputs, knobs), so_far[0])
             final = run.finish(pool, (inputs, knobs, state))[1]
             return (state, final), (
-                run.validate(pool, (unordered, model_knobs, final[0]))[1],
+                run.validate(pool, (inputs, model_knobs, final[0]))[1],
                 probes,
             )
 

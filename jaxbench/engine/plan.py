@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 from jaxbench.engine.backend import Backend
@@ -14,8 +15,6 @@ _LOOP_SLOTS = 32
 
 _LOOP_BYTES = 64e6
 _OPERATION_OVERHEAD = 5e3
-_SORTING = 8
-"""Drawing a run's batch order takes this many times the order's own memory."""
 
 _SPARE = 1.5
 """XLA keeps values for the backward pass, and copies some. `scripts/h100.py` checks this."""
@@ -57,7 +56,9 @@ def _density(run: Run, backend: Backend) -> float:
 
 
 def _runs_alone(run: Run, backend: Backend) -> bool:
-    return _density(run, backend) >= backend.choices.alone_density
+    """On an accelerator, only convolutions are slower side by side than one after another."""
+    suffers = run.convolves or not backend.wide
+    return suffers and _density(run, backend) >= backend.choices.alone_density
 
 
 def wants_patches(run: Run, backend: Backend) -> bool:
@@ -75,8 +76,7 @@ def _rung(width: float, up: bool) -> int:
 
 def run_bytes(run: Run) -> float:
     """About how much memory each slot of a call takes, before the compiler can say."""
-    inputs = run.start.takes.own[0]
-    drawing = _SORTING * nbytes(inputs.order) + 2 * nbytes(inputs.draw)
+    drawing = 2 * nbytes(run.start.takes.own[0].draw)
     return run.held_bytes + _SPARE * max(run.working_bytes, drawing)
 
 
@@ -92,6 +92,25 @@ def _widest(run: Run, budget: Budget, backend: Backend, most: float) -> int:
     return _rung(min(fill, fit, most), up=False)
 
 
+def _side_by_side(
+    runs: int, run: Run, backend: Backend, widest: int, compiled: Collection[int], searching: bool
+) -> int:
+    """The width for `runs` runs on each device: the one that fits, or one that is compiled already
+    if that costs less than compiling."""
+    choices = backend.choices
+    free = choices.free_density / _density(run, backend)
+
+    def cost(width: int) -> float:
+        return math.ceil(runs / width) * run.steps * (1 + width / free)
+
+    fitting = min(widest, _rung(math.ceil(runs / math.ceil(runs / widest)), up=True))
+    ready = min((width for width in compiled if width <= widest), key=cost, default=None)
+    if ready and cost(ready) <= cost(fitting) + choices.compile_steps:
+        return ready
+    expected = min(widest, free, choices.search_runs / len(backend.devices)) if searching else 1
+    return max(fitting, _rung(expected, up=False))
+
+
 def calls_for(
     runs: int,
     run: Run,
@@ -100,15 +119,21 @@ def calls_for(
     step: int = 0,
     most: float = math.inf,
     in_pieces: bool = False,
+    compiled: Collection[int] = (),
+    searching: bool = False,
 ) -> tuple[int, Plan]:
-    """How many calls take `runs` runs on from `step`, and their plan, at most `most` wide."""
+    """How many calls take `runs` runs on from `step`, and their plan, at most `most` wide.
+
+    Args:
+        compiled: The widths at which this run has been compiled.
+        searching: Whether these are a search's runs, so that many more calls will follow.
+    """
     work, devices = _step_work(run, backend), len(backend.devices)
     width = _widest(run, budget, backend, most)
-    calls = math.ceil(runs / (width * devices))
     if backend.wide:
-        free = 2 ** int(math.log2(max(1, backend.choices.free_density / _density(run, backend))))
-        width = min(width, max(free, _rung(math.ceil(runs / (calls * devices)), up=True)))
-    else:  # Every core gets the same number of calls.
+        width = _side_by_side(math.ceil(runs / devices), run, backend, width, compiled, searching)
+    calls = math.ceil(runs / (width * devices))
+    if not backend.wide:  # Every core gets the same number of calls.
         calls = min(runs, backend.workers * math.ceil(calls / backend.workers))
     affordable = max(1, int(backend.choices.call_work / (work * width)))
     if backend.platform == "cpu" and run.convolves_in_groups and _runs_alone(run, backend):

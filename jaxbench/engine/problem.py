@@ -17,11 +17,15 @@ from jaxbench.learners.learner import Batch, Learner, Problem
 from jaxbench.learners.method import Method, Traced
 from jaxbench.models.base import Forward, Weights
 from jaxbench.models.frozen import with_frozen
+from jaxbench.spec.budget import Budget
 from jaxbench.spec.knobs import calls_model
 from jaxbench.spec.seeds import Stream
 from jaxbench.tracks import metrics
+from jaxbench.tracks.order import batch_rows
 from jaxbench.tracks.source import TRAIN, VALIDATION, Examples, Pool, rows_of
 from jaxbench.tracks.track import Track, source_of
+
+_batch_rows = jax.jit(batch_rows, static_argnums=2)
 
 
 class Setting(NamedTuple):
@@ -29,6 +33,7 @@ class Setting(NamedTuple):
 
     method: Method
     track: Track
+    budget: Budget
     precision: str
     patches: bool = False
 
@@ -41,18 +46,21 @@ class Bound:
         self._track = setting.track
         data = {name: arrays for name, arrays in pool.items() if name != frozen.KEY}
         self._source = dataclasses.replace(source_of(setting.track), pool=data)
-        self._example = self._take(TRAIN, inputs.first)
+        self._steps = setting.budget.steps
+        self._example = self._examples_of(0)
         widths = jax.tree.map(lambda a: a.shape[-1] if a.ndim > 1 else 1, self._example[0])
         self._model = setting.method.model(knobs, inputs=widths, outputs=setting.track.outputs)
         if frozen.KEY in pool:
             self._model = with_frozen(self._model, pool[frozen.KEY])
 
-    @property
-    def _steps(self) -> int:
-        return len(self._inputs.order)
-
     def _take(self, part: int, index: jax.Array | slice) -> Examples:
         return self._source.take(self._inputs.draw, part, index)
+
+    def _examples_of(self, step: jax.Array | int) -> Examples:
+        key, size = self._inputs.keys[Stream.ORDER], self._inputs.draw.size(TRAIN)
+        rows = _batch_rows(key, size, self._setting.budget.batch, jnp.asarray(step, jnp.int32))
+        # Without the barrier, XLA works a row's position out again for each of its numbers.
+        return self._take(TRAIN, jax.lax.optimization_barrier(rows))
 
     def key(self, stream: Stream, number: jax.Array | int | None = None) -> jax.Array:
         """The seed's key for a stream, or for one step of it."""
@@ -74,11 +82,7 @@ class Bound:
 
     def batch(self, step: jax.Array | int, in_range: bool = False) -> Batch:
         """The training batch of a step. Knowing that it is `in_range` saves a few operations."""
-        row = step if in_range else step % self._steps
-        order = jax.lax.dynamic_index_in_dim(
-            self._inputs.order, row, keepdims=False, allow_negative_indices=False
-        )
-        x, y = self._take(TRAIN, order.astype(jnp.uint32))
+        x, y = self._examples_of(step if in_range else step % self._steps)
         return Batch(x, y, self.key(Stream.MODEL, step))
 
     def _shaped(self, outputs: Tree, x: Tree, y: Tree = None) -> Tree:

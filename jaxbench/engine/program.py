@@ -25,7 +25,7 @@ class Pieces(NamedTuple):
 
 
 class Program(NamedTuple):
-    """A run's parts, batched by a plan. Only the wide layout has a `draw`."""
+    """A run's parts, batched by a plan. `draw` is there if the device draws the data."""
 
     run: Run
     plan: Plan
@@ -61,5 +61,5 @@ def program_for(run: Run, plan: Plan, feed: Feed, backend: Backend, compiler: Ex
     else:
         whole = derived(lambda: loops.whole(run, feed.budget, advance), "whole", loop, feed.budget)
         train = batched(whole)
-    draw = batched(feed.drawing) if backend.wide else None
+    draw = batched(feed.data.drawing) if backend.wide and feed.source.draw else None
     return Program(run, plan, train, batched(run.initialise), batched(run.test), draw)

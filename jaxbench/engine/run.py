@@ -47,9 +47,10 @@ class Run:
     finish: Part
     validate: Part
     test: Part
+    steps: int
 
     def _parts(self) -> list[Part]:
-        return [getattr(self, field.name) for field in dataclasses.fields(self)]
+        return [self.initialise, self.start, self.step, self.finish, self.validate, self.test]
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -74,7 +75,7 @@ class Run:
     @functools.cached_property
     def step_operations(self) -> int:
         """The operations of one step, before XLA fuses any."""
-        return max(1, sum(1 for _ in jaxprs.equations(self.step.jaxpr)))
+        return max(1, costs.operations(self.step.jaxpr))
 
     @functools.cached_property
     def pool_bytes(self) -> int:
@@ -85,7 +86,7 @@ class Run:
     def held_bytes(self) -> int:
         """What stays on the device from the first step to the last."""
         inputs, weights = self.start.takes.own[0], self.validate.takes.own[2]
-        recorded = inputs.order.shape[0] * nbytes(self.step.result) + nbytes(self.finish.result)
+        recorded = self.steps * nbytes(self.step.result) + nbytes(self.finish.result)
         recorded += CURVE_POINTS * nbytes(self.validate.result)
         return (
             nbytes(
@@ -178,11 +179,10 @@ def _avals(tree: Tree) -> list[tuple[Any, bool]]:
 
 
 def _arguments(
-    feed: Feed, names: tuple[str, ...], *more: Tree, part: int = VALIDATION, ordered: bool = True
+    feed: Feed, names: tuple[str, ...], *more: Tree, part: int = VALIDATION
 ) -> Arguments:
     knobs = dict.fromkeys(names, jax.ShapeDtypeStruct((), np.float32))
     inputs = feed.shapes.holding_out(part)
-    inputs = inputs if ordered else inputs._replace(order=None)
     return Arguments(feed.shared_shapes, (inputs, knobs, *shapes_of(more)))
 
 
@@ -193,9 +193,7 @@ def trace_initialise(setting: Setting, feed: Feed) -> Part:
         return (), Bound(setting, pool, *own).initial_weights()
 
     with precision.products_in("float32"):
-        return Part.trace(
-            initialise, _arguments(feed, setting.method.traced_by("model"), ordered=False)
-        )
+        return Part.trace(initialise, _arguments(feed, setting.method.traced_by("model")))
 
 
 def trace_scores(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, Part]:
@@ -208,9 +206,7 @@ def trace_scores(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, 
         return Part.trace(score, takes)
 
     names = setting.method.traced_by("model")
-    validation, test = (
-        _arguments(feed, names, weights, part=k, ordered=False) for k in (VALIDATION, TEST)
-    )
+    validation, test = (_arguments(feed, names, weights, part=k) for k in (VALIDATION, TEST))
     validate, alike = scoring(False, validation), test.own[0] == validation.own[0]
     return validate, validate if alike and not setting.track.metrics else scoring(True, test)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxbench.engine.backend import Backend
 from jaxbench.engine.batching import Executable
-from jaxbench.engine.feed import Feed, Inputs
+from jaxbench.engine.feed import Data, Feed, Inputs
 from jaxbench.engine.part import Tree
 from jaxbench.engine.program import Program
 from jaxbench.spec.seeds import Seeds
@@ -36,25 +36,23 @@ class Slots:
         self._slots = runs % devices * width + runs // devices
         counts = np.bincount(runs % devices, minlength=devices).astype(np.int32)
         self._counts, self._pool = backend.put(counts), jax.tree.leaves(feed.shared)
-        inputs, self.units = self._inputs(program, feed, seeds)
-        self._data = {
-            (split, ordered): jax.tree.leaves(given.holding_out(split))
-            for ordered, given in ((True, inputs), (False, inputs._replace(order=None)))
-            for split in (VALIDATION, TEST)
-        }
+        inputs, self.units = self._inputs(program, feed.data, seeds)
+        self._data = {k: jax.tree.leaves(inputs.holding_out(k)) for k in (VALIDATION, TEST)}
         self._knobs = self.send(dict(knobs))
 
-    def _inputs(self, program: Program, feed: Feed, seeds: Seeds) -> tuple[Inputs, Tree]:
+    def _inputs(self, program: Program, data: Data, seeds: Seeds) -> tuple[Inputs, Tree]:
         every, total = seeds.take(self._runs), len(self._runs)
-        if program.draw is None:
+        if not self._backend.wide:
             if program.plan.width == 1:  # With no loop, no slot is skipped.
-                return feed.from_host(every, np.arange(total), total)
-            return feed.from_host(seeds, self._slots, total)
+                return data.from_host(every, np.arange(total), total)
+            return data.from_host(seeds, self._slots, total)
         keys = self._backend.put(every.keys())
-        leaves = program.draw(self._counts, jax.tree.leaves(feed.data.pool), [keys], [])[1]
-        first, order, draw = jax.tree.unflatten(jax.tree.structure(feed.drawing.result), leaves)
-        draw = draw or feed.data.users_draws(every)
-        return Inputs(keys, first, order, draw._replace(unit=None)), draw.unit
+        if program.draw is None:
+            draw = data.users_draws(every)
+        else:
+            leaves = program.draw(self._counts, jax.tree.leaves(data.pool), [keys], [])[1]
+            draw = jax.tree.unflatten(jax.tree.structure(program.draw.part.result), leaves)
+        return Inputs(keys, draw._replace(unit=None)), draw.unit
 
     def send(self, by_run: Tree) -> Tree:
         """Arrays with a row for each run, in their slots."""
@@ -65,8 +63,8 @@ class Slots:
         return jax.tree.map(lambda array: array[self._slots], jax.device_get(by_slot))
 
     def _own(self, executable: Executable, split: int = VALIDATION) -> Leaves:
-        inputs, names, *_ = executable.part.takes.own
-        return self._data[split, inputs.order is not None] + [self._knobs[k] for k in sorted(names)]
+        _, names, *_ = executable.part.takes.own
+        return self._data[split] + [self._knobs[k] for k in sorted(names)]
 
     def apply(self, executable: Executable, more: Tree = (), split: int = VALIDATION) -> Leaves:
         """The leaves of a part's result, given the weights or the state that it takes."""

@@ -54,6 +54,11 @@ class Traced(NamedTuple):
         return weights + ["best"] * (self.method.arm.keep == "best")
 
 
+def _is_built_in(model: object) -> bool:
+    """Whether it is one of the kit's own models, by name or from `jb.model`."""
+    return isinstance(model, str) or type(model).__module__ == "jaxbench.models.networks"
+
+
 def _is_library_code(function: object) -> bool:
     return function is None or (
         isinstance(function, types.FunctionType)
@@ -149,8 +154,8 @@ class Tracer:
 
     def reads_inputs(self, traced: Traced) -> bool:
         """Whether the model's outputs depend on its inputs, as those of every built-in one do."""
-        setting = Setting(traced.method, self._track, self._precision)
-        return isinstance(traced.method.model_spec, str) or reads_inputs(setting, traced.written)
+        setting = Setting(traced.method, self._track, traced.feed.budget, self._precision)
+        return _is_built_in(traced.method.model_spec) or reads_inputs(setting, traced.written)
 
     def _lookup(self, method: Method) -> Traced:
         if method not in self._traced:
@@ -171,8 +176,8 @@ class Tracer:
 
     def _feed(self, method: Method) -> Feed:
         default = method.budget(self._budget, self._data.example.length(TRAIN))
-        feed = self._data.feed(self._affordable.get(method, default))
-        return feed.with_frozen(self._frozen_of(method.arm))
+        budget = self._affordable.get(method, default)
+        return Feed(self._data, budget, self._frozen_of(method.arm))
 
     def _frozen_of(self, arm: Arm) -> Frozen | None:
         """Arms that freeze equal weights share one copy of them."""
@@ -184,11 +189,11 @@ class Tracer:
 
     def _run(self, method: Method, patches: bool) -> Run:
         track, feed, arm = self._track, self._feed(method), method.arm
-        setting = Setting(method, track, self._precision, patches)
+        setting = Setting(method, track, feed.budget, self._precision, patches)
         functions = (track.loss, track.metric, feed.source.fetch, *track.metrics.values())
         knobs = (method.static_key, method.traced, method.positive)
         known_model = (
-            isinstance(method.model_spec, str)
+            _is_built_in(method.model_spec)
             and arm.frozen is None
             and all(map(_is_library_code, functions))
         )
@@ -196,12 +201,13 @@ class Tracer:
         known_arm = (
             known_model and _is_library_code(arm.optimizer) and all(p is None for p in parts)
         )
+        model_key = repr(method.model_spec), type(getattr(method.model_spec, "outputs", None))
         context = (self._context, feed.budget.batch, tuple(track.metrics))
 
         def recall(known: bool, key: Hashable, make: Callable[[], T]) -> T:
             if not known:
                 return make()
-            return memo.recall((key, method.model_spec, functions, patches, context), make)
+            return memo.recall((key, model_key, functions, patches, context), make)
 
         def assemble() -> Run:
             model = tuple(method.traced_by("model")), method.positive
@@ -213,7 +219,7 @@ class Tracer:
             scores = recall(
                 known_model, (key, _layout(weights)), lambda: trace_scores(setting, feed, weights)
             )
-            return Run(initialise, start, step, finish, *scores)
+            return Run(initialise, start, step, finish, *scores, feed.budget.steps)
 
         with contextlib.nullcontext() if known_arm else _occasion(self._occasion):
             return recall(

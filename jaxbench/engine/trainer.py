@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import NamedTuple
 
@@ -73,14 +73,21 @@ class Trainer:
         self.resumed = 0
         self._store, self._listener, self._workers = store, options.listener, self.backend.workers
         self._widest: dict[str, float] = collections.defaultdict(lambda: math.inf)
+        self._widths: dict[str, set[int]] = collections.defaultdict(set)
         self._compiler = ThreadPoolExecutor(self.backend.cores, "jaxbench-compile")
 
     def close(self) -> None:
         """Stop the threads that compile."""
         self._compiler.shutdown(wait=False)
 
-    def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
-        """The runs of each request, in its order."""
+    def train(
+        self,
+        stage: str,
+        requests: Sequence[Jobs],
+        keep_weights: bool = False,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> list[Runs]:
+        """The runs of each request, in its order. `meanwhile` runs here as the devices train."""
         self._require_agreement(requests)
         count = sum(len(hosts.own_share(len(jobs))) for jobs in requests)
         self._listener(StageStarted(stage, count))
@@ -93,7 +100,7 @@ class Trainer:
         with hosts.failing_together():
             while pending:
                 calls = [self._calls(group) for group in pending]
-                pending = self._round(calls, keep_weights, results)
+                pending = self._round(calls, keep_weights, results, meanwhile)
         results = list(itertools.chain(*hosts.gather(results)))
         best = 1 if self.track.higher_is_better else -1
         return [
@@ -156,9 +163,19 @@ class Trainer:
         """Cut `group` into calls of even size, and start compiling their program."""
         written, most = group.traced.written, self._widest[group.traced.written.fingerprint]
         feed, keeps_best = group.traced.feed, group.traced.method.arm.keep == "best"
+        widths = self._widths[written.fingerprint]
         count, shape = plan.calls_for(
-            len(group.rows), written, feed.budget, self.backend, group.step, most, keeps_best
+            len(group.rows),
+            written,
+            feed.budget,
+            self.backend,
+            group.step,
+            most,
+            keeps_best,
+            compiled=sorted(widths),
+            searching=group.seeds.tuning,
         )
+        widths.add(shape.width)
         program = program_for(group.traced.compiled, shape, feed, self.backend, self._compiler)
         parts = map(group.take, np.array_split(np.arange(len(group.rows)), count))
         return [
@@ -198,7 +215,11 @@ class Trainer:
             self._workers = 1
 
     def _round(
-        self, by_group: list[list[tuple[_Group, Call]]], keep_weights: bool, results: list[_Result]
+        self,
+        by_group: list[list[tuple[_Group, Call]]],
+        keep_weights: bool,
+        results: list[_Result],
+        meanwhile: Callable[[], object],
     ) -> list[_Group]:
         """Run the calls, with the groups taking turns. Returns what must be tried narrower."""
         failed = [[] if self._fits(*calls[0]) else [g for g, _ in calls] for calls in by_group]
@@ -221,6 +242,7 @@ class Trainer:
         try:
             turns = (one for turn in itertools.zip_longest(*ready) for one in turn if one)
             futures = {threads.submit(attempt, call): (k, group, call) for k, group, call in turns}
+            meanwhile()
             for future in as_completed(futures):
                 k, group, call = futures.pop(future)
                 if (runs := future.result()) is not None:

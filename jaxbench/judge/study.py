@@ -181,6 +181,8 @@ def grow(
     listed, scores = list(arms.values()), list[dict[str, float]]()
     if settings.budget == "compute":
         runner.equalise(flops or most_flops(runner, listed[0]))
+    if references:
+        runner.expect_references(listed)
     for trained in train_arms(runner, arms, settings, starts or {}):
         new = range(len(scores), len(trained[0].confirmed.chosen))
         if references:

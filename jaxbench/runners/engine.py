@@ -157,6 +157,7 @@ class EngineRunner(Runner):
             trainer = Trainer(track, options, store, shared)
         self.task, self._trainer, self._tracer, self._store = task, trainer, trainer.tracer, store
         self._suits_built_in: dict[tuple[Arm, ...], bool] = {}
+        self._references: dict[tuple[bool, Seed], dict[str, float]] = {}
         self.setup = Setup(
             track=track.name,
             metric=track.metric_name,
@@ -179,7 +180,12 @@ class EngineRunner(Runner):
         self._trainer.close()
 
     def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
-        runs = self._trainer.train(stage, requests, keep_weights)
+        def fit_references() -> None:
+            for arms, jobs in itertools.product(self._suits_built_in, requests):
+                with contextlib.suppress(Exception):  # It is raised when they are asked for.
+                    self.references(arms, [] if jobs.seeds.tuning else jobs.seeds.each())
+
+        runs = self._trainer.train(stage, requests, keep_weights, fit_references)
         self.resumed = self._trainer.resumed
         return runs
 
@@ -225,11 +231,17 @@ class EngineRunner(Runner):
     def equalise(self, flops: float) -> None:
         self._tracer.equalise(flops)
 
-    def references(self, arms: Sequence[Arm], seeds: Sequence[Seed]) -> list[dict[str, float]]:
+    def expect_references(self, arms: Sequence[Arm]) -> None:
         """The built-in ones suit a model with one array of outputs that depend on its inputs."""
-        if (key := tuple(arms)) not in self._suits_built_in:
+        if tuple(arms) not in self._suits_built_in:
             runs = list(map(self._traced, arms))
             plain = runs[0].written.validate.result.layout is None
-            self._suits_built_in[key] = plain and any(map(self._tracer.reads_inputs, runs))
-        draws = map(self._trainer.data.draw, seeds)
-        return [score_references(self.task.track, d, self._suits_built_in[key]) for d in draws]
+            self._suits_built_in[tuple(arms)] = plain and any(map(self._tracer.reads_inputs, runs))
+
+    def references(self, arms: Sequence[Arm], seeds: Sequence[Seed]) -> list[dict[str, float]]:
+        self.expect_references(arms)
+        suits, draw = self._suits_built_in[tuple(arms)], self._trainer.data.draw
+        for seed in seeds:
+            if (suits, seed) not in self._references:
+                self._references[suits, seed] = score_references(self.task.track, draw(seed), suits)
+        return [self._references[suits, seed] for seed in seeds]

@@ -21,7 +21,7 @@ def namespace(array: Array) -> ModuleType:
     return module
 
 
-def _mix(word: Array) -> Array:
+def mix(word: Array) -> Array:
     """A bijection of 32-bit words. The constants are Wellons's, found to minimise its bias."""
     word = (word ^ (word >> 16)) * np.uint32(0x7FEB352D)
     word = (word ^ (word >> 15)) * np.uint32(0x846CA68B)
@@ -30,7 +30,7 @@ def _mix(word: Array) -> Array:
 
 def hashed(key: Array, counters: Array) -> Array:
     """A random word for each counter. Different counters never give the same word."""
-    return _mix(_mix(counters ^ key[0]) + key[1])
+    return mix(mix(counters ^ key[0]) + key[1])
 
 
 def bits(key: Array, *shape: int) -> Array:

@@ -163,6 +163,9 @@ class Runner(abc.ABC):
         """From now on, give every run as many steps as this many FLOPs pay for."""
         raise InputError(f'The FLOPs of {self.setup.track} are unknown. Use budget="steps".')
 
+    def expect_references(self, arms: Sequence[AnyArm]) -> None:
+        """Say that `references` will be asked for, so that they can be fitted during training."""
+
     def references(self, arms: Sequence[AnyArm], seeds: Sequence[Seed]) -> list[dict[str, float]]:
         """For each seed, the test scores of simple predictors that these arms should beat."""
         return [{} for _ in seeds]

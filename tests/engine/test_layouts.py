@@ -36,12 +36,11 @@ TRACKS = {
 
 
 @pytest.mark.parametrize("name", TRACKS)
-def test_numpy_and_jax_draw_the_same_data_and_order(name, write):
-    data = feed.data_for(track := TRACKS[name](write), backend.detect(), 0)
-    source, seeds = data.feed(data.budget(track)), Seeds.of(3, range(3))
-    on_host, units = source.from_host(seeds, np.arange(3), 3)
-    _, order, draw = jax.jit(jax.vmap(source.drawing, (None, 0)))(data.pool, seeds.keys())[1]
-    np.testing.assert_array_equal(order, on_host.order)
+def test_numpy_and_jax_draw_the_same_data(name, write):
+    data = feed.data_for(TRACKS[name](write), backend.detect(), 0)
+    seeds = Seeds.of(3, range(3))
+    on_host, units = data.from_host(seeds, np.arange(3), 3)
+    draw = jax.jit(jax.vmap(data.drawing, (None, 0)))(data.pool, seeds.keys())[1]
     np.testing.assert_allclose(draw.unit, units, rtol=1e-5)
     on_device = draw._replace(unit=None)
     for ours, theirs in zip(*map(jax.tree.leaves, (on_device, on_host.draw)), strict=True):

@@ -166,7 +166,7 @@ def test_loops_are_static_and_a_step_counter_is_not_batched(monkeypatch, part):
     monkeypatch.setattr(batching, "_lower", lower)
     periodic = optax.GradientTransformation(lambda params: (jnp.int32(0), jnp.eye(3)), update)
     shape = plan.Plan(4, True, 9, plan.Bounds.MASKED, long=part == "advance")
-    monkeypatch.setattr(plan, "calls_for", lambda *_: (1, shape))
+    monkeypatch.setattr(plan, "calls_for", lambda *_, **__: (1, shape))
     assert jb.sweep(LINE, jb.Arm(lambda: periodic), seeds=4, epochs=11).steps[-1] == 44
     assert {"cond", "scan", "while"} & operations[part] == {"cond", "scan"}
 
@@ -177,19 +177,21 @@ def on_a_card():
     with contextlib.closing(Trainer(jb.Track.named("tabular"), RunnerOptions(), None)) as trainer:
         run = trainer.tracer(ADAM, RATE[0]).written
     card = dataclasses.replace(trainer.backend, wide=True, memory=6e10, choices=choices.ACCELERATOR)
-    return lambda runs: plan.calls_for(runs, run, trainer.budget, card)
+    return lambda runs, **known: plan.calls_for(runs, run, trainer.budget, card, **known)
 
 
 @given(st.integers(1, 10**6))
-def test_padding_is_free_or_under_a_quarter(on_a_card, runs):
+def test_a_sweep_is_padded_by_under_a_quarter(on_a_card, runs):
     calls, shape = on_a_card(runs)
-    assert runs <= calls * shape.width
-    assert shape.width == on_a_card(1)[1].width or calls * shape.width < 1.25 * runs
+    assert runs <= calls * shape.width < 1.25 * runs
 
 
-def test_few_widths_are_compiled_and_none_is_a_fixed_cap(on_a_card):
-    assert len({on_a_card(runs)[1] for runs in range(1, 129)}) == 1
-    assert len({on_a_card(runs)[1] for runs in range(1, 20_000, 7)}) < 32
+def test_one_width_serves_a_whole_verdict_and_a_far_larger_sweep_gets_its_own(on_a_card):
+    first = on_a_card(7, searching=True)[1]
+    assert first.width == 40
+    assert {on_a_card(runs, compiled=[40])[1] for runs in range(1, 400)} == {first}
+    assert on_a_card(80, compiled=[40])[0] == 2
+    assert on_a_card(50_000, compiled=[40])[1].width > 4000
     assert on_a_card(4096) == (1, plan.Plan(4096, True, 24, plan.Bounds.STATIC, long=False))
 
 
