@@ -46,6 +46,27 @@ def test_channel_first_convolutions():
     np.testing.assert_allclose(fast(x, kernel), convolve(x, kernel), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv(4, (3, 2), strides=(2, 1)), (6, 70, 60, 3)),
+        (nn.Conv(4, (3,), padding="CAUSAL", kernel_dilation=2), (7, 1000, 3)),
+        (nn.ConvTranspose(2, (3, 3, 2), strides=(2, 2, 1)), (2, 4, 5, 3, 3)),
+    ],
+)
+def test_a_cpu_gets_every_convolution_of_a_gradient_with_its_channels_last(layer, shape):
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    params = layer.init(jax.random.key(0), x)
+    gradient = jax.grad(lambda *given: (layer.apply(*given) ** 2).mean(), (0, 1))
+    fast = jaxprs.rewritten(gradient, rewrites.any_of)
+    for function, is_left in ((gradient, True), (fast, False)):
+        traced = jaxprs.equations(jax.make_jaxpr(function)(params, x))
+        assert any(map(rewrites.channels_last, traced)) == is_left
+    ours, theirs = (jax.tree.leaves(jax.jit(own)(params, x)) for own in (fast, gradient))
+    for a, b in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-4 * abs(b).max())
+
+
 def test_stacked_factorisations_are_unbatched_at_any_depth():
     stack = np.random.default_rng(0).normal(size=(2, 3, 4, 4)).astype(np.float32)
     stack = stack @ stack.swapaxes(-1, -2) + np.eye(4, dtype=np.float32)

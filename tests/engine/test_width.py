@@ -15,9 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbench as jb
-from jaxbench.engine import backend, batching, choices, jaxprs, plan
+from jaxbench.engine import backend, batching, choices, jaxprs, plan, trainer
 from jaxbench.engine.part import nbytes
 from jaxbench.engine.trainer import Trainer
+from jaxbench.runners import engine
 from jaxbench.spec.runner import RunnerOptions
 
 ADAM, RATE = jb.Arm(optax.adam), [{"learning_rate": 0.01}]
@@ -193,6 +194,38 @@ def test_one_width_serves_a_whole_verdict_and_a_far_larger_sweep_gets_its_own(on
     assert on_a_card(80, compiled=[40])[0] == 2
     assert on_a_card(50_000, compiled=[40])[1].width > 4000
     assert on_a_card(4096) == (1, plan.Plan(4096, True, 24, plan.Bounds.STATIC, long=False))
+
+
+def test_a_longer_run_is_sent_no_more_and_sorts_nothing():
+    def traced(steps):
+        track = dataclasses.replace(LINE, steps=steps)
+        with contextlib.closing(Trainer(track, RunnerOptions(), None)) as trainer:
+            return trainer.tracer(ADAM, RATE[0]).written.step
+
+    assert traced(10).takes == traced(10**6).takes
+    assert "sort" not in {eqn.primitive.name for eqn in jaxprs.equations(traced(10).jaxpr)}
+
+
+def test_references_are_fitted_while_the_runs_train(monkeypatch):
+    fitted, train_call, fit = threading.Event(), trainer.train_call, engine.score_references
+
+    def train_once_fitted(call, context):
+        assert call.seeds.tuning or fitted.wait(20)
+        return train_call(call, context)
+
+    monkeypatch.setattr(engine, "score_references", lambda *given: fitted.set() or fit(*given))
+    monkeypatch.setattr(trainer, "train_call", train_once_fitted)
+    arms = (jb.Arm(optax.sgd, {"learning_rate": [rate]}) for rate in (0.1, 0.01))
+    assert "constant predictor" in str(jb.run(jb.Experiment(LINE, *arms), seeds=2))
+
+
+def test_built_in_models_that_differ_share_no_remembered_trace():
+    def parameters(model):
+        with contextlib.closing(Trainer(short("vision"), RunnerOptions(), None)) as trainer:
+            return trainer.tracer(jb.Arm(optax.adam, model=model), RATE[0]).written.parameters
+
+    sizes = [parameters(jb.model("mlp_tiny", width=width, depth=1)) for width in (2, 3, 2)]
+    assert sizes == [64 * w + w + 10 * w + 10 for w in (2, 3, 2)]
 
 
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
