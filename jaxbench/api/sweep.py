@@ -137,6 +137,13 @@ def sweep(
                 _,
             ):
                 (run,) = again.train("training", [one], keep_weights=True)
+            if not np.allclose(run.test[0], result.test[config, number], 0.01, equal_nan=True):
+                warnings.warn(
+                    f"Trained again, the run scores {run.test[0]:.4g} and not "
+                    f"{result.test[config, number]:.4g}. Its code or arrays have changed, or its "
+                    "training is unstable. Run the sweep with out= to keep the weights themselves.",
+                    stacklevel=3,
+                )
             if (weights := Store(Path(place)).weights(run.ids[0])) is None:
                 raise InputError(f"Cannot save the weights in {place}. Free some space there.")
             return weights

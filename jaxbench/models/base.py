@@ -46,7 +46,7 @@ def mode_flags(names: Iterable[str], train: bool) -> dict[str, bool]:
     """Values for those of `names` that customarily switch between training and evaluation."""
     flags = {
         **dict.fromkeys(("train", "training", "is_training"), train),
-        **dict.fromkeys(("deterministic", "use_running_average"), not train),
+        **dict.fromkeys(("deterministic", "use_running_average", "inference"), not train),
     }
     return {name: flags[name] for name in names if name in flags}
 

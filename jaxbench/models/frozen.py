@@ -1,6 +1,7 @@
 """A model of which some weights are given, and never trained."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -8,6 +9,13 @@ import jax.numpy as jnp
 
 from jaxbench.models.base import Forward, Model, Tree, Weights
 from jaxbench.spec.errors import InputError, unknown
+
+_layers: ContextVar[frozenset[str]] = ContextVar("layers", default=frozenset())
+
+
+def has_frozen_state(*path: object) -> bool:
+    """While a model is applied: whether the layer whose state lies at this path has it frozen."""
+    return "/".join(map(str, ("state", *path))) in _layers.get()
 
 
 def path_name(path: Any) -> str:
@@ -43,22 +51,41 @@ def with_frozen(model: Model, frozen: Mapping[str, jax.Array]) -> Model:
     None is an empty pytree, so a frozen array gets no gradient, optimizer state or checkpoint.
     """
 
+    statistics = [path for path in frozen if path.startswith("state/")]
+
     def init(key: jax.Array, x: Tree) -> Weights:
         own = by_path(weights := model.init(key, x))
         for path, given in frozen.items():
             kind, _, name = path.partition("/")
             if path not in own:
                 names = [other.partition("/")[2] for other in own if other.startswith(kind)]
+                if name.startswith("params/") or f"state/{name}" in own:
+                    raise InputError(
+                        f"{name!r} is not a path in the model's params. Give frozen the params "
+                        "alone, or jb.Weights(params, state) if it holds batch statistics too."
+                    )
                 raise unknown("frozen weight", name, names)
             if given.shape != jnp.shape(own[path]):
                 raise InputError(
                     f"The frozen weight {name!r} has shape {given.shape}, but the model's has "
                     f"{jnp.shape(own[path])}. Check the model's sizes, and any transposes."
                 )
-        return _removed(weights, frozen)
+        if not jax.tree.leaves((rest := _removed(weights, frozen)).params):
+            raise InputError("Every weight is frozen. Leave out of frozen those that are to train.")
+        return rest
 
     def apply(weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
-        forward = model.apply(restored(weights, frozen), key, x, train)
+        token = _layers.set(frozenset(path.rpartition("/")[0] for path in statistics))
+        try:
+            forward = model.apply(restored(weights, frozen), key, x, train)
+        finally:
+            _layers.reset(token)
+        after = by_path(Weights((), forward.state)) if train else {}
+        if moved := [k for k in statistics if after.get(k, frozen[k]) is not frozen[k]]:
+            raise InputError(
+                f"The state {moved[0].partition('/')[2]!r} is frozen, but its layer goes on using "
+                "each batch's own statistics in training. Put that layer in inference mode."
+            )
         return forward._replace(state=_removed(Weights((), forward.state), frozen).state)
 
     return Model(init, apply)

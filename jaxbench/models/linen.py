@@ -14,6 +14,7 @@ import jax
 from flax.core import DenyList
 
 from jaxbench.models.base import Forward, Model, Tree, Weights, mode_flags, spread
+from jaxbench.models.frozen import has_frozen_state
 from jaxbench.spec.knobs import parameters_of
 
 T = TypeVar("T")
@@ -41,6 +42,14 @@ def _set_mode(train: bool, call: Callable[..., Any], args: Any, kwargs: Any, con
         return call(*given.args, **given.kwargs)
     finally:
         object.__setattr__(layer, flag, own)
+
+
+def _keep_frozen(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """A batch norm whose statistics are frozen uses them in training too."""
+    layer = context.module
+    if layer.scope and has_frozen_state("batch_stats", *layer.scope.path):
+        return _set_mode(False, call, args, kwargs, context)
+    return call(*args, **kwargs)
 
 
 @contextlib.contextmanager
@@ -119,7 +128,7 @@ def adapt(module: nn.Module) -> Model:
     def apply(weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
         variables = {"params": weights.params, **weights.state}
         inputs, named = spread(module.__call__, x)  # type: ignore[operator]
-        with _in_mode(module, train) as (moded, flags):
+        with _in_mode(module, train) as (moded, flags), nn.intercept_methods(_keep_frozen):
             call = functools.partial(moded.apply, variables, *inputs, **named, **flags)
             outputs, changed = _with_streams(
                 lambda rngs: call(rngs=rngs, mutable=DenyList("params")), key, train

@@ -8,6 +8,7 @@ from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxbench.models.base import Forward, Model, Tree, Weights, mode_flags, spread
+from jaxbench.models.frozen import has_frozen_state
 from jaxbench.spec.errors import mistake
 from jaxbench.spec.knobs import parameters_of
 
@@ -47,12 +48,14 @@ def adapt(construct: Callable[..., Any]) -> Model:
 
 
 def _set_mode(module: nnx.Module, train: bool) -> None:
-    """Switch every layer, but for those that the constructor froze."""
+    """Switch every layer, but for those that the constructor froze or whose state is frozen."""
     frozen = [
         (layer, flag)
-        for _, layer in nnx.iter_graph(module)
+        for path, layer in nnx.iter_graph(module)
         for flag in ("deterministic", "use_running_average")
-        if isinstance(layer, nnx.Module) and getattr(layer, flag, None) is True
+        if isinstance(layer, nnx.Module)
+        and hasattr(layer, flag)
+        and (getattr(layer, flag) is True or has_frozen_state(*path))
     ]
     (module.train if train else module.eval)()
     for layer, flag in frozen:

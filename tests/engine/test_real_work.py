@@ -246,3 +246,30 @@ def test_steps_take_the_place_of_epochs(cli, write):
     assert report["bench_report"]["idea"]["cost"]["steps"] == 7
     with pytest.raises(jb.InputError, match="not both"):
         toy(arm, epochs=1, steps=1)
+
+
+@pytest.mark.parametrize("library", ["linen", "nnx"])
+def test_frozen_batch_statistics_are_used_in_training_too(library):
+    import flax.linen as nn
+    from flax import nnx
+
+    class Linen(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            return nn.Dense(1)(nn.BatchNorm(use_running_average=not train, name="norm")(x))
+
+    class Nnx(nnx.Module):
+        def __init__(self, rngs):
+            self.norm, self.out = nnx.BatchNorm(4, rngs=rngs), nnx.Linear(4, 1, rngs=rngs)
+
+        def __call__(self, x):
+            return self.out(self.norm(x))
+
+    def draw(rng):
+        return jb.Splits(*((x, x.sum(axis=1)) for x in rng.normal(size=(3, 200, 4))))
+
+    state = {"norm": {"mean": np.full(4, 0.5), "var": np.full(4, 2.0)}}
+    model, state = (Linen(), {"batch_stats": state}) if library == "linen" else (Nnx, state)
+    track = jb.Track("sum", draw, lambda outputs, y: ((outputs - y) ** 2).mean(), steps=600)
+    arm = jb.Arm(optax.adam, model=model, frozen=jb.Weights({}, state))
+    assert jb.sweep(track, arm, [{"learning_rate": 0.02}], seeds=1).test[0, 0] < 1e-6
