@@ -93,8 +93,8 @@ def export(track: jb.Track, seeds: Sequence[Seed], path: Path) -> Path:
     for seed in seeds:
         draw, key = data.draw(seed), seed.keys()[Stream.ORDER]
         order = [batch_rows(key, draw.size(0), budget.batch, k) for k in range(budget.steps)]
-        record = {
-            "order": np.stack(order).astype(np.int32),
+        record: dict[str, Any] = {
+            "order": np.array(order, np.int32),
             "unit": np.float32(data.source.unit(draw)),
         }
         for part in range(3):

@@ -1,21 +1,23 @@
 """`jb.compare`: a verdict on scores from runs that were trained elsewhere. Does not import JAX."""
 
+import functools
 import math
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from jaxbench.api.invocation import how_to_run
 from jaxbench.judge.evidence import FILE_FINDINGS
 from jaxbench.report import compare as compare_records
+from jaxbench.report.document import Document
 from jaxbench.report.report import Report, issue
+from jaxbench.report.suites.document import Suite
 from jaxbench.scores import arms as arm_rows
-from jaxbench.scores import comparisons, logs, pairing, roles
+from jaxbench.scores import comparisons, reading, roles, units
+from jaxbench.scores.advice import Options, advised
 from jaxbench.spec.errors import InputError, require_fraction, unknown
 from jaxbench.spec.space import is_number
 from jaxbench.tables import reader
-from jaxbench.tables.table import Table
 
 
 class _Default(float):
@@ -29,73 +31,53 @@ def _is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _default_names(sources: Sequence[Any]) -> list[str]:
-    paths = [Path(source).absolute() for source in sources if _is_path(source)]
-    for names in ([path.stem for path in paths], [path.parent.name for path in paths]):
-        if len(set(filter(None, names))) == len(sources):
-            return names
-    return ["baseline", "idea"][-len(sources) :]
-
-
-def _tables(
-    sources: Sequence[Any],
-    request: roles.Request,
-    notation: reader.Notation,
-    where: Mapping[str, object],
-    higher_is_better: bool,
-) -> list[Table]:
-    called = ["the table"] if len(sources) == 1 else ["the baseline's scores", "the idea's scores"]
-    return [
-        logs.of_folder(Path(source), request, notation, higher_is_better, where)
-        if _is_path(source) and Path(source).is_dir()
-        else arm_rows.filtered(reader.read(source, notation, name), where)
-        for source, name in zip(sources, called, strict=True)
-    ]
-
-
-def _arms(
-    tables: Sequence[Table], names: Sequence[str], request: roles.Request, alone: bool
-) -> list[arm_rows.ArmRows]:
-    """The baseline's runs and its rivals', or those of one method `alone`."""
-    if alone:
-        return [arm_rows.of_one_method(tables[0], names[0], request)]
-    if len(tables) == 1:
-        return arm_rows.in_one_table(tables[0], request)
-    called = request.baseline or names[0], request.idea or names[1]
-    return [arm_rows.in_own_table(*own, request) for own in zip(tables, called, strict=True)]
-
-
 def _metric(arms: Sequence[arm_rows.ArmRows]) -> str | None:
     """The name of the column of scores, if all arms have the same."""
     found = {r.scores if r.table.has_header and r.scores != r.name else None for r in arms}
     return found.pop() if len(found) == 1 else None
 
 
-def _check(
-    sources: Sequence[Any],
-    request: roles.Request,
-    against: float | None,
-    accept: Sequence[str],
-    alpha: float,
-) -> None:
-    for code in accept:
+def _check(options: Options, sources: int) -> None:
+    against = options["against"]
+    for code in options["accept"]:
         if code not in FILE_FINDINGS:
             raise unknown("finding to accept:", code, FILE_FINDINGS)
-    if request.take not in (None, "last", "best"):
-        raise unknown("score to take:", request.take, ("last", "best"))
-    if against is None and len(sources) == 1 and _is_path(sources[0]) and Path(sources[0]).is_dir():
-        raise InputError(
-            f"{sources[0]} is one folder. Give a folder of logs for each method, or a fixed "
-            "target with --against."
-        )
-    if against is not None and not (is_number(against) and math.isfinite(against) and alpha < 0.5):
+    for name, known in (("take", ("last", "best", "mean")), ("unit", units.UNITS)):
+        if options[name] not in (None, *known):
+            raise unknown(f"value of --{name}:", options[name], known)
+    if options["select"] and options["take"] in ("best", "mean"):
+        raise InputError("--select already chooses a step. Leave out --take, or pass --take last.")
+    if options["unit"] and not options["across"]:
+        raise InputError("--unit chooses between seeds and tasks. Name the tasks with --across.")
+    if against is None:
+        return
+    if not (is_number(against) and math.isfinite(against) and options["alpha"] < 0.5):
         raise InputError(
             f"--against takes a finite score, not {against!r}, and an alpha below 0.5."
         )
-    if against is not None and (sources[1:] or request.baseline or request.across):
+    if sources > 1 or options["baseline"] or options["across"]:
         raise InputError(
             "--against takes the baseline's place. Give one method's scores on one data set."
         )
+
+
+def _document(sources: reading.Sources, call: str, options: Options) -> Document | Suite:
+    """Read, pair and test."""
+    asked = {name: options[name] for name in roles.Request._fields}
+    asked["where"] = tuple((name, str(value)) for name, value in options["where"].items())
+    request, against = roles.Request(**asked), options["against"]
+    arms = sources.arms(request, options["higher_is_better"], alone=against is not None)
+    label = _metric(arms) or request.metric or "score"
+    terms = comparisons.Terms(**{k: options[k] for k in comparisons.Terms._fields})
+    terms = terms._replace(metric=label)
+    notes = [reading.described(arms, label), *(note for runs in arms for note in runs.table.notes)]
+    if against is not None:
+        found = [comparisons.against(float(against), arms[0], terms)]
+        return compare_records.of_methods(found, terms, notes, call)
+    compared = units.compared(arms, request.across, options["unit"], terms)
+    if isinstance(compared, Mapping):
+        return compare_records.of_data_sets(compared, terms, notes, call)
+    return compare_records.of_methods(compared, terms, notes, call)
 
 
 def compare(
@@ -114,7 +96,9 @@ def compare(
     method_column: str | None = None,
     pair_on: str | Sequence[str] = (),
     across: str | None = None,
+    unit: str | None = None,
     take: str | None = None,
+    select: str | None = None,
     against: float | None = None,
     accept: str | Sequence[str] = (),
     decimal: str | None = None,
@@ -127,7 +111,8 @@ def compare(
 
     Args:
         source: A wide or long table of all arms, or the baseline's scores: a path, an open file,
-            a folder with a log for each run, a DataFrame, a dict of lists, or a list of numbers.
+            a folder with a log for each run, an MLflow store, a DataFrame, a dict of lists, a list
+            of numbers, or an array of `[seed, step, ...]`.
         second: The idea's scores, if `source` has only the baseline's.
         baseline: Its column or method name; with two sources, what to call it.
         idea: Likewise.
@@ -140,7 +125,10 @@ def compare(
         method_column: Likewise, for methods.
         pair_on: The columns that together tell one run from another.
         across: A column of data sets, over which to give one verdict.
-        take: "last" or "best": the score to take from each run's log.
+        unit: With `across`, "seed" for a claim about these data sets, or "task" for one about data
+            sets like them. By default it is the seed if there are enough.
+        take: Which of a run's scores counts: "last", "best", or "mean" if its rows are test items.
+        select: A validation score, by which each run's best step or setting is chosen.
         against: A fixed target to beat, in place of a baseline. The test is one-sided.
         accept: The codes of findings about the file that are not to block the verdict.
         decimal: "." or ",", for files in which that is ambiguous.
@@ -155,47 +143,35 @@ def compare(
     """
     require_fraction("margin", margin, zero=True)
     require_fraction("alpha", alpha)
-    sources = [source] if second is None else [source, second]
-    pair_on, accept = ([own] if isinstance(own, str) else list(own) for own in (pair_on, accept))
-    request = roles.Request(
-        baseline, idea, metric, seed_column, method_column, pair_on, across, take
-    )
-    _check(sources, request, against, accept, alpha)
-    notation = reader.Notation(decimal, separator)
-    tables = _tables(sources, request, notation, where or {}, higher_is_better)
-    arms = _arms(tables, _default_names(sources), request, alone=against is not None)
-    notes = [note for runs in arms for note in runs.table.notes]
-    if take:
-        arms = [logs.taken(runs, take, higher_is_better) for runs in arms]
-    if take == "best":
-        notes.append("A run's best score flatters it, and the more so the noisier it is.")
-    label = _metric(arms) or metric or "score"
-    binding = None if margin is _UNSET_MARGIN else float(margin)
-    terms = comparisons.Terms(
-        higher_is_better, alpha, binding, unpaired, keep_failed, accept, label
-    )
-    options = {
-        **request._asdict(),
-        **terms._asdict(),
+    given = [source] if second is None else [source, second]
+    options: dict[str, Any] = {
+        "baseline": baseline,
+        "idea": idea,
         "metric": metric,
-        "where": where,
+        "higher_is_better": higher_is_better,
+        "where": dict(where or {}),
+        "unpaired": unpaired,
+        "keep_failed": keep_failed,
+        "seed_column": seed_column,
+        "method_column": method_column,
+        "pair_on": (pair_on,) if isinstance(pair_on, str) else tuple(pair_on),
+        "across": across,
+        "unit": unit,
+        "take": take,
+        "select": select,
+        "against": against,
+        "accept": [accept] if isinstance(accept, str) else list(accept),
         "decimal": decimal,
         "separator": separator,
+        "alpha": alpha,
+        "margin": None if margin is _UNSET_MARGIN else float(margin),
     }
-    given = ", ".join(repr(str(one)) if _is_path(one) else "scores" for one in sources)
-    call = how_to_run(
-        "compare",
-        given,
-        **{k: v or None for k, v in options.items()} | {"margin": binding, "against": against},
+    _check(options, len(given))
+    subject = ", ".join(repr(str(one)) if _is_path(one) else "scores" for one in given)
+    shown = {k: v if k in ("margin", "against") else v or None for k, v in options.items()}
+    work = functools.partial(
+        _document,
+        reading.Sources(given, reader.Notation(decimal, separator)),
+        how_to_run("compare", subject, **shown),
     )
-    if against is not None:
-        compared = [comparisons.against(float(against), arms[0], terms)]
-    elif across is None:
-        compared = [comparisons.of_pair(arms[0], rival, terms) for rival in arms[1:]]
-    else:
-        parts = [pairing.by_data_set(arms[0], rival, across) for rival in arms[1:]]
-        if len(parts) == 1 and comparisons.shares_seeds(parts[0].values(), terms):
-            cells = {name: comparisons.of_pair(*pair, terms) for name, pair in parts[0].items()}
-            return issue(compare_records.of_data_sets(cells, terms, notes, call), out)
-        compared = [comparisons.of_means(own, terms) for own in parts]
-    return issue(compare_records.of_methods(compared, terms, notes, call), out)
+    return issue(advised(work, options), out)

@@ -159,7 +159,8 @@ def compare(
     given = {name: value for name, value in how._asdict().items() if value is not None}
     given["where"] = o.assignments("--where", "COLUMN=VALUE", how.where)
     with output.delivering(to) as deliver:
-        deliver(jb.compare(file, second, out=to.out, **given))
+        deliver(report := jb.compare(file, second, out=to.out, **given))
+        output.complain(report.to_dict()["notes"][0], as_json=False)
 
 
 @app.command()

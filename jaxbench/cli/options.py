@@ -108,8 +108,14 @@ class ScoreFlags(NamedTuple):
     across: Annotated[
         str | None, Option(metavar="COLUMN", help="One verdict over its data sets.")
     ] = None
+    unit: Annotated[
+        str | None, Option(metavar="seed|task", help="With --across: these tasks, or their like.")
+    ] = None
     take: Annotated[
-        str | None, Option(metavar="last|best", help="Which score of each run's log.")
+        str | None, Option(metavar="last|best|mean", help="Which of each run's scores counts.")
+    ] = None
+    select: Annotated[
+        str | None, Option(metavar="COLUMN", help="Choose each run's step or setting by it.")
     ] = None
     against: Annotated[
         float | None, Option(metavar="SCORE", help="A fixed target, in place of a baseline.")

@@ -17,7 +17,7 @@ from jaxbench.engine.batching import Executable
 from jaxbench.engine.feed import Feed
 from jaxbench.engine.part import Tree
 from jaxbench.engine.program import Pieces, Program
-from jaxbench.engine.scoring import Scores
+from jaxbench.engine.scoring import Scores, unpacked
 from jaxbench.engine.slots import Slots
 from jaxbench.models.base import Weights
 from jaxbench.spec.budget import Budget
@@ -182,9 +182,13 @@ def _in_reported_units(
     """`[run, point]` scores. No program can give a user's metric a split whose length differs by
     seed, so for that `values` are the outputs, which are scored here."""
     if values.ndim > 2:
+        run = call.program.run
+        layout = (run.test if part == TEST else run.validate).result.layout
         scores = [
             [
-                score_outputs(track, draw, part, a, function) if np.isfinite(a).all() else np.nan
+                score_outputs(track, draw, part, unpacked(a, layout), function)
+                if np.isfinite(a).all()
+                else np.nan
                 for a in own
             ]
             for draw, own in zip(map(call.feed.data.draw, call.seeds.each()), values, strict=True)

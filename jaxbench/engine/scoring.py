@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxbench.engine import precision
 from jaxbench.engine.part import Tree
 from jaxbench.learners.losses import Offers, evaluate
-from jaxbench.spec.knobs import calls_model
+from jaxbench.learners.probing import is_a_mean
+from jaxbench.spec.errors import InputError
+from jaxbench.spec.knobs import calls_model, name_of, parameters_of
 from jaxbench.tracks import metrics
 from jaxbench.tracks.source import VALIDATION, Draw, Source, rows_of
 from jaxbench.tracks.track import Track, in_own_units
@@ -27,13 +30,25 @@ class Scores(NamedTuple):
 
     Attributes:
         extras: The track's other metrics, if they were asked for.
-        layout: The outputs' containers without their arrays, so None for a single array.
+        layout: The outputs with no rows, if a user's function is given them; otherwise None.
     """
 
     metric: jax.Array
     loss: jax.Array
     extras: Mapping[str, jax.Array]
     layout: Tree
+
+
+def _packed(outputs: Tree) -> jax.Array:
+    return jnp.hstack([a.reshape(len(a), -1) for a in jax.tree.leaves(outputs)])
+
+
+def unpacked(packed: np.ndarray, layout: Tree) -> Tree:
+    """The outputs that a score holds as `[row, number]`, in their own containers and shapes."""
+    likes, structure = jax.tree.flatten(layout)
+    ends = np.cumsum([math.prod(like.shape[1:]) for like in likes])
+    parts = zip(np.split(packed, ends[:-1], axis=1), likes, strict=True)
+    return jax.tree.unflatten(structure, [a.reshape(-1, *like.shape[1:]) for a, like in parts])
 
 
 class Scorer(NamedTuple):
@@ -65,6 +80,20 @@ class Scorer(NamedTuple):
         stacked = jax.lax.map(function, index)
         return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:rows], stacked)
 
+    def _require_mean(self, role: str, function: Any, model: Callable[..., Tree]) -> None:
+        """A padded split can be scored only a row at a time, or from its outputs on the host."""
+
+        def value(model: Callable[..., Tree], x: Tree, y: Tree) -> jax.Array:
+            return evaluate(role, function, Offers(model(x), y, x, model, jax.random.key(0)))
+
+        shapes = jax.eval_shape(model, self.example[0])
+        if "key" not in parameters_of(function) and not is_a_mean(value, *self.example, shapes):
+            raise InputError(
+                f"The {role} {name_of(function, 'function')} calls the model and is no mean over "
+                "rows, but groups or repeated rows give each seed's splits another length. Write "
+                "it as f(outputs, y), which sees the whole split."
+            )
+
     def score(
         self, model: Callable[..., Tree], predict: Callable[[Tree], Tree], extras: bool
     ) -> Scores:
@@ -82,13 +111,17 @@ class Scorer(NamedTuple):
             for f, role in zip(functions, roles, strict=True)
         ]
 
+        for function, role in zip(functions, roles, strict=True):
+            if draw.sizes and role != "loss" and calls_model(function):
+                self._require_mean(role, function, model)
+
         def blockwise(x: Tree, key: jax.Array | None = None) -> Tree:
             return self._in_blocks(
                 lambda at: model(jax.tree.map(lambda a: a[at], x), key), rows_of(x)
             )
 
         def value(k: int, outputs: Tree, y: Tree, x: Tree) -> jax.Array:
-            if roles[k] != "loss" and in_own_units(draw, functions[k]):
+            if roles[k] != "loss" and in_own_units(track, draw, functions[k], outputs, y):
                 outputs, y = (self.source.restored(draw, a) for a in (outputs, y))
             return evaluate(roles[k], functions[k], Offers(outputs, y, x, blockwise, self.key))
 
@@ -114,12 +147,13 @@ class Scorer(NamedTuple):
                 for k in range(len(functions))
             ]
         values = [
-            outputs if draw.sizes and not ok else v for v, ok in zip(values, by_row, strict=True)
+            _packed(outputs) if draw.sizes and not ok else v
+            for v, ok in zip(values, by_row, strict=True)
         ]
         # A metric such as accuracy would make a finite score of NaN outputs.
         sound = jnp.stack(finite).all()
         metric, loss, *rest = jax.tree.map(
             lambda v: jnp.where(sound, v, jnp.nan).astype(jnp.float32), values
         )
-        layout = jax.tree.map(lambda _: None, outputs)
+        layout = jax.tree.map(lambda a: jnp.zeros((0, *a.shape[1:])), outputs)
         return Scores(metric, loss, dict(zip(others, rest, strict=True)), layout)

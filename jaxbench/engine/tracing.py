@@ -201,7 +201,7 @@ class Tracer:
         known_arm = (
             known_model and _is_library_code(arm.optimizer) and all(p is None for p in parts)
         )
-        model_key = repr(method.model_spec), type(getattr(method.model_spec, "outputs", None))
+        model_key = repr((method.model_spec, type(getattr(method.model_spec, "outputs", None))))
         context = (self._context, feed.budget.batch, tuple(track.metrics))
 
         def recall(known: bool, key: Hashable, make: Callable[[], T]) -> T:

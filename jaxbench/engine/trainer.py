@@ -18,7 +18,7 @@ from jaxbench.engine.call import Call, CallContext, train_call
 from jaxbench.engine.feed import Data, data_for
 from jaxbench.engine.program import program_for
 from jaxbench.engine.tracing import Traced, Tracer
-from jaxbench.spec.errors import InputError
+from jaxbench.spec.errors import InputError, require_fraction
 from jaxbench.spec.events import RunsTrained, StageStarted
 from jaxbench.spec.runner import RunnerOptions
 from jaxbench.spec.runs import Jobs, Runs
@@ -113,6 +113,8 @@ class Trainer:
 
     def _groups(self, request: int, jobs: Jobs, keep_weights: bool) -> Iterator[_Group]:
         """This process's share, with the runs of one seed together so that it is drawn once."""
+        for decay in set(jobs.configs.columns.get(str(jobs.arm.average), ())):
+            require_fraction(f"{jobs.arm.average!r}, a decay,", decay, zero=True)
         share = hosts.own_share(len(jobs))
         share = share[np.argsort(jobs.seeds.numbers[share], kind="stable")]
         for traced, positions in self.tracer.split(jobs.arm, jobs.configs.take(share)):

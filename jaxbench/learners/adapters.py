@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxbench.learners.learner import Batch, Learner, Probes, Problem
-from jaxbench.models.base import Tree, Weights
+from jaxbench.models.base import Tree, Weights, same_structure
 from jaxbench.models.frozen import by_path
 from jaxbench.spec.errors import mistake
 
@@ -24,7 +24,21 @@ def outline(tree: Tree) -> str:
     return f"shape {shapes}" if leaves[0] is tree else f"a {type(tree).__name__} of shapes {shapes}"
 
 
-def augmented(inner: Learner, augment: Callable[[jax.Array, Tree, Tree], Any]) -> Learner:
+def _has_broadcast(before: Tree, after: Tree, outputs: int) -> bool:
+    """Whether targets gained or lost an axis of 1, or of the batch. Labels may become shares."""
+    if not same_structure(before, after):
+        return False
+    for old, new in zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True):
+        are_shares = old.dtype.kind in "iu" and new.shape[1:] == (*old.shape[1:], outputs)
+        cores = [[n for n in own.shape[1:] if n not in (1, len(new))] for own in (old, new)]
+        if new.shape[1:] != old.shape[1:] and cores[0] == cores[1] and not are_shares:
+            return True
+    return False
+
+
+def augmented(
+    inner: Learner, augment: Callable[[jax.Array, Tree, Tree], Any], outputs: int
+) -> Learner:
     """`inner`, with `augment` on every training batch, those that it asks for included."""
 
     def changed(batch: Batch) -> Batch:
@@ -34,6 +48,9 @@ def augmented(inner: Learner, augment: Callable[[jax.Array, Tree, Tree], Any]) -
         if not paired or len(lengths) != 1 or () in lengths:
             expected = f"Return (x, y) with as many rows in each. It got {outline(batch[:2])}."
             raise mistake("augment", augment, outline(made), expected)
+        if _has_broadcast(batch.y, made[1], outputs):
+            expected = f"They had {outline(batch.y)}. Keep that, or the loss will broadcast."
+            raise mistake("augment", augment, f"targets of {outline(made[1])}", expected)
         return Batch(made[0], made[1], batch.key)
 
     def seen(problem: Problem) -> Problem:

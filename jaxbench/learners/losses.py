@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxbench.learners import probing
 from jaxbench.learners.adapters import outline
 from jaxbench.models.base import Tree
 from jaxbench.spec import knobs
-from jaxbench.spec.errors import mistake
+from jaxbench.spec.errors import InputError, mistake
+from jaxbench.tracks import metrics
 
 
 class Offers(NamedTuple):
@@ -33,9 +35,19 @@ def evaluate(
     role: str, function: Callable[..., Any], offers: Offers, own: Mapping[str, Any] | None = None
 ) -> jax.Array:
     """The value of a loss or a metric that has the knobs `own`."""
-    named = knobs.score_receiver(role, function).arguments(own or {}, offers._asdict())
-    given = () if knobs.calls_model(function) else (offers.outputs, offers.y)
-    return scalar(role, function, function(*given, **named))
+
+    def value(y: Tree) -> Any:
+        offered = offers._replace(y=y)._asdict()
+        named = knobs.score_receiver(role, function).arguments(own or {}, offered)
+        return function(*(() if knobs.calls_model(function) else (offers.outputs, y)), **named)
+
+    if not metrics.is_built_in(function) and probing.broadcasts(value, offers.y):
+        raise InputError(
+            f"The {role} {knobs.name_of(function, 'function')} broadcasts a column against a "
+            f"vector, so it sets every output against every target. The targets have "
+            f"{outline(offers.y)}. Give the outputs the same, as with outputs.reshape(y.shape)."
+        )
+    return scalar(role, function, value(offers.y))
 
 
 def shaped(outputs: Tree, y: Tree, width: int, model: object, any_tree: bool) -> Tree:

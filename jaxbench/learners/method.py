@@ -111,7 +111,8 @@ class Method:
         if self.arm.average is not None:
             learner = adapters.averaged(learner, self._setting("average", traced))
         if self.arm.augment:
-            learner = adapters.augmented(learner, self._bound("augment", traced, outputs=outputs))
+            augment = self._bound("augment", traced, outputs=outputs)
+            learner = adapters.augmented(learner, augment, outputs)
         if self.arm.init:
             learner = adapters.initialised(learner, self._bound("init", traced))
         return learner

@@ -10,7 +10,6 @@ from jaxbench.report.document import Document
 from jaxbench.report.suites import records as suite_records
 from jaxbench.report.suites.document import Suite
 from jaxbench.scores.comparisons import Compared, Terms
-from jaxbench.stats.power import fewest_pairs
 
 _LIMITS = (
     "Only the scores were seen. Whether both arms were tuned alike, on validation data, is not "
@@ -20,7 +19,11 @@ _LIMITS = (
 
 def _notes(compared: Sequence[Compared], terms: Terms, notes: Sequence[str]) -> list[str]:
     stated = f"Assumed that {records.direction(terms.higher_is_better)}."
-    return list(dict.fromkeys([stated, *notes, *(note for one in compared for note in one.notes)]))
+    return list(
+        dict.fromkeys(
+            [*notes[:1], stated, *notes, *(note for one in compared for note in one.notes)]
+        )
+    )
 
 
 def of_methods(
@@ -56,11 +59,10 @@ def of_data_sets(
     found = suite_records.of(
         suite.judge(cells), name, [terms.metric] * count, [{}] * count, (), call, limits, "data set"
     )
-    if found.n_seeds < fewest_pairs(terms.alpha):
-        notes = [
-            *notes,
-            "--pair-on, for the data set and for the seed, counts every run as a pair.",
-        ]
+    notes = [
+        *notes,
+        "Seeds are the unit. For a claim about data sets like these, pass --unit task.",
+    ]
     headline = found.headline + prose.assumption(found.findings, terms.higher_is_better)
     return dataclasses.replace(
         found,

@@ -107,7 +107,12 @@ def _ranking(document: Document) -> Table:
         rows.append(
             [str(place), entry.name, entry.practical_verdict or "baseline", score, *against]
         )
-    header = ["rank", "arm", "verdict", basis.metric, "minus baseline", "Holm p"]
+    in_logs = all(
+        score is None or score > 0 for arm in document.arms for score in arm.full.per_seed
+    )
+    relative = "log ratio to baseline" if in_logs else "difference as a share"
+    gap = relative if basis.relative else "minus baseline"
+    header = ["rank", "arm", "verdict", basis.metric, gap, "Holm p"]
     level = f"{100 * (1 - basis.alpha):g}% intervals"
     return Table(f"Ranking ({basis.metric_direction}; {level})", header, rows)
 

@@ -92,8 +92,7 @@ def _outcome(judged: Decision, metric: str) -> str:
     share = 100 * abs(change) / evidence.scale
     size = f"{share:.3g}%" if share < 1000 else number(abs(change)) + " times" * evidence.relative
     side = "higher" if test.delta_mean > 0 else "lower"
-    slight = f" That is less than {margin}." if verdict.within_margin(evidence) else ""
-    return f"{opening} {baseline}, with {size} {side} {metric} {p}.{slight}"
+    return f"{opening} {baseline}, with {size} {side} {metric} {p}."
 
 
 def effect(evidence: Evidence) -> str:

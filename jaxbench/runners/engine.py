@@ -235,7 +235,8 @@ class EngineRunner(Runner):
         """The built-in ones suit a model with one array of outputs that depend on its inputs."""
         if tuple(arms) not in self._suits_built_in:
             runs = list(map(self._traced, arms))
-            plain = runs[0].written.validate.result.layout is None
+            layout = runs[0].written.validate.result.layout
+            plain = jax.tree_util.all_leaves([layout]) or layout is None
             self._suits_built_in[tuple(arms)] = plain and any(map(self._tracer.reads_inputs, runs))
 
     def references(self, arms: Sequence[Arm], seeds: Sequence[Seed]) -> list[dict[str, float]]:

@@ -1,16 +1,15 @@
 """Finding each arm's runs in a wide table, a long table, or a table of its own."""
 
-import dataclasses
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxbench.scores import names, reshape, roles
+from jaxbench.scores import names, reshape, roles, summaries
 from jaxbench.scores.roles import Request
+from jaxbench.scores.sources.base import Logs
 from jaxbench.spec.errors import InputError, listing, unknown
 from jaxbench.tables.cells import folded
 from jaxbench.tables.columns import Column
@@ -24,6 +23,7 @@ class ArmRows(NamedTuple):
         scores: The name of the column that holds them.
         keys: The columns that tell one run from another; none if only the order of rows does.
         used: The other columns that have a role: the method's, and other arms' scores.
+        reading: How each run's score was taken from its rows, in a few words.
     """
 
     name: str
@@ -31,6 +31,7 @@ class ArmRows(NamedTuple):
     scores: str
     keys: Sequence[str] = ()
     used: Sequence[str] = ()
+    reading: str = ""
 
     def select(self, rows: np.ndarray) -> "ArmRows":
         """The rows that a mask or indices pick."""
@@ -47,7 +48,8 @@ class ArmRows(NamedTuple):
             if (absent := pd.isna(own := self.table.column(name).labels())).any():
                 place = f"{self.table.source}, {self.table.where(absent)}"
                 raise InputError(f"{place}: the {name} is empty. Fill it in.")
-            parts.append([re.sub(r"(?i)^(?:seed[\W_]*)?0*(\d+)$", r"\1", label) for label in own])
+            plain = {k: re.sub(r"(?i)^(?:seed[\W_]*)?0*(\d+)$", r"\1", k) for k in set(own)}
+            parts.append([plain[label] for label in own])
         return list(map(" / ".join, zip(*parts, strict=True)))
 
 
@@ -62,39 +64,14 @@ def filtered(table: Table, where: Mapping[str, object]) -> Table:
     return table
 
 
-def _without_summaries(table: Table, request: Request) -> Table:
-    """The table less its rows such as "mean", which is refused if that is what most rows are."""
-    seeds, first = roles.seed_columns(table, request), table.columns[0]
-    summary = np.zeros(len(table.lines), bool)
-    for column in {c.name: c for c in (first, *seeds) if c.given.dtype.kind not in "iuf"}.values():
-        said = [names.words(label or "") for label in column.labels()]
-        exact = np.array([names.is_a(names.STATISTIC, label) for label in said])
-        if column.is_numeric or any(column is seed for seed in seeds):
-            summary |= exact
-        elif seeds:  # In a column of methods, "mean" or "max" may well be one.
-            summary |= exact & pd.isna(seeds[0].labels())
-        elif len(set(said)) == len(said):
-            loose = [
-                re.search(rf"\b({names.STATISTIC})\b", s) or names.is_only_a_metric(s) for s in said
-            ]
-            summary |= exact | (2 * sum(map(bool, loose)) > len(loose))
-    if summary.all():
-        raise InputError(
-            f"{table.source} holds only summaries or different metrics "
-            f"({listing(first.distinct(), 5)}), not runs. Give the score of every seed."
-        )
-    note = f"{table.source}: {table.where(summary)} holds a summary, not a run, and was left out."
-    return dataclasses.replace(table, notes=[*table.notes, *[note] * bool(summary.any())]).select(
-        ~summary
-    )
-
-
 def _prepared(table: Table, request: Request) -> Table:
-    if not (request.seed_column or request.pair_on):
+    if not (request.seed_column or request.pair_on or isinstance(table, Logs)):
         table = reshape.seeds_in_names(
             reshape.seeds_across(table, request.named, request.metric or "score"), request.named
         )
-    return _without_summaries(table, request)
+    if request.metric is None:
+        table = reshape.tasks_across(table, request.named)
+    return summaries.left_out(table, request)
 
 
 def _require_runs(runs: ArmRows) -> ArmRows:
@@ -116,8 +93,7 @@ def _require_runs(runs: ArmRows) -> ArmRows:
                 f"{table.source} has no seed column{lacks}: its rows "
                 f"({table.where(np.arange(len(table.lines)))}) count {column.name!r}, and steps or "
                 "tuning trials are not independent runs. Give one final score for each method and "
-                "seed, or a folder of logs for each method. If they are seeds after all, pass "
-                f"--seed-column {shlex.quote(column.name)}."
+                "seed, or a folder of logs for each method."
             )
     return runs
 
@@ -198,7 +174,7 @@ def in_own_table(table: Table, name: str, request: Request) -> ArmRows:
     table = _prepared(table, request._replace(baseline=None, idea=None))
     if table.has_header and len(table.columns) == 1:
         note = f"{table.source}: {table.columns[0].name!r} was read as a header."
-        table = dataclasses.replace(table, notes=[*table.notes, note])
+        table = table.noting(note)
     for column in roles.named([c for c in table.columns if not c.is_numeric], names.METHOD):
         if column.distinct()[1:]:
             raise InputError(

@@ -13,8 +13,8 @@ from jaxbench.scores import names, pairing
 from jaxbench.scores.arms import ArmRows
 from jaxbench.scores.rules import metadata, patterns
 from jaxbench.scores.rules.base import Case, arm_of
+from jaxbench.scores.sources.base import Logs
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.stats.power import fewest_pairs
 
 RULES = (
     metadata.failed_runs,
@@ -25,6 +25,8 @@ RULES = (
     patterns.trend,
     metadata.settings_as_seeds,
     metadata.unequal_length,
+    metadata.unequal_items,
+    metadata.best_of_many,
     metadata.unlike_arms,
     metadata.shared_folds,
 )
@@ -125,6 +127,17 @@ def _compared(
             "share seeds, pass --unpaired."
         )
         findings.append(Finding("paired_by_row", "warning", None, message))
+    elif (
+        case.paired
+        and case.runs[1:]
+        and isinstance(case.runs[0].table, Logs)
+        and "run" in case.runs[0].keys
+    ):
+        message = (
+            "No path, log or settings file states a seed, so runs were paired by their names. If "
+            "those do not stand for the same seeds, pass --unpaired."
+        )
+        findings.append(Finding("paired_by_row", "warning", None, message))
     evidence = dataclasses.replace(case.evidence, findings=findings)
     return Compared(evidence, labels, [*notes, *metadata.unused(case)])
 
@@ -186,21 +199,6 @@ def against(target: float, runs: ArmRows, terms: Terms) -> Compared:
     return _compared(Case(evidence, [runs], terms.alpha, True), terms, labels, notes)
 
 
-def shares_seeds(parts: Collection[tuple[ArmRows, ArmRows]], terms: Terms) -> bool:
-    """Whether the seed can be the unit: every data set has the same ones, and they are enough.
-
-    With too few data sets as well, the seeds still give each data set an interval.
-    """
-    seeds = {frozenset(pairing.seeds_of(runs) or ()) for pair in parts for runs in pair}
-    count, least = min(map(len, seeds)), fewest_pairs(terms.alpha)
-    return (
-        not terms.unpaired
-        and len(seeds) == 1
-        and count > 1
-        and (count >= least or len(parts) < least)
-    )
-
-
 def _within(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
     """One data set's runs, for their scores and findings. Single runs cannot be tested."""
     _one_unit(pair := (baseline, idea))
@@ -227,6 +225,8 @@ def _within(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
         patterns.two_scales,
         metadata.settings_as_seeds,
         metadata.unequal_length,
+        metadata.unequal_items,
+        metadata.best_of_many,
         metadata.unlike_arms,
     )
     return _compared(
@@ -251,7 +251,8 @@ def of_means(parts: Mapping[str, tuple[ArmRows, ArmRows]], terms: Terms) -> Comp
         if finding.code != "direction"
     ]
     unit = (
-        f"Each of the {len(parts)} data sets is one pair, of mean scores, and counts by its ratio."
+        f"Each of the {len(parts)} data sets is one pair, of mean scores, and counts by its ratio. "
+        "So the claim is about data sets like these."
     )
     notes = [unit, *(note for one in each.values() for note in one.notes)]
     evidence = dataclasses.replace(evidence, findings=[*findings, *_direction(first, terms)])

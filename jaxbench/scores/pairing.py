@@ -1,13 +1,12 @@
 """Matching two arms' runs by seed. Whatever does not match is an error, never dropped."""
 
 import collections
-import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxbench.scores import names
+from jaxbench.scores.advice import Unclear, Way
 from jaxbench.scores.arms import ArmRows
 from jaxbench.spec.errors import InputError, listing
 
@@ -22,28 +21,6 @@ class Matched(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def _repeat_remedy(runs: ArmRows, rows: np.ndarray) -> str:
-    """Point at a column that tells apart `rows`, which share a seed."""
-    differing = {
-        column.name: labels
-        for column in runs.table.columns
-        if column.name not in (runs.scores, *runs.used)
-        and len(set(labels := column.labels()[rows])) > 1
-    }
-    if not differing:
-        return "Keep one row for each seed."
-    name = min(differing, key=lambda name: len(runs.table.column(name).distinct()))
-    where = f"--where {shlex.quote(f'{name}={differing[name][-1]}')}"
-    pairs = " ".join(f"--pair-on {shlex.quote(key)}" for key in (name, *runs.keys))
-    remedy = (
-        f"Keep one with {where}. If each is a problem of its own, pass {pairs}, or --across "
-        f"{shlex.quote(name)}."
-    )
-    if names.is_a(names.PROGRESS, name):
-        remedy = f"Keep one final score for each seed, with --take last, --take best or {where}."
-    return f"They differ in {name} ({listing(dict.fromkeys(differing[name]), 6)}). {remedy}"
-
-
 def seeds_of(runs: ArmRows) -> list[str] | None:
     """Each run's label, once they are known to differ; None if there are no keys."""
     if not runs.keys:
@@ -54,7 +31,8 @@ def seeds_of(runs: ArmRows) -> list[str] | None:
         rows = np.array(labels) == seed
         raise InputError(
             f"{table.source}: {runs.name} has seed {seed} repeated {count} times "
-            f"({table.where(rows)}). {_repeat_remedy(runs, rows)}"
+            f"({table.where(rows)}). Keep one row for each seed, or add a column that says which "
+            "step, setting, item or task each is."
         )
     return labels
 
@@ -64,10 +42,12 @@ def scores_of(runs: ArmRows, keep_failed: bool) -> np.ndarray:
     values = runs.values()
     if (blank := np.flatnonzero(np.isnan(values))).size and not keep_failed:
         seeds = f" (seed {listing(runs.select(blank).labels(), 8)})" if runs.keys else ""
-        raise InputError(
+        words = "If the run failed, pass {} to count it as the worst score."
+        raise Unclear(
             f"{runs.table.source}, {runs.table.where(blank)}: {runs.name} has a blank or NaN "
-            f"score{seeds}. If the run failed, pass --keep-failed to count it as the worst score; "
-            "dropping it would flatter the method. Otherwise fill it in."
+            f"score{seeds}. Dropping it would flatter the method.",
+            [Way(words, {"keep_failed": True})],
+            "Otherwise fill it in.",
         )
     return np.where(np.isfinite(values), values, np.nan)
 
@@ -77,7 +57,8 @@ def require_several(runs: ArmRows) -> None:
     if len(runs.table.lines) < 2:
         raise InputError(
             f"{runs.table.source}, {runs.table.where([0])}: {runs.name} has a single run, "
-            "and one pair cannot be tested. Add seeds: six pairs are the fewest to reach p <= 0.05."
+            "and one pair cannot be tested. Its steps and checkpoints are not runs. Add seeds: six "
+            "pairs are the fewest to reach p <= 0.05."
         )
 
 
@@ -133,9 +114,11 @@ def by_seed(baseline: ArmRows, idea: ArmRows) -> Matched:
         _require_same_layout(baseline, idea)
         return Matched(baseline, idea)
     if odd := _unmatched(baseline, ours, theirs) + _unmatched(idea, theirs, ours):
-        raise InputError(
-            f"Unmatched seeds. {odd}Run the missing seeds, add a failed one with a blank score and "
-            "--keep-failed, or pass --unpaired if the runs share no seeds."
+        apart = Way("If the runs share no seeds, pass {}.", {"unpaired": True})
+        raise Unclear(
+            f"Unmatched seeds. {odd}".strip(),
+            [] if 2 * len(set(ours) & set(theirs)) > max(len(ours), len(theirs)) else [apart],
+            "Run the missing seeds, or list one that failed with a blank score.",
         )
     # Sorting makes the result independent of the order of the rows.
     first, second = (

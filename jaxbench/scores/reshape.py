@@ -49,6 +49,9 @@ def _by_row(table: Table, others: list[Column], marked: int) -> bool:
 
 def seeds_across(table: Table, asked: Collection[str], metric: str) -> Table:
     """One row for each seed, if three or more columns are named like `seed_0`, `seed_1`."""
+    # A chart from Weights & Biases has the range and the step of each run beside it.
+    plain = [c for c in table.columns if not re.search(r"__M(IN|AX)$| - _step$", c.name)]
+    table = dataclasses.replace(table, columns=plain) if plain else table
     numeric = [c for c in table.columns if c.is_numeric and folded(c.name) not in asked]
     marks = [split_off_seeds([column.name]) for column in numeric]
     marked = [
@@ -69,7 +72,31 @@ def seeds_across(table: Table, asked: Collection[str], metric: str) -> Table:
         *([_column("method", np.repeat(rest, count))] if len(set(rest)) > 1 else []),
         Column.read(metric, pd.Series(np.concatenate(list(map(table.numbers, marked))))),
     ]
-    return dataclasses.replace(long, columns=[*long.columns, *made])
+    kept = np.ones((len(marked), count), bool)
+    if any(names.is_a(names.STEP, column.name) for column in others):  # Short runs are padded.
+        blank = np.isnan(np.array(made[-1].numbers)).reshape(kept.shape)
+        kept = ~blank | blank.all(axis=1, keepdims=True)
+    return dataclasses.replace(long, columns=[*long.columns, *made]).select(kept.ravel())
+
+
+def tasks_across(table: Table, methods: Collection[str]) -> Table:
+    """One row for each method and task, if the rows are the named methods and the columns tasks."""
+    first, numeric = table.columns[0], [c for c in table.columns[1:] if c.is_numeric]
+    labels = list(map(folded, first.distinct()))
+    is_so = methods and set(methods) <= set(labels) and len(labels) == len(table.lines)
+    numeric = [c for c in numeric if not names.is_a(f"{names.STATISTIC}|{names.SPREAD}", c.name)]
+    kinds = "|".join([names.SEED, names.PROGRESS, names.SETTING])
+    if (
+        not is_so
+        or len(numeric) < 3
+        or any(names.is_only_a_metric(c.name) or names.is_a(kinds, c.name) for c in numeric)
+    ):
+        return table
+    rows = np.tile(np.arange(len(labels)), len(numeric))
+    long = dataclasses.replace(table, columns=[first]).select(rows)
+    tasks = _column("task", np.repeat([column.name for column in numeric], len(labels)))
+    scores = Column.read("score", pd.Series(np.concatenate(list(map(table.numbers, numeric)))))
+    return dataclasses.replace(long, columns=[*long.columns, tasks, scores])
 
 
 def seeds_in_names(table: Table, asked: Collection[str]) -> Table:

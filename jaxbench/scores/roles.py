@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbench.scores import names
+from jaxbench.scores.advice import Unclear, Way
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.tables.cells import folded
 from jaxbench.tables.columns import Column
@@ -25,6 +26,14 @@ class Request(NamedTuple):
     pair_on: Sequence[str] = ()
     across: str | None = None
     take: str | None = None
+    select: str | None = None
+    where: Sequence[tuple[str, object]] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that it names, besides those of scores."""
+        named = [self.seed_column, self.method_column, self.across, *self.pair_on]
+        return [*filter(None, named), *dict(self.where)]
 
     @property
     def named(self) -> set[str]:
@@ -67,10 +76,15 @@ def seed_columns(table: Table, request: Request) -> list[Column]:
         )
         return wholes[:1] if counts else []
     free = [column for column in table.columns if folded(column.name) not in request.named]
-    if len(found := named(free, names.SEED, names.PAIR)) > 1 and not named(found, names.FOLD):
-        raise InputError(
-            f"{table.source} has several seed columns: {listing(c.name for c in found)}. "
-            "Choose one with --seed-column, or give each to --pair-on."
+    found = named(free, names.SEED, names.PAIR)
+    found = [column for column in found if column.distinct()[1:]] or found[:1]
+    found = list({tuple(column.labels()): column for column in reversed(found)}.values())[::-1]
+    if len(found) > 1 and not named(found, names.FOLD):
+        ways = [Way("To pair by the first, pass {}.", {"seed_column": found[0].name})]
+        raise Unclear(
+            f"{table.source} has several seed columns: {listing(c.name for c in found)}.",
+            ways,
+            "Name one with --seed-column, or give each to --pair-on.",
         )
     return found
 
@@ -78,18 +92,23 @@ def seed_columns(table: Table, request: Request) -> list[Column]:
 def key_columns(table: Table, request: Request) -> list[str]:
     """The seeds of one arm's rows, and its data sets or folds if they tell the runs apart."""
     seeds = seed_columns(table, request)
-    wider = named(table.columns, f"{names.DATA_SET}|{names.FOLD}|{names.REPEAT}")
-    wider = [c for c in wider if c.distinct()[1:] and all(c is not seed for seed in seeds)]
-    steps = [c for c in named(table.columns, names.PROGRESS) if request.take]
+    wider = f"{names.SEED}" if request.pair_on else f"{names.DATA_SET}|{names.FOLD}|{names.REPEAT}"
+    given = [table.column(request.across)] if request.across and seeds else []
 
     def count(own: Sequence[Column]) -> int:
         return len(set(zip(*(column.labels() for column in own), strict=True)))
 
-    if not request.pair_on and count([*seeds, *steps]) < count([*wider, *seeds, *steps]) == len(
-        table.lines
-    ):
-        seeds = [*wider, *seeds]
+    for column in reversed([*given, *named(table.columns, wider)]):
+        if column.distinct()[1:] and count([column, *seeds]) > count(seeds):
+            seeds = [column, *seeds]
     return [column.name for column in seeds]
+
+
+def _varies_by_column(table: Table, offered: Sequence[str]) -> bool:
+    """Whether scores differ more from column to column than from row to row, as tasks' do."""
+    scores = np.log(abs(np.array([table.column(name).numbers for name in offered])) + 1e-12)
+    scores = scores[:, np.isfinite(scores).all(axis=0)]
+    return bool(scores.size and scores.mean(axis=1).std() > scores.mean(axis=0).std())
 
 
 def resembles(column: Column, scores: Column) -> bool:
@@ -102,7 +121,15 @@ def resembles(column: Column, scores: Column) -> bool:
 def _candidates(table: Table, taken: Sequence[str]) -> list[Column]:
     """The numeric columns that could hold scores."""
     free = [column for column in table.columns if column.is_numeric and column.name not in taken]
-    others = names.PROGRESS, names.SETTING, names.SIZE, names.FOLD, names.REPEAT, names.DATA_SET
+    others = (
+        names.ITEM,
+        names.PROGRESS,
+        names.SETTING,
+        names.SIZE,
+        names.FOLD,
+        names.REPEAT,
+        names.DATA_SET,
+    )
     return [c for c in free if not names.is_a("|".join([*others, names.SPREAD]), c.name)] or free
 
 
@@ -110,7 +137,7 @@ def metric_column(table: Table, request: Request, taken: Sequence[str] = ()) -> 
     """The name of the column of scores, in a table whose methods do not each have their own."""
     if request.metric is not None and (table.has_header or request.metric.isdigit()):
         return table.column(request.metric).name
-    found = _candidates(table, taken)
+    found = _candidates(table, [*taken, request.select or ""])
     found = named(found, "score", "value") or found
     if len(found) != 1:
         raise InputError(
@@ -133,7 +160,7 @@ def method_column(table: Table, request: Request, seeds: Sequence[Column]) -> Co
     words = [c for c in free if not c.is_numeric or names.is_a(names.METHOD, c.name)]
     words += [c for c in named(free, names.LABEL) if c.unit.isalpha()]  # Such as 7B and 13B.
     varied = [c for c in words if 1 < len(c.distinct()) < len(table.lines)]
-    varied = [column for column in varied if not names.is_a(names.DATA_SET, column.name)]
+    varied = [c for c in varied if not names.is_a(f"{names.DATA_SET}|{names.ITEM}", c.name)]
     repeats = not seeds or len(seeds[0].distinct()) < len(table.lines)
     kinds = names.METHOD, names.LABEL
     found = named(holders, *kinds) or holders or named(varied, *kinds) or varied * repeats
@@ -162,9 +189,11 @@ def method_columns(table: Table, taken: Sequence[str]) -> list[str]:
             "Give the other method's scores too, and name one metric with --metric."
         )
     in_rows = any(c.distinct()[1:] for c in named(table.columns, f"{names.METHOD}|model"))
+    first = table.columns[0]
+    in_rows |= not (first.is_numeric or first.name in taken) and _varies_by_column(table, likely)
     if len(likely) > 2 and (in_rows or len(likely) > len(table.lines)):
         raise InputError(
             f"{table.source} may have a method in each row, or in each of {listing(likely, 5)}. "
-            "Give it a row for each run, or name two columns with --baseline and --idea."
+            "Name two of them with --baseline and --idea, or give it a row for each run."
         )
     return likely

@@ -29,7 +29,31 @@ def _formats(label: str) -> list[str]:
     guesses = filter(
         None, (guess_datetime_format(whole, dayfirst=first) for first in (True, False))
     )
-    return [guess if whole == label else guess.replace("%Y", "%y") for guess in guesses]
+    found = [guess if whole == label else guess.replace("%Y", "%y") for guess in guesses]
+    year_first = whole != label and guess_datetime_format(f"20{label}")
+    return [*found, year_first.replace("%Y", "%y")] if year_first else found
+
+
+def may_be_misordered(numbers: np.ndarray) -> bool:
+    """Whether numbers look like dates that sort wrongly, such as 03.2021, 31012021 or 2021.10."""
+    whole, part = np.divmod(numbers[np.isfinite(numbers)], 1)
+    months, is_whole = set((100 * part).round(6)), not part.any()
+    first, year = np.divmod(whole, 10_000) if is_whole else (whole, (10_000 * part).round(6))
+    ends_in_year = np.all((year % 1 == 0) & (year >= 1950) & (year <= 2100) & (first >= 1))
+    begins_with_year = np.all((whole >= 1900) & (whole <= 2100))
+    return bool(
+        (
+            ends_in_year
+            and first.max(initial=0) <= (3112 if is_whole else 12)
+            and len(set(first)) > 1
+        )
+        or (
+            begins_with_year
+            and 11 in months
+            and 20 in months
+            and months <= {11, 12, *range(10, 99, 10)}
+        )
+    )
 
 
 def read(labels: np.ndarray) -> Dates | None:
@@ -46,5 +70,8 @@ def read(labels: np.ndarray) -> Dates | None:
     if fewest > _STRAY * np.count_nonzero(codes >= 0):
         return None
     best = [k for k, own in enumerate(faults) if own.sum() == fewest]
+    # Where the year could be the first or the last number, the wrong reading spreads over decades.
+    spans = {k: np.nanmax(readings[k]) - np.nanmin(readings[k]) for k in best}
+    best = [k for k in best if spans[k] <= max(3 * min(spans.values()), 3_650)]
     agreed = all(np.array_equal(readings[best[0]], readings[k], equal_nan=True) for k in best)
     return Dates(readings[best[0]] if agreed else None, faults[best[0]])

@@ -21,7 +21,9 @@ SEPARATORS = {"tab": "\t", ";": ";", "|": "|", "spaces": "  ", ",": ",", "space"
 
 LARGE = 1_000_000
 _RULE = r"(?=.*--)(?=.*\S[|+ ]+\S)[-=+|: ]+"
-_RULE_OR_UNITS = re.compile(rf"{_RULE}|([-\s,;|]*([(\[][^\d)\]]+[)\]]|[$€£%]))+[-\s,;|]*")
+_KNOWN_UNITS = "[mµun]?s|sec|min|[kMG]i?B|k?g|[kcm]m|°[CF]|dB|k?Hz|k?W|nats|bits"
+_UNIT = rf"[(\[][^\d)\]]+[)\]]|[$€£%]|(?<![^\s,;|])(?:{_KNOWN_UNITS})(?![^\s,;|])"
+_RULE_OR_UNITS = re.compile(rf"{_RULE}|(?=.*[\t,;|(\[$€£%])([-\s,;|]*({_UNIT}))+[-\s,;|]*")
 
 
 class _Reading(NamedTuple):

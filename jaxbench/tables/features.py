@@ -38,10 +38,10 @@ class _Feature(NamedTuple):
 
 def times(table: Table, column: Column) -> np.ndarray:
     """A time column as numbers."""
-    if column.is_numeric:
+    if column.is_numeric and not dates.may_be_misordered(table.numbers(column)):
         return table.numbers(column)
     labels = column.labels()
-    found = dates.read(labels)
+    found = None if column.is_numeric else dates.read(labels)
     if found is None or found.days is None or found.faulty.any():
         row = 0 if found is None else int(np.argmax(found.faulty))
         raise InputError(

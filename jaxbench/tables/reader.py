@@ -1,5 +1,6 @@
 """Reading any supported source into one kind of table."""
 
+import contextlib
 import io
 import os
 import re
@@ -17,7 +18,7 @@ _JSON = r'\s*(\{\s*["}]|\[\s*([-\d"\[\]{]|null|NaN))'
 
 
 class Notation(NamedTuple):
-    """What the user said about their file. In a `log`, NaN is a failure and not a blank."""
+    """What the user said about their file. In a `log`, NaN is read as infinite, not as a blank."""
 
     decimal: str | None = None
     separator: str | None = None
@@ -35,11 +36,26 @@ def _parse(source: Any, name: str, notation: Notation) -> Parsed:
     if raw.startswith(b"PK\x03\x04"):
         return structured.from_archive(raw, name, notation.decimal)
     if raw.startswith(b"PAR1") and raw.endswith(b"PAR1"):
-        return structured.from_parquet(raw, name)
+        return structured.from_parquet(raw, name, notation.log)
     if raw.startswith(b"\x93NUMPY"):
         return structured.from_data(np.load(io.BytesIO(raw)))
     text = files.decode(raw, name)
-    text = re.sub(r"(?i)-?\bnan\b", "Infinity", text) if notation.log else text
+    if not notation.log:
+        return _parse_text(text, name, notation)
+    text = re.sub(r"(?i)-?\bnan\b", "Infinity", text)
+    whole, _, last = text.rpartition("\n")
+    try:
+        return _parse_text(text, name, notation)
+    except InputError:
+        if not (whole and last):
+            raise
+        with contextlib.suppress(InputError):  # The log's writer was stopped within a line.
+            note = f"{name} is cut short. Its last record was left out."
+            return _parse_text(whole, name, notation)._replace(notes=[note])
+        raise
+
+
+def _parse_text(text: str, name: str, notation: Notation) -> Parsed:
     if pasted := structured.from_lists(text):
         return pasted
     if name.lower().endswith((".json", ".jsonl", ".ndjson")) or re.match(_JSON, text):
@@ -48,14 +64,19 @@ def _parse(source: Any, name: str, notation: Notation) -> Parsed:
     return delimited.parse(text, name, notation.decimal, separator)
 
 
-def read(source: Any, notation: Notation | None = None, called: str = "the data") -> Table:
-    """Read a path, an open file, or Python data, which messages then refer to as `called`."""
+def read(
+    source: Any, notation: Notation | None = None, called: str = "the data", named: str = ""
+) -> Table:
+    """Read a path, an open file, or Python data.
+
+    Messages refer to a path by its last part unless it is `named`, and to the others as `called`.
+    """
     decimal, separator, _ = notation = notation or Notation()
     if decimal not in (None, ".", ","):
         raise unknown("decimal mark", decimal, (".", ","))
     if separator not in (None, "\t", " ", *delimited.SEPARATORS):
         raise unknown("separator", separator, delimited.SEPARATORS)
-    called = Path(source).name if isinstance(source, str | os.PathLike) else called
+    called = (named or Path(source).name) if isinstance(source, str | os.PathLike) else called
     try:
         with warnings.catch_warnings(action="ignore"):
             parsed = _parse(source, called, notation)

@@ -4,7 +4,7 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from pandas.api.types import is_list_like
 
 from jaxbench.spec.errors import InputError
 from jaxbench.tables import cells, delimited, files
-from jaxbench.tables.table import Parsed
+from jaxbench.tables.table import Parsed, require_shape
 
 _LIST = r"""(?:['"]?([\w.-]+)['"]? *[=:] *)?[\w.]*\(?\[([^][{"']*)\]\)?"""
 
@@ -28,6 +28,8 @@ def _is_nested(part: Any) -> bool:
 
 def _keyed(parts: Mapping[Any, Mapping[Any, Any]]) -> "pd.DataFrame":
     """Two levels of keys, of which one may be the seeds. pandas writes whole tables so too."""
+    inner = len({key for part in parts.values() for key in part})
+    require_shape("The data", max(1, inner), min(max(1, inner), len(parts)))
     frame = pd.DataFrame(parts)
     if all(map(_is_id, parts)) and not all(map(_is_id, frame.index)):
         frame = frame.T.infer_objects()
@@ -35,6 +37,12 @@ def _keyed(parts: Mapping[Any, Mapping[Any, Any]]) -> "pd.DataFrame":
     has_words = not frame.select_dtypes(exclude="number").empty
     drop = (counts and has_words) or any("seed" in str(name).lower() for name in frame)
     return frame.reset_index(drop=drop, names="seed" if all(map(_is_id, frame.index)) else "key")
+
+
+def _paths(record: Any, above: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+    """The keys that lead to each value of a record. Each will be a column."""
+    for key, part in record.items():
+        yield from _paths(part, (*above, key)) if isinstance(part, Mapping) else [(*above, key)]
 
 
 def _frame(value: Any) -> "pd.DataFrame":
@@ -47,7 +55,12 @@ def _frame(value: Any) -> "pd.DataFrame":
         rows = [row.tolist() if hasattr(row, "tolist") else row for row in value]
         if len(set(map(np.shape, rows))) > 1:
             raise ValueError("its rows differ in length")
-        return (pd.json_normalize if rows and isinstance(rows[0], Mapping) else pd.DataFrame)(rows)
+        if rows and isinstance(rows[0], Mapping):
+            require_shape(
+                "The data", len(rows), len({path for row in rows for path in _paths(row)})
+            )
+            return pd.json_normalize(rows)
+        return pd.DataFrame(rows)
     if {"columns", "data"} <= value.keys():
         return pd.DataFrame(value["data"], columns=value["columns"])
     maps = {key: part for key, part in value.items() if isinstance(part, Mapping)}
@@ -61,6 +74,7 @@ def _frame(value: Any) -> "pd.DataFrame":
             name += "_"
         return pd.concat(frames, names=[name, None]).reset_index(name, drop=len(deep) == 1)
     if lists:
+        require_shape("The data", 1, len(lists))
         return pd.DataFrame({key: pd.Series(part) for key, part in lists.items()})
     by_seed = {"score": value} if all(map(_is_id, value)) else None
     return _keyed(found) if (found := maps or by_seed) else pd.DataFrame([value])
@@ -96,14 +110,19 @@ def from_json(text: str, source: str) -> Parsed:
     return from_data(values[0] if len(values) == 1 else values)
 
 
-def from_parquet(raw: bytes, source: str) -> Parsed:
+def from_parquet(raw: bytes, source: str, is_log: bool) -> Parsed:
     """Its size is checked first, as a column of one value takes next to no room."""
-    from pyarrow import parquet
+    from pyarrow import compute, parquet, types
 
     facts = parquet.read_metadata(io.BytesIO(raw))
     stored = sum(facts.row_group(k).total_byte_size for k in range(facts.num_row_groups))
     files.require_size(source, max(stored, 4 * facts.num_rows * facts.num_columns))
-    return from_data(pd.read_parquet(io.BytesIO(raw)))
+    frame = (table := parquet.read_table(io.BytesIO(raw))).to_pandas()
+    for field in table.schema if is_log else ():  # pandas cannot tell NaN from null.
+        if types.is_floating(field.type) and field.name in frame:
+            is_nan = compute.is_nan(table[field.name]).fill_null(False).to_numpy()
+            frame[field.name] = frame[field.name].mask(is_nan, np.inf)
+    return from_data(frame)
 
 
 def from_archive(raw: bytes, source: str, decimal: str | None) -> Parsed:

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from jaxbench.tables.cells import folded, number
 from jaxbench.tables.columns import Column
 
 MAX_COLUMNS = 2_000
+_PREFIX = r"^(params|metrics|config)[./]"
 
 
 class Parsed(NamedTuple):
@@ -76,6 +77,8 @@ class Table:
         close: list[Column] = []
         for form in (str, folded, lambda text: folded(str(text).replace("_", " "))):
             close = close or [c for c in self.columns if form(c.name) == form(name)]
+        # MLflow and Ray write `params.lr` and `config/lr`.
+        close = close or [c for c in self.columns if re.sub(_PREFIX, "", c.name) == name]
         if len(close) > 1:
             raise InputError(f"{self.source} has {len(close)} columns called {name!r}. Rename one.")
         return close[0] if close else None
@@ -118,6 +121,10 @@ class Table:
         """Words such as "line 3, 7" for the rows that the mask or indices `rows` pick."""
         kind = "line" if self.lines.dtype.kind == "i" else "log"
         return f"{kind} {listing(dict.fromkeys(self.lines[rows]), 8)}"
+
+    def noting(self, *notes: str) -> Self:
+        """The same table, with more notes."""
+        return dataclasses.replace(self, notes=[*self.notes, *notes])
 
     def select(self, rows: np.ndarray) -> "Table":
         """The rows that a mask or indices pick."""

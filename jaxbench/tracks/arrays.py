@@ -2,21 +2,36 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxbench.spec.counters import Array, namespace
-from jaxbench.spec.errors import InputError, unknown
+from jaxbench.spec.errors import InputError, listing, unknown
 from jaxbench.tracks import metrics, scaling, splitting
 from jaxbench.tracks.checks import each_array, numeric, require_aligned, single
 from jaxbench.tracks.source import Draw, Examples, Pool, Source, Tree, rows_of
+from jaxbench.tracks.units import is_scale_free, needs_own_units
 
 TASKS = ("regression", "classification")
 MAX_CLASSES = 1_000
 MIN_ROWS = 10
 _TARGET_STEPS = 1_000
+
+
+class Asked(NamedTuple):
+    """What the user, or the data set itself, says of the targets.
+
+    Attributes:
+        loss: The user's own.
+        classes: How many classes there are, if the labels count them from 0.
+    """
+
+    task: str | None = None
+    loss: Callable[..., Any] | None = None
+    classes: int | None = None
 
 
 class Dataset(NamedTuple):
@@ -120,7 +135,7 @@ def _source(data: Dataset, y: Tree, rule: splitting.Rule, known: int, regression
     return rule.source(make)
 
 
-def _targets(y: np.ndarray, task: str) -> tuple[np.ndarray, dict[str, Any]]:
+def _targets(y: np.ndarray, task: str, stated: int | None) -> tuple[np.ndarray, dict[str, Any]]:
     """The targets as the model sees them, and the fields of `Track` that depend on the task."""
     if task == "regression":
         y = numeric("A regression target", y).astype(np.float64)
@@ -129,7 +144,14 @@ def _targets(y: np.ndarray, task: str) -> tuple[np.ndarray, dict[str, Any]]:
     if y.ndim != 1:
         raise InputError(f"Labels have shape {y.shape}. Give one label a row, not one-hot codes.")
     classes, labels = np.unique(y, return_inverse=True)
-    if len(classes) > min(MAX_CLASSES, len(y) // 2):
+    if stated and not 0 <= classes[0] <= classes[-1] < stated:
+        raise InputError(
+            f"The labels run from {classes[0]} to {classes[-1]}, but the data set has {stated} "
+            "classes. A label of -1 is withheld: use a split that has its labels."
+        )
+    if stated:
+        classes, labels = np.arange(stated), y
+    elif len(classes) > min(MAX_CLASSES, len(y) // 2):
         raise InputError(
             f"The target has {len(classes)} classes in {len(y)} rows; the limit is {MAX_CLASSES}, "
             "and two rows a class. If it is a quantity, set the task to regression."
@@ -170,14 +192,36 @@ def _task(y: np.ndarray, task: str | None) -> tuple[str, str]:
     return task, f"Task: {task}."
 
 
-def track_fields(data: Dataset, task: str | None) -> dict[str, Any]:
+def _unseen(y: np.ndarray, known: int) -> list[str]:
+    """A note on test classes that training lacks. If most test rows have one, it is an error."""
+    unseen = ~np.isin(y[known:], y[:known])
+    if not unseen.any():
+        return []
+    ours, theirs = (
+        listing(map(repr, np.unique(own).tolist()), 5) for own in (y[:known], y[known:][unseen])
+    )
+    said = f"{unseen.sum()} of {len(unseen)} test rows have a class that training lacks ({theirs})"
+    if unseen.mean() > 0.5:
+        raise InputError(f"{said}. Spell the classes as the training rows do: {ours}.")
+    return [f"{said}, so no model can get them right."]
+
+
+def track_fields(data: Dataset, asked: Asked) -> dict[str, Any]:
     """The fields of a `Track` over `data`. Only single arrays of targets get a loss."""
     known = rows_of(data.x) - data.given_test
+    unseen = list[str]()
+    task: str | None
     if known < MIN_ROWS:
         raise InputError(f"There are {known} usable rows. Three splits need at least {MIN_ROWS}.")
     if isinstance(data.y, np.ndarray):
-        task, stated = _task(data.y[:known], task)
-        y, fields = _targets(data.y, task)
+        task, stated = _task(data.y[:known], asked.task or (asked.classes and TASKS[1]) or None)
+        y, fields = _targets(data.y, task, asked.classes)
+        unseen = _unseen(data.y, known) if task == "classification" else []
+        if task == "regression" and asked.loss and needs_own_units(asked.loss, y):
+            task, y = None, y.astype(np.float32)
+            stated += " The loss depends on the targets' units, so they are not standardised."
+        elif task == "regression" and asked.loss and not is_scale_free(asked.loss, y.shape[1:]):
+            stated += " The loss sees standardised targets, in training and in scoring."
     else:
         task, stated = None, "The targets, if any, reach the loss as they were given."
         y, fields = (
@@ -193,7 +237,7 @@ def track_fields(data: Dataset, task: str | None) -> dict[str, Any]:
     draw = _source(data, y, rule, known, task == "regression")
     return {
         "draw": draw,
-        "notes": (stated, reach),
+        "notes": (stated, reach, *unseen),
         **fields,
         **schedule(rule.splitter().lengths[0]),
     }
@@ -220,7 +264,7 @@ def _examples(name: str, x: object, y: object) -> Examples:
 
 
 def from_arrays(
-    x: object, y: object, task: str | None, test: object, ids: bool = False
+    x: object, y: object, asked: Asked, test: object, ids: bool = False
 ) -> dict[str, Any]:
     """The fields of `Track.from_arrays`."""
     examples, given_test = _examples("", x, y), 0
@@ -237,4 +281,4 @@ def from_arrays(
         examples = jax.tree.map(lambda *both: np.concatenate(both), examples, tested)
         given_test = rows_of(tested)
     ids = ids or not isinstance(examples[0], np.ndarray)
-    return track_fields(Dataset(*examples, given_test, ids=ids), task)
+    return track_fields(Dataset(*examples, given_test, ids=ids), asked)

@@ -1,7 +1,7 @@
 """Tracks over a data set's columns: Hugging Face's, a mapping of arrays, or a sequence of rows."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,10 +22,9 @@ class Roles(NamedTuple):
 
     x: Column | Sequence[str]
     y: Column | Sequence[str] | None
-    task: str | None
+    asked: arrays.Asked
     context: int
     passages: int
-    own_loss: bool
 
 
 def _stacked(name: Column, values: Sequence[object]) -> np.ndarray:
@@ -51,34 +50,60 @@ def _cell(row: Any, name: Column) -> object:
     return row[place]
 
 
-def _values(dataset: Any, name: Column) -> np.ndarray:
+def _of_mapping(dataset: Any, name: Column) -> np.ndarray:
+    if name not in dataset:
+        if any(hasattr(dataset[key], "column_names") for key in dataset):
+            raise InputError(f"The data set has splits ({listing(dataset)}). Pass one of them.")
+        raise unknown("column", name, map(str, dataset))
+    column = dataset[name]
+    if hasattr(column, "dtype") and np.asarray(column).dtype.kind != "O":
+        return np.asarray(column)
+    return _stacked(name, list(column)) if len(column) else np.empty(0)
+
+
+def _chunks(dataset: Any, names: Sequence[Column]) -> Iterator[Mapping[Column, Sequence[object]]]:
+    """Some rows at a time. Each is read once, as a data set may draw or augment as it is read."""
+    if hasattr(dataset, "select_columns"):  # From Hugging Face.
+        for name in names:
+            _cell(dataset[0], name)
+        if dataset.format["type"] != "custom":
+            dataset = dataset.select_columns(names)
+            # Its NumPy format is faster, but narrows floats to 32 bits.
+            dataset = dataset.with_format(None if "float64" in repr(dataset.features) else "numpy")
+        yield from dataset.iter(_CHUNK)
+        return
+    for start in range(0, len(dataset), _CHUNK):
+        rows = [dataset[k] for k in range(start, min(start + _CHUNK, len(dataset)))]
+        yield {name: [_cell(row, name) for row in rows] for name in names}
+
+
+def _read(dataset: Any, names: Sequence[Column]) -> dict[Column, np.ndarray]:
     if isinstance(dataset, Mapping) or hasattr(dataset, "iloc"):
-        if name not in dataset:
-            if any(hasattr(dataset[key], "column_names") for key in dataset):
-                raise InputError(f"The data set has splits ({listing(dataset)}). Pass one of them.")
-            raise unknown("column", name, map(str, dataset))
-        column = dataset[name]
-        if hasattr(column, "dtype") and np.asarray(column).dtype.kind != "O":
-            return np.asarray(column)
-        return _stacked(name, list(column)) if len(column) else np.empty(0)
-    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")) or isinstance(
-        dataset, str
-    ):
+        return {name: _of_mapping(dataset, name) for name in names}
+    has_rows = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    if not has_rows or isinstance(dataset, str):
         raise InputError(
             f"A {type(dataset).__name__} is no data set. Give a Hugging Face dataset that is not "
             "streamed, a dict of arrays, or anything with a length and rows."
         )
     if not len(dataset):
         raise InputError("The data set has no rows.")
-    _cell(dataset[0], name)
-    if hasattr(dataset, "select_columns"):
-        chunks = (c[name] for c in dataset.select_columns(name).with_format("numpy").iter(_CHUNK))
-    else:
-        spans = (range(k, min(k + _CHUNK, len(dataset))) for k in range(0, len(dataset), _CHUNK))
-        chunks = ([_cell(dataset[k], name) for k in span] for span in spans)
-    parts = [_compact(_stacked(name, chunk)) for chunk in chunks]
-    _stacked(name, [part[0] for part in parts])
-    return np.concatenate(parts)
+    chunks = [{k: _compact(_stacked(k, own[k])) for k in names} for own in _chunks(dataset, names)]
+    for name in names:
+        _stacked(name, [chunk[name][0] for chunk in chunks])
+    return {name: np.concatenate([chunk.pop(name) for chunk in chunks]) for name in names}
+
+
+def _classes(dataset: Any, name: object) -> int | None:
+    """The number of classes that a Hugging Face feature, or a torchvision data set, states."""
+    if isinstance(features := getattr(dataset, "features", None), Mapping):
+        return getattr(features.get(name), "num_classes", None)
+    is_relabelled = getattr(dataset, "target_transform", None) or hasattr(dataset, "iloc")
+    return None if is_relabelled else len(getattr(dataset, "classes", ())) or None
+
+
+def _listed(names: Column | Sequence[str] | None) -> Sequence[Column]:
+    return [names] if isinstance(names, Column) else names or []
 
 
 def _compact(values: np.ndarray) -> np.ndarray:
@@ -88,12 +113,14 @@ def _compact(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _columns(dataset: Any, names: Column | Sequence[str] | None, inputs: bool) -> Tree:
+def _columns(
+    read: Mapping[Column, np.ndarray], names: Column | Sequence[str] | None, inputs: bool
+) -> Tree:
     if names is None:
         return None
     if not isinstance(names, Column):
-        return {name: _columns(dataset, name, inputs) for name in names}
-    values = _compact(_values(dataset, names))
+        return {name: _columns(read, name, inputs) for name in names}
+    values = _compact(read[names])
     if inputs and values.ndim == 4 and values.shape[1] in (1, 3) and values.shape[3] > 4:
         return np.moveaxis(values, 1, -1)  # PyTorch's images have their channels first.
     return values[..., None] if inputs and values.ndim == 3 and values.dtype == np.uint8 else values
@@ -103,7 +130,9 @@ def from_dataset(train: Any, test: Any, roles: Roles) -> dict[str, Any]:
     """The fields of `Track.from_dataset`."""
     name = getattr(getattr(train, "info", None), "dataset_name", None) or "dataset"
     given = [dataset for dataset in (train, test) if dataset is not None]
-    x = [_columns(dataset, roles.x, inputs=True) for dataset in given]
+    names = [*_listed(roles.x), *_listed(roles.y)]
+    read = [_read(dataset, list(dict.fromkeys(names))) for dataset in given]
+    x = [_columns(own, roles.x, inputs=True) for own in read]
     kind = x[0].dtype.kind if isinstance(x[0], np.ndarray) else ""
     if roles.y is None and kind in ("O", "U"):
         own, *tested = ("\n".join(map(str, filter(None, lines))) for lines in x)
@@ -111,12 +140,14 @@ def from_dataset(train: Any, test: Any, roles: Roles) -> dict[str, Any]:
             f"The column {roles.x!r}", own, roles.context, roles.passages, *tested
         )
         return {**found, "name": name, "model": "gpt"}
-    if roles.y is None and kind in ("i", "u") and x[0].ndim == 2 and not roles.own_loss:
+    if roles.y is None and kind in ("i", "u") and x[0].ndim == 2 and not roles.asked.loss:
         _stacked(str(roles.x), [own[0] for own in x])
         found = text.from_passages(np.vstack(x), sum(map(len, x[1:])), roles.passages)
         return {**found, "name": name, "model": "gpt"}
-    y = [_columns(dataset, roles.y, inputs=False) for dataset in given]
-    found = arrays.from_arrays(x[0], y[0], roles.task, (x[1], y[1]) if x[1:] else None, ids=True)
+    y = [_columns(own, roles.y, inputs=False) for own in read]
+    are_labels = isinstance(y[0], np.ndarray) and y[0].ndim == 1 and y[0].dtype.kind in "iu"
+    asked = roles.asked._replace(classes=_classes(train, roles.y) if are_labels else None)
+    found = arrays.from_arrays(x[0], y[0], asked, (x[1], y[1]) if x[1:] else None, ids=True)
     images = kind and x[0].ndim == 4 and getattr(y[0], "ndim", 0) in (1, 2)
     return {**found, "name": name, "model": "resnet" if images else "mlp_tiny"}
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.tables import copies, features, reader
+from jaxbench.tables import copies, features, reader, totals
 from jaxbench.tables.reader import Notation
 from jaxbench.tables.table import Table
 from jaxbench.tracks import arrays
@@ -24,6 +24,9 @@ class Roles(NamedTuple):
 
 
 def _with_target(table: Table, target: str, notes: list[str]) -> Table:
+    if (summary := totals.find(table, target)).any():
+        where = f"{table.source}, {table.where(summary)}"
+        table = table.select(~summary).noting(f"{where} sums up other rows, and was left out.")
     column = table.column(target)
     missing = pd.isna(column.numbers if column.is_clean else column.labels())
     notes += table.notes
@@ -99,7 +102,7 @@ def _with_copies(
 
 
 def from_table(
-    source: Any, roles: Roles, task: str | None, test: Any, notation: Notation
+    source: Any, roles: Roles, asked: arrays.Asked, test: Any, notation: Notation
 ) -> dict[str, Any]:
     """The fields of `Track.from_table`."""
     if roles.group is not None and roles.time is not None:
@@ -112,8 +115,8 @@ def from_table(
     tables = [_with_target(whole, target, notes)]
     if test is not None:
         tables.append(_with_target(_test_table(test, notation, [*names, target]), target, notes))
-    y = features.target(tables, target, is_class=task == "classification")
-    notes += _of_target(tables[0], target, y, task)
+    y = features.target(tables, target, is_class=asked.task == "classification")
+    notes += _of_target(tables[0], target, y, asked.task)
     x, scaled, encoding, values = features.encode(tables, names)
     main = tables[0]
     data = arrays.Dataset(x, y, len(x) - len(main.lines), scaled)
@@ -124,7 +127,7 @@ def from_table(
         column = main.column(roles.time)
         data = data._replace(times=_complete(main, column.name, features.times(main, column)))
     data, copied = _with_copies(data, [*values, y])
-    fields = arrays.track_fields(data, task)
+    fields = arrays.track_fields(data, asked)
     called = repr(target) if whole.has_header else f"column {target} (counting from 0)"
     size = f"Predicting {called} from {x.shape[1]} features in {len(x):,} rows."
     name = Path(whole.source).stem

@@ -21,6 +21,7 @@ from jaxbench.tracks import metrics as built_in
 from jaxbench.tracks.checks import as_draw, each_array
 from jaxbench.tracks.references import Predictor
 from jaxbench.tracks.source import ON_HOST, TEST, TRAIN, Draw, Source, Splits, Tree
+from jaxbench.tracks.units import is_scale_free
 
 Score: TypeAlias = Callable[..., Any]
 """A loss or a metric."""
@@ -125,9 +126,8 @@ class Track:
         >>> jb.Track.from_arrays(x, x[:, 0] > 0).metric_name
         'accuracy'
         """
-        return cls(
-            **_overridden({"name": "arrays", **arrays.from_arrays(x, y, task, test)}, fields)
-        )
+        found = arrays.from_arrays(x, y, arrays.Asked(task, fields.get("loss")), test)
+        return cls(**_overridden({"name": "arrays", **found}, fields))
 
     @classmethod
     def from_dataset(
@@ -163,7 +163,7 @@ class Track:
         >>> jb.Track.from_dataset({"image": images, "label": np.arange(50) % 5}).model
         'resnet'
         """
-        roles = datasets.Roles(x, y, task, context, passages, own_loss="loss" in fields)
+        roles = datasets.Roles(x, y, arrays.Asked(task, fields.get("loss")), context, passages)
         return cls(**_overridden(datasets.from_dataset(train, test, roles), fields))
 
     @classmethod
@@ -203,7 +203,8 @@ class Track:
         from jaxbench.tracks import table  # Imports pandas.
 
         columns = table.Roles(target, group, time, [drop] if isinstance(drop, str) else drop)
-        found = table.from_table(source, columns, task, test, table.Notation(decimal, separator))
+        asked = arrays.Asked(task, fields.get("loss"))
+        found = table.from_table(source, columns, asked, test, table.Notation(decimal, separator))
         return cls(**_overridden(found, fields))
 
     @classmethod
@@ -266,13 +267,16 @@ def _overridden(found: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     return found | ({"metric_name": knobs.name_of(own, "score")} if own else {}) | given
 
 
-def in_own_units(draw: Draw, metric: Score) -> bool:
+def in_own_units(track: Track, draw: Draw, metric: Score, outputs: Tree, y: Tree) -> bool:
     """Whether a metric is to see the original targets. Only the MSE can be rescaled instead.
 
-    One that calls the model sees what the model sees.
+    One that calls the model sees what the model sees. So does one whose outputs are no estimates
+    of the targets, and a loss that would be another loss in other units.
     """
-    plain = metric is not built_in.squared_error and not knobs.calls_model(metric)
-    return bool(draw.targets) and plain
+    if not draw.targets or metric is built_in.squared_error or knobs.calls_model(metric):
+        return False
+    are_estimates = getattr(outputs, "shape", None) == y.shape
+    return are_estimates and (metric is not track.loss or bool(is_scale_free(metric, y.shape[1:])))
 
 
 def in_units_of_training(track: Track, draw: Draw, metric: Score) -> bool:
@@ -286,7 +290,7 @@ def score_outputs(track: Track, draw: Draw, part: int, outputs: Tree, metric: Sc
     """The reported score of outputs for a whole part, on the host."""
     source, size = source_of(track), int(draw.size(part))
     pair = jax.tree.map(lambda a: a[:size], outputs), source.take(draw, part, slice(size))[1]
-    if in_own_units(draw, metric):
+    if in_own_units(track, draw, metric, *pair):
         pair = source.restored(draw, pair[0]), source.restored(draw, pair[1])
     xp = np if built_in.is_built_in(metric) else jnp
     given = (
@@ -321,17 +325,30 @@ def score_references(track: Track, draw: Draw, built_in_too: bool = True) -> dic
     numbers = sum(leaf.size for leaf in jax.tree.leaves(source.take(draw, TRAIN, slice(1))[0]))
     most = min(size, _REFERENCE_ROWS, max(2_000, _REFERENCE_NUMBERS // numbers))
     x, y = source.take(draw, TRAIN, np.linspace(0, size - 1, most).astype(int))
-    test_x, _ = source.take(draw, TEST, slice(int(draw.size(TEST))))
+    test_x, test_y = source.take(draw, TEST, slice(int(draw.size(TEST))))
     built_in_too = built_in_too and isinstance(y, np.ndarray)
     predictors = (references.defaults(x, y, track.outputs) if built_in_too else {}) | dict(
         track.references
     )
-    return {
-        name: score_outputs(
-            track, draw, TEST, each_array(name, predict(x, y, test_x), _as_array), metric
-        )
+    outputs = {
+        name: _like_targets(name, each_array(name, predict(x, y, test_x), _as_array), test_y)
         for name, predict in predictors.items()
     }
+    return {name: score_outputs(track, draw, TEST, own, metric) for name, own in outputs.items()}
+
+
+def _like_targets(name: str, outputs: Tree, y: Tree) -> Tree:
+    """A reference's outputs, in a shape that does not broadcast against the targets."""
+    if not (isinstance(outputs, np.ndarray) and isinstance(y, np.ndarray)):
+        return outputs
+    if not outputs.ndim:
+        return np.broadcast_to(outputs, y.shape)
+    if len(outputs) != len(y) or (y.dtype.kind == "f" and outputs.size < y.size):
+        raise InputError(
+            f"The reference {name!r} returned shape {outputs.shape} for targets of shape "
+            f"{y.shape}. Return what a model would, with a row for each test example."
+        )
+    return outputs.reshape(y.shape) if outputs.size == y.size else outputs
 
 
 def _as_array(name: str, given: object) -> np.ndarray:

@@ -10,8 +10,11 @@ from scipy import special
 
 from jaxbench.judge import verdict
 from jaxbench.judge.rules.base import Fault, Results
-from jaxbench.scores import names, roles
+from jaxbench.scores import axes, names, roles
 from jaxbench.scores.rules.base import Case
+from jaxbench.scores.runs import ITEMS, LAST
+from jaxbench.scores.sources.identity import NUMBER
+from jaxbench.scores.sources.paths import FILE, FOLDER
 from jaxbench.spec.errors import listing
 from jaxbench.tables.columns import Column
 
@@ -24,6 +27,7 @@ _UNFINISHED = (
 _FLAGS_FAILURE = r"(.* )?(failed|crashed|diverged|oom|timed out|(exit|return) ?(code|status))"
 _FLAGS_SUCCESS = r"(is )?(ok|finished|completed?|converged|succeeded)"
 _LONGER = 1.2
+_PLACES = (FOLDER, FILE, NUMBER)
 
 
 def _others(case: Case) -> list[dict[str, Column]]:
@@ -110,21 +114,24 @@ def settings_as_seeds(case: Case) -> Results:
         and any(column.distinct()[1:] for column in columns)
         and not (wide and columns[0].is_numeric and roles.resembles(columns[0], scores))
     ]
-    varied += [key for key in case.runs[0].keys if names.is_a(names.SETTING, key)]
-    if varied:
+    if seeded and case.runs[0].table.find("validation"):  # Each run was tuned by itself.
+        varied = []
+    keys = [key for key in case.runs[0].keys if names.is_a(names.SETTING, key)]
+    keys = [key for key in keys if not names.is_a(f"{names.SEED}|{names.DATA_SET}", key)]
+    if varied := varied + keys:
         yield Fault(
             None,
             f"The rows differ in {listing(varied)}. Settings are not seeds: a method can win at "
             "most of them and still lose at its best. Unless each run was tuned by itself, "
-            "compare each method's best setting over several seeds.",
-            blocks=not seeded,
+            "give several seeds of each setting, and a validation score with --select.",
+            blocks=bool(keys) or not seeded,
         )
 
 
 def unequal_length(case: Case) -> Results:
     """One arm trained for longer, or a few runs stopped early."""
     for name, columns in _shared(case, names.PROGRESS):
-        if "best" in names.words(name) or not all(c.is_numeric and c.distinct() for c in columns):
+        if not all(axes.is_step(column) and column.distinct() for column in columns):
             continue
         lengths = [np.array(column.numbers) for column in columns]
         usual = [float(np.nanmedian(own)) for own in lengths]
@@ -151,6 +158,39 @@ def unequal_length(case: Case) -> Results:
                 f"({case.where(stopped)}). Check that they did not crash.",
             )
             return
+
+
+def _added(case: Case, name: str) -> list[np.ndarray] | None:
+    """A column that was added as each run's score was taken, if every arm has it."""
+    columns = [runs.table.find(name) for runs in case.runs]
+    return [np.array(c.numbers) for c in columns if c] if all(columns) else None
+
+
+def best_of_many(case: Case) -> Results:
+    """Each run's score is the best of its own values, so luck counts in its favour."""
+    if last := _added(case, LAST):
+        other = case.rescored(last)
+        yield Fault(
+            None,
+            "A run's best score flatters it, and the more so the noisier it is. On the last scores "
+            f"the verdict is {verdict.practical(other.evidence)}. Choose by another score, such as "
+            "validation's, with --select.",
+            blocks=case.is_decided and case.differs_from(other),
+        )
+
+
+def unequal_items(case: Case) -> Results:
+    """Some runs were scored on fewer items than others."""
+    if (counts := _added(case, ITEMS)) and case.runs[1:]:
+        most = np.maximum(*counts) if case.paired else max(own.max() for own in counts)
+        if any(map(np.any, short := [(own > 0) & (own < most) for own in counts])):
+            yield Fault(
+                None,
+                "Some runs have scores for fewer items than the other arm's "
+                f"({case.where(short)}), so their means are of different things. Score both arms "
+                "on the same items.",
+                blocks=case.is_decided,
+            )
 
 
 def _unlike(case: Case, role: str) -> Iterator[str]:
@@ -208,7 +248,7 @@ def unused(case: Case) -> list[str]:
     for own in _others(case):
         for column in own.values():
             seen.setdefault(column.name, set()).update(column.distinct())
-    varied = [name for name, values in seen.items() if len(values) > 1]
+    varied = [name for name, values in seen.items() if len(values) > 1 and name not in _PLACES]
     return [f"These columns vary, and are no part of the test: {listing(varied, 30)}."] * bool(
         varied
     )

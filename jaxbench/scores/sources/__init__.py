@@ -1,0 +1,1 @@
+"""Where people keep their scores. Each reader turns one format into rows."""

@@ -1,0 +1,61 @@
+"""A run's settings files: Hydra's, Lightning's `hparams.yaml`, Ray's `params.json` and the like."""
+
+import itertools
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from jaxbench.spec.errors import InputError, summary
+from jaxbench.tables import files
+
+_NAMES = (
+    r"(.*[-_.])?(config|cfg|h?params|hyper_?param(eter)?s|args|settings|opt(ion)?s?|flags|"
+    r"overrides)\.(json|ya?ml|toml)"
+)
+_MOST_BYTES, _MOST_VALUES = 5_000_000, 2_000
+
+
+def is_settings(path: Path) -> bool:
+    """Whether the file's name says that it holds settings."""
+    return bool(re.fullmatch(_NAMES, path.name.lower()))
+
+
+def _flattened(value: object, name: str, depth: int) -> Iterator[tuple[str, str]]:
+    """Each plain value under its dotted name. A value that is no setting comes with no name."""
+    if isinstance(value, list) and depth < 3 and not name:
+        # Hydra lists `name=value`, and an OrderedDict is dumped as a list of pairs.
+        for item in value:
+            item = item.lstrip("+~").split("=", 1) if isinstance(item, str) else item
+            is_pair = isinstance(item, list) and len(item) == 2 and isinstance(item[0], str)
+            yield from _flattened(dict([item]) if is_pair else item, "", depth + 1)
+    elif isinstance(value, Mapping) and depth < 8:
+        for key, part in value.items():
+            yield from _flattened(part, name if key == "value" else f"{name}.{key}", depth + 1)
+    elif isinstance(value, list | Mapping):
+        plain = isinstance(value, list) and not any(isinstance(v, list | dict) for v in value)
+        yield (name[1:], ",".join(map(str, value))) if plain else ("", "")
+    else:
+        yield name[1:], str(value)
+
+
+def read(path: Path) -> dict[str, str]:
+    """The file's settings, as text. Nothing in it is run."""
+    import yaml
+
+    if path.stat().st_size > _MOST_BYTES:
+        return {}
+    text, kind = files.read_text(path), path.suffix.lower()
+    try:
+        if kind in (".json", ".toml"):
+            value = json.loads(text) if kind == ".json" else tomllib.loads(text)
+        else:
+            value = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(
+            f"{path} may state a run's seed, but cannot be read ({summary(error)}). Mend it, or "
+            "remove it."
+        ) from None
+    found = itertools.islice(_flattened(value, "", 0), _MOST_VALUES)
+    return {name: own for name, own in found if name and own.lower() not in ("", "none", "null")}

@@ -1,0 +1,44 @@
+"""Whether a user's loss minds the units of its targets."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbench.spec import knobs
+
+
+@functools.lru_cache(64)
+def is_scale_free(loss: Callable[..., Any], shape: tuple[int, ...]) -> bool | None:
+    """Whether standardising targets of this shape only multiplies the loss by a constant.
+
+    That holds for squared, absolute and quantile errors. A Huber or Poisson loss was written for
+    the targets' own units, and would become another loss. It is None for a loss that takes other
+    outputs than one array like the targets, such as a mean and a spread.
+    """
+    if knobs.calls_model(loss):
+        return None
+    rng = np.random.default_rng(0)
+    sizes = np.array([0.01, 1, 100]).reshape(3, 1, 1, *[1] * len(shape))
+    pairs = sizes * rng.normal(size=(3, 2, 7, *shape))
+    try:
+        with jax.ensure_compile_time_eval():
+            noise = {name: jax.random.key(0) for name in knobs.score_receiver("", loss).supplied}
+            before, after = (
+                np.array([float(loss(*jnp.asarray(pair, np.float32), **noise)) for pair in own])
+                for own in (pairs, 4 * (pairs + 3 * sizes))
+            )
+    except Exception:
+        return None
+    return bool(np.all(before > 0) and np.allclose(after / before, after[0] / before[0], rtol=1e-3))
+
+
+def needs_own_units(loss: Callable[..., Any], y: np.ndarray) -> bool:
+    """Whether `y` must reach a user's loss as it is. Where the loss cannot be tried, counts and
+    shares do, since a likelihood for them has no meaning on other numbers."""
+    if (is_free := is_scale_free(loss, y.shape[1:])) is not None:
+        return not is_free
+    return bool(y.min() >= 0 and (y.max() <= 1 or np.all(y == y.round())))
