@@ -11,14 +11,21 @@ from jaxbench.spec.version import __version__
 
 if TYPE_CHECKING:
     from jaxbench import stats, testing
+    from jaxbench.api.ablate import ablate
     from jaxbench.api.audit import audit
     from jaxbench.api.compare import compare
+    from jaxbench.api.plan import plan
+    from jaxbench.api.planning import Plan
     from jaxbench.api.race import race
+    from jaxbench.api.rerun import Rerun, rerun
     from jaxbench.api.run import run
+    from jaxbench.api.status import Status, status
     from jaxbench.api.suite import suite
     from jaxbench.api.sweep import sweep
+    from jaxbench.api.watching import FinishedRun
     from jaxbench.campaign.campaign import Campaign
     from jaxbench.campaign.status import Attempt
+    from jaxbench.exports.export import Export
     from jaxbench.learners.learner import Batch, Learner, Problem
     from jaxbench.learners.optim import Step, from_optax
     from jaxbench.loading import load
@@ -35,14 +42,22 @@ if TYPE_CHECKING:
     from jaxbench.tracks.track import Track
 
 __all__ = [
-    "Arm", "Attempt", "Batch", "Campaign", "Check", "Experiment", "InputError", "Learner",
-    "Local", "Objective", "Problem", "Report", "Script", "Splits", "Step", "Sweep", "Track",
-    "Weights", "__version__", "audit", "compare", "from_optax", "linear", "load", "log", "model",
-    "race", "run", "stats", "suite", "sweep", "testing",
+    "Arm", "Attempt", "Batch", "Campaign", "Check", "Experiment", "Export", "FinishedRun",
+    "InputError", "Learner", "Local", "Objective", "Plan", "Problem", "Report", "Rerun", "Script",
+    "Splits", "Status", "Step", "Sweep", "Track", "Weights", "__version__", "ablate", "audit",
+    "compare", "from_optax", "linear", "load", "log", "model", "plan", "race", "rerun", "run",
+    "stats", "status", "suite", "sweep", "testing",
 ]  # fmt: skip
 
 _MODULES = {
+    "api.ablate": ["ablate"],
     "api.audit": ["audit"],
+    "api.plan": ["plan"],
+    "api.planning": ["Plan"],
+    "api.rerun": ["Rerun", "rerun"],
+    "api.status": ["Status", "status"],
+    "api.watching": ["FinishedRun"],
+    "exports.export": ["Export"],
     "campaign.campaign": ["Campaign"],
     "campaign.status": ["Attempt"],
     "api.compare": ["compare"],

@@ -5,12 +5,16 @@ from pathlib import Path
 
 import msgspec
 
+from jaxbench.api.recipe import Recipe
+from jaxbench.api.status import Line
 from jaxbench.campaign.ledger import AnyEvent
 from jaxbench.campaign.status import Status
+from jaxbench.exports.records import ExportRecord
 from jaxbench.report import sweep
 from jaxbench.report.suites.document import Suite
 
 RECORDS = {"sweep": sweep.SweepRecord, "suite": Suite, "campaign": Status, "ledger": AnyEvent}
+RECORDS |= {"export": ExportRecord, "events": Line, "recipe": Recipe}
 
 
 def schema(name: str) -> str:

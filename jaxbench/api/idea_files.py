@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 _numbers = itertools.count()
 
+AS_RUN: dict[Path, str] = {}
+"""The text of each file that has been run. The user may edit it while its experiment trains."""
+
 
 def built_in() -> dict[str, Path]:
     """The reference ideas by name."""
@@ -52,15 +55,34 @@ def names_in(path: Path) -> dict[str, object]:
     module.__file__ = str(path)
     if path not in built_in().values():
         sys.path.insert(0, str(path.resolve().parent))
-    exec(compile(files.read_text(path), str(path), "exec"), vars(module))
+    AS_RUN[path] = files.read_text(path)
+    exec(compile(AS_RUN[path], str(path), "exec"), vars(module))
     return vars(module)
+
+
+def named_by(word: str) -> Path | None:
+    """The user's file that a command's word stood for, if this process has run one."""
+    found = (path for path in (Path(word), Path(f"{word}.py")) if path in AS_RUN)
+    return None if word in built_in() else next(found, None)
 
 
 def load(path: Path, **flags: Any) -> "Experiment":
     """The file's `experiment`, with the fields that `flags` set."""
+    return _with_flags(names_in(path).get("experiment"), path, flags)
+
+
+def load_idea(path: Path, **flags: Any) -> "tuple[Arm, dict[str, Any]]":
+    """The file's idea, and the track, model and length that its experiment or `flags` give."""
+    names = names_in(path)
+    if "experiment" not in names:
+        return arm_among(names, path, "idea"), flags | {"track": flags["track"] or "tabular"}
+    experiment = _with_flags(names["experiment"], path, flags)
+    return experiment.idea, {name: getattr(experiment, name) for name in flags}
+
+
+def _with_flags(experiment: object, path: Path, flags: Mapping[str, Any]) -> "Experiment":
     from jaxbench.spec.experiment import Experiment
 
-    experiment = names_in(path).get("experiment")
     if not isinstance(experiment, Experiment):
         raise InputError(
             f"{path} defines no `experiment`. At its top level, write "

@@ -1,13 +1,20 @@
-"""Progress on standard error: notices always, and a bar when that is a terminal."""
+"""Progress on standard error: notices always, and a bar on a terminal or else a few lines."""
 
 import contextlib
-import datetime
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from jaxbench.api import invocation
+from jaxbench.api.tally import Tally, described, duration
 from jaxbench.spec import events
 from jaxbench.spec.errors import printable
+
+_QUIET_SECONDS = 10
+"""A call from Python that ends sooner prints no lines."""
+
+Display = tuple[events.Listener, Callable[[], None]]
+"""A listener, and what to call now and then while nothing happens."""
 
 
 def _print_notices(event: events.Event) -> None:
@@ -15,11 +22,32 @@ def _print_notices(event: events.Event) -> None:
         sys.stderr.write(f"{printable(event.text)}\n")
 
 
+def _lines(tally: Tally) -> Display:
+    said, quiet = "", 0 if invocation.command.get() else _QUIET_SECONDS
+
+    def say() -> None:
+        nonlocal said
+        said = tally.stage
+        line = described(said, tally.done, tally.least, tally.most, tally.seconds_left)
+        print(line, file=sys.stderr, flush=True)
+
+    def show(event: events.Event) -> None:
+        _print_notices(event)
+        if (
+            isinstance(event, events.StageStarted)
+            and event.stage != said
+            and tally.seconds >= quiet
+        ):
+            say()
+
+    return show, say
+
+
 @contextlib.contextmanager
-def display() -> Iterator[events.Listener]:
-    """A listener that draws a bar, which is erased when the work ends."""
+def display(tally: Tally) -> Iterator[Display]:
+    """A bar is erased when the work ends."""
     if not sys.stderr.isatty():
-        yield _print_notices
+        yield _lines(tally)
         return
     from rich import console, progress
 
@@ -49,8 +77,11 @@ def display() -> Iterator[events.Listener]:
                     started = time.monotonic()
                     bars.update(cells, total=count, completed=0, unit="cells", visible=True)
                 case events.CellsTrained(done, _, share):
-                    left = round((time.monotonic() - started) * (1 - share) / share)
-                    unit = f"cells, about {datetime.timedelta(seconds=left)} left"
-                    bars.update(cells, completed=done, unit=unit)
+                    left = (time.monotonic() - started) * (1 - share) / share
+                    bars.update(cells, completed=done, unit=f"cells, about {duration(left)} left")
+                case events.RunsEnded() if tally.seconds_left is not None:
+                    bars.update(
+                        runs, unit=f"runs, about {duration(tally.seconds_left)} left in all"
+                    )
 
-        yield show
+        yield show, lambda: None

@@ -5,8 +5,9 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from jaxbench.api import starts, workspace
+from jaxbench.api import recipe, starts, workspace
 from jaxbench.api.invocation import how_to_run, quoted, written
+from jaxbench.api.watching import OnRun, Watch
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
 from jaxbench.protocol.settings import Settings
@@ -41,6 +42,7 @@ def _named(given: Sequence[AnyArm | str], task: Task, second_knob: bool) -> dict
     return arms
 
 
+@recipe.kept
 def race(
     arms: Sequence[AnyArm | str],
     track: "Track | Objective | Task | str" = "tabular",
@@ -65,6 +67,8 @@ def race(
     sources: Sources = None,
     from_snapshot: bool = False,
     steps: int | None = None,
+    on_run: OnRun | None = None,
+    tensorboard: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Tune several arms alike, rank them, and test each against the first.
 
@@ -100,8 +104,9 @@ def race(
         sources=sources,
         from_snapshot=from_snapshot,
     )
-    with workspace.opened(task, options, out) as (runner, listener):
+    with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
         settings = workspace.fitted([(runner, named)], settings, listener)
         study = workspace.with_seen(until_decided(grow(runner, named, settings, earlier)), out)
         document = training.of_race(study, call, time.perf_counter() - started)
+        workspace.hand_over(study, runner, listener, out)
         return workspace.publish(document, task, out)

@@ -4,8 +4,9 @@ import os
 import time
 from typing import Literal
 
-from jaxbench.api import checks, starts, workspace
+from jaxbench.api import checks, recipe, starts, workspace
 from jaxbench.api.invocation import how_to_run, quoted
+from jaxbench.api.watching import OnRun, Watch
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
 from jaxbench.protocol.settings import Settings
@@ -17,6 +18,7 @@ from jaxbench.spec.experiment import Experiment, named_arms
 from jaxbench.spec.runner import RunnerOptions
 
 
+@recipe.kept
 def run(
     experiment: Experiment,
     *,
@@ -36,6 +38,8 @@ def run(
     timeout: float | None = None,
     sources: Sources = None,
     from_snapshot: bool = False,
+    on_run: OnRun | None = None,
+    tensorboard: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Tune both arms alike, train them on paired seeds, test, audit and report.
 
@@ -66,6 +70,8 @@ def run(
         sources: The files, folders or patterns that each script's run gets a copy of. By default
             what git does not ignore under the current folder, or else its code and settings.
         from_snapshot: Whether to carry on with the sources that `out` holds, if they have changed.
+        on_run: A function that is given each `jb.FinishedRun`, one at a time, as it ends.
+        tensorboard: A folder for event files of every run's validation curve.
 
     >>> report = jb.run(jb.Experiment("tabular", jb.Arm(optax.sgd), jb.Arm(optax.adam)))
     >>> report
@@ -86,7 +92,7 @@ def run(
         sources=sources,
         from_snapshot=from_snapshot,
     )
-    with workspace.opened(task, options, out) as (runner, listener):
+    with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
         settings = workspace.fitted([(runner, arms)], settings, listener)
         math = checks.math_check(experiment.math_check, task)
         study = until_decided(
@@ -96,4 +102,5 @@ def run(
         study, mechanism = checks.mechanism_check(experiment.mechanism_check, study)
         study = workspace.with_seen(study, out)
         document = training.of_run(study, experiment.name, call, (math, mechanism), seconds)
+        workspace.hand_over(study, runner, listener, out)
         return workspace.publish(document, task, out)

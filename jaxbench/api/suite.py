@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from jaxbench.api import checks, starts, workspace
+from jaxbench.api import checks, recipe, starts, workspace
 from jaxbench.api.invocation import how_to_run, quoted
+from jaxbench.api.watching import OnRun, Watch
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import Study, grow
 from jaxbench.judge.suite import Place, SuiteStudy
@@ -121,6 +122,7 @@ def _in_step(
         yield studies
 
 
+@recipe.kept
 def suite(
     experiment: Experiment,
     tracks: "Sequence[Track | Objective | Task | str] | None" = None,
@@ -143,6 +145,8 @@ def suite(
     timeout: float | None = None,
     sources: Sources = None,
     from_snapshot: bool = False,
+    on_run: OnRun | None = None,
+    tensorboard: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Run an experiment in every cell of a grid, each tuned by itself, and give one verdict.
 
@@ -183,7 +187,10 @@ def suite(
     earlier = starts.of_cells(start_from, named, [plan.place for plan in plans])
     folders = [None if out is None else Path(out, folder_of(plan.place)) for plan in plans]
     first, places = plans[0].task, [plan.place for plan in plans]
-    with workspace.claimed(first, out) as listener, contextlib.ExitStack() as stack:
+    with (
+        workspace.claimed(first, out, Watch(on_run, tensorboard)) as listener,
+        contextlib.ExitStack() as stack,
+    ):
         runners: list[Runner] = []
         for plan, folder in zip(plans, folders, strict=True):
             opening = RunnerOptions(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxbench.api import workspace
+from jaxbench.api.watching import OnRun, Watch
 from jaxbench.protocol import search
 from jaxbench.report import records, serial
 from jaxbench.report.report import SCRIPTS_OWN_WEIGHTS
@@ -17,7 +18,7 @@ from jaxbench.report.sweep import Origin, Sweep, SweepRecord, save
 from jaxbench.runners.scripts.script import Sources
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError, require_count
-from jaxbench.spec.events import Notice
+from jaxbench.spec.events import Notice, Planned
 from jaxbench.spec.experiment import arm_name
 from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.runner import RunnerOptions, Task
@@ -71,6 +72,8 @@ def sweep(
     sources: Sources = None,
     from_snapshot: bool = False,
     steps: int | None = None,
+    on_run: OnRun | None = None,
+    tensorboard: str | os.PathLike[str] | None = None,
 ) -> Sweep:
     """Train every configuration on every seed.
 
@@ -91,6 +94,7 @@ def sweep(
         max_runs: A larger sweep is refused.
         executor, timeout, sources, from_snapshot: For a `jb.Script` on a `jb.Objective`, as in
             `jb.run`. Its curves are the values that it printed.
+        on_run, tensorboard: As in `jb.run`.
 
     >>> grid = jb.sweep("tabular", jb.Arm(optax.adam), seeds=2, epochs=2, points=4)
     >>> grid.curves.shape, grid.steps
@@ -119,7 +123,9 @@ def sweep(
         sources=sources,
         from_snapshot=from_snapshot,
     )
-    with workspace.opened(task, options, out) as (runner, listener):
+    with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
+        higher = {runner.setup.track: runner.setup.higher_is_better}
+        listener(Planned({arm: arm_name(arm, "arm")}, len(jobs), len(jobs), higher))
         if runner.separate_runs:
             listener(Notice(f"This takes {len(jobs):,} run{'s' * (len(jobs) > 1)}."))
         (runs,) = runner.train("training", [jobs], keep_weights=True)

@@ -8,35 +8,44 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxbench.api import progress
+from jaxbench.api import planning, recipe
+from jaxbench.api.watching import Watch, watched
 from jaxbench.judge.study import Study
 from jaxbench.protocol import cost
 from jaxbench.protocol.settings import Settings
 from jaxbench.report import report
 from jaxbench.report.serial import AnyDocument
-from jaxbench.spec.events import Listener, Notice
+from jaxbench.spec.events import Listener, Notice, Planned, RunsChosen
 from jaxbench.spec.runner import Runner, RunnerOptions, Task
-from jaxbench.spec.runs import AnyArm
+from jaxbench.spec.runs import AnyArm, badness
+from jaxbench.spec.seeds import Seed
 from jaxbench.storage import folders
 
 Out = str | os.PathLike[str] | None
 
 
 @contextlib.contextmanager
-def claimed(task: Task, out: Out) -> Iterator[Listener]:
+def claimed(task: Task, out: Out, watch: Watch | None = None) -> Iterator[Listener]:
     """Keep other commands out of `out`, and show the progress events that the listener gets."""
     claims = out is not None and task.is_primary
     lock = folders.claim(Path(out or "")) if claims else contextlib.nullcontext()
-    with lock, progress.display() as listener:
+    with (
+        lock,
+        watched(
+            Path(out or "") if claims else None, watch if task.is_primary else None
+        ) as listener,
+    ):
         yield listener
 
 
 @contextlib.contextmanager
-def opened(task: Task, options: RunnerOptions, out: Out) -> Iterator[tuple[Runner, Listener]]:
+def opened(
+    task: Task, options: RunnerOptions, out: Out, watch: Watch | None = None
+) -> Iterator[tuple[Runner, Listener]]:
     """A runner that saves its work in `out`, which no other command may use meanwhile."""
     folder = None if out is None else Path(out)
     with (
-        claimed(task, out) as listener,
+        claimed(task, out, watch) as listener,
         task.runner(options._replace(folder=folder, listener=listener)) as runner,
     ):
         yield runner, listener
@@ -50,6 +59,10 @@ def fitted(
         for arm in arms.values():
             runner.describe(arm)  # An arm that cannot be trained is refused before any is.
     fitting, runs = cost.fitted([(runner, list(arms.values())) for runner, arms in cells], settings)
+    if planning.only_planning.get():
+        raise planning.Ready(planning.of_cells(cells, fitting, runs))
+    names = {arm: name for _, arms in cells for name, arm in arms.items()}
+    listener(Planned(names, *runs, {r.setup.track: r.setup.higher_is_better for r, _ in cells}))
     if cells[0][0].separate_runs or settings.max_runs:
         seeds = "as many seeds as it takes" if fitting.seeds == "auto" else f"{fitting.seeds} seeds"
         listener(Notice(f"This takes {runs} runs, on {seeds}."))
@@ -69,10 +82,31 @@ def with_seen(study: Study, out: Out) -> Study:
     return dataclasses.replace(study, seen=sorted(counts)) if counts else study
 
 
+def hand_over(study: Study, runner: Runner, listener: Listener, out: Out) -> None:
+    """Announce the runs that the seeds chose, and keep the model of the arm that did best."""
+    for arm in study.arms:
+        budget = arm.description.budget if study.setup.budget else None
+        listener(RunsChosen(arm.name, arm.confirmed.chosen, budget.marks if budget else ()))
+    if out is None or not runner.task.is_primary:
+        return
+    higher = study.setup.higher_is_better
+    best = min(study.arms, key=lambda arm: badness(arm.confirmed.chosen.test.tolist(), higher))
+    runs = [
+        (Seed(study.settings.seed, k), config, run_id)
+        for k, (config, run_id) in enumerate(
+            zip(best.configs, best.confirmed.chosen.ids.tolist(), strict=True)
+        )
+    ]
+    with contextlib.suppress(OSError):  # Saving the report will say that the disk is full.
+        runner.keep_model(best.name, best.tuning.arm, runs)
+
+
 def publish(
     document: AnyDocument, task: Task, out: Out, cells: Sequence[report.Report] = ()
 ) -> report.Report:
     """The report of `document`. Of several processes, only the first writes it."""
+    if out is not None and task.is_primary:
+        recipe.keep(Path(out), task)
     result = report.issue(document, out if task.is_primary else None, cells)
     if out is not None and not task.is_primary:
         result.folder = Path(out)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxbench.api import progress
+from jaxbench.api import watching
 from jaxbench.campaign import screening
 from jaxbench.campaign.ledger import SCREEN_SEEDS, Ledger
 from jaxbench.judge.looks import until_decided
@@ -50,7 +50,7 @@ class CampaignTraining:
         """Open a new runner, which sees users' functions as they are now."""
         task, flops = self.sealed if sealed else self.task, ledger.start.flops if ledger else None
         with (
-            progress.display() as listener,
+            watching.watched() as listener,
             task.runner(RunnerOptions(0, folder, listener, run_flops=flops)) as runner,
         ):
             runner.setup = dataclasses.replace(

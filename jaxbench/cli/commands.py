@@ -57,13 +57,16 @@ def run(
     track: o.TrackName = None,
     table: o.DataFlags,
     distributed: o.Distributed = False,
+    dry_run: o.DryRun = False,
 ) -> None:
     """Judge an idea against its tuned baseline."""
     path, count = idea_files.locate(idea), o.seed_count(seeds)
     with output.delivering(to, distributed) as deliver:
         chosen = chosen_track(track, table._asdict())
         experiment = idea_files.load(path, track=chosen, epochs=epochs, steps=steps, model=model)
-        deliver(jb.run(experiment, seeds=count, out=to.out, **how._asdict()))
+        deliver(
+            (jb.plan if dry_run else jb.run)(experiment, seeds=count, out=to.out, **how._asdict())
+        )
 
 
 @app.command()
@@ -81,6 +84,7 @@ def suite(
     model: o.Model = None,
     table: o.DataFlags,
     distributed: o.Distributed = False,
+    dry_run: o.DryRun = False,
 ) -> None:
     """Judge an idea across tracks, widths and lengths."""
     if epochs and steps:
@@ -91,7 +95,7 @@ def suite(
         experiment = idea_files.load(path, model=model, steps=steps)
         axes = tracks or None, width or None, epochs or None
         deliver(
-            jb.suite(
+            (jb.plan if dry_run else jb.suite)(
                 experiment,
                 *axes,
                 seeds=count,
@@ -122,6 +126,7 @@ def race(
     track: o.TrackName = None,
     table: o.DataFlags,
     distributed: o.Distributed = False,
+    dry_run: o.DryRun = False,
 ) -> None:
     """Rank tuned optimizers and ideas, and test each against the first."""
     given = {
@@ -136,7 +141,48 @@ def race(
             idea_files.load_arm(name) if idea_files.is_file(name) else name for name in optimizers
         ]
         chosen = chosen_track(track, table._asdict()) or "tabular"
-        deliver(jb.race(arms, chosen, second_knob=second_knob, out=to.out, **given))
+        deliver(
+            (jb.plan if dry_run else jb.race)(
+                arms, chosen, second_knob=second_knob, out=to.out, **given
+            )
+        )
+
+
+@app.command()
+@o.grouped
+def ablate(
+    idea: Annotated[
+        str, Argument(metavar="NAME|FILE.py", help="A file defines `experiment` or `idea`.")
+    ],
+    *,
+    off: o.Off = None,
+    factorial: o.Factorial = False,
+    seeds: Annotated[
+        str | None, Option(metavar="N|auto", help="By default, enough for Holm's correction.")
+    ] = None,
+    to: o.Output,
+    how: o.Training,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    model: o.Model = None,
+    track: o.TrackName = None,
+    table: o.DataFlags,
+    distributed: o.Distributed = False,
+    dry_run: o.DryRun = False,
+) -> None:
+    """Find which parts of an idea earn its gain."""
+    path, parts = idea_files.locate(idea), o.literals(off)
+    if not parts:
+        raise jb.InputError(
+            "Say what to switch off, such as --off momentum=0 or --off augment=None."
+        )
+    given = {"factorial": factorial, "seeds": o.seed_count(seeds), "out": to.out, **how._asdict()}
+    with output.delivering(to, distributed) as deliver:
+        chosen = chosen_track(track, table._asdict())
+        arm, where = idea_files.load_idea(
+            path, track=chosen, epochs=epochs, steps=steps, model=model
+        )
+        deliver((jb.plan if dry_run else jb.ablate)(arm, parts, **where, **given))
 
 
 app.command(cls=script.WithPairs)(script.script)
@@ -171,6 +217,42 @@ def audit(
     """Recompute a report and look for faults in its experiment."""
     with output.delivering(to) as deliver:
         deliver(jb.audit(report, out=to.out))
+
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that --out named.")]
+
+
+@app.command()
+def status(folder: Folder, as_json: o.Json = False) -> None:
+    """Say how far some work has got, whether it is running or not."""
+    output.show(jb.status(folder), as_json)
+
+
+@app.command()
+def rerun(
+    folder: Folder,
+    out: Annotated[Path, Option(metavar="NEW", help="A folder for the new report.")],
+    as_json: o.Json = False,
+) -> None:
+    """Repeat an experiment from its folder. This runs the Python that the folder holds."""
+    with output.working(as_json, "The same command carries on."):
+        again = jb.rerun(folder, out=out)
+    output.show(again, as_json)
+
+
+@app.command()
+def export(
+    folder: Folder,
+    out: Annotated[Path, Argument(metavar="OUT", help="A new folder.")],
+    seed: Annotated[int, Option(help="The seed whose run is exported.")] = 0,
+    as_json: o.Json = False,
+) -> None:
+    """Write the better arm's source, knobs, weights and model."""
+    if not isinstance(report := jb.load(folder), jb.Report):
+        raise jb.InputError(
+            f"{folder} holds no report. Give the folder of a run, race or ablation."
+        )
+    output.show(report.export(out, seed), as_json)
 
 
 @app.command("list")

@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+import ast
 import functools
 import inspect
 from collections.abc import Callable
@@ -27,6 +28,14 @@ Separator = Annotated[
 ]
 Budget = Annotated[str, Option(help="steps, or compute to give each arm the baseline's FLOPs.")]
 Seeds = Annotated[str, Option(metavar="N|auto", help="Pairs, or add them until decided.")]
+Tensorboard = Annotated[
+    Path | None, Option(metavar="DIR", help="Write every validation curve here, as event files.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what it would cost.")]
+Off = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="What switches a part off. Repeatable.")
+]
+Factorial = Annotated[bool, Option("--factorial", help="Train every combination of the parts.")]
 
 
 class Output(NamedTuple):
@@ -58,6 +67,7 @@ class Training(NamedTuple):
     max_runs: Annotated[int | None, Option(help="Give up seeds to stay under this many runs.")] = (
         None
     )
+    tensorboard: Tensorboard = None
 
 
 class DataFlags(NamedTuple):
@@ -159,6 +169,20 @@ def seed_count(text: str | None) -> Any:
         return text if text in ("auto", None) else int(text or "")
     except ValueError:
         raise InputError(f"--seeds takes a whole number or auto, not {text!r}.") from None
+
+
+def literals(clauses: list[str] | None) -> dict[str, object]:
+    """The values of --off. Each is a Python literal, or else text."""
+
+    def value(text: str) -> object:
+        try:
+            return ast.literal_eval(
+                {"true": "True", "false": "False", "none": "None"}.get(text, text)
+            )
+        except (ValueError, SyntaxError):
+            return text
+
+    return {name: value(text) for name, text in assignments("--off", "NAME=VALUE", clauses).items()}
 
 
 def assignments(flag: str, form: str, clauses: list[str] | None) -> dict[str, str]:

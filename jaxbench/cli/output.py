@@ -5,13 +5,14 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxbench.cli import runtime
 from jaxbench.cli.options import Output
 from jaxbench.spec.errors import printable
 
 if TYPE_CHECKING:
+    from jaxbench.api.planning import Plan
     from jaxbench.report.report import Report
 
 
@@ -36,6 +37,11 @@ def complain(message: str, as_json: bool, prefix: str = "") -> None:
         print(json.dumps({"error": {"message": message}}))
 
 
+def show(result: Any, as_json: bool) -> None:
+    """Print a result's summary, or its JSON."""
+    print(json.dumps(result.to_dict(), indent=1, allow_nan=False) if as_json else result)
+
+
 @contextlib.contextmanager
 def working(as_json: bool, advice: str = "What was recorded is kept.") -> Iterator[None]:
     """Keep standard output clean while a command works, and end it shortly on Ctrl-C."""
@@ -48,19 +54,23 @@ def working(as_json: bool, advice: str = "What was recorded is kept.") -> Iterat
 
 
 @contextlib.contextmanager
-def delivering(to: Output, distributed: bool | None = None) -> "Iterator[Callable[[Report], None]]":
+def delivering(
+    to: Output, distributed: bool | None = None
+) -> "Iterator[Callable[[Report | Plan], None]]":
     """Print the report that the block hands over, and exit with the status that it calls for.
 
     A command that trains in JAX says whether it is `distributed`, and JAX is then set up. Only
     the first process of a distributed job prints.
     """
-    (out, as_json, check), reports = to, list["Report"]()
+    (out, as_json, check), reports = to, list[Any]()
     advice = "The same command carries on." if out else "With --out, finished work is kept."
     with working(as_json, advice):
         shows = distributed is None or runtime.start(distributed)
         yield reports.append
     for report in reports if shows else ():
-        print(json.dumps(report.to_dict(), indent=1, allow_nan=False) if as_json else report)
+        show(report, as_json)
+        if not hasattr(report, "worked"):  # It is only a plan.
+            return
         if out and report.folder is None:
             sys.exit(2)
         if out:

@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -178,6 +178,12 @@ def _value(text: str) -> object:
     return {"True": True, "False": False}.get(text.capitalize(), text)
 
 
+def _listed(text: str) -> list[object]:
+    values = [(word.strip(), _value(word)) for word in text.split(",")]
+    exact = all(type(value) is float or str(value) == word for word, value in values)
+    return [value if exact else word for word, value in values]  # "007" and "true" stay as typed.
+
+
 def _axis(name: str, text: str) -> object:
     low, dots, high = text.removeprefix("linear:").removeprefix("log:").partition("..")
     try:
@@ -187,11 +193,7 @@ def _axis(name: str, text: str) -> object:
             raise InputError(
                 f"--tune {name}={text} is not a range. Write one such as 1e-4..1e-2."
             ) from None
-        values = [(word.strip(), _value(word)) for word in text.split(",")]
-        exact = all(type(value) is float or str(value) == word for word, value in values)
-        return [
-            value if exact else word for word, value in values
-        ]  # "007" and "true" stay as typed.
+        return _listed(text)
     return (jb.linear if text.startswith("linear:") else jb.log)(*ends)
 
 
@@ -226,33 +228,46 @@ def script(
     seeds: Annotated[
         str | None, Option(metavar="N|auto", help="By default 8, and more for a race.")
     ] = None,
+    off: o.Off = None,
+    factorial: o.Factorial = False,
     to: o.Output,
     how: o.Training,
+    dry_run: o.DryRun = False,
 ) -> None:
     """Judge training scripts, each as a command line. Three or more make a race."""
-    is_suite = bool(width or (epochs and epochs[1:]))
-    if len(commands) < 2 or (is_suite and commands[2:]):
+    is_suite, parts = (
+        bool(width or (epochs and epochs[1:])),
+        o.assignments("--off", "KNOB=VALUE", off),
+    )
+    if bool(commands[1:]) == bool(parts) or (is_suite and len(commands) != 2):
         raise InputError(
-            "Give two commands, each in quotes; or more for a race, which takes no --width and "
-            "one --epochs."
+            "Give two commands, each in quotes; more for a race; or one with --off for an "
+            "ablation. Only two take --width, or several of --epochs."
         )
     objective, scripts, count = scores.objective(), arms.scripts(commands), o.seed_count(seeds)
-    given = {"timeout": timeout, "sources": sources, "from_snapshot": from_snapshot, "out": to.out}
+    given: dict[str, Any] = {
+        "timeout": timeout,
+        "sources": sources,
+        "from_snapshot": from_snapshot,
+        "out": to.out,
+    }
     given |= how._asdict() | ({} if count is None else {"seeds": count})
-    with output.delivering(to) as deliver, where.executor(to.out) as executor:
-        options: dict[str, Any] = {**given, "executor": executor}
-        length = epochs[0] if epochs else None
-        if commands[2:]:
-            deliver(jb.race(scripts, objective, epochs=length, **options))
-        elif is_suite:
-            deliver(
-                jb.suite(
-                    jb.Experiment(objective, *scripts),
-                    None,
-                    width or None,
-                    epochs or None,
-                    **options,
-                )
-            )
+    length, subject = epochs[0] if epochs else None, list[Any]()
+    judge: Callable[..., jb.Report]
+    if parts:
+        values = {name: _listed(text)[0] for name, text in parts.items()}
+        judge, subject = jb.ablate, [scripts[0], values, objective]
+        given |= {"factorial": factorial, "epochs": length}
+    elif commands[2:]:
+        judge, subject, given = jb.race, [scripts, objective], given | {"epochs": length}
+    elif is_suite:
+        judge = jb.suite
+        subject = [jb.Experiment(objective, *scripts), None, width or None, epochs or None]
+    else:
+        judge, subject = jb.run, [jb.Experiment(objective, *scripts, epochs=length)]
+    with output.delivering(to) as deliver:
+        if dry_run:
+            deliver(jb.plan(*subject, **given))
         else:
-            deliver(jb.run(jb.Experiment(objective, *scripts, epochs=length), **options))
+            with where.executor(to.out) as executor:
+                deliver(judge(*subject, **given, executor=executor))

@@ -19,7 +19,7 @@ from jaxbench.engine.feed import Data, data_for
 from jaxbench.engine.program import program_for
 from jaxbench.engine.tracing import Traced, Tracer
 from jaxbench.spec.errors import InputError, require_fraction
-from jaxbench.spec.events import RunsTrained, StageStarted
+from jaxbench.spec.events import RunsEnded, RunsTrained, StageStarted
 from jaxbench.spec.runner import RunnerOptions
 from jaxbench.spec.runs import Jobs, Runs
 from jaxbench.spec.seeds import Seeds
@@ -35,6 +35,7 @@ class _Group(NamedTuple):
 
     request: int
     rows: np.ndarray
+    jobs: Jobs
     traced: Traced
     seeds: Seeds
     knobs: dict[str, np.ndarray]
@@ -102,14 +103,7 @@ class Trainer:
                 calls = [self._calls(group) for group in pending]
                 pending = self._round(calls, keep_weights, results, meanwhile)
         results = list(itertools.chain(*hosts.gather(results)))
-        best = 1 if self.track.higher_is_better else -1
-        return [
-            dataclasses.replace(
-                _in_order([r for r in results if r.request == k]),
-                best=best * (jobs.arm.keep == "best"),
-            )
-            for k, jobs in enumerate(requests)
-        ]
+        return [_in_order([r for r in results if r.request == k]) for k in range(len(requests))]
 
     def _groups(self, request: int, jobs: Jobs, keep_weights: bool) -> Iterator[_Group]:
         """This process's share, with the runs of one seed together so that it is drawn once."""
@@ -123,7 +117,7 @@ class Trainer:
                 k: jobs.configs.columns[k][rows].astype(np.float32) for k in traced.method.traced
             }
             group = _Group(
-                request, rows, traced, jobs.seeds.take(rows), knobs, np.full(len(rows), "")
+                request, rows, jobs, traced, jobs.seeds.take(rows), knobs, np.full(len(rows), "")
             )
             yield group._replace(ids=self._ids(group, keep_weights)) if self._store else group
 
@@ -155,11 +149,19 @@ class Trainer:
             if step != DONE:
                 yield part._replace(step=step)
             elif runs := self._store.finished(part.ids):
-                results.append(_Result(part.request, part.rows, runs))
+                results.append(self._ended(part, runs, resumed=True))
                 self.resumed += len(runs)
                 self._listener(RunsTrained(len(runs)))
             else:
                 yield part
+
+    def _ended(self, group: _Group, runs: Runs, resumed: bool = False) -> _Result:
+        best = (1 if self.track.higher_is_better else -1) * (group.jobs.arm.keep == "best")
+        runs, marks = dataclasses.replace(runs, best=best), group.traced.feed.budget.marks
+        self._listener(
+            RunsEnded(self.track.name, group.jobs.take(group.rows), runs, marks, resumed)
+        )
+        return _Result(group.request, group.rows, runs)
 
     def _calls(self, group: _Group) -> list[tuple[_Group, Call]]:
         """Cut `group` into calls of even size, and start compiling their program."""
@@ -248,7 +250,7 @@ class Trainer:
             for future in as_completed(futures):
                 k, group, call = futures.pop(future)
                 if (runs := future.result()) is not None:
-                    results.append(_Result(group.request, group.rows, runs))
+                    results.append(self._ended(group, runs))
                 else:
                     self._recover(group, call, alone=workers == 1)
                     failed[k].append(group)

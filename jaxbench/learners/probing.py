@@ -30,8 +30,8 @@ def broadcasts(value: Callable[[Tree], Any], y: Tree) -> bool:
     """
     leaves, structure = jax.tree.flatten(y)
     for k, leaf in enumerate(leaves):
-        shape, dtype = jnp.shape(leaf), jnp.result_type(leaf)
-        if not shape or shape[0] < 2 or shape[1:] not in ((), (1,)) or dtype.kind != "f":
+        shape = jnp.shape(leaf)
+        if not shape or shape[0] < 2 or shape[1:] not in ((), (1,)):
             continue
 
         def squares(own: jax.Array, k: int = k, rows: int = shape[0]) -> int:

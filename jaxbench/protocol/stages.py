@@ -17,6 +17,7 @@ from jaxbench.spec.experiment import retuned_axes
 from jaxbench.spec.runner import ArmDescription, Runner
 from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.seeds import Seeds
+from jaxbench.spec.space import Config
 
 
 class TrainedArm(NamedTuple):
@@ -46,6 +47,15 @@ class TrainedArm(NamedTuple):
     def not_retuned(self) -> list[str]:
         """The varied knobs that kept their located value on every seed."""
         return [name for name in self.varied if name not in self.tuning.retuned]
+
+    @property
+    def configs(self) -> list[Config]:
+        """The knobs of the run that each seed chose."""
+        winners = self.confirmed.winners()
+        return [
+            {**self.tuning.located, **{name: values.item(k) for name, values in winners.items()}}
+            for k in range(len(self.confirmed.chosen))
+        ]
 
     @property
     def runs(self) -> int:

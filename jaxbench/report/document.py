@@ -18,7 +18,7 @@ from jaxbench.protocol.search import Stage
 Number: TypeAlias = float | None
 Numbers: TypeAlias = Sequence[Number]
 Knobs: TypeAlias = Mapping[str, object]
-Kind: TypeAlias = Literal["run", "race", "compare", "audit"]
+Kind: TypeAlias = Literal["run", "race", "compare", "audit", "ablation"]
 Direction: TypeAlias = Literal["lower is better", "higher is better"]
 
 
@@ -217,6 +217,32 @@ class Standing(Summary):
 
 
 @dataclasses.dataclass(frozen=True)
+class Effect:
+    """An estimate and its interval. Above zero is better."""
+
+    estimate: Number
+    ci: tuple[Number, Number]
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """What a part of an arm gains, or a pair of parts beyond the sum of their own gains.
+
+    Attributes:
+        gain: As a share of what the whole arm has left to gain.
+        difference: The same in the metric's units.
+        p_value: Corrected for the other parts, or for the other pairs.
+    """
+
+    name: str
+    gain: Effect
+    difference: Effect
+    p_value: float
+    p_uncorrected: Number
+    practical_verdict: str
+
+
+@dataclasses.dataclass(frozen=True)
 class CheckRecord:
     """What one of an idea's own checks found."""
 
@@ -247,6 +273,8 @@ class Document:
     math_check: CheckRecord | None = None
     mechanism_check: CheckRecord | None = None
     reach: Reach | None = None
+    parts: Sequence[Part] = ()
+    interactions: Sequence[Part] = ()
 
     @property
     def tuned_by(self) -> str:

@@ -36,8 +36,25 @@ def _by_data_set(document: Document, test: Test, outcome: str) -> Plot:
     return Plot("effect", "Gain on each data set", caption, look.forest(rows))
 
 
+def _by_part(document: Document) -> Plot:
+    rows = [
+        look.Tree(
+            look.plain(part.name), part.gain.estimate, part.gain.ci, part.practical_verdict, is_pair
+        )
+        for is_pair, family in ((False, document.parts), (True, document.interactions))
+        for part in family
+    ]
+    caption = f"Each part's gain and {100 * (1 - document.basis.alpha):g}% interval."
+    caption += " Blue helps, red harms."
+    caption += " A diamond is an interaction." * bool(document.interactions)
+    return Plot("effect", "Gain of each part", caption, look.forest(rows))
+
+
 def _effect(document: Document) -> Iterator[Plot]:
     basis, arms = document.basis, document.arms
+    if document.parts:
+        yield _by_part(document)
+        return
     standings = {entry.name: entry.comparison for entry in document.ranking}
     tests = list(filter(None, (standings.get(arm.name, document.comparison) for arm in arms[1:])))
     if len(tests) < len(arms) - 1:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jaxbench.judge.evidence import Finding
 from jaxbench.judge.looks import Look
 from jaxbench.report.document import Document, Summary
-from jaxbench.report.prose import interval, number
+from jaxbench.report.prose import interval, number, percent, percents
 from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import describe, is_number
@@ -115,6 +115,22 @@ def _ranking(document: Document) -> Table:
     header = ["rank", "arm", "verdict", basis.metric, gap, "Holm p"]
     level = f"{100 * (1 - basis.alpha):g}% intervals"
     return Table(f"Ranking ({basis.metric_direction}; {level})", header, rows)
+
+
+def _parts(document: Document) -> Table:
+    rows = [
+        [
+            part.name,
+            part.practical_verdict,
+            f"{percent(part.gain.estimate)} {percents(part.gain.ci)}",
+            number(part.difference.estimate, "+"),
+            f"{part.p_value:.2g}",
+        ]
+        for part in (*document.parts, *document.interactions)
+    ]
+    basis = document.basis
+    title = f"Parts ({100 * (1 - basis.alpha):g}% intervals; above zero is better)"
+    return Table(title, ["part", "verdict", "gain", f"in {basis.metric}", "Holm p"], rows)
 
 
 def _per_seed(document: Document) -> Table:
@@ -288,7 +304,7 @@ def of(document: Document) -> Page:
         Notes("Limitations", front.limitations.splitlines()),
         software(document.basis.environment),
     ]
-    ranked = [_results(document)] if document.ranking else []
+    ranked = [_results(document)] if document.ranking or document.parts else []
     details = [
         *ranked,
         _knobs(document),
@@ -304,7 +320,7 @@ def of(document: Document) -> Page:
         tone=outcome.practical_verdict if outcome else "race",
         effect=effect or front.verdict.removeprefix(front.headline).strip(),
         findings=document.basis.findings,
-        results=_ranking(document) if ranked else _results(document),
+        results=(_parts if document.parts else _ranking if ranked else _results)(document),
         details=[table for table in details if table.rows],
         notes=[section for section in notes if section.lines],
         command=front.how_to_run,

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from jaxbench.exports.export import Export
     from jaxbench.models.base import Weights
     from jaxbench.report.axes import Plot
 
@@ -38,7 +39,7 @@ _VOLATILE = ("runtime_sec", "seconds", "resumed_runs", "how_to_run", "files")
 
 
 class Report:
-    """The result of `run`, `race`, `suite`, `compare` or `audit`. Printing it gives the summary.
+    """A verdict, such as `run`, `ablate` or `compare` gives. Printing it gives the summary.
 
     Attributes:
         folder: Where it was saved or loaded from; None if nowhere.
@@ -141,6 +142,31 @@ class Report:
                 "Run the experiment again with the same folder."
             )
         return weights
+
+    def export(self, out: str | os.PathLike[str], seed: int = 0) -> "Export":
+        """Write the better arm's model, which then predicts with none of the code that made it.
+
+        Args:
+            out: A new folder.
+            seed: The seed whose run is exported. Choosing it by its test score would flatter it.
+        """
+        from jaxbench.exports import export, records
+
+        if isinstance(document := self._document, Suite):
+            raise InputError(
+                "A suite has no one model. Run the experiment on one track, with out=."
+            )
+        self.weights(document.arms[0].name, seed)  # It says what is missing.
+        assert self.folder
+        kept = export.kept_in(self.folder)
+        arm = next((arm for arm in document.arms if arm.name == kept.arm), None)
+        if not (arm and arm.chosen and list(arm.chosen.run_ids) == [m.run_id for m in kept.seeds]):
+            raise InputError(f"The model in {self.folder} is another report's. Run this one again.")
+        facts = arm.name, seed, document.basis.metric, arm.full.per_seed[seed], kept.encoding
+        record = records.ExportRecord("export", records.FORMAT_VERSION, *facts, kept.seeds[seed])
+        sources = sorted(self.folder.glob("recipe/[0-9]*"))
+        export.write(self.folder, Path(out), kept, record, self.weights(arm.name, seed), sources)
+        return export.Export(out)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the report's files and its cells'. A different report there moves to `earlier/`."""

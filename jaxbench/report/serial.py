@@ -72,6 +72,9 @@ def to_json(document: AnyDocument) -> Json:
     body = _flat(document.training, document.basis, document.reach)
     if document.ranking:
         return top | body | {"ranking": list(map(_flat, document.ranking)), "arms": arms}
+    if document.parts:
+        found = {"parts": document.parts, "interactions": document.interactions}
+        return top | body | _flat(found) | {"arms": arms}
     body["comparison"] = _flat(document.comparison) or None
     if kind == "audit":
         return top | body | {"arms": arms}
@@ -120,4 +123,6 @@ def from_json(stored: Json) -> AnyDocument:
         math_check=_read_check("pass", signature.get("math_check", {})),
         mechanism_check=_read_check("confirmed", signature),
         reach=_if_there("assumed", stored, d.Reach),
+        parts=msgspec.convert(body.get("parts", ()), Sequence[d.Part]),
+        interactions=msgspec.convert(body.get("interactions", ()), Sequence[d.Part]),
     )

@@ -52,15 +52,12 @@ def _extra(values: np.ndarray, baseline: np.ndarray, alpha: float) -> d.Extra:
 
 def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
     _, description, tuning, located, confirmed, _ = arm
-    runs, winners, steps = confirmed.chosen, confirmed.winners(), description.steps or 0
+    runs, steps = confirmed.chosen, description.steps or 0
     baseline, alpha = study.arms[0].confirmed.chosen.metrics, study.settings.alpha
     return d.Chosen(
         model=description.model,
         retuned=tuning.retuned,
-        per_seed_cfg=[
-            {**tuning.located, **{name: values.item(k) for name, values in winners.items()}}
-            for k in range(len(runs))
-        ],
+        per_seed_cfg=arm.configs,
         per_seed_validation=runs.validation.tolist(),
         curves=runs.with_points(points).curves.tolist(),
         probes={name: _probe(values, steps) for name, values in runs.probes.items()},
@@ -72,7 +69,7 @@ def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
     )
 
 
-def _with_training(document: d.Document, study: Study, seconds: float | None) -> d.Document:
+def with_training(document: d.Document, study: Study, seconds: float | None) -> d.Document:
     """Add what was trained, how and on what machine, and the run that each seed chose."""
     setup, settings = study.setup, study.settings
     points = max(arm.confirmed.chosen.curves.shape[1] for arm in study.arms)
@@ -126,7 +123,7 @@ def of_run(
     next_step = "" if caveat else advice(study.looks, study.settings)
     made = records.of_pair("run", name, decisions[0], basis, call, limits, next_step)
     made = dataclasses.replace(made, math_check=checks[0], mechanism_check=checks[1])
-    return _with_training(made, study, seconds)
+    return with_training(made, study, seconds)
 
 
 def of_race(study: Study, call: str, seconds: float) -> d.Document:
@@ -145,7 +142,7 @@ def of_race(study: Study, call: str, seconds: float) -> d.Document:
     basis = records.basis(study.decisions, study.setup.metric, ranked=True)
     limits = "\n".join(limitations(study))
     made = ranking.document("race", study.decisions, basis, call, limits, method)
-    return _with_training(made, study, seconds)
+    return with_training(made, study, seconds)
 
 
 def advice(looks: Sequence[Look], settings: Settings) -> str:

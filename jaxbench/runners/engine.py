@@ -6,23 +6,26 @@ import functools
 import importlib.metadata
 import inspect
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxbench.engine import choices, hosts, identity, memo
+from jaxbench.engine import choices, estimates, hosts, identity, memo, portable
 from jaxbench.engine.precision import products_in
 from jaxbench.engine.tracing import Traced
 from jaxbench.engine.trainer import Trainer
 from jaxbench.protocol import search
 from jaxbench.protocol.rejections import first_accepted
+from jaxbench.runners import models
 from jaxbench.spec import errors, experiment, knobs
 from jaxbench.spec.experiment import Arm
 from jaxbench.spec.model import name_of
 from jaxbench.spec.runner import (
     ArmDescription,
+    Estimate,
     Identity,
     Runner,
     RunnerOptions,
@@ -76,6 +79,20 @@ class TrackTask(Task):
         given = {k: v for k, v in {"model": model, "epochs": epochs}.items() if v is not None}
         given |= {"steps": steps} if epochs or steps else {}
         return TrackTask(dataclasses.replace(self.track, **given)) if given else self  # type: ignore[arg-type]
+
+    def with_values(self, arm: Arm, values: Mapping[str, Any]) -> Arm:
+        """A name may also be a field of the arm. Knobs that nothing takes then are left out."""
+        space = self.space(arm)
+        fields = {field.name for field in dataclasses.fields(arm)} - {"space", "retune", "name"}
+        parts = {k: value for k, value in values.items() if k in fields and k not in space}
+        bare = dataclasses.replace(arm, **parts, space=None, retune=())
+        before, after = (experiment.receivers(own, self.track.model) for own in (arm, bare))
+        lost = {name for own in before for name in own.defaults}
+        lost -= {name for own in after for name in own.defaults}
+        pinned = {name: [value] for name, value in values.items() if name not in parts}
+        kept = {name: axis for name, axis in (dict(space) | pinned).items() if name not in lost}
+        retune = [name for name in arm.retune if name in kept and name not in pinned]
+        return dataclasses.replace(bare, space=kept, retune=retune)
 
     def sources(self, arm: Arm) -> dict[str, str]:
         found = {}
@@ -156,6 +173,7 @@ class EngineRunner(Runner):
         with choices.using(quick=True) if small else contextlib.nullcontext():
             trainer = Trainer(track, options, store, shared)
         self.task, self._trainer, self._tracer, self._store = task, trainer, trainer.tracer, store
+        self._options = options
         self._suits_built_in: dict[tuple[Arm, ...], bool] = {}
         self._references: dict[tuple[bool, Seed], dict[str, float]] = {}
         self.setup = Setup(
@@ -223,6 +241,21 @@ class EngineRunner(Runner):
             f"{_software()}, {self.setup.precision}",
             f"{unnamed}, {found[0].written.parameters} parameters, {tuning}",
         )
+
+    def estimate(self, arm: Arm) -> Estimate:
+        config = self._accepted(arm, search.middle(self.task.space(arm)))
+        return estimates.of(self._trainer, arm, config, self._options)
+
+    def keep_model(self, name: str, arm: Arm, runs: Sequence[tuple[Seed, Config, str]]) -> None:
+        track, made = self.task.track, dict[object, portable.Portable]()
+
+        def program(config: Config) -> portable.Portable:
+            if (traced := self._tracer(arm, config)).method not in made:
+                made[traced.method] = portable.of(traced, track)
+            return made[traced.method]
+
+        if self._options.folder:
+            models.keep(self._options.folder, track, name, self.task.sources(arm), runs, program)
 
     def keep_weights_of(self, ids: Collection[str]) -> None:
         if self._store:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.errors import InputError
-from jaxbench.spec.events import RunsTrained, StageStarted
+from jaxbench.spec.events import RunsEnded, RunsTrained, StageStarted
 from jaxbench.spec.runner import (
     ArmDescription,
     Identity,
@@ -99,7 +99,9 @@ class _TableRunner(Runner):
         validation, test = np.where(np.isfinite(both), both, np.nan)
         self._listener(RunsTrained(len(jobs)))
         loss, unnamed = -validation if self.task.higher_is_better else validation, [""] * len(jobs)
-        return Runs(validation[:, None], loss, test, np.zeros(len(jobs)), np.array(unnamed), {})
+        runs = Runs(validation[:, None], loss, test, np.zeros(len(jobs)), np.array(unnamed), {})
+        self._listener(RunsEnded(self.task.name, jobs, runs))
+        return runs
 
     def describe(self, arm: TableArm, config: Config | None = None) -> ArmDescription:
         takers = {name: ["table"] for name in self.task.space(arm)}

@@ -71,7 +71,7 @@ def _prepared(table: Table, request: Request) -> Table:
         )
     if request.metric is None:
         table = reshape.tasks_across(table, request.named)
-    return summaries.left_out(table, request)
+    return reshape.steps_in_names(summaries.left_out(table, request))
 
 
 def _require_runs(runs: ArmRows) -> ArmRows:

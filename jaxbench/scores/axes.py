@@ -14,6 +14,7 @@ from jaxbench.scores.roles import Request
 from jaxbench.scores.sources.base import Logs
 from jaxbench.scores.sources.identity import NUMBER
 from jaxbench.scores.sources.paths import FILE, FOLDER
+from jaxbench.scores.sources.text import LINE
 from jaxbench.spec.errors import listing
 from jaxbench.tables.columns import Column
 
@@ -70,6 +71,12 @@ def _is_grid(column: Column, run: np.ndarray) -> bool:
     return _count(split_by(run, column)) >= 0.8 * values * _count(run)
 
 
+def _is_count(column: Column) -> bool:
+    """Whether its values are evenly spaced, as a counter's are and a grid of sizes is not."""
+    gaps = np.diff(np.unique(pd.Series(column.numbers).dropna()))
+    return len(gaps) > 1 and bool(np.all(gaps[1:] == gaps[-1]))
+
+
 def _likeliest(column: Column) -> str:
     """The value that a verdict is most likely meant for: a held-out split, or the commonest."""
     labels = column.distinct()
@@ -117,8 +124,10 @@ def _doubt_unknown(rows: ArmRows, column: Column, run: np.ndarray, has_steps: bo
         and follows(rows.values(), run, column.numbers) > 0.8
     ):
         ways = [Way("The scores follow it like a learning curve: pass {}.", {"take": "last"})]
-    elif column.name == FILE or _is_split(column):
+    elif _is_split(column):
         ways = [_keep_one([column])]
+    elif column.name == FILE:
+        ways = [_keep_one([column]), across]
     elif has_steps or len(column.distinct()) < 10:
         ways = [across]
     else:
@@ -143,6 +152,8 @@ def find(whole: ArmRows, run: np.ndarray, request: Request) -> Axes:
     stated = table.settings if isinstance(table, Logs) else ()
     settings = [c for c in varying if c.name in stated and not names.is_a(names.PLACE, c.name)]
     steps = [c for c in varying if is_step(c) and c.name not in stated]
+    batches = [c for c in varying if names.is_a("batch( (idx|index))?", c.name) and c.is_numeric]
+    steps += [column for column in batches if steps and _is_count(column)]
     tuned = [c for c in varying if names.is_a(f"{names.SETTING}|{names.TRIAL}", c.name)]
     tuned = [c for c in tuned if c.name not in stated]
     grid = [column for column in tuned if _is_grid(column, run)]
@@ -154,7 +165,7 @@ def find(whole: ArmRows, run: np.ndarray, request: Request) -> Axes:
 
     trials = split_by(run, *settings)
     for column in varying:
-        is_place = is_log and column.name in (NUMBER, FOLDER, FILE)
+        is_place = is_log and column.name in (NUMBER, FOLDER, FILE, LINE)
         if (is_place or _is_split(column)) and _count(split_by(trials, column)) > _count(trials):
             if column.name == NUMBER:
                 raise Unclear(
@@ -195,9 +206,11 @@ def find(whole: ArmRows, run: np.ndarray, request: Request) -> Axes:
         raise _doubt_unknown(rows, unknown[0], run, bool(steps))
     if settings and not request.select:
         raise _doubt_settings(rows, settings, whole)
-    if steps and not (request.take or request.select or is_log):
+    are_episodes = len(steps) == 1 and names.is_a(".*episode", steps[0].name)
+    is_flat = are_episodes and follows(rows.values(), run, np.array(steps[0].numbers)) < 0.3
+    if steps and not (request.take or request.select or (is_log and not is_flat)):
         ways = [Way("Steps are not runs. To score each run's last, pass {}.", {"take": "last"})]
-        if names.is_a(".*episode", steps[0].name) and not steps[1:]:
+        if are_episodes:
             ways.append(Way("If the episodes are one evaluation's, pass {}.", {"take": "mean"}))
         raise Unclear(_differ(rows, steps[:1]), ways)
     return Axes(*([table.column(c.name) for c in own] for own in (steps, settings, items, varying)))

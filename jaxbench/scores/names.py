@@ -6,12 +6,12 @@ import re
 _HIGHER = (
     r"acc(uracy)?|rewards?|returns?|au(ro|pr)?c|f ?1|f (score|measure|beta)|precision|recall|m?ap|"
     r"m?iou|dice|jaccard|bleu|rouge|meteor|chrf|r ?2|psnr|ssim|success|ndcg|mrr|hits?|kappa|mcc|"
-    r"corr(elation)?|pearson|spearman|win rate|exact match|pass|likelihood|elbo|sensitivity|"
+    r"corr(elation)?|pearsonr?|spearmanr?|em|win rate|exact match|pass|likelihood|elbo|sensitivity|"
     r"specificity|elo|throughput|speedup|per sec(ond)?|top ?\d"
 )
 _ERRORS = (
     r"loss(es)?|err|errors?|r?mse|mae|mape|perplexity|ppl|nll|bp[bcd]|[wc]er|fid|lpips|regret|"
-    r"brier|ece|deviance|cross entropy"
+    r"brier|crps|ece|deviance|cross entropy"
 )
 _LOWER = rf"{_ERRORS}|latency|(run|wall ?)?time|seconds|duration"
 

@@ -47,7 +47,7 @@ def scores_of(runs: ArmRows, keep_failed: bool) -> np.ndarray:
             f"{runs.table.source}, {runs.table.where(blank)}: {runs.name} has a blank or NaN "
             f"score{seeds}. Dropping it would flatter the method.",
             [Way(words, {"keep_failed": True})],
-            "Otherwise fill it in.",
+            "Otherwise fill it in, or if the run stopped early, remove its blank rows.",
         )
     return np.where(np.isfinite(values), values, np.nan)
 

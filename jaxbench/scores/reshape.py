@@ -118,3 +118,15 @@ def seeds_in_names(table: Table, asked: Collection[str]) -> Table:
             kept = [*table.columns[:k], *own, *table.columns[k + 1 :], *new]
             return dataclasses.replace(table, columns=kept)
     return table
+
+
+def steps_in_names(table: Table) -> Table:
+    """A column of steps with names such as `checkpoint-500`, as those numbers."""
+
+    def counted(column: Column) -> Column:
+        if column.is_numeric or not names.is_a(names.STEP, column.name):
+            return column
+        numbers = pd.Series(column.labels(), dtype=object).str.extract(r"^\D*(\d+)\D*$")[0]
+        return _column(column.name, numbers) if numbers.notna().mean() > 0.5 else column
+
+    return dataclasses.replace(table, columns=list(map(counted, table.columns)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -52,7 +52,8 @@ def _groups(codes: np.ndarray) -> list[np.ndarray]:
 
 def _positions(steps: Sequence[Column], trial: np.ndarray) -> np.ndarray:
     """Each row's rank by its steps. An epoch counts first, as steps may start again in each."""
-    counters = [pd.Series(c.numbers).replace(np.inf, np.nan).groupby(trial).ffill() for c in steps]
+    given = [pd.Series(c.numbers).where(lambda own: (own >= 0) & (own < np.inf)) for c in steps]
+    counters = [own.groupby(trial).ffill() for own in given]
     ranked = sorted(
         zip(steps, (own.fillna(-1) for own in counters), strict=True),
         key=lambda pair: (
@@ -61,8 +62,9 @@ def _positions(steps: Sequence[Column], trial: np.ndarray) -> np.ndarray:
         ),
     )
     frame = pd.DataFrame({k: own for k, (_, own) in enumerate(ranked)})
-    has_none = (frame < 0).all(axis=1).groupby(trial).transform("all")
-    frame["order"] = frame.groupby(trial).cumcount() * has_none
+    # A row with no step, such as a final evaluation, comes after the row before it.
+    is_counted = pd.concat(given, axis=1).notna().any(axis=1)
+    frame["after"] = (~is_counted).groupby([trial, is_counted.groupby(trial).cumsum()]).cumsum()
     return np.asarray(frame.groupby(list(frame)).ngroup())
 
 
@@ -109,15 +111,29 @@ def _taken(curve: _Curve, take: str | None, higher_is_better: bool) -> _Score:
     return _Score(value, curve.values[-1], curve.rows[-1], count, len(curve.values))
 
 
+def _matched(curve: _Curve, guide: _Curve, found: Axes, request: Request) -> tuple[Any, Any]:
+    """The positions, in each curve, of the values that belong together."""
+    counts = len(curve.steps), len(guide.steps)
+    if request.take == "last" or min(counts) < 2:
+        return (np.full(min(1, *counts), -1),) * 2
+    _, ours, theirs = np.intersect1d(curve.steps, guide.steps, return_indices=True)
+    if found.steps and len(ours):
+        return ours, theirs
+    if counts[0] != counts[1]:
+        raise InputError(
+            f"A run has {counts[0]} scores and {counts[1]} values of {request.select}, and no step "
+            "says which belong together. Log both with the same step or epoch."
+        )
+    return (np.arange(counts[0]),) * 2
+
+
 def _selected(
-    trials: Sequence[tuple[_Curve, _Curve]], take: str | None, higher_is_better: bool
+    trials: Sequence[tuple[_Curve, _Curve]], found: Axes, request: Request, rises: bool
 ) -> _Score | None:
     """The score at the best of the steps that have both values, or else at the best trial's end."""
     offers, scores = list[float](), list[_Score]()
     for curve, guide in trials:
-        _, ours, theirs = np.intersect1d(curve.steps, guide.steps, return_indices=True)
-        if take == "last" or not len(ours) or len(curve.steps) == 1:
-            ours = theirs = np.full(min(1, len(curve.steps), len(guide.steps)), -1)
+        ours, theirs = _matched(curve, guide, found, request)
         offers += guide.values[theirs].tolist()
         scores += [
             _Score(curve.values[k], curve.values[-1], curve.rows[-1], curve.counts[k], 0)
@@ -125,7 +141,7 @@ def _selected(
         ]
     if not scores:
         return None
-    chosen = scores[best := _best(np.array(offers), higher_is_better)]
+    chosen = scores[best := _best(np.array(offers), rises)]
     return chosen._replace(
         value=np.nan if np.isnan(offers[best]) else chosen.value, points=len(scores)
     )
@@ -195,14 +211,19 @@ def _ending_blank(
     return ended
 
 
-def _reading(found: Axes, scores: Sequence[_Score], request: Request) -> str:
+def _reading(found: Axes, scores: Sequence[_Score], request: Request, rises: bool) -> str:
     points, items = max(one.points for one in scores), max(one.items for one in scores)
     what = " and ".join(
         ["settings"] * bool(found.settings) + ["steps"] * (bool(found.steps) or not found.settings)
     )
     parts = [f"the {request.take or 'last'} of {points} steps"] * (points > 1)
     if request.select:
-        parts = [f"the best of {points} {what} by {request.select}"]
+        parts = [
+            f"the best of {points} {what}, by the {'highest' if rises else 'lowest'} "
+            f"{request.select}"
+        ]
+    elif moving := [c.name for c in found.varying if names.is_a(names.SETTING, c.name)]:
+        parts = [f"{part}, over which {listing(moving)} changes" for part in parts]
     if request.take == "mean" and not found.steps:
         parts = []
     return ", ".join(parts + [f"the mean of {items} items"] * bool(found.items))
@@ -223,7 +244,6 @@ def _with_scores(rows: ArmRows, found: Axes, scores: Sequence[_Score], request: 
     return rows._replace(
         table=dataclasses.replace(table, columns=columns),
         used=[*rows.used, *added],
-        reading=_reading(found, scores, request),
     )
 
 
@@ -265,15 +285,17 @@ def reduced(rows: ArmRows, request: Request, higher_is_better: bool) -> ArmRows:
     curves = curves_of(values)
     _require_one_try(rows, found, [curve for curve in curves if len(curve.steps)])
     guides = curves_of(table.numbers(table.column(request.select))) if request.select else curves
-    rises = names.says_higher(request.select or "")
+    said = names.says_higher(request.select or "")
+    rises = higher_is_better if said is None else said
     scores = []
     for own in _groups(run[[one[0] for one in trials]]):
         pairs = [(curves[k], guides[k]) for k in own if len(curves[k].steps)]
         score = _taken(pairs[0][0], request.take, higher_is_better) if pairs else None
         if request.select and pairs:
-            score = _selected(pairs, request.take, higher_is_better if rises is None else rises)
+            score = _selected(pairs, found, request, rises)
         scores.append(score or _Score(np.nan, np.nan, trials[own[0]][-1], 0, 0))
     result = _with_scores(rows, found, scores, request)
+    result = result._replace(reading=_reading(found, scores, request, rises))
     again = [curve.rows[-1] for curve in curves if curve.restarted]
     note = (
         f"{table.source}: {rows.name} logs some steps again (seed "

@@ -23,7 +23,7 @@ def _by_label(column: Column, pattern: str) -> np.ndarray:
 def _among_numbers(table: Table, column: Column) -> np.ndarray:
     """In a column that counts seeds or steps, a word is no count. It must be a summary's."""
     counts = _by_label(column, r"^\D*\d+( \d+)?$") & ~_by_label(column, _IN_A_LABEL)
-    summary = _by_label(column, _IN_A_LABEL)
+    summary = _by_label(column, _IN_A_LABEL) | (column.labels() == column.name)  # A header again.
     strays = ~counts & ~summary & pd.notna(column.labels())
     strays &= ~_by_label(column, r"^(final|last|end|infinity)$|\d")
     if strays.any() and counts.sum() > 2 * strays.sum():

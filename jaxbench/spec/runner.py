@@ -70,6 +70,25 @@ class ArmDescription(NamedTuple):
         return self.budget.steps if self.budget else None
 
 
+class Estimate(NamedTuple):
+    """What an arm's runs cost.
+
+    Attributes:
+        starting_seconds: Spent once, on compiling.
+        run_seconds: What each run adds, with the device kept busy.
+        run_bytes: What an output folder keeps of each run.
+        weight_bytes: What it also keeps of each chosen run.
+        shared_bytes: What it keeps once for all of them.
+    """
+
+    starting_seconds: float
+    run_seconds: float
+    memory: int
+    run_bytes: float
+    weight_bytes: int
+    shared_bytes: int
+
+
 class Identity(msgspec.Struct, frozen=True):
     """What tells an arm from another.
 
@@ -156,6 +175,17 @@ class Runner(abc.ABC):
     def identify(self, arm: AnyArm) -> Identity:
         """An identity that is the same for two arms only if they compute the same."""
 
+    def estimate(self, arm: AnyArm) -> Estimate | None:
+        """The arm's cost, if that can be found cheaply."""
+        return None
+
+    def first_commands(self, arm: AnyArm) -> list[str]:
+        """What the runner would start first for this arm, if it starts anything."""
+        return []
+
+    def keep_model(self, name: str, arm: AnyArm, runs: Sequence[tuple[Seed, Config, str]]) -> None:
+        """Keep in the folder all that an export of these runs needs, besides their weights."""
+
     def keep_weights_of(self, ids: Collection[str]) -> None:
         """Of the runs whose weights have been saved since the last call, keep only these runs'."""
 
@@ -194,6 +224,12 @@ class Task(abc.ABC):
         self, model: object = None, epochs: int | None = None, steps: int | None = None
     ) -> "Task":
         """This task with another default model or length. None keeps its own."""
+
+    def with_values(self, arm: AnyArm, values: Mapping[str, Any]) -> AnyArm:
+        """The arm with each of these knobs held at one value."""
+        space = {**self.space(arm), **{name: [value] for name, value in values.items()}}
+        retune = [name for name in arm.retune if name not in values]
+        return dataclasses.replace(arm, space=space, retune=retune)
 
     def sources(self, arm: AnyArm) -> Mapping[str, str]:
         """The source text of the arm's parts, by name, where it is known."""

@@ -17,6 +17,7 @@ class Dates(NamedTuple):
 
     days: np.ndarray | None
     faulty: np.ndarray
+    form: str
 
 
 def _formats(label: str) -> list[str]:
@@ -56,15 +57,19 @@ def may_be_misordered(numbers: np.ndarray) -> bool:
     )
 
 
+def days_in(labels: np.ndarray, form: str) -> np.ndarray:
+    """The days since 1970 of dates in this format; NaN for anything else."""
+    moments = pd.to_datetime(pd.Series(labels), format=form, errors="coerce", utc=True)
+    days = (moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    return np.asarray(days.to_numpy(np.float64, na_value=np.nan))
+
+
 def read(labels: np.ndarray) -> Dates | None:
     """None unless the labels are dates."""
     codes, distinct = pd.factorize(labels)
-    readings = []
     with warnings.catch_warnings(action="ignore"):
-        for form in dict.fromkeys(form for label in distinct[:5] for form in _formats(label)):
-            moments = pd.to_datetime(pd.Series(distinct), format=form, errors="coerce", utc=True)
-            days = (moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
-            readings.append(np.append(days.to_numpy(np.float64, na_value=np.nan), np.nan)[codes])
+        forms = list(dict.fromkeys(form for label in distinct[:5] for form in _formats(label)))
+        readings = [np.append(days_in(distinct, form), np.nan)[codes] for form in forms]
     faults = [np.isnan(days) & (codes >= 0) for days in readings]
     fewest = min(map(np.count_nonzero, faults), default=len(labels))
     if fewest > _STRAY * np.count_nonzero(codes >= 0):
@@ -74,4 +79,4 @@ def read(labels: np.ndarray) -> Dates | None:
     spans = {k: np.nanmax(readings[k]) - np.nanmin(readings[k]) for k in best}
     best = [k for k in best if spans[k] <= max(3 * min(spans.values()), 3_650)]
     agreed = all(np.array_equal(readings[best[0]], readings[k], equal_nan=True) for k in best)
-    return Dates(readings[best[0]] if agreed else None, faults[best[0]])
+    return Dates(readings[best[0]] if agreed else None, faults[best[0]], forms[best[0]])

@@ -1,14 +1,17 @@
 """A table's columns as a matrix of numbers, with a note of every choice that was made."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxbench.spec.encoding import Feature
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.tables import dates
+from jaxbench.tables.cells import folded
 from jaxbench.tables.columns import Column
 from jaxbench.tables.table import Table
 
@@ -19,13 +22,14 @@ MAX_CELLS = 200_000_000
 class Features(NamedTuple):
     """`x` is NaN where a number is missing. `scaled` is false for the columns that encode text.
 
-    `values` has one array for each column that was used.
+    `values` and `columns` have one entry for each column that was used.
     """
 
     x: np.ndarray
     scaled: np.ndarray
     notes: list[str]
     values: list[np.ndarray]
+    columns: list[Feature]
 
 
 class _Feature(NamedTuple):
@@ -33,7 +37,12 @@ class _Feature(NamedTuple):
 
     name: str
     values: np.ndarray
-    categories: int = 0
+    labels: Sequence[str | None] = ()
+    form: str = ""
+
+    @property
+    def categories(self) -> int:
+        return len(self.labels)
 
 
 def times(table: Table, column: Column) -> np.ndarray:
@@ -130,7 +139,7 @@ def _feature(tables: Sequence[Table], name: str, notes: list[str]) -> _Feature |
                 "and counts as missing."
             )
         if found.days is not None:
-            return _Feature(name, found.days)
+            return _Feature(name, found.days, form=found.form)
     elif not column.is_numeric and (examples := quantities(values)):
         notes.append(
             f"{name!r} was read as text, for cells such as {listing(examples, 3)}. If it is a "
@@ -146,7 +155,9 @@ def _feature(tables: Sequence[Table], name: str, notes: list[str]) -> _Feature |
             f"{tables[0].source}: {name!r} has {len(categories):,} categories; the limit is "
             f"{MAX_CATEGORIES:,}. Merge the rare ones, or leave the column out with --drop."
         )
-    return _Feature(name, codes, len(categories))
+    return _Feature(
+        name, codes, [label if isinstance(label, str) else None for label in categories]
+    )
 
 
 def encode(tables: Sequence[Table], names: Sequence[str]) -> Features:
@@ -161,14 +172,20 @@ def encode(tables: Sequence[Table], names: Sequence[str]) -> Features:
             f"one feature besides identifiers, and at most {MAX_CELLS:,} cells."
         )
     x, scaled, start = np.zeros((rows, width), np.float32), np.zeros(width, bool), 0
+    columns = []
     for feature in used:
         if feature.categories:
             x[np.arange(rows), start + feature.values] = 1
+            columns.append(Feature(feature.name, "text", categories=feature.labels))
         else:
             # Subtracting one value first keeps the digits of features such as timestamps.
             known = feature.values[~np.isnan(feature.values)]
+            offset = float(np.median(known[:99])) if len(known) else 0.0
             with np.errstate(over="ignore"):
-                x[:, start] = feature.values - (np.median(known[:99]) if len(known) else 0)
+                x[:, start] = feature.values - offset
+            columns.append(
+                Feature(feature.name, "date" if feature.form else "number", offset, feature.form)
+            )
             scaled[start] = True
         start += feature.categories or 1
     groups = {
@@ -184,4 +201,43 @@ def encode(tables: Sequence[Table], names: Sequence[str]) -> Features:
         ],
     }
     notes += [f"{what}: {listing(n, 30)}." for what, n in groups.items() if n]
-    return Features(x, scaled, notes, [feature.values for feature in used])
+    return Features(x, scaled, notes, [feature.values for feature in used], columns)
+
+
+def _indicators(labels: np.ndarray, feature: Feature) -> np.ndarray:
+    """A category that training never had sets no indicator."""
+    places = {label and folded(label): k for k, label in enumerate(feature.categories)}
+    places |= {label: k for k, label in enumerate(feature.categories)}
+    codes = np.array([places.get(own, places.get(own and folded(own), -1)) for own in labels])
+    if unseen := [repr(label) for label in dict.fromkeys(labels[codes < 0]) if label]:
+        warnings.warn(
+            f"In {feature.name!r}, training never had {listing(unseen, 4)}.", stacklevel=1
+        )
+    return np.asarray(codes[:, None] == np.arange(len(feature.categories)), float)
+
+
+def encoded_as(table: Table, columns: Sequence[Feature]) -> np.ndarray:
+    """New rows, encoded as the rows that gave `columns` were."""
+    if absent := [repr(feature.name) for feature in columns if not table.find(feature.name)]:
+        raise InputError(
+            f"{table.source} lack the column {listing(absent)}, which the model takes."
+        )
+    blocks = []
+    for feature in columns:
+        column = table.column(feature.name)
+        labels = Column(column.name, column.given).labels() if feature.kind != "number" else None
+        if labels is None:
+            blocks.append(table.numbers(column)[:, None] - feature.offset)
+        elif feature.kind == "text":
+            blocks.append(_indicators(labels, feature))
+        else:
+            days = dates.days_in(labels, feature.form)
+            days = np.where(np.isnan(days), dates.days_in(labels, "ISO8601"), days)
+            if (odd := np.isnan(days) & pd.notna(labels)).any():
+                warnings.warn(
+                    f"In {feature.name!r}, {labels[odd][0]!r} is no date like training's, and "
+                    "counts as missing.",
+                    stacklevel=1,
+                )
+            blocks.append(days[:, None] - feature.offset)
+    return np.hstack(blocks)

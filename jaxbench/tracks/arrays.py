@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxbench.spec.counters import Array, namespace
+from jaxbench.spec.encoding import Encoding
 from jaxbench.spec.errors import InputError, listing, unknown
 from jaxbench.tracks import metrics, scaling, splitting
 from jaxbench.tracks.checks import each_array, numeric, require_aligned, single
@@ -46,6 +47,7 @@ class Dataset(NamedTuple):
         times: Each row's time, if the splits must follow it.
         ids: Whether inputs of whole numbers, other than bytes, reach the model as they are.
         copies: A number that each row shares with its copies, which must stay together.
+        encoding: How a table's columns became the features.
     """
 
     x: Tree
@@ -56,6 +58,7 @@ class Dataset(NamedTuple):
     times: np.ndarray | None = None
     ids: bool = False
     copies: np.ndarray | None = None
+    encoding: Encoding = Encoding()
 
 
 def infer_task(y: np.ndarray) -> tuple[str, str]:
@@ -109,16 +112,18 @@ def _draw(splitter: splitting.Splitter, regression: bool, pool: Pool, key: Array
 
 
 def _source(data: Dataset, y: Tree, rule: splitting.Rule, known: int, regression: bool) -> Source:
-    def held(leaf: np.ndarray) -> np.ndarray:
+    def held(leaf: np.ndarray) -> tuple[np.ndarray, Array, Array]:
         if leaf.dtype == np.uint8:
-            return leaf.copy()
+            return leaf.copy(), 0.0, 1.0
         if data.ids and leaf.dtype.kind in "iu" and abs(leaf).max() < 2**31:
-            return leaf.astype(np.int32)
-        return scaling.single("features", leaf, known)[0]
+            return leaf.astype(np.int32), 0.0, 1.0
+        return scaling.single("features", leaf, known)
 
-    x, shift, scale = jax.tree.map(held, data.x), np.zeros(1), 1.0
+    moved, shift, scale = list(map(held, jax.tree.leaves(data.x))), np.zeros(1), 1.0
+    x = jax.tree.unflatten(jax.tree.structure(data.x), [own[0] for own in moved])
     if regression:
-        y, shift, scale = scaling.single("targets", y, known, together=True)
+        y, shift, divisor = scaling.single("targets", y, known, together=True)
+        scale = float(divisor)
     leaves = jax.tree.leaves(x)
     pool = {
         "x": x,
@@ -130,7 +135,8 @@ def _source(data: Dataset, y: Tree, rule: splitting.Rule, known: int, regression
 
     def make(splitter: splitting.Splitter) -> Source:
         draw = functools.partial(_draw, splitter, regression)
-        return Source(draw, {**pool, **splitter.pool}, _fetch, scale**2, shift)
+        whole, moves = {**pool, **splitter.pool}, [own[1:] for own in moved]
+        return Source(draw, whole, _fetch, scale**2, shift, moves=moves, encoding=data.encoding)
 
     return rule.source(make)
 
@@ -216,7 +222,11 @@ def track_fields(data: Dataset, asked: Asked) -> dict[str, Any]:
     if isinstance(data.y, np.ndarray):
         task, stated = _task(data.y[:known], asked.task or (asked.classes and TASKS[1]) or None)
         y, fields = _targets(data.y, task, asked.classes)
-        unseen = _unseen(data.y, known) if task == "classification" else []
+        if task == "classification":
+            classes = np.arange(asked.classes) if asked.classes else np.unique(data.y)
+            labels = classes.astype(str) if classes.dtype.kind == "S" else classes
+            data = data._replace(encoding=Encoding(data.encoding.features, labels.tolist()))
+            unseen = _unseen(data.y, known)
         if task == "regression" and asked.loss and needs_own_units(asked.loss, y):
             task, y = None, y.astype(np.float32)
             stated += " The loss depends on the targets' units, so they are not standardised."

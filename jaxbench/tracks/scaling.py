@@ -15,11 +15,11 @@ def _by_feature(values: Array) -> Array:
 
 def single(
     name: str, values: np.ndarray, known: int, together: bool = False
-) -> tuple[np.ndarray, np.ndarray, float]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`values` in float32, moved and scaled where that type would lose them or their squares.
 
     Timestamps move to near zero, and huge or tiny features are divided by a power of two, one
-    for each feature or for all `together`. The shift and the largest divisor are returned
+    for each feature or for all `together`. The shifts and the divisors are returned
     too. Only the first `known` rows have a say, so a given test set changes nothing.
     """
     sample = np.ma.masked_invalid(_by_feature(values[: min(known, _SAMPLE_ROWS)]).astype(float))
@@ -36,7 +36,7 @@ def single(
         np.divide(moved, divisor, out=moved, casting="unsafe")
     if np.isinf(moved).any():
         raise InputError(f"The {name} hold values beyond 3e38, float32's range. Rescale them.")
-    return moved, shift, float(divisor.max())
+    return moved, shift, divisor
 
 
 def summary(values: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxbench.spec.counters import Array, namespace
+from jaxbench.spec.encoding import Encoding
 
 Tree: TypeAlias = Any
 """An array, a pytree of them, or None."""
@@ -99,6 +100,8 @@ class Source:
         shift: What was taken from every target before the pool was made.
         seal: For a finite set of rows, from a key to a source that never draws some of them, one
             that tests on just those, and their number.
+        moves: For each of the pool's inputs, what was taken from it, and what it was divided by.
+        encoding: How a table's rows and the labels became the pool.
     """
 
     draw: Callable[[Pool, Array], Draw] | None
@@ -107,6 +110,8 @@ class Source:
     scale: float = 1.0
     shift: Array = 0.0
     seal: "Callable[[np.ndarray], tuple[Source, Source, int]] | None" = None
+    moves: Sequence[tuple[Array, Array]] = ()
+    encoding: Encoding = dataclasses.field(default_factory=Encoding)
 
     def __call__(self, rng: np.random.Generator) -> Splits:
         draw = self.on_host(rng.integers(2**32, size=2, dtype=np.uint32))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxbench.spec.encoding import Encoding
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.tables import copies, features, reader, totals
 from jaxbench.tables.reader import Notation
@@ -117,9 +118,9 @@ def from_table(
         tables.append(_with_target(_test_table(test, notation, [*names, target]), target, notes))
     y = features.target(tables, target, is_class=asked.task == "classification")
     notes += _of_target(tables[0], target, y, asked.task)
-    x, scaled, encoding, values = features.encode(tables, names)
+    x, scaled, encoding, values, columns = features.encode(tables, names)
     main = tables[0]
-    data = arrays.Dataset(x, y, len(x) - len(main.lines), scaled)
+    data = arrays.Dataset(x, y, len(x) - len(main.lines), scaled, encoding=Encoding(columns))
     if roles.group is not None:
         column = main.column(roles.group)
         data = data._replace(groups=pd.factorize(_complete(main, column.name, column.labels()))[0])

@@ -12,18 +12,25 @@ from jaxbench.spec import knobs
 
 
 @functools.lru_cache(64)
-def is_scale_free(loss: Callable[..., Any], shape: tuple[int, ...]) -> bool | None:
+def is_scale_free(
+    loss: Callable[..., Any], shape: tuple[int, ...], sample: tuple[float, ...] = ()
+) -> bool | None:
     """Whether standardising targets of this shape only multiplies the loss by a constant.
 
     That holds for squared, absolute and quantile errors. A Huber or Poisson loss was written for
     the targets' own units, and would become another loss. It is None for a loss that takes other
-    outputs than one array like the targets, such as a mean and a spread.
+    outputs than one array like the targets, such as a mean and a spread. A `sample` of the
+    real targets shows a threshold at their own scale, or a value that the loss treats apart.
     """
     if knobs.calls_model(loss):
         return None
     rng = np.random.default_rng(0)
     sizes = np.array([0.01, 1, 100]).reshape(3, 1, 1, *[1] * len(shape))
     pairs = sizes * rng.normal(size=(3, 2, 7, *shape))
+    if sample:
+        spread, y = np.std(sample) or 1.0, np.resize(sample, (7, *shape))
+        sizes = np.concatenate([sizes, np.full_like(sizes[:1], spread)])
+        pairs = np.concatenate([pairs, [[y + 3 * spread * rng.normal(size=y.shape), y]]])
     try:
         with jax.ensure_compile_time_eval():
             noise = {name: jax.random.key(0) for name in knobs.score_receiver("", loss).supplied}
@@ -39,6 +46,10 @@ def is_scale_free(loss: Callable[..., Any], shape: tuple[int, ...]) -> bool | No
 def needs_own_units(loss: Callable[..., Any], y: np.ndarray) -> bool:
     """Whether `y` must reach a user's loss as it is. Where the loss cannot be tried, counts and
     shares do, since a likelihood for them has no meaning on other numbers."""
-    if (is_free := is_scale_free(loss, y.shape[1:])) is not None:
+    sample = np.quantile(y, np.linspace(0, 1, 7), method="nearest")
+    is_narrow = abs(sample).max() > 1e3 * sample.std()  # In 32 bits, such targets show only noise.
+    if (
+        is_free := is_scale_free(loss, y.shape[1:], () if is_narrow else tuple(sample))
+    ) is not None:
         return not is_free
     return bool(y.min() >= 0 and (y.max() <= 1 or np.all(y == y.round())))

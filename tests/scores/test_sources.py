@@ -158,7 +158,7 @@ def test_a_grid_is_judged_by_each_seeds_choice_on_validation():
         np.diff(chosen.test_loss.to_numpy().reshape(2, -1), axis=0)[0]
     )
     assert not findings(report)
-    assert "the best of 4 settings by val_acc" in report.to_dict()["notes"][0]
+    assert "the best of 4 settings, by the highest val_acc" in report.to_dict()["notes"][0]
     with pytest.raises(jb.InputError, match="pass --select val_acc"):
         jb.compare(frame, metric="test_loss")
     assert not jb.compare(frame, metric="test_loss", pair_on=["lr", "seed"]).worked
@@ -205,3 +205,43 @@ def test_folders_past_a_limit_are_refused(module, limit, monkeypatch):
     monkeypatch.setattr(module, limit, 10)
     with pytest.raises(jb.InputError, match="holds over 10 "):
         jb.compare(LOGS / "tensorboard/old", LOGS / "tensorboard/new", metric="eval/loss")
+
+
+def printed_logs(root, text):
+    for k, seed in np.ndindex(2, 6):
+        (root / ARMS[k]).mkdir(exist_ok=True)
+        (root / ARMS[k] / f"slurm-{81 + 7 * seed % 6 + 9 * k}.out").write_text(
+            f"Seed set to {5 - seed if k else seed}\n" + text(SCORES[k, 5 - seed if k else seed])
+        )
+    return root / "old", root / "new"
+
+
+def test_a_seed_that_a_log_prints_pairs_it(tmp_path):
+    logs = printed_logs(tmp_path, lambda own: f"loss {own[0]}\n")
+    assert diffs(jb.compare(*logs, metric="loss")) == pytest.approx(
+        np.diff(SCORES, axis=0)[0, :, 0]
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        (["[val] epoch 1", "[train] epoch 1", "[val] epoch 2", "[train] epoch 2"], "split=val"),
+        (["cola:", "mnli:", "rte:", "qqp:"], "--across line"),
+    ],
+)
+def test_printed_lines_that_are_no_steps(lines, words, tmp_path):
+    logs = printed_logs(tmp_path, lambda own: "".join(map("{} loss {}\n".format, lines, own)))
+    with pytest.raises(jb.InputError, match=words):
+        jb.compare(*logs, metric="loss")
+
+
+def test_scores_that_are_logged_a_step_after_their_validation_are_still_selected():
+    frame = grid().assign(step=np.tile([1, 3, 5, 7], 12)).drop(columns="lr")
+    options = {"metric": "test_loss", "select": "val_acc"}
+    apart = pd.concat(
+        [frame.drop(columns="val_acc"), frame.drop(columns="test_loss").assign(step=frame.step - 1)]
+    )
+    assert diffs(jb.compare(apart, **options)) == diffs(jb.compare(frame, **options))
+    with pytest.raises(jb.InputError, match="which belong together"):
+        jb.compare(apart.query("step > 0"), **options)

@@ -122,6 +122,22 @@ def test_a_reference_that_returns_a_column_is_not_broadcast():
     assert scores["column"] == scores["flat"] < 3
 
 
+def test_a_loss_that_masks_a_value_sees_that_value():
+    x, y = noisy_line()
+    y[::9] = -999
+    track = jb.Track.from_arrays(x, y, loss=lambda o, y: jnp.where(y == -999, 0, abs(o - y)).mean())
+    assert _train_split(track)[1].min() == -999
+
+
+def test_a_column_of_guesses_is_never_set_against_the_labels():
+    x, y = noisy_line()
+    track = jb.Track.from_arrays(
+        x, y > 0, metric=lambda o, y: (o.argmax(-1, keepdims=True) == y).mean()
+    )
+    with pytest.raises(jb.InputError, match="broadcasts a column"):
+        jb.sweep(track, sgd(0.1), seeds=1)
+
+
 def test_a_poisson_loss_sees_counts():
     x = np.random.default_rng(0).normal(size=(300, 2))
     y = np.random.default_rng(1).poisson(np.exp(3 + x[:, 0] / 2))

@@ -2,11 +2,15 @@
 
 import dataclasses
 import itertools
+import shlex
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from jaxbench.protocol import search
 from jaxbench.runners.scripts import execute, guards, launch, placeholders, scoring
 from jaxbench.runners.scripts.execute import Launch, Outcome, Request
 from jaxbench.runners.scripts.scoring import Result, Scoring
@@ -15,10 +19,10 @@ from jaxbench.runners.scripts.store import RunStore, digest
 from jaxbench.scores.names import says_higher
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.spec.events import Notice, RunsTrained, StageStarted
+from jaxbench.spec.events import Notice, RunsEnded, RunsTrained, StageStarted
 from jaxbench.spec.runner import ArmDescription, Identity, Runner, RunnerOptions, Setup, Task
-from jaxbench.spec.runs import Jobs, Runs
-from jaxbench.spec.seeds import Seed
+from jaxbench.spec.runs import Configs, Jobs, Runs
+from jaxbench.spec.seeds import Seed, Seeds
 from jaxbench.spec.space import Config, config_key
 
 
@@ -45,6 +49,7 @@ class _Run(NamedTuple):
     arm: _ArmState
     config: Config
     request: Request
+    job: Jobs
 
 
 class ScriptRunner(Runner):
@@ -124,6 +129,13 @@ class ScriptRunner(Runner):
             what, None, None, budget, {k: ["script"] for k in space}, state.seeds.checks
         )
 
+    def first_commands(self, arm: Script) -> list[str]:
+        space = self.task.space(arm)
+        seed = Seed(self._options.root, 0, tuning=bool(space))
+        values = self._run(self._state(arm), search.middle(space), seed).request.values
+        called = f"{arm.name}({', '.join(f'{k}={v!r}' for k, v in values.items())})"
+        return [shlex.join(placeholders.fill(word, values) for word in arm.words) or called]
+
     def identify(self, arm: Script) -> Identity:
         own = digest(self._state(arm).fingerprint.partition("-")[0], arm.space, arm.retune)
         return Identity(own, "scripts", own)
@@ -176,7 +188,11 @@ class ScriptRunner(Runner):
         length = {"epochs": self.task.epochs} if self.task.epochs else {}
         values = {"seed": placeholders.seed_number(seed), **length, **config}
         folder = self._store.folder / "runs" / digest(arm.fingerprint, config_key(values))
-        return _Run(arm, config, Request(arm.launch, values, folder))
+        script = next(script for script, state in self._arms.items() if state is arm)
+        job = Jobs(
+            script, Configs.of([config]), Seeds(seed.root, np.array([seed.number]), seed.tuning)
+        )
+        return _Run(arm, config, Request(arm.launch, values, folder), job)
 
     def _saved(self, run: _Run) -> Outcome | None:
         """The run as it was saved, unless it might now end otherwise.
@@ -198,7 +214,7 @@ class ScriptRunner(Runner):
             if outcome := self._saved(run):
                 with self._lock:
                     self.resumed += folder not in self._seen
-                yield run, scoring.read(outcome, folder, self._scoring)
+                yield run, self._read(run, outcome, resumed=True)
             else:
                 missing.append(run.request)
         with self._lock:
@@ -209,7 +225,14 @@ class ScriptRunner(Runner):
             with self._lock:
                 self._waiting -= 1
             self._options.listener(RunsTrained(1))
-            yield distinct[request.folder], scoring.read(outcome, request.folder, self._scoring)
+            yield (run := distinct[request.folder]), self._read(run, outcome)
+
+    def _read(self, run: _Run, outcome: Outcome, resumed: bool = False) -> Result:
+        result = scoring.read(outcome, run.request.folder, self._scoring)
+        if run.request.folder not in self._seen or not resumed:
+            runs = scoring.as_runs([result], self._scoring, None)
+            self._options.listener(RunsEnded(self.task.name, run.job, runs, resumed=resumed))
+        return result
 
     def _require_working(self, arm: _ArmState, firsts: Sequence[Result | None]) -> None:
         """Stop if the arm's first runs have all failed. Otherwise show what was read from one."""

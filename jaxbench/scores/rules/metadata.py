@@ -131,7 +131,7 @@ def settings_as_seeds(case: Case) -> Results:
 def unequal_length(case: Case) -> Results:
     """One arm trained for longer, or a few runs stopped early."""
     for name, columns in _shared(case, names.PROGRESS):
-        if not all(axes.is_step(column) and column.distinct() for column in columns):
+        if not all(axes.is_step(c) and np.isfinite(np.array(c.numbers)).any() for c in columns):
             continue
         lengths = [np.array(column.numbers) for column in columns]
         usual = [float(np.nanmedian(own)) for own in lengths]

@@ -66,7 +66,7 @@ def _read_all(
 
 
 def _needed(rows: "pd.DataFrame", request: Request) -> "pd.DataFrame":
-    """A log without its other scores, and with each row's step filled in."""
+    """A log without its other scores."""
     if request.metric is None:
         return rows
     scores = [name for name in (request.metric, request.select) if name in rows]
@@ -74,8 +74,7 @@ def _needed(rows: "pd.DataFrame", request: Request) -> "pd.DataFrame":
         return rows.iloc[:0, :0]
     others = rows.drop(columns=scores).replace([np.inf, -np.inf], np.nan)
     kept = [k for k in others if k in request.columns or not names.is_only_a_metric(k)]
-    steps = {name: others[name].ffill() for name in kept if names.is_a(names.PROGRESS, name)}
-    return pd.concat([others[kept].assign(**steps), rows[list(dict.fromkeys(scores))]], axis=1)
+    return pd.concat([others[kept], rows[list(dict.fromkeys(scores))]], axis=1)
 
 
 def _metric(folder: Path, found: Mapping[Path, Log], request: Request) -> str:
@@ -139,7 +138,9 @@ def read(folder: Path, request: Request, notation: reader.Notation) -> Logs:
     homes, places, files = _walk(folder)
     found, errors = _read_all(folder, places, request, notation)
     if not any(log.rows.size or log.names for log in found.values()):
-        printed = any(place.suffix in (".txt", ".log", ".out") for place in errors)
+        printed = not request.metric and any(
+            place.suffix in (".txt", ".log", ".out") for place in errors
+        )
         why = "If they are printed logs, name the score with --metric." * printed
         why = why or next(iter(errors.values()), "Give a folder with a log for each run.")
         raise InputError(f"{folder} holds no logs. {why}")

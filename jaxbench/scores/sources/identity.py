@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxbench.scores import names
 from jaxbench.scores.roles import Request
-from jaxbench.scores.sources import paths
+from jaxbench.scores.sources import paths, text
 from jaxbench.scores.sources.base import Logs
 from jaxbench.scores.sources.paths import FILE, FOLDER
 from jaxbench.spec.errors import listing
@@ -107,6 +107,9 @@ def joined(
             if own[name].nunique() == 1:
                 stated.loc[k, name] = own[name].dropna().iloc[0]
                 rows[k] = rows[k].drop(columns=name)
+    if text.SEED in stated and stated[text.SEED].nunique() < 2:  # It is a default, in a listing.
+        stated = stated.drop(columns=text.SEED)
+    stated = stated.rename(columns={} if "seed" in stated else {text.SEED: "seed"})
     seeds = [name for name in _seed_names(stated) if stated[name][~is_blank].notna().all()]
     seeds = [str(request.seed_column)] if request.seed_column in stated else seeds
     in_rows = any(names.is_a(names.SEED, name) for own in rows for name in own)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
+import numpy as np
 import pandas as pd
 
 from jaxbench.scores import names
@@ -20,6 +21,7 @@ _ASSIGNED = re.compile(rf"(?<![A-Za-z.])([A-Za-z][A-Za-z_.]*)=({_NUMBER}(?![A-Za
 _NUMBERED = re.compile(
     r"(?i)((?:learning_|batch_|weight_|global_)?[a-z]+?)[-_ ]?(\d+(?:\.\d+)?(?:e-?\d+)?)"
 )
+_LAST = re.compile(r"(?i)(?<![a-z])(checkpoint[-_])?(final|last)(?![a-z])")
 _AGAIN = re.compile(r"(?i)[-_. ]?(?<![a-z])(resumed?|restart(ed)?|retry|rerun|continued)(?![a-z])")
 
 
@@ -80,6 +82,12 @@ def columns(places: Sequence[PurePath], seeded: bool, arm: str) -> "pd.DataFrame
     or else the whole of what is particular to it."""
     named, rests = zip(*map(_named, places), strict=True)
     frame, left = pd.DataFrame(list(named), dtype=object), list(rests)
+    for name in [k for k in frame if names.is_a(names.STEP, k) and not names.is_a(names.TRIAL, k)]:
+        ends = np.array([bool(_LAST.search(rest)) for rest in left]) & frame[name].isna()
+        frame.loc[ends, name] = str(1 + int(pd.to_numeric(frame[name]).max()))
+        left = [
+            _LAST.sub("", rest) if is_end else rest for rest, is_end in zip(left, ends, strict=True)
+        ]
     varied = [name for name in frame if frame[name].nunique() > 1]
     if not seeded and not any(names.is_a(f"{names.SEED}|{names.FOLD}", k) for k in varied):
         counters = [k for k in varied if names.is_a(f"{names.RESTART}|trial", k)]

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,26 @@ from jaxbench.spec.errors import InputError
 from jaxbench.tables import files
 
 _COUNTER = re.compile(r"(?i)(?<![a-z])(epoch|step|iter(?:ation)?)['\"]?[\s:=\[]*(\d+(?:\.\d+)?)")
+_LABEL = re.compile(r"(?i)(?<![\w/])(dataset|task|fold)['\"]?[\s:=\[]*['\"]?(\w+)")
+_SPLIT = re.compile(r"(?i)\b(train|val(?:id(?:ation)?)?|test|eval|dev)\b")
+_SEED = re.compile(r"(?i)(?<![\w.])seed['\"]?(?:\s*[:=]|\s+set to)?\s*(\d+)\b")
+
+LINE, SEED = "line", "printed_seed"
+"""The columns for a line's own wording, and for the one seed that a log mentions."""
+
+
+def _labels(lines: Sequence[str], name: str, has_steps: bool) -> "pd.DataFrame":
+    """What else tells a score's lines apart: a task, a fold, a split, or wording of its own."""
+    found = pd.DataFrame([{k.lower(): own for k, own in _LABEL.findall(line)} for line in lines])
+    before = [re.sub(r"[\W\d_]+", " ", line.rpartition(name)[0]).strip() for line in lines]
+    splits = [_SPLIT.search(words) for words in before]
+    if all(splits):
+        found["split"] = [match[0].lower() for match in splits if match]
+    found = found.dropna(axis=1)
+    is_listing = len(set(before)) == len(lines) > 1 and not re.search(
+        "(?i)final|best", " ".join(before)
+    )
+    return found.assign(**{LINE: before}) if is_listing and found.empty and not has_steps else found
 
 
 def _rows(path: Path, name: str, source: Path) -> "pd.DataFrame":
@@ -29,7 +49,9 @@ def _rows(path: Path, name: str, source: Path) -> "pd.DataFrame":
     ).dropna(axis=1)
     if "epoch" not in counters:  # A counter that starts again may count the steps of an epoch.
         counters = counters.loc[:, [own.is_monotonic_increasing for _, own in counters.items()]]
-    return counters.assign(**{name: pd.Series([one.value for one in found]).fillna(np.inf)})
+    scores = {name: pd.Series([one.value for one in found]).fillna(np.inf)}
+    labels = _labels([one.line for one in found], name, has_steps=len(counters.columns) > 0)
+    return pd.concat([counters, labels, pd.DataFrame(scores)], axis=1)
 
 
 def read(source: Path, wanted: Collection[str]) -> Log:
@@ -42,4 +64,8 @@ def read(source: Path, wanted: Collection[str]) -> Log:
     names = list(dict.fromkeys(name for line in last for name in printed.names_in(line)))
     is_open = content[-1:].isdigit() and any(name in last[-1] for name in wanted)
     notes = [f"{source} ends within a number, so it is cut short or lacks a line end."] * is_open
-    return Log(pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(), names, notes)
+    rows = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    seeds = set(_SEED.findall(content[:1_000_000]))
+    return Log(
+        rows.assign(**{SEED: seeds.pop()}) if len(seeds) == 1 and frames else rows, names, notes
+    )

@@ -1,0 +1,52 @@
+"""How far some work has got, from its events."""
+
+import datetime
+import time
+
+from jaxbench.spec import events
+
+
+def duration(seconds: float) -> str:
+    """Such as "0:04:10"."""
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+class Tally:
+    """A listener that counts. The time left is for the middle of the planned range of runs."""
+
+    def __init__(self) -> None:
+        self.stage, self.done, self.least, self.most = "starting", 0, 0, 0
+        self._resumed, self._progress, self._started = 0, 0.0, time.monotonic()
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Planned(least=least, most=most):
+                self.least, self.most = least, most
+            case events.StageStarted(stage, _):
+                self.stage = stage
+            case events.RunsTrained(more):
+                self._progress += more
+            case events.RunsEnded(jobs=jobs, resumed=resumed):
+                self.done += len(jobs)
+                self._resumed += len(jobs) * resumed
+
+    @property
+    def seconds(self) -> float:
+        """Since the work began."""
+        return time.monotonic() - self._started
+
+    @property
+    def seconds_left(self) -> float | None:
+        """None until something has been trained."""
+        trained = max(self.done, self._progress) - self._resumed
+        if trained <= 0 or not self.most:
+            return None
+        expected = (max(self.least, self.done) + self.most) / 2
+        return max(0, expected - self._resumed - trained) * self.seconds / trained
+
+
+def described(stage: str, done: int, least: int, most: int, seconds_left: float | None) -> str:
+    """Such as "tuning: 40 of 410 to 560 runs, about 0:04:10 left"."""
+    planned = f" of {least:,}" * bool(most) + f" to {most:,}" * (most > least)
+    left = "" if seconds_left is None else f", about {duration(seconds_left)} left"
+    return f"{stage}: {done:,}{planned} runs{left}"

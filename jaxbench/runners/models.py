@@ -1,0 +1,80 @@
+"""Keeping an arm's model in its output folder, so that exporting it needs none of its code."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from jaxbench.exports import records
+from jaxbench.exports.records import Kept, Model, Scaling
+from jaxbench.spec import errors
+from jaxbench.spec.seeds import Seed, Stream
+from jaxbench.spec.space import Config
+from jaxbench.tracks.source import Draw, Source
+from jaxbench.tracks.track import Track, draw_data, source_of
+
+
+def _scaling(gain: Any, offset: Any) -> Scaling:
+    return Scaling(*(np.atleast_1d(own).tolist() for own in np.broadcast_arrays(gain, offset)))
+
+
+def _scalings(source: Source, draw: Draw, inputs: int) -> list[Scaling | None]:
+    """What the pool did to each input, and then what the seed did."""
+    found: list[Scaling | None] = [None] * inputs
+    for k, ((shift, divisor), fitted) in enumerate(
+        zip(source.moves, draw.fitted[0] if source.moves else (), strict=True)
+    ):
+        if fitted:
+            mean, gain = (np.asarray(own, float) for own in fitted)
+            found[k] = _scaling(gain / divisor, -(shift / divisor + mean) * gain)
+    return found
+
+
+def _target(source: Source, draw: Draw, outputs: int) -> Scaling | None:
+    if not draw.targets or len(draw.targets[0]) != outputs:
+        return None
+    mean, spread = (np.asarray(own, float) * source.scale**0.5 for own in draw.targets)
+    return _scaling(spread, mean + source.shift)
+
+
+def keep(
+    folder: Path,
+    track: Track,
+    name: str,
+    sources: Mapping[str, str],
+    runs: Sequence[tuple[Seed, Config, str]],
+    portable: Callable[[Config], Any],
+) -> None:
+    """Write each seed's model. Configurations that share a program share its file."""
+    home, source = folder / records.FOLDER, source_of(track)
+    shutil.rmtree(home, ignore_errors=True)
+    home.mkdir()
+    files, models, lacking = dict[bytes, str](), [], None
+    for seed, config, run_id in runs:
+        try:
+            program, weights, knobs, inputs = portable(config)
+        except Exception as error:  # It calls Python, or code that only this machine has.
+            lacking = errors.summary(error)[:200]
+            break
+        if program not in files:
+            files[program] = f"{len(files)}.jaxexport"
+            (home / files[program]).write_bytes(program)
+        draw = draw_data(track, seed) if source.moves else Draw(())
+        models.append(
+            Model(
+                run_id,
+                files[program],
+                weights,
+                inputs,
+                config,
+                [float(config[knob]) for knob in knobs],  # type: ignore[arg-type]
+                seed.keys()[Stream.MODEL].tolist(),
+                _scalings(source, draw, len(inputs)),
+                _target(source, draw, track.outputs),
+            )
+        )
+    kept = Kept(records.FORMAT_VERSION, name, source.encoding, sources, models, lacking)
+    (home / records.KEPT).write_bytes(msgspec.json.encode(kept, enc_hook=str))
