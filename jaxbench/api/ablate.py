@@ -1,5 +1,6 @@
 """`jb.ablate`: which parts of an idea earn its gain."""
 
+import dataclasses
 import os
 import time
 from collections.abc import Mapping
@@ -46,7 +47,7 @@ def _variants(
         variant = task.with_values(arm, {name: off[name] for name in parts})
         task.space(variant)
         named[f"without {' and '.join(parts)}"] = variant
-    return named
+    return {name: dataclasses.replace(own, name=name) for name, own in named.items()}
 
 
 @recipe.kept
@@ -111,14 +112,7 @@ def ablate(
     subject = f"arm, {dict.fromkeys(off, ...)}, {written(quoted(track))}".replace("Ellipsis", "...")
     call = how_to_run("ablate", subject, **given, start_from=quoted(start_from))
     earlier = starts.of_arms(start_from, named)
-    options = RunnerOptions(
-        seed,
-        precision=precision,
-        executor=executor,
-        timeout=timeout,
-        sources=sources,
-        from_snapshot=from_snapshot,
-    )
+    options = RunnerOptions.given(seed, precision, executor, timeout, sources, from_snapshot)
     with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
         settings = workspace.fitted([(runner, named)], settings, listener)
         studies = grow(runner, named, settings, earlier)

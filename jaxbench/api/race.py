@@ -96,14 +96,7 @@ def race(
     subject = f"{written(list(map(quoted, arms)))}, {written(quoted(track))}"
     call = how_to_run("race", subject, **given, start_from=quoted(start_from))
     earlier = starts.of_arms(start_from, named)
-    options = RunnerOptions(
-        seed,
-        precision=precision,
-        executor=executor,
-        timeout=timeout,
-        sources=sources,
-        from_snapshot=from_snapshot,
-    )
+    options = RunnerOptions.given(seed, precision, executor, timeout, sources, from_snapshot)
     with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
         settings = workspace.fitted([(runner, named)], settings, listener)
         study = workspace.with_seen(until_decided(grow(runner, named, settings, earlier)), out)

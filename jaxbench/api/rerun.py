@@ -118,8 +118,10 @@ def rerun(folder: str | os.PathLike[str], *, out: str | os.PathLike[str]) -> Rer
         raise InputError(
             f"This call could not be kept ({found.lacking}). Run your own program again."
         )
-    if out.resolve() == folder.resolve():
-        raise InputError("A rerun needs a folder of its own, or it would only read the old runs.")
+    if (out / reports.FILES[0]).exists():
+        raise InputError(
+            f"{out} holds a report, whose runs would only be read. Choose a new folder."
+        )
     origin = Path(found.origin) if Path(found.origin).is_dir() else Path.cwd()
     print(f"Running the Python that {printable(str(folder))} holds.", file=sys.stderr, flush=True)
     with tempfile.TemporaryDirectory(prefix="jaxbench-") as place:

@@ -84,14 +84,7 @@ def run(
         "run", "experiment", **vars(settings), precision=precision, start_from=quoted(start_from)
     )
     earlier = starts.of_arms(start_from, arms)
-    options = RunnerOptions(
-        seed,
-        precision=precision,
-        executor=executor,
-        timeout=timeout,
-        sources=sources,
-        from_snapshot=from_snapshot,
-    )
+    options = RunnerOptions.given(seed, precision, executor, timeout, sources, from_snapshot)
     with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
         settings = workspace.fitted([(runner, arms)], settings, listener)
         math = checks.math_check(experiment.math_check, task)

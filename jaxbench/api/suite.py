@@ -192,19 +192,10 @@ def suite(
         contextlib.ExitStack() as stack,
     ):
         runners: list[Runner] = []
+        shared = RunnerOptions.given(seed, precision, executor, timeout, sources, from_snapshot)
+        home = None if out is None else Path(out)
         for plan, folder in zip(plans, folders, strict=True):
-            opening = RunnerOptions(
-                seed,
-                folder,
-                listener,
-                precision,
-                siblings=runners,
-                home=None if out is None else Path(out),
-                executor=executor,
-                timeout=timeout,
-                sources=sources,
-                from_snapshot=from_snapshot,
-            )
+            opening = shared._replace(folder=folder, listener=listener, siblings=runners, home=home)
             runners.append(stack.enter_context(plan.task.runner(opening)))
         work = list(map(_work, plans, runners))
         settings = workspace.fitted(

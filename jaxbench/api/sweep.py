@@ -114,15 +114,8 @@ def sweep(
         "configs times seeds", len(rows) * seeds, most=min(max_runs or _MOST_RUNS, _MOST_RUNS)
     )
     jobs = Jobs.grid(arm, Configs.of(rows), Seeds.of(seed, range(seeds)))
-    options = RunnerOptions(
-        seed,
-        precision=precision,
-        points=points,
-        executor=executor,
-        timeout=timeout,
-        sources=sources,
-        from_snapshot=from_snapshot,
-    )
+    options = RunnerOptions.given(seed, precision, executor, timeout, sources, from_snapshot)
+    options = options._replace(points=points)
     with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
         higher = {runner.setup.track: runner.setup.higher_is_better}
         listener(Planned({arm: arm_name(arm, "arm")}, len(jobs), len(jobs), higher))

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +83,8 @@ def _fitted(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
         if form.ndim and form.shape[1:] == shape and form.dtype.kind in "biuf":
             return form
     raise InputError(
-        f"The {name} have shape {array.shape} and type {array.dtype}, but the model takes rows of "
-        f"numbers of shape {shape}. Give a row for each example."
+        f"The {name} have shape {array.shape} and type {array.dtype}, but the model takes numbers "
+        f"of shape {('rows', *shape)}. Give a row for each example, even if there is only one."
     )
 
 
@@ -124,8 +124,8 @@ class Export:
         return dict(msgspec.json.decode(msgspec.json.encode(self._record)))
 
     @functools.cached_property
-    def _loaded(self) -> tuple[Any, list[np.ndarray]]:
-        """The program, and its weights in order."""
+    def _loaded(self) -> tuple[Callable[[list[np.ndarray]], Any], Sequence[Any]]:
+        """The model as a function of one batch, and the shapes of that batch's arrays."""
         import jax.export
         import orbax.checkpoint as ocp
 
@@ -146,7 +146,11 @@ class Export:
             raise InputError(
                 f"{self.folder} is not a whole export ({error}). Copy it again."
             ) from None
-        return program, [held[name] for name in names]
+        model = self._record.model
+        knobs, key = list(map(np.float32, model.model_knobs)), np.array(model.key, np.uint32)
+        given = jax.device_put(([held[name] for name in names], knobs, key))
+        shapes = program.in_avals[-len(model.inputs) :]
+        return functools.partial(jax.jit(program.call), *given), shapes
 
     def _inputs(self, rows: Any, shapes: Sequence[Any]) -> list[np.ndarray]:
         record = self._record
@@ -169,6 +173,8 @@ class Export:
                     f"The rows lack {name!r}. Give {listing(record.model.inputs)}."
                 ) from None
             values = _fitted(re.sub(".+", r"rows of \g<0>", name) or "rows", given, like.shape[1:])
+            if np.isinf(values).any():
+                raise InputError("The rows hold an infinite value. Correct it, or leave it empty.")
             values = np.nan_to_num(_scaled(values, scaling), nan=0) if scaling else values
             inputs.append(values.astype(like.dtype))
         if len(set(map(len, inputs))) > 1 or not len(inputs[0]):
@@ -184,13 +190,11 @@ class Export:
         """
         import jax
 
-        (program, weights), record = self._loaded, self._record
-        shapes = program.in_avals[-len(record.model.inputs) :]
-        inputs, batch, call = self._inputs(rows, shapes), shapes[0].shape[0], jax.jit(program.call)
-        knobs, count = list(map(np.float32, record.model.model_knobs)), len(inputs[0])
-        given = jax.device_put((weights, knobs, np.array(record.model.key, np.uint32)))
+        (call, shapes), record = self._loaded, self._record
+        inputs = self._inputs(rows, shapes)
+        batch, count = shapes[0].shape[0], len(inputs[0])
         batches = [
-            call(*given, [own[np.arange(start, start + batch) % count] for own in inputs])
+            call([own[np.arange(start, start + batch) % count] for own in inputs])
             for start in range(0, count, batch)
         ]
         outputs = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)

@@ -34,7 +34,7 @@ def _scalings(source: Source, draw: Draw, inputs: int) -> list[Scaling | None]:
 
 
 def _target(source: Source, draw: Draw, outputs: int) -> Scaling | None:
-    if not draw.targets or len(draw.targets[0]) != outputs:
+    if not draw.targets or np.size(draw.targets[0]) != outputs:
         return None
     mean, spread = (np.asarray(own, float) * source.scale**0.5 for own in draw.targets)
     return _scaling(spread, mean + source.shift)
@@ -62,7 +62,7 @@ def keep(
         if program not in files:
             files[program] = f"{len(files)}.jaxexport"
             (home / files[program]).write_bytes(program)
-        draw = draw_data(track, seed) if source.moves else Draw(())
+        draw = draw_data(track, seed) if source.draw else Draw(())
         models.append(
             Model(
                 run_id,

@@ -142,6 +142,12 @@ class RunnerOptions(NamedTuple):
     sources: Any = None
     from_snapshot: bool = False
 
+    @classmethod
+    def given(cls, root: int, precision: str | None, *of_scripts: Any) -> Self:
+        """From an entry point's arguments. `of_scripts` are the last four fields, in order."""
+        named = dict(zip(cls._fields[-4:], of_scripts, strict=True))
+        return cls(root, precision=precision, **named)
+
 
 class Runner(abc.ABC):
     """Trains the runs of one task. Use it as a context manager.

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxbench.spec.encoding import Feature
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.tables import dates
-from jaxbench.tables.cells import folded
+from jaxbench.tables.cells import folded, number
 from jaxbench.tables.columns import Column
 from jaxbench.tables.table import Table
 
@@ -206,9 +206,18 @@ def encode(tables: Sequence[Table], names: Sequence[str]) -> Features:
 
 def _indicators(labels: np.ndarray, feature: Feature) -> np.ndarray:
     """A category that training never had sets no indicator."""
-    places = {label and folded(label): k for k, label in enumerate(feature.categories)}
-    places |= {label: k for k, label in enumerate(feature.categories)}
-    codes = np.array([places.get(own, places.get(own and folded(own), -1)) for own in labels])
+
+    def as_parsed(label: str | None) -> object:
+        """Among nothing but numbers, a file's `01` is read as 1."""
+        plain = folded(label or "")
+        return number({"true": "1", "false": "0"}.get(plain, plain)).values.get(".", plain)
+
+    exact = {label: k for k, label in enumerate(feature.categories)}
+    loose = [as_parsed(label) for label in feature.categories]
+    places = {
+        own: loose.index(key) for own in set(labels) if loose.count(key := as_parsed(own)) == 1
+    }
+    codes = np.array([exact.get(own, places.get(own, -1)) for own in labels])
     if unseen := [repr(label) for label in dict.fromkeys(labels[codes < 0]) if label]:
         warnings.warn(
             f"In {feature.name!r}, training never had {listing(unseen, 4)}.", stacklevel=1

@@ -48,6 +48,7 @@ class Dataset(NamedTuple):
         ids: Whether inputs of whole numbers, other than bytes, reach the model as they are.
         copies: A number that each row shares with its copies, which must stay together.
         encoding: How a table's columns became the features.
+        cells: A table's targets, before they were read as numbers or as names.
     """
 
     x: Tree
@@ -59,6 +60,7 @@ class Dataset(NamedTuple):
     ids: bool = False
     copies: np.ndarray | None = None
     encoding: Encoding = Encoding()
+    cells: np.ndarray | None = None
 
 
 def infer_task(y: np.ndarray) -> tuple[str, str]:
@@ -198,6 +200,14 @@ def _task(y: np.ndarray, task: str | None) -> tuple[str, str]:
     return task, f"Task: {task}."
 
 
+def _classes(data: Dataset) -> list[Any]:
+    """Each class as the user wrote it."""
+    first = np.unique(data.y, return_index=True)[1]
+    cells = (data.y if data.cells is None else data.cells)[first].tolist()
+    cells = [own.decode() if isinstance(own, bytes) else own for own in cells]
+    return [own if isinstance(own, str | int | float) else str(own) for own in cells]
+
+
 def _unseen(y: np.ndarray, known: int) -> list[str]:
     """A note on test classes that training lacks. If most test rows have one, it is an error."""
     unseen = ~np.isin(y[known:], y[:known])
@@ -223,9 +233,8 @@ def track_fields(data: Dataset, asked: Asked) -> dict[str, Any]:
         task, stated = _task(data.y[:known], asked.task or (asked.classes and TASKS[1]) or None)
         y, fields = _targets(data.y, task, asked.classes)
         if task == "classification":
-            classes = np.arange(asked.classes) if asked.classes else np.unique(data.y)
-            labels = classes.astype(str) if classes.dtype.kind == "S" else classes
-            data = data._replace(encoding=Encoding(data.encoding.features, labels.tolist()))
+            classes = list(range(asked.classes)) if asked.classes else _classes(data)
+            data = data._replace(encoding=Encoding(data.encoding.features, classes))
             unseen = _unseen(data.y, known)
         if task == "regression" and asked.loss and needs_own_units(asked.loss, y):
             task, y = None, y.astype(np.float32)

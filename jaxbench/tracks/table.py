@@ -121,6 +121,8 @@ def from_table(
     x, scaled, encoding, values, columns = features.encode(tables, names)
     main = tables[0]
     data = arrays.Dataset(x, y, len(x) - len(main.lines), scaled, encoding=Encoding(columns))
+    cells = [own.column(target).given.to_numpy(object) for own in tables]
+    data = data._replace(cells=np.concatenate(cells))
     if roles.group is not None:
         column = main.column(roles.group)
         data = data._replace(groups=pd.factorize(_complete(main, column.name, column.labels()))[0])

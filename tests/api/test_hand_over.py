@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import flax.linen as nn
@@ -80,6 +81,7 @@ def test_an_export_reproduces_its_seeds_score_from_raw_rows(library, tmp_path):
         export.predict(rows.drop(columns="area"))
 
 
+@pytest.mark.slow
 def test_an_export_of_images_gives_labels_in_a_fresh_process_and_plain_orbax_opens_it(
     cli, tmp_path
 ):
@@ -101,6 +103,17 @@ print(json.dumps([labels.tolist(), np.asarray(weights["params"]["Dense_0"]["bias
     predicted, bias = json.loads(python("-c", program))
     assert np.mean(predicted == labels[rows]) == pytest.approx(record["score"])
     assert bias == report.weights(record["arm"]).params["Dense_0"]["bias"].tolist()
+
+
+def test_labels_and_categories_keep_the_form_that_they_were_given_in(tmp_path, write):
+    frame = FRAME.assign(code=RNG.choice(["01", "A", "B", "C"], 80), price=FRAME.price > 1.01e6)
+    export = trained(jb.Track.from_table(frame, "price", epochs=2), tmp_path / "a").export(
+        tmp_path / "b"
+    )
+    rows = frame[frame.code == "01"]
+    assert export.predict(rows).dtype == bool
+    with warnings.catch_warnings(action="error"):
+        assert export.predict(write(rows.to_csv())).tolist() == export.predict(rows).tolist()
 
 
 def test_a_model_that_calls_python_gives_a_verdict_but_no_export(tmp_path):
@@ -155,9 +168,12 @@ def test_a_rerun_needs_none_of_the_users_files_and_names_what_changed(tmp_path, 
         assert words in changed
 
 
+@pytest.mark.slow
 def test_a_call_from_python_is_repeated_with_its_own_functions(tmp_path):
     trained(jb.Track.from_table(FRAME, "price", epochs=1), tmp_path / "a", penalty=lambda p: 0.0)
     assert jb.rerun(tmp_path / "a", out=tmp_path / "b").differences == []
+    with pytest.raises(jb.InputError, match="Choose a new folder"):
+        jb.rerun(tmp_path / "a", out=tmp_path / "b")
 
 
 @pytest.mark.usefixtures("project")
