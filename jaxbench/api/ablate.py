@@ -46,7 +46,7 @@ def _variants(
         parts = [name for name in design.parts if name in lacking]
         variant = task.with_values(arm, {name: off[name] for name in parts})
         task.space(variant)
-        named[f"without {' and '.join(parts)}"] = variant
+        named[f"no {'/'.join(parts)}"] = variant
     return {name: dataclasses.replace(own, name=name) for name, own in named.items()}
 
 

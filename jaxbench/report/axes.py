@@ -71,6 +71,8 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
         columns = 3 if longest < 14 else 2 if longest < 24 else 1
         place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns}
         axes.legend(handles, labels, frameon=False, fontsize=9, borderaxespad=0.4, **place)
+        if isinstance(figure := axes.figure, Figure):  # A tall legend must not crush the plot.
+            figure.set_figheight(figure.get_figheight() + 0.19 * max(0, len(labels) // columns - 3))
 
 
 def bands(axes: Axes, lines: Mapping[int, Sequence[np.ndarray]], names: Sequence[str]) -> None:

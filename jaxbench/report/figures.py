@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -112,7 +113,8 @@ def _seeds(document: Document) -> Iterator[Plot]:
         look.mark_off_scale(axes, x, own, look.style(k)["color"], basis.higher_is_better)
     axes.set_xlim(-0.4, len(arms) - 0.6)
     names = [look.plain(arm.name, 20) for arm in arms]
-    axes.set_xticks(range(len(arms)), names, rotation=30 if len(arms) > 3 else 0)
+    slanted: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(arms)), names, **slanted if len(arms) > 3 else {})
     caption = "Each line joins the runs of one seed. " * paired + _CROSSES
     yield Plot("seeds", "Test score of each seed", caption, figure)
 

@@ -1,5 +1,6 @@
 """One score for each run. A run is one arm, task and seed, and nothing else adds to them."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -190,17 +191,20 @@ def _ending_blank(
 ) -> list[_Curve]:
     """pandas writes NaN as a blank. So a run has failed if it has as many rows at its last step as
     the runs that are scored there, but no score."""
-    size = steps.max() + 1
-    reached = np.bincount(np.concatenate([np.unique(steps[own]) for own in trials]), minlength=size)
-    scored = np.bincount(np.concatenate([curve.steps for curve in curves]), minlength=size)
-    rows = np.bincount(steps, minlength=size)
+    reached: collections.Counter[int] = collections.Counter()
+    usual = collections.defaultdict(list)
+    for curve, own in zip(curves, trials, strict=True):
+        places, counts = np.unique(steps[own], return_counts=True)
+        reached.update(places.tolist())
+        is_scored = np.isin(places, curve.steps)
+        for place, count in zip(places[is_scored].tolist(), counts[is_scored], strict=True):
+            usual[place].append(count)
     ended = []
     for curve, own in zip(curves, trials, strict=True):
         last = -1 if curve.restarted else int(np.argmax(steps[own]))
-        end = steps[own[last]]
-        is_usual = np.count_nonzero(steps[own] == end) >= round(rows[end] / reached[end])
-        is_unscored = len(curve.steps) and end > curve.steps[-1]
-        if is_unscored and is_usual and 3 * scored[end] >= reached[end]:
+        end = int(steps[own[last]])
+        is_due = len(curve.steps) and end > curve.steps[-1] and 3 * len(usual[end]) >= reached[end]
+        if is_due and np.count_nonzero(steps[own] == end) >= min(usual[end]):
             curve = curve._replace(
                 steps=np.append(curve.steps, end),
                 values=np.append(curve.values, np.nan),

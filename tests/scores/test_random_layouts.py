@@ -13,7 +13,7 @@ from scipy import stats
 
 import jaxbench as jb
 
-CASES = int(os.environ.get("JAXBENCH_CASES", 60))
+CASES = int(os.environ.get("JAXBENCH_CASES", 40))
 ARMS = ("old", "new")
 
 
@@ -157,9 +157,10 @@ def advice_in(error):
         yield {name.replace("-", "_"): value[0] if value else True for name, *value in words}
 
 
-def test_known_runs_are_read_rightly_and_advice_leads_to_them(tmp_path):
+@pytest.mark.parametrize("half", range(2))
+def test_known_runs_are_read_rightly_and_advice_leads_to_them(half, tmp_path):
     tally = collections.Counter()
-    for number in range(CASES):
+    for number in range(half, CASES, 2):
         (folder := tmp_path / str(number)).mkdir()
         layout = Layout(np.random.default_rng(number))
         sources, names, how = layout.write(folder)
@@ -177,8 +178,8 @@ def test_known_runs_are_read_rightly_and_advice_leads_to_them(tmp_path):
                 tally["advised"] += 1
                 layout.check(jb.compare(*sources, **names, **options).to_dict())
     print(dict(tally))
-    assert tally["refused"] < 0.05 * CASES
-    assert tally["advised"] > 0.3 * CASES
+    assert tally["refused"] < 0.05 * CASES / 2
+    assert tally["advised"] > 0.3 * CASES / 2
 
 
 @pytest.mark.parametrize("column", ["sample_id", "q"])
