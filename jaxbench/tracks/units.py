@@ -40,7 +40,9 @@ def is_scale_free(
             )
     except Exception:
         return None
-    return bool(np.all(before > 0) and np.allclose(after / before, after[0] / before[0], rtol=1e-3))
+    if not (np.isfinite([before, after]).all() and np.all(before > 0)):
+        return False
+    return bool(np.allclose(after / before, after[0] / before[0], rtol=1e-3))
 
 
 def needs_own_units(loss: Callable[..., Any], y: np.ndarray) -> bool:

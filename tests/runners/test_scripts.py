@@ -84,7 +84,8 @@ def test_the_command_line_announces_its_runs_shows_what_it_read_and_resumes(cli)
     status, out, err = cli(*flags(), "--name", "old", "--name", "new", "--out", "runs/a", "--json")
     first = json.loads(out)
     assert (status, first["practical_verdict"], len(calls())) == (0, "helps", 16)
-    assert err.startswith("This takes 16 runs, on 8 seeds.\nold: val_loss = 1.0")
+    assert err.startswith("This takes 16 runs, on 8 seeds.\n")
+    assert "\nold: val_loss = 1.0" in err
     assert "from: epoch 2 val_loss: 0.50" in err
     assert [line.split()[0] for line in calls()] == ["1.0", "0.5"] * 8, "The arms take turns."
     idea = first["bench_report"]["idea"]

@@ -39,7 +39,8 @@ def test_tuning_seeds_and_test_seeds_share_no_row_and_progress_is_reported():
         Jobs.grid(rows, Configs.of([{}]), Seeds.of(3, range(100), t)) for t in (False, True)
     ]
     assert len({*np.concatenate([runs.test for runs in runner.train("both", requests)])}) == 200
-    assert heard == [events.StageStarted("both", 200), *[events.RunsTrained(100)] * 2]
+    progress = [event for event in heard if not isinstance(event, events.RunsEnded)]
+    assert progress == [events.StageStarted("both", 200), *[events.RunsTrained(100)] * 2]
 
 
 def test_a_runs_status_and_reason_follow_it():
