@@ -123,7 +123,16 @@ print(before == (dict(jax.config.values), dict(os.environ)))
     assert python("-c", code) == "True\n"
 
 
-@pytest.mark.parametrize("name", public_names())
+SLOW_EXAMPLES = {"rerun", "Rerun", "Export", "testing.check_optimizer"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW_EXAMPLES))
+        for name in public_names()
+    ],
+)
 def test_everything_public_has_an_example_that_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"jax": jax, "jnp": jnp, "np": np, "optax": optax, "jb": jb, "pathlib": pathlib}

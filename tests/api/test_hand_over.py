@@ -68,6 +68,7 @@ def equinox():
     return {"model": lambda inputs, key: eqx.nn.MLP(inputs, 1, 4, 1, key=key)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", [linen, nnx, equinox])
 def test_an_export_reproduces_its_seeds_score_from_raw_rows(library, tmp_path):
     track = jb.Track.from_table(FRAME, "price", epochs=5)
@@ -105,6 +106,7 @@ print(json.dumps([labels.tolist(), np.asarray(weights["params"]["Dense_0"]["bias
     assert bias == report.weights(record["arm"]).params["Dense_0"]["bias"].tolist()
 
 
+@pytest.mark.slow
 def test_labels_and_categories_keep_the_form_that_they_were_given_in(tmp_path, write):
     frame = FRAME.assign(code=RNG.choice(["01", "A", "B", "C"], 80), price=FRAME.price > 1.01e6)
     export = trained(jb.Track.from_table(frame, "price", epochs=2), tmp_path / "a").export(

@@ -92,6 +92,7 @@ def test_the_rules_cannot_change(night, change, message):
         jb.Campaign(night.folder, **{"track": LINE, "baseline": shrunk(1.0), **change})
 
 
+@pytest.mark.slow
 def test_a_reopened_campaign_needs_its_champion_and_does_not_train_it_again(tmp_path):
     jb.Campaign(tmp_path, LINE, shrunk(1.0)).attempt(shrunk(0.3))
     campaign = jb.Campaign(tmp_path, LINE, shrunk(1.0))

@@ -41,6 +41,7 @@ def test_json_is_the_only_output_and_check_sets_the_status(write):
     )
 
 
+@pytest.mark.slow
 def test_race_and_run_on_a_table(cli, write):
     x = np.random.default_rng(0).normal(size=(120, 3))
     table = write(

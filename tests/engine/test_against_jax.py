@@ -116,6 +116,7 @@ def test_the_compile_cache_outlives_an_entry_with_no_atime_file(tmp_path):
     assert "Error writing persistent compilation cache" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_losing_trials_weights_are_not_kept(tmp_path):
     """With 0.25 MB of weights, a verdict writes 20 MB, of which 4 MB can ever be read."""
     model = (

@@ -150,6 +150,7 @@ def test_bfloat16_rounds_the_models_products_and_nothing_else(layout):
     assert 1e-5 < np.abs(rounded.test / exact.test - 1).max() < 0.05
 
 
+@pytest.mark.slow
 def test_a_report_records_the_precision_that_was_used():
     def math_check():
         (eqn,) = jax.make_jaxpr(jnp.dot)(np.eye(2), np.eye(2)).eqns

@@ -120,6 +120,7 @@ def test_runs_carry_on_from_their_saved_step_in_calls_of_any_shape(
     assert not list(tmp_path.glob("checkpoints/*/live-*"))
 
 
+@pytest.mark.slow
 def test_finished_runs_are_found_in_the_other_layout(tmp_path, monkeypatch):
     def train(layout):
         monkeypatch.setenv("JAXBENCH_LAYOUT", layout)
@@ -136,6 +137,7 @@ def trained(body):
     return body["baseline"]["cost"]["runs"] + body["idea"]["cost"]["runs"] - body["resumed_runs"]
 
 
+@pytest.mark.slow
 def test_a_folder_reuses_what_it_can_and_never_loses_a_report(tmp_path, layout):
     def run(idea=optax.adam, **options):
         return jb.run(toy(jb.Arm(idea)), out=tmp_path, **options)

@@ -145,6 +145,7 @@ print(jb.sweep(LINE, jb.Arm(optimizer), [{"lr": 0.001}], seeds=3).test.max())
 """
 
 
+@pytest.mark.slow
 def test_a_loop_that_would_never_end_on_a_zero_knob_does_not_hang(layout):
     assert float(python("-c", HALVING, JAX_NUM_CPU_DEVICES="2")) < 1
 

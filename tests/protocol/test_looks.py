@@ -78,6 +78,7 @@ def test_a_race_adds_seeds_until_every_rival_is_decided():
     assert report["ranking"][1]["p_holm"] == 2 * 4 * 2 / 2**16
 
 
+@pytest.mark.slow
 def test_adding_to_seeds_that_were_seen_is_found_out(tmp_path):
     def stopping(**options):
         report = jb.run(toy(shrunk(0.0), shrunk(1.0)), out=tmp_path, **options)

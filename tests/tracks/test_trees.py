@@ -84,6 +84,7 @@ def test_targets_with_no_usual_loss_need_one():
         jb.Track.from_arrays({"a": np.ones(20), "b": np.ones(19)}, np.arange(20.0))
 
 
+@pytest.mark.slow
 def test_extra_metrics_are_reported_and_decide_nothing(tmp_path):
     track = dataclasses.replace(LINE, metrics={"mae": mae, "upside down": lambda o, y: -mse(o, y)})
     plain = jb.run(toy(jb.Arm(optax.adam))).to_dict()
