@@ -125,6 +125,9 @@ def compile_options(backend: Backend, once: bool = False) -> dict[str, Any]:
     choices, options = backend.choices, dict[str, Any]()
     if backend.platform == "gpu":
         options["xla_gpu_deterministic_ops"] = choices.deterministic
+        if choices.deterministic:
+            # Without autotuning, XLA takes Triton's first tiling of a product, and may find none.
+            options["xla_gpu_enable_triton_gemm"] = False
         if choices.autotune >= 0:
             options["xla_gpu_autotune_level"] = choices.autotune
         if choices.command_buffers:

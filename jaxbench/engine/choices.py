@@ -41,7 +41,7 @@ class Choices:
     search_runs: int = 40
     compile_steps: float = 5e4
     fill_density: float = 4e8
-    alone_density: float = 1e7
+    alone_density: float = 5e6
     call_work: float = 1e14
     memory_share: float = 0.6
     calls_in_flight: int = 2
