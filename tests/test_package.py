@@ -6,6 +6,7 @@ import json
 import pathlib
 import re
 import runpy
+import tomllib
 from pathlib import Path
 
 import jax
@@ -140,6 +141,14 @@ def test_everything_public_has_an_example_that_runs(name, tmp_path, monkeypatch)
     assert ">>>" in value.__doc__
     for example in doctest.DocTestFinder().find(value, name, globs=vars(jb.stats) | names):
         assert runner.run(example).failed == 0
+
+
+def test_a_wheel_gets_every_folder_of_source():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {
+        ".".join(file.parent.relative_to(ROOT).parts) for file in ROOT.glob("jaxbench/**/*.py")
+    }
+    assert set(listed) == folders | {"jaxbench.ideas"}
 
 
 def test_the_derived_schemas_are_current():
