@@ -84,15 +84,19 @@ def best_trial(trials: Sequence[Trial], higher_is_better: bool) -> Trial:
     return min(trials, key=lambda trial: rank(trial, higher_is_better))
 
 
-def climb(request: Callable[[int], Request], most: int, higher_is_better: bool) -> Search[Trial]:
+def climb(
+    request: Callable[[int], Request], most: int, higher_is_better: bool, first_seed: int = 0
+) -> Search[Trial]:
     """The best trial along a step size, going on while a neighbour of the best is untried.
 
-    `request` takes the number of steps from the origin, which is at most `most` either way.
+    `request` takes the number of steps from the origin, which is at most `most` either way. Only
+    the scores from `first_seed` on count, and the trial returned holds no others.
     """
     trials: dict[int, Trial] = {}
     steps = [0, -1, 1]
     while steps:
-        trials.update(zip(steps, (yield list(map(request, steps))), strict=True))
+        for step, trial in zip(steps, (yield list(map(request, steps))), strict=True):
+            trials[step] = trial._replace(scores=trial.scores[first_seed:])
         best = min(trials, key=lambda step: rank(trials[step], higher_is_better))
         diverged = not any(map(math.isfinite, trials[best].scores))
         wanted = [min(trials) - 1] if diverged else [best - 1, best + 1]

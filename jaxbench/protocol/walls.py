@@ -119,22 +119,48 @@ class Finder:
             rescaled = line.learned < WALL * before.learned
             if not (rescaled or line.is_far_ahead_of(before.least)):
                 break
+        if self._strayed(config, found, unwalled=True):
+            return (yield from self._better_region(config, opening[0], found))
         if opening[0].least < min(line.least for line in lines) and self._strayed(config, found):
             name = next(iter(self._lattices))
             config = {**config, name: self._lattices[name].value(self._place(name, opening[0]))}
             found, _ = yield from self._pass(config, NEAR, moves=False)
         return found
 
-    def _strayed(self, start: Config, found: Found) -> bool:
+    def _better_region(self, start: Config, opening: Line, found: Found) -> Search[Found]:
+        """The place found or the start, whichever is better at its own best step size.
+
+        A knob that enlarges the steps looks useful wherever the best step size lies between two
+        decades. So the two are compared at thirds of a decade, and on the other tuning seeds,
+        since the place found has the luck of the first.
+        """
+        name, steps = next(iter(self._lattices.items()))
+
+        def retuned(config: Config, origin: float) -> Search[Trial]:
+            def request(step: int) -> Request:
+                return Request({**config, name: steps.value(origin + step / 3)}, "noise")
+
+            return climb(request, JUMP, self._higher_is_better, first_seed=1)
+
+        away, home = yield from together(
+            [retuned(found.config, steps.place(found.config[name])), retuned(start, opening.choice)]
+        )
+        if best_trial([away, home], self._higher_is_better) is home:
+            found, _ = yield from self._pass(home.config, NEAR, moves=False)
+        return found
+
+    def _strayed(self, start: Config, found: Found, unwalled: bool = False) -> bool:
         """Whether a knob went far out on a side with no wall, where it may only have saturated.
 
         Such a knob can look useful because it makes up for a step size that was backed off. If the
-        search then ends worse than it began, it goes back.
+        search then ends worse than it began, it goes back. With `unwalled`, only a knob that has
+        no wall on either side counts.
         """
         for name in list(self._lattices)[1:]:
             decades = math.log10(found.config[name] / start[name])  # type: ignore[operator]
-            ahead = found.walls[name].high if decades > 0 else found.walls[name].low
-            if abs(decades) >= FAR and ahead is None:
+            low, high, *_ = found.walls[name]
+            ahead, behind = (high, low) if decades > 0 else (low, high)
+            if abs(decades) >= FAR and ahead is None and not (unwalled and behind):
                 return True
         return False
 

@@ -133,6 +133,17 @@ def test_a_plateau_where_a_knob_saturates_is_not_taken_for_an_escape(root):
     assert located(score, {"lr": LR, "eta": jb.log(0.1, 1)}, root).best["eta"] < 100
 
 
+@pytest.mark.parametrize("root", range(8))
+@pytest.mark.parametrize("cost", [0.3, -0.3])
+def test_a_knob_that_enlarges_the_step_is_judged_at_each_regions_best_step(cost, root):
+    def score(lr, eta):
+        saturation = eta / (eta + 100)
+        return valley(lr * (1 + 2 * saturation), 0.01) + cost * saturation
+
+    found = located(score, {"lr": LR, "eta": jb.log(0.1, 1)}, root)
+    assert score(**found.best) < 1.15 + min(cost, 0)
+
+
 def test_a_list_is_tried_whole_in_any_order_and_each_value_gets_its_own_step_size():
     def score(lr, size):
         return valley(lr, 1e-3 * size**2) * (1 + 1 / size)
