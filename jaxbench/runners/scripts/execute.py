@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -150,8 +150,13 @@ def _supervised(words: Sequence[str], launch: Launch, log: Path, **options: obje
     return "interrupted" if ending in _INTERRUPTED else ending
 
 
-def execute(request: Request, gpus: str | None = None) -> Outcome:
-    """Carry out a run. Its folder appears whole, and only once the process has ended."""
+def execute(
+    request: Request, gpus: str | None = None, is_cancelled: Callable[[], bool] = bool
+) -> Outcome:
+    """Carry out a run. Its folder appears whole, and only once the process has ended.
+
+    `is_cancelled` asks the scheduler, which may have signalled the script and not its supervisor.
+    """
     launch, name = request.launch, uuid.uuid4().hex
     attempt, work = launch.lease.with_name(name), launch.lease.with_name(f"{name}-work")
     try:
@@ -161,8 +166,11 @@ def execute(request: Request, gpus: str | None = None) -> Outcome:
         variables |= {} if gpus is None else {"CUDA_VISIBLE_DEVICES": gpus}
         started = time.monotonic()
         ending = _supervised(words, launch, attempt / LOG, cwd=copy, env=os.environ | variables)
+        seconds, ending = time.monotonic() - started, "interrupted" if is_cancelled() else ending
         shown = shlex.join(placeholders.fill(word, request.values) for word in launch.words)
-        outcome = Outcome(ending, time.monotonic() - started, shown, request.values, launch.timeout)
+        outcome = Outcome(ending, seconds, shown, request.values, launch.timeout)
+        if ending == "interrupted" and (later := saved(request.folder)) and later.ending == "0":
+            return later  # This try was given up for lost, and the next has already ended.
         (attempt / RECORD).write_text(json.dumps(outcome._asdict(), indent=1))
         if not any((attempt / "dir").iterdir()):
             (attempt / "dir").rmdir()

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import queue
 import subprocess
 import threading
@@ -49,6 +50,15 @@ def _in_slurms_queue() -> set[str] | None:
     return None
 
 
+def _job_is_ending() -> bool:
+    """Whether SLURM says that this process's job was cancelled, preempted or out of time."""
+    if job := os.environ.get("SLURM_JOB_ID"):
+        command = ["squeue", f"--jobs={job}", "--noheader", "--states=all", "--format=%T"]
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            return "RUNNING" not in subprocess.check_output(command, text=True, timeout=60)
+    return False
+
+
 @contextlib.contextmanager
 def _submitit(executor: Any) -> Iterator[Submit]:
     """Submitit's jobs as futures. Without SLURM's accounts, a cancelled job never says that it is
@@ -89,7 +99,7 @@ def _submitit(executor: Any) -> Iterator[Submit]:
         with lock:
             if stop.is_set():
                 raise InputError("The experiment has stopped.")
-            jobs[future] = executor.submit(execute, request)
+            jobs[future] = executor.submit(execute, request, None, _job_is_ending)
         return future
 
     watcher = threading.Thread(target=watch, name="jaxbench-jobs", daemon=True)
