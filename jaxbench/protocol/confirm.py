@@ -196,13 +196,16 @@ def confirm(
     train: Train,
     one_score: bool = False,
     ends: Sequence[int] | None = None,
+    narrow: bool = False,
 ) -> Iterator[list[Confirmed]]:
     """After each batch of `seeds`, every arm's results so far. Nothing is trained ahead.
 
-    `ends` gives the seeds after which each batch ends, in place of `batch_ends`.
+    `ends` gives the seeds after which each batch ends, in place of `batch_ends`. With `narrow`,
+    several axes are tuned as a lone one is.
     """
     axes = max(len(tuning.retuned) for tuning in tunings)
-    counts, lone = trials.rounds(axes, per_seed), axes <= 1
+    lone = narrow or axes <= 1
+    counts = trials.rounds(1 if lone else axes, per_seed)
     centres, done = {own.label: own.located for own in tunings}, list[list[Confirmed]]()
     at_once = max(1, _RUNS_AT_ONCE // counts[0])
 

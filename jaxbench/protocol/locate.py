@@ -105,9 +105,13 @@ def _between_walls(
 ) -> Search[tuple[Found, Began]]:
     """A configuration that lies between the walls of every range, with the best listed values."""
     finder, begin = Finder(space, root, higher_is_better), _beginning(space, earlier)
-    found = earlier and (yield from finder.recheck(earlier._replace(config=begin)))
-    began: Began = "earlier" if found else "searched again" if earlier else "ranges"
-    found = found or (yield from finder.settle(begin))
+    began: Began = "ranges"
+    if earlier:
+        own = {**begin, **search.middle(ranges(space))}
+        found, held = yield from finder.recheck(earlier._replace(config=begin), own)
+        began = "earlier" if held else "searched again"
+    else:
+        found = yield from finder.settle(begin)
     listed = yield from lists.choose(space, found.config, higher_is_better)
     if any(listed[name] != found.config[name] for name in space.keys() - ranges(space).keys()):
         found = yield from finder.settle(listed)

@@ -1,7 +1,7 @@
 """The settings of an experiment, and when its results may be looked at."""
 
 import dataclasses
-from typing import Literal
+from typing import ClassVar, Literal
 
 from jaxbench.protocol.confirm import batch_ends
 from jaxbench.spec.errors import InputError, require_count, require_fraction, unknown
@@ -14,7 +14,14 @@ _MOST_SEEDS, _MOST_TRIALS = 100_000, 10_000
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The arguments of `jb.run` that shape an experiment and its verdict."""
+    """The arguments of `jb.run` that shape an experiment and its verdict.
+
+    Attributes:
+        narrow: Whether every seed has only one round of trials, in narrow windows. That ranks arms
+            for fewer runs, but does not cover tuning luck, so no verdict may rest on it.
+    """
+
+    narrow: ClassVar[bool] = False
 
     seeds: int | Literal["auto"]
     seed: int = 0
@@ -59,3 +66,11 @@ class Settings:
         while ends[1:] and 2.0 ** (1 - ends[0]) > self.alpha / rivals / len(ends):
             ends = ends[1:]
         return dict.fromkeys(ends, 1 / len(ends))
+
+    def batches(self, rivals: int, side_by_side: bool) -> list[int]:
+        """The seeds after which each batch ends.
+
+        With `side_by_side`, no batch depends on the one before, so they end only at the looks.
+        """
+        looks = list(self.looks(rivals))
+        return looks if side_by_side else batch_ends(looks[-1])

@@ -112,14 +112,13 @@ def train_arms(
         for k, (arm, space, own) in enumerate(zip(arms, spaces, located, strict=True))
     ]
     described = [runner.describe(own.arm, own.located) for own in tunings]
-    looks, train = (
-        list(settings.looks(len(arms) - 1)),
-        functools.partial(tolerant.train, "confirming", True),
-    )
-    # With nothing to tune, no batch depends on the one before, so all may run side by side.
-    ends = looks if runner.separate_runs and not any(own.retuned for own in tunings) else None
-    seeds = Seeds.of(settings.seed, range(looks[-1]))
-    for confirmed in confirm(tunings, seeds, trials, higher, train, runner.setup.one_score, ends):
+    train = functools.partial(tolerant.train, "confirming", True)
+    side_by_side = runner.separate_runs and not any(own.retuned for own in tunings)
+    ends = settings.batches(len(arms) - 1, side_by_side)
+    seeds, one_score = Seeds.of(settings.seed, range(ends[-1])), runner.setup.one_score
+    for confirmed in confirm(
+        tunings, seeds, trials, higher, train, one_score, ends, settings.narrow
+    ):
         runner.keep_weights_of({name for own in confirmed for name in own.chosen.ids.tolist()})
         failures = [list(tolerant.failures[arm]) for arm in arms]
         yield list(map(TrainedArm, named, described, tunings, located, confirmed, failures))

@@ -164,16 +164,24 @@ class Finder:
                 return True
         return False
 
-    def recheck(self, earlier: Found) -> Search[Found | None]:
-        """The walls about an earlier configuration, or None if any is not where it was."""
+    def recheck(self, earlier: Found, own: Config) -> Search[tuple[Found, bool]]:
+        """The walls about an earlier configuration, and whether they are where they were.
+
+        If any is not, the search is made afresh. The earlier place may now be further off than any
+        start that a user would give, so it begins at the best of `own` and the places seen.
+        """
         if not earlier.walls.keys() >= self._axes.keys():
-            return None
-        found, _ = yield from self._pass(earlier.config, NEAR, moves=False)
-        for name, now in found.walls.items():
-            then = earlier.walls[name]
-            if not (_near(now.low, then.low) and _near(now.high, then.high)):
-                return None
-        return found
+            return (yield from self.settle(earlier.config)), False
+        found, lines = yield from self._pass(earlier.config, NEAR, moves=False)
+        pairs = ((now, earlier.walls[name]) for name, now in found.walls.items())
+        if all(_near(now.low, then.low) and _near(now.high, then.high) for now, then in pairs):
+            return found, True
+        seen = [
+            {**earlier.config, name: lattice.value(line.best)}
+            for (name, lattice), line in zip(self._lattices.items(), lines, strict=True)
+        ]
+        trials = yield [Request(config, "walls") for config in (own, *seen)]
+        return (yield from self.settle(best_trial(trials, self._higher_is_better).config)), False
 
     def _escape(self, found: Found, line: Line | None) -> Search[Config]:
         """The place found, or a better one that jumping along one axis and retuning the step finds.
