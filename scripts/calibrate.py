@@ -27,6 +27,7 @@ import jaxbench as jb
 T = TypeVar("T")
 
 _FORMATS = {"score": ".4g", "runs": ".0f", "seeds": ".1f"}
+_AT_SMALL_LEVELS = ("AdamW and its decay", "SGD at a cliff")
 _REAL_STARTS = {"adamw": (3e-3, 1e-1), "sgd_decay": (3e-2, 1e-3)}
 
 
@@ -91,23 +92,26 @@ def of_suites(options: argparse.Namespace) -> None:
 
 def of_campaigns(options: argparse.Namespace) -> None:
     """How often a campaign keeps a placebo, and how often a real gain."""
-    _build(["adamw"], options.tables)
-    kinds: list[tuple[int, int, list[int]]] = [
-        (300, 100, []),
-        (40, 205, [-1] * 5),
-        (20, 1_001, [1_000]),
-    ]
-    for count, ideas, gains in kinds:
-        one = functools.partial(campaigns.campaign, ideas, gains, options.tables, options.decades)
-        false, true, runs, by_p, by_mean = np.transpose(_repeat(one, options, count))
-        print(
-            f"{len(runs)} campaigns of {ideas - len(gains)} placebos: "
-            f"{np.count_nonzero(false)} keep "
-            f"any ({by_p.sum():.0f} by p <= 0.05, {by_mean.sum():.0f} by the mean). "
-            f"{true.sum():.0f} of "
-            f"{len(gains) * len(runs)} real gains are kept, in {runs.mean():,.0f} runs a campaign.",
-            flush=True,
-        )
+    bind = functools.partial
+    kinds = {
+        **{
+            f"placebos, {k}": (bind(campaigns.placebos, k), 300)
+            for k in ("plain", "again", "four agents")
+        },
+        **{f"gains, {k} of each": (bind(campaigns.gains, k), 100) for k in (2, 4)},
+        "no worse, losing 1.9% and winning 1.2%": (
+            bind(campaigns.simplified, (-0.019, 0.012)),
+            300,
+        ),
+        "no worse, losing 1% each time": (bind(campaigns.simplified, (-0.01,)), 300),
+        **{f"levels, {k}": (bind(campaigns.levels, k), 4_000) for k in _AT_SMALL_LEVELS},
+    }
+    _build((families.FAMILIES[name].table for name in _AT_SMALL_LEVELS), options.tables)
+    for name, (experiment, count) in kinds.items():
+        if any(part in name for part in options.only):
+            results = _repeat(bind(experiment, options.tables, options.decades), options, count)
+            means = (f"{key} {np.mean([own[key] for own in results]):.5g}" for key in results[0])
+            print(f"{name} ({len(results)}): {'; '.join(means)}", flush=True)
 
 
 def real(options: argparse.Namespace) -> None:
@@ -148,7 +152,7 @@ def main() -> None:
     parser.add_argument("--experiments", type=int, help="each kind has its own default")
     parser.add_argument("--seed", type=int, default=0, help="the first experiment's root seed")
     parser.add_argument("--decades", type=float, default=3, help="how far each start may move")
-    parser.add_argument("--only", nargs="+", default=[""], help="parts of the families' names")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of the rows' names")
     parser.add_argument("--tables", type=Path, default=Path("runs/tables"), metavar="DIR")
     parser.add_argument("--width", type=int, default=16, help="of the MLP, in real experiments")
     parser.add_argument("--epochs", type=int, default=30, help="in real experiments")

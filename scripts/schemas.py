@@ -7,7 +7,7 @@ import msgspec
 
 from jaxbench.api.recipe import Recipe
 from jaxbench.api.status import Line
-from jaxbench.campaign.ledger import AnyEvent
+from jaxbench.campaign.events import AnyEvent
 from jaxbench.campaign.status import Status
 from jaxbench.exports.records import ExportRecord
 from jaxbench.report import sweep

@@ -48,11 +48,12 @@ def locate(name: str) -> Path:
     raise unknown("idea", name, known)
 
 
-def names_in(path: Path) -> dict[str, object]:
-    """Run the file, as `python` would, and give its names."""
+def names_in(path: Path, builtins: Mapping[str, object] | None = None) -> dict[str, object]:
+    """Run the file, as `python` would, and give its names. It may have `builtins` of its own."""
     name = f"jaxbench_idea_{next(_numbers)}"
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = str(path)
+    vars(module).update({"__builtins__": builtins} if builtins else {})
     if path not in built_in().values():
         sys.path.insert(0, str(path.resolve().parent))
     AS_RUN[path] = files.read_text(path)

@@ -1,36 +1,36 @@
 """`jb.Campaign`: many ideas in a row, with a bound on the chance of any false win."""
 
-import contextlib
 import dataclasses
+import inspect
 import os
-import tempfile
 import threading
-import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-import numpy as np
-
-from jaxbench.api import checks
+from jaxbench.api.ablate import ablate
 from jaxbench.api.data_files import chosen_track
-from jaxbench.campaign import ledger as events
-from jaxbench.campaign import limits, recording, screening, sources, status, views
-from jaxbench.campaign.ledger import ACTIONS, Begin, End
+from jaxbench.api.suite import suite
+from jaxbench.campaign import handover, sources, starting, status, trees, views
+from jaxbench.campaign.attempting import Attempting
+from jaxbench.campaign.events import Begin
+from jaxbench.campaign.ledger import first_root
 from jaxbench.campaign.log import LedgerFile, now
-from jaxbench.campaign.sources import Idea
+from jaxbench.campaign.record import Record
+from jaxbench.campaign.roster import Roster
+from jaxbench.campaign.sources import Idea, Pending
 from jaxbench.campaign.status import Attempt
-from jaxbench.campaign.training import CampaignTraining, Named
-from jaxbench.judge.evidence import Finding
+from jaxbench.exports.export import Export
 from jaxbench.report import report, serial
+from jaxbench.runners.scripts.objective import Objective, ScriptTask
+from jaxbench.runners.scripts.script import Script, require_timeout
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec import errors
-from jaxbench.spec.errors import InputError
-from jaxbench.spec.experiment import Check, arm_name
+from jaxbench.spec.errors import InputError, require_fraction
+from jaxbench.spec.experiment import Check, Experiment
 from jaxbench.spec.model import ModelSpec
-from jaxbench.spec.runner import Identity, Task, TrackFacts
+from jaxbench.spec.runner import Task
 from jaxbench.spec.runs import AnyArm
 
 if TYPE_CHECKING:
@@ -38,47 +38,44 @@ if TYPE_CHECKING:
 
     from jaxbench.tracks.track import Track
 
+Place = str | os.PathLike[str]
 
-class _NotTheIdeasFault(Exception):
-    """Carries an error past the handler that would record it as the idea's crash."""
-
-
-@contextlib.contextmanager
-def _on_the_campaigns_account() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise _NotTheIdeasFault from error
-
-
-def _same_track(a: TrackFacts, b: TrackFacts) -> bool:
-    """Whether they agree on all but their names."""
-    alike = (a.metric, a.higher_is_better, a.outline) == (b.metric, b.higher_is_better, b.outline)
-    return alike and np.allclose(a.sums, b.sums, rtol=1e-6, atol=0)
+_CHECKS, _ABLATIONS = 10**9, 2 * 10**9
+"""Where their root seeds begin, past those of every confirmation."""
 
 
 class Campaign:
     """Ideas against a champion, so that the chance of ever keeping a useless one is at most alpha.
 
     The first call on a folder starts the campaign, and a later one reopens it. What is given then
-    must be what was recorded. With the folder alone, it is opened for reading. If its arms were
-    given as files or names, it can then also carry on: the first attempt rebuilds the track and
-    the champion by running the source that the ledger keeps.
+    must be what was recorded. The folder alone is enough to read it. It is also enough to carry
+    on, unless its arms or its track were given as Python objects. Several processes may each open
+    it and make attempts at once.
+
+    With a `jb.Objective` and a `jb.Script`, the current folder is the campaign's working tree.
 
     Args:
         folder: Where the ledger and the reports are kept.
-        track: A name or a `jb.Track`; "tabular" by default.
+        track: A name, a `jb.Track` or a `jb.Objective`; "tabular" by default.
         baseline: The first champion, as an arm, a file that defines `idea`, or an optimizer's name.
             On reopening, it may also be the present champion.
         alpha: The chance of any false win, however long the campaign; 0.05 by default.
         champion: On reopening, the arm that was last kept. Repeating its attempt also supplies it.
+            After a win with `no_worse`, give a list that also has the champions before it.
         model: In place of the track's, for arms that bring none.
         epochs: In place of the track's.
         steps: The length of training, in place of `epochs`.
         budget: "steps", the default, or "compute" to give every arm the first baseline's FLOPs.
-        max_seeds: Where a confirmation gives up; 128 by default.
+        max_seeds: Where a confirmation gives up; by default 128, or 32 for scripts.
         seed: From which all its root seeds follow; 0 by default.
         data: In place of `track`: a file under the key "data", and options of `Track.from_file`.
+        max_cost: The most that an idea's run may cost, as a multiple of the first baseline's.
+        margin: As in `jb.run`. A gain that lies within it is not kept.
+        trials: As in `jb.run`, for confirmations.
+        protect: Patterns of the files in the working tree that no attempt may change.
+        timeout: The seconds after which a script's run has failed. By default ten times the
+            baseline's, and at least a minute.
+        executor: Where scripts run, as in `jb.run`. It may differ each time.
 
     >>> campaign = jb.Campaign("night", "tabular", jb.Arm(optax.adam))
     >>> campaign.attempt(jb.Arm(optax.sgd), note="Is plain SGD enough?").status
@@ -89,12 +86,12 @@ class Campaign:
 
     def __init__(
         self,
-        folder: str | os.PathLike[str],
-        track: "Track | Task | str | None" = None,
-        baseline: AnyArm | str | os.PathLike[str] | None = None,
+        folder: Place,
+        track: "Track | Objective | Task | str | None" = None,
+        baseline: AnyArm | Place | None = None,
         alpha: float | None = None,
         *,
-        champion: AnyArm | None = None,
+        champion: AnyArm | Sequence[AnyArm] | None = None,
         model: ModelSpec = None,
         epochs: int | None = None,
         budget: str | None = None,
@@ -102,106 +99,69 @@ class Campaign:
         seed: int | None = None,
         data: Mapping[str, Any] | None = None,
         steps: int | None = None,
+        max_cost: float | None = None,
+        margin: float | None = None,
+        trials: int | None = None,
+        protect: str | Sequence[str] = (),
+        timeout: float | None = None,
+        executor: object = None,
     ) -> None:
-        self.folder, self._log = Path(folder), LedgerFile(Path(folder))
-        self._arms: dict[Identity | None, AnyArm] = {}
-        self._training: CampaignTraining | None = None
+        self.folder = Path(folder).resolve()
+        self._log = log = LedgerFile(self.folder)
+        self._arms = Roster(log, executor)
         rules = {"alpha": alpha, "budget": budget, "max_seeds": max_seeds, "seed": seed}
+        rules |= {"max_cost": max_cost, "margin": margin, "trials": trials}
         rules = {name: value for name, value in rules.items() if value is not None}
+        champions = champion if isinstance(champion, list | tuple) else [champion] * bool(champion)
+        patterns = [protect] if isinstance(protect, str) else list(map(os.fspath, protect))
+        require_timeout(timeout)
         task, first, flags = None, None, None
         if isinstance(baseline, str | os.PathLike):
             first = sources.load(os.fspath(baseline), "baseline")
             flags = {"track": track, "epochs": epochs, "model": model, **(data or {})}
             flags |= {} if steps is None else {"steps": steps}
             task = sources.task_of(flags, Path(), first)
-        elif (arm := baseline or champion) or track or data:
-            recorded = self._log.ledger.start.track.name if self._log.started else "tabular"
+        elif (arm := baseline or next(iter(champions), None)) or track or data:
+            recorded = log.ledger.start.track.name if log.started else "tabular"
             task = as_task(chosen_track(track, data or {}) or recorded, model, epochs, steps)
-            first = sources.of_arm(arm, task) if arm else None
-        if task and first and not self._log.started:
+            first = Idea(arm, task.sources(arm)) if arm else None
+        if (patterns or timeout) and task and not isinstance(task, ScriptTask):
+            raise InputError("protect and timeout are for a campaign on a script. Leave them out.")
+        if task and first and not log.started:
+            tree = None
+            if isinstance(task, ScriptTask):
+                tree = starting.tree_rules(task, patterns, timeout, self.folder)
             by_name = isinstance(track, str | None) and isinstance(model, str | None)
-            flags = sources.keep_data(flags, self.folder) if flags and by_name else None
-            start = recording.start(self.folder, task, first, rules, flags)
-            with self._log.held():
-                if not self._log.started:
-                    self._log.add(start)
-                    self._arms[start.identity] = first.arm
-                    views.write_instructions(start, self.folder)
-        start = self._log.ledger.start
-        for name, value in rules.items():
-            if value != getattr(start, name):
-                raise self._refusal(f"{name}, {getattr(start, name)}")
-        if task:
-            self._open(task, first and first.arm, champion)
-
-    def _open(self, task: Task, baseline: AnyArm, champion: AnyArm) -> None:
-        """Check the task and the arms against the ledger, and get ready to train."""
-        ledger = self._log.ledger
-        if not _same_track(task.facts(), ledger.start.track):
-            raise self._refusal(f"track, {ledger.start.track.name!r}, with other data or settings")
-        self._training = CampaignTraining(task, ledger.root("screen"), self.folder)
-        if baseline and not (self._arms or self._adopt(baseline, ledger.start, ledger.champion)):
-            raise self._refusal(
-                f"baseline, {ledger.start.name!r}, or another model, loss or metric"
-            )
-        if champion and not self._adopt(champion, ledger.champion):
-            raise self._refusal(f"champion, {ledger.champion.name!r}")
-
-    def _rebuild(self, scratch: Path) -> None:
-        """Open the campaign from the sources and the flags in its ledger."""
-        ledger, self._arms = self._log.ledger, {}
-        if ledger.start.flags is None:
-            raise InputError(
-                f"{self.folder} was started in Python, so carry it on from there. With its folder "
-                "alone it is opened for reading: give its track and baseline too."
-            )
-        first = sources.rebuild(ledger.start, "baseline", scratch)
-        kept = ledger.champion is not ledger.start
-        champion = sources.rebuild(ledger.champion, "idea", scratch).arm if kept else None
-        self._open(sources.task_of(ledger.start.flags, self.folder, first), first.arm, champion)
-
-    def _refusal(self, what: str) -> InputError:
-        return InputError(
-            f"The campaign in {self.folder} has another {what}. Changing that would void its "
-            "guarantee. Give what was recorded, or start a new campaign in another folder."
+            with log.turn("start"):
+                if not log.started:
+                    flags = sources.keep_data(flags, self.folder) if flags and by_name else None
+                    training = starting.begin(log, task, first, rules, flags, tree, executor)
+                    log.add(training.start)
+                    self._arms.begin_with(training, first.arm)
+                    views.write_instructions(training.start, self.folder)
+                    return
+        start = log.ledger.start
+        given = (
+            rules
+            | ({"protect": patterns} if patterns else {})
+            | ({"timeout": timeout} if timeout else {})
         )
-
-    def _adopt(self, arm: AnyArm, *candidates: events.Start | Begin) -> bool:
-        """Take `arm` for whichever of the recorded arms it is. Returns whether it is any."""
-
-        def identity() -> Identity:
-            assert self._training
-            with self._training.runner(self._log.ledger) as runner:
-                return runner.identify(arm)
-
-        own, known = identity(), [one.identity for one in candidates if one.identity]
-        found = [one for one in known if one.computation == own.computation]
-        if not found and (alike := [one for one in known if one.outline == own.outline]):
-            # A program with a Python callback has another hash each time that it is traced.
-            unhashable = identity() != own
-            found = [one for one in alike if unhashable or one.software != own.software][-1:]
-            if found:
-                warnings.warn(
-                    "The arm's programs cannot be compared with the recorded ones, as the software "
-                    "has changed or they call Python. Only its names, size and space were checked.",
-                    stacklevel=1,
-                )
-        self._arms |= dict.fromkeys(found, arm)
-        return bool(found)
-
-    def _champion(self) -> Named:
-        champion = self._log.ledger.champion
-        if champion.identity not in self._arms:
-            raise InputError(
-                f"The champion is now {champion.name!r}. Reopen the campaign with champion= that "
-                "arm. Its source is in the ledger."
-            )
-        return Named(champion.name, self._arms[champion.identity])
+        for name, value in given.items():
+            if value != (own := getattr(start if name in rules else start.tree, name, None)):
+                raise self._arms.refusal(f"{name}, {own}")
+        if task:
+            self._arms.open(task, first and first.arm, champions)
 
     @property
     def champion(self) -> str:
         """The name of the arm to beat."""
-        return self._log.ledger.champion.name
+        ledger = self._log.ledger
+        return ledger.arm(ledger.champion).name
+
+    @property
+    def on_scripts(self) -> bool:
+        """Whether its ideas are working trees, and not arms for the engine."""
+        return self._log.ledger.start.tree is not None
 
     @property
     def alpha_left(self) -> float:
@@ -210,12 +170,13 @@ class Campaign:
 
     def attempt(
         self,
-        idea: AnyArm | str | os.PathLike[str],
+        idea: AnyArm | Place,
         note: str = "",
         *,
         math_check: Callable[[], Check | bool] | None = None,
         time_limit: float | None = None,
         on_time_limit: Callable[[Attempt], object] | None = None,
+        no_worse: float | None = None,
     ) -> Attempt:
         """Screen an idea, confirm it if it looks better, and keep it if it is.
 
@@ -223,90 +184,180 @@ class Campaign:
 
         Args:
             idea: A whole arm, which would take the champion's place. It may be given as the path
-                of a file that defines `idea`, or as an optimizer's name.
+                of a file that defines `idea`, or as an optimizer's name. For scripts, it is a
+                working tree such as ".", or a `jb.Script` to run on the current folder.
             note: What it is, in your words.
             math_check: As in `jb.Experiment`.
             time_limit: After this many seconds the attempt is recorded as crashed, and the whole
-                process exits with status 2, since a hang inside XLA cannot be interrupted.
+                process exits with status 2, since a hang inside XLA cannot be interrupted. Time
+                spent waiting for other attempts does not count.
             on_time_limit: Called with that attempt just before, from another thread.
+            no_worse: Keep the idea if it is shown to lose less than this share, such as 0.02, to
+                the best champion so far. It is for an idea that is simpler or cheaper.
         """
+        if no_worse is not None:
+            require_fraction("no_worse", no_worse)
+        task, tree = self._arms.training.task, None
+        if self._log.ledger.start.tree:
+            script: Any = None if isinstance(idea, str | os.PathLike) else idea
+            tree = Path.cwd() if script else Path(idea).resolve()
+            pending = self._of_tree(script, tree)
+        else:
+            pending = sources.pending(idea, task)
+        share = no_worse and float(no_worse)
+        begin = Begin(
+            now(), pending.name, str(note), None, pending.source, None, pending.stored, share
+        )
+        return self._carry_out(begin, pending.load, tree, math_check, time_limit, on_time_limit)
+
+    def _of_tree(self, given: Script | None, tree: Path) -> Pending:
+        """The tree as it is now, under the given script or else the champion's."""
+        script = given or self._arms.script(self._log.ledger.champion)
+        self._arms.training.task.space(script)
+        stored = trees.store(script, tree, self.folder)
+        idea = Idea(self._arms.on_snapshot(script, stored, tree), {}, stored)
+        return Pending((given and given.name) or "", {}, lambda: idea, stored)
+
+    def again(
+        self,
+        attempt: int,
+        *,
+        time_limit: float | None = None,
+        on_time_limit: Callable[[Attempt], object] | None = None,
+    ) -> Attempt:
+        """Screen an earlier attempt's idea on more seeds, against today's champion.
+
+        It is a new attempt. If it passes, it gets a new confirmation and a new share of alpha.
+
+        Args:
+            attempt: The earlier attempt's number.
+            time_limit: As in `attempt`.
+            on_time_limit: Likewise.
+        """
+        was, ledger = self._log.arm(attempt), self._log.ledger
+        if attempt == ledger.champion or not isinstance(was, Begin):
+            what = "is the champion" if attempt == ledger.champion else "is the first baseline"
+            raise InputError(f"Attempt {attempt} {what}. Give the number of a near miss.")
+        self._arms.training  # noqa: B018
+        if not self._arms.has(attempt):
+            raise InputError(
+                f"Attempt {attempt} was given in Python, and is no longer at hand. Pass its arm to "
+                "attempt() once more, which trains nothing, and then call again()."
+            )
+        tree = None
+        if was.stored.tree is not None:
+            own = trees.place_of(was.stored, self.folder)
+            tree = own if own.is_dir() else self._arms.first_tree
+        begin = Begin(
+            now(), was.name, was.note, None, was.source, None, was.stored, was.no_worse, attempt
+        )
+        return self._carry_out(
+            begin, lambda: self._arms.idea(attempt, tree), tree, None, time_limit, on_time_limit
+        )
+
+    def _carry_out(
+        self,
+        begin: Begin,
+        load: Callable[[], Idea],
+        tree: Path | None,
+        math_check: Callable[[], Check | bool] | None,
+        time_limit: float | None,
+        on_time_limit: Callable[[Attempt], object] | None,
+    ) -> Attempt:
         if time_limit is not None and not 0 < time_limit < threading.TIMEOUT_MAX:
             raise InputError(f"--time-limit takes a number of seconds above 0, not {time_limit}.")
-        with self._log.held(), tempfile.TemporaryDirectory() as scratch:
-            ledger = self._log.ledger
-            rebuildable = ledger.start.flags is not None
-            if not self._training or (rebuildable and ledger.champion.identity not in self._arms):
-                self._rebuild(Path(scratch))
-            assert self._training
-            self._training.task.release_memory()
-            name, source, load = sources.pending(idea, self._training.task)
-            begin = Begin(now(), name, str(note), None, source)
-            started, number = time.perf_counter(), len(self._log.ledger.entries) + 1
-            with limits.time_limit(time_limit, self._log, begin, on_time_limit):
-                try:
-                    end = self._judge(self._training, load(), math_check, begin)
-                except _NotTheIdeasFault as carrier:
-                    raise carrier.__cause__ or carrier from None
-                except (Exception, SystemExit) as error:
-                    end = End("crashed", ACTIONS["crashed"], error=errors.account(error))
-                if isinstance(end, Attempt):
-                    return end
-                end = msgspec.structs.replace(end, seconds=time.perf_counter() - started)
-                self._log.finish(number, begin, end)
-                self._measure_total(self._training)
-            return status.attempt(self._log.ledger.entries[number - 1], self.folder)
+        self._arms.forget_beaten()
+        self._arms.training.task.release_memory()
+        with Record(self._log, begin) as record:
+            if time_limit:
+                record.limit(time_limit, on_time_limit)
+            with self._arms.training.watched() as training:
+                earlier = Attempting(self._arms, training, record, tree).carry_out(load, math_check)
+        if earlier:
+            today = {"champion": self.champion, "alpha_left": self.alpha_left, "repeat": True}
+            return dataclasses.replace(status.attempt(earlier, self.folder), **today)  # type: ignore[arg-type]
+        self._measure_total(record.number, tree)
+        return status.attempt(record.entry, self.folder)
 
-    def _judge(
-        self,
-        training: CampaignTraining,
-        idea: Idea,
-        math_check: Callable[[], Check | bool] | None,
-        begin: Begin,
-    ) -> End | Attempt:
-        """How the attempt ends, or the earlier attempt that it repeats."""
-        ledger, name = self._log.ledger, arm_name(idea.arm, "idea")
-        math = checks.math_check(math_check or idea.math_check, training.task)
-        if math and not math.passed:
-            message = f"The math check failed. {math.claim} {serial.strict(math.observed) or ''}"
-            finding = Finding("math_check_failed", "blocking", "idea", message.strip())
-            return End("invalid", ACTIONS["invalid"], findings=[finding])
-        with training.runner(ledger) as runner:
-            identity = runner.identify(idea.arm)
-            if earlier := ledger.recorded(identity):
-                if earlier.begin.identity == ledger.champion.identity:
-                    self._arms[ledger.champion.identity] = idea.arm
-                today = {"champion": self.champion, "alpha_left": self.alpha_left, "repeat": True}
-                return dataclasses.replace(status.attempt(earlier, self.folder), **today)  # type: ignore[arg-type]
-            with _on_the_campaigns_account():
-                arms = [self._champion(), Named(name, idea.arm)]
-                settings = training.screen_settings(ledger, *(one.arm for one in arms))
-                champions = training.champions_screen(ledger, arms[0], settings)
-                ledger = self._log.add(Begin(begin.time, name, begin.note, identity, idea.source))
-            study = training.screen(ledger, champions, arms[1], runner)
-        runs, outcome = study.arms[1].runs, screening.screened(study.decisions[0])
-        if outcome is None:
-            with _on_the_campaigns_account():
-                if not self._adopt(arms[0].arm, ledger.champion):  # A global may have changed.
-                    raise self._refusal(f"champion, {ledger.champion.name!r}")
-                settings = ledger.next_confirmation()
-                self._log.add(events.Confirm(settings.alpha, settings.seed))
-            study = training.confirm(ledger, arms, settings)
-            runs += sum(arm.runs for arm in study.arms)
-            outcome = screening.status(study)
-            if outcome == "kept":
-                self._arms[identity] = idea.arm
-        return recording.end(self.folder, len(ledger.entries), outcome, study, math, runs)
-
-    def _measure_total(self, training: CampaignTraining) -> None:
-        """Measure a new champion's gain over the first baseline, if both arms are at hand."""
+    def _measure_total(self, own: int, tree: Path | None) -> None:
+        """Measure this attempt's win, or one whose process ended before it could."""
         ledger = self._log.ledger
-        both = {ledger.start.identity, ledger.champion.identity}
-        if ledger.champion is not ledger.start and not ledger.total and both <= set(self._arms):
-            baseline = Named(ledger.start.name, self._arms[ledger.start.identity])
-            done = training.total(ledger, baseline, self._champion())
-            gain, ci, _ = recording.gain(done.evidence[0])
-            self._log.add(events.Total(gain, ci, done.seeds, done.settings.seed))
+        is_win = ledger.entries[own - 1].end.status == "kept"
+        number = own if is_win else ledger.champion
+        is_due = (
+            number
+            and number not in ledger.totals
+            and (is_win or not self._log.is_taken(f"total-{number}"))
+        )
+        if is_due and self._arms.has(0) and self._arms.has(number):
+            try:
+                handover.measure_total(self._arms, number, tree)
+            except Exception as error:
+                said = f"The total gain could not be measured. {errors.account(error)}"
+                warnings.warn(said, stacklevel=1)
             self.save_page()
+
+    def champion_source(self, attempt: int | None = None, out: Place | None = None) -> str:
+        """The text of the champion's own file, ready to edit and to try.
+
+        Args:
+            attempt: Another attempt's, by its number. The first baseline's is 0.
+            out: A folder in which to write all its files. A file there is written over only if the
+                campaign has a copy of it, so "." undoes a working tree's last attempt.
+        """
+        event = self._log.arm(self._log.ledger.champion if attempt is None else attempt)
+        return handover.source(self._log, event, None if out is None else Path(out))
+
+    def _options(self, kind: str, first_seed: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Arguments for an experiment on the champion, with a folder and seeds of its own."""
+        ledger = self._log.ledger
+        start, number = ledger.start, ledger.champion
+        own = {"budget": start.budget, "margin": start.margin, "trials": start.trials}
+        own |= {"seed": first_root(start.seed) + first_seed + number}
+        own |= {"out": self.folder / kind / str(number), **self._arms.training.of_scripts}
+        return own | {name: value for name, value in given.items() if value is not None}
+
+    def _arm(self, number: int) -> AnyArm:
+        name, arm = self._arms.named(number)
+        return dataclasses.replace(arm, name=name)
+
+    def check(
+        self,
+        tracks: "Sequence[Track | str] | None" = None,
+        widths: Sequence[int] | None = None,
+        epochs: Sequence[int] | None = None,
+        **options: Any,
+    ) -> report.Report:
+        """A suite of the champion against the first baseline. It spends no alpha.
+
+        The arguments are those of `jb.suite`. By default the report goes in `checks/`.
+        """
+        if not (number := self._log.ledger.champion):
+            raise InputError("The champion is still the first baseline. Check it after a win.")
+        given = self._options("checks", _CHECKS, options)
+        experiment = Experiment(self._arms.training.task, self._arm(0), self._arm(number))  # type: ignore[arg-type]
+        # The unwrapped function keeps no recipe, since the ledger is what holds the sources.
+        return inspect.unwrap(suite)(experiment, tracks, widths, epochs, **given)  # type: ignore[no-any-return]
+
+    def ablate(self, off: Mapping[str, Any], **options: Any) -> report.Report:
+        """Find which parts of the champion earn its gain. It spends no alpha.
+
+        The arguments are those of `jb.ablate`. By default the report goes in `ablations/`.
+        """
+        given, task = self._options("ablations", _ABLATIONS, options), self._arms.training.task
+        return inspect.unwrap(ablate)(self._arm(self._log.ledger.champion), off, task, **given)  # type: ignore[no-any-return]
+
+    def export(self, out: Place, seed: int = 0) -> Export | Path:
+        """Write the champion's source and one of its runs, as `Report.export` does.
+
+        For a script it writes the tree, its diff from the first baseline, and the run's own
+        folder, and returns `out`.
+
+        Args:
+            out: A new folder.
+            seed: Which of the runs that measured the total gain.
+        """
+        return handover.export(self._arms, Path(out), seed)
 
     def save_page(self) -> Path | None:
         """Bring `campaign.html` up to date, and return its path. If that fails, warn instead."""
@@ -317,11 +368,11 @@ class Campaign:
         return dict(serial.strict(status.status(self._log)))
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each attempt."""
+        """One row for each attempt. Each stage's figures also have columns of their own."""
         import pandas as pd
 
-        columns = [field.name for field in dataclasses.fields(Attempt) if field.name != "repeat"]
-        return pd.DataFrame(map(vars, status.status(self._log).attempts), columns=columns)
+        rows = map(status.row, status.status(self._log).attempts)
+        return pd.DataFrame(rows, columns=status.COLUMNS)
 
     def to_html(self) -> str:
         """The campaign's page."""

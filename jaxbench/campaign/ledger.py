@@ -1,32 +1,20 @@
-"""A campaign's events, and what they add up to: its attempts, champion and remaining alpha."""
+"""What a campaign's events add up to: its attempts, its champions and its remaining alpha."""
 
 import dataclasses
-import math
-from collections.abc import Mapping, Sequence
-from typing import Literal, Self, TypeAlias
+from collections.abc import Mapping
+from typing import Self
 
 import msgspec
 import numpy as np
 
-from jaxbench.judge.evidence import Finding
-from jaxbench.protocol.settings import Settings
-from jaxbench.spec.runner import Identity, TrackFacts
-from jaxbench.stats.power import detectable_in_pairs
+from jaxbench.campaign import stopping
+from jaxbench.campaign.events import Begin, Confirm, End, Figures, Start, Stored, Total, Upgrade
+from jaxbench.protocol.trials import PER_AXIS
+from jaxbench.spec.runner import Identity
 
-Status: TypeAlias = Literal["kept", "discarded", "unproven", "invalid", "crashed"]
-Action: TypeAlias = Literal[
-    "build_on_it", "try_another", "strengthen_it", "fix_it", "speed_it_up", "retry"
-]
-Interval: TypeAlias = tuple[float | None, float | None]
-
-ACTIONS: Mapping[Status, Action] = {
-    "kept": "build_on_it",
-    "discarded": "try_another",
-    "unproven": "strengthen_it",
-    "invalid": "fix_it",
-    "crashed": "fix_it",
-}
-SCREEN_SEEDS = 8
+_KILLED = End("crashed", "retry", error="The process ended before the attempt did.")
+_RECENT = 20
+"""The noise is judged by this many attempts, since it changes with the champion."""
 
 
 def first_root(seed: int) -> int:
@@ -34,89 +22,20 @@ def first_root(seed: int) -> int:
     return 10**12 * (1 + seed)
 
 
-class Event(msgspec.Struct, frozen=True, tag_field="event", tag=str.lower):
-    """One line of the ledger."""
-
-
-class Start(Event, frozen=True):
-    """The rules, which never change. `flags` let the command line build the track again."""
-
-    format_version: int
-    time: str
-    alpha: float
-    seed: int
-    max_seeds: int
-    budget: str
-    flops: float
-    track: TrackFacts
-    name: str
-    identity: Identity
-    source: Mapping[str, str]
-    flags: Mapping[str, object] | None
-
-
-class Begin(Event, frozen=True):
-    """An idea is about to be tried. It has no identity if it could not be traced."""
-
-    time: str
-    name: str
-    note: str
-    identity: Identity | None
-    source: Mapping[str, str]
-
-
-class Confirm(Event, frozen=True):
-    """It passed the screen, and this share of alpha and this root seed are now spent."""
-
-    alpha: float
-    seed: int
-
-
-class End(Event, frozen=True):
-    """What came of it. The figures are its confirmation's, or else its screen's.
-
-    Gains are shares of the champion's score, and `spread` is their standard deviation over seeds.
-    """
-
-    status: Status
-    next_action: Action
-    gain: float | None = None
-    ci: Interval = (None, None)
-    spread: float | None = None
-    p_value: float | None = None
-    seeds: int = 0
-    score: float | None = None
-    champion_score: float | None = None
-    findings: Sequence[Finding] = ()
-    error: str | None = None
-    runs: int = 0
-    seconds: float = 0.0
-    report: str | None = None
-
-
-class Total(Event, frozen=True):
-    """The champion against the first baseline, on seeds that chose nothing."""
-
-    gain: float | None
-    ci: Interval
-    seeds: int
-    seed: int
-
-
-AnyEvent: TypeAlias = Start | Begin | Confirm | End | Total
-
-_KILLED = End("crashed", "retry", error="The process ended before the attempt did.")
-
-
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """An attempt, without its source. Until it has an end of its own, it counts as killed."""
+    """An attempt, without its source. Until it has an end of its own, it counts as killed.
+
+    Attributes:
+        champion, alpha_left, least_gain: The campaign's, after this attempt's last event.
+    """
 
     number: int
     begin: Begin
     champion: str
     alpha_left: float
-    alpha: float = 0.0
+    least_gain: float | None = None
+    confirm: Confirm | None = None
     end: End = _KILLED
 
     @property
@@ -124,97 +43,154 @@ class Entry:
         """Whether its end was recorded."""
         return self.end is not _KILLED
 
-
-def _unspent(confirmations: int) -> float:
-    """The part of alpha for all later confirmations. It falls slowly, so late ones keep power."""
-    return 1 / math.log2(confirmations + 2)
+    @property
+    def stages(self) -> tuple[Figures | None, Figures | None]:
+        """What its screen and its confirmation measured. Format 1 kept only the later."""
+        end = self.end
+        last = Figures(end.seeds, end.gain, end.ci, end.score, end.champion_score)
+        known = last if end.seeds else None
+        return (end.screen, known) if self.confirm else (known, None)
 
 
 @dataclasses.dataclass(frozen=True)
 class Ledger:
-    """A campaign so far.
+    """A campaign so far. Arms go by the numbers of their attempts, and the first baseline by 0.
 
     Attributes:
-        champion: The event that brought in the arm to beat.
-        carried: The alpha that the last confirmation handed on by winning.
-        total: The present champion's, if it has been measured.
+        alpha_left: What all later confirmations may spend together.
+        unbeaten: The champions that no later one is known to beat, in order. The first is the best
+            so far, and the last is the present one. They differ only after `no_worse`.
+        spent: How many confirmations did not get their share back.
+        wins: The attempts that were kept, in the order in which they were.
+        totals: By the champion's attempt.
     """
 
     start: Start
-    champion: Start | Begin
+    alpha_left: float
+    format_version: int
     entries: tuple[Entry, ...] = ()
+    unbeaten: tuple[int, ...] = (0,)
     confirmations: int = 0
-    carried: float = 0.0
-    total: Total | None = None
-    latest: Begin | None = None
+    spent: int = 0
+    wins: tuple[int, ...] = ()
+    totals: Mapping[int, Total] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, start: Start) -> Self:
+        """A campaign that has just started."""
+        return cls(start, start.alpha, start.format_version)
 
     @property
-    def alpha_left(self) -> float:
-        """What all later confirmations may spend together."""
-        return self.start.alpha * _unspent(self.confirmations) + self.carried
+    def champion(self) -> int:
+        """The arm to beat."""
+        return self.unbeaten[-1]
 
-    def root(self, use: Literal["screen", "confirm", "total"]) -> int:
-        """The root seed of the screen, of the next confirmation, or of the latest total."""
-        offsets = {
-            "screen": 0,
-            "confirm": 2 * self.confirmations + 2,
-            "total": 2 * self.confirmations + 1,
-        }
-        return first_root(self.start.seed) + offsets[use]
+    def arm(self, number: int) -> Start | Begin:
+        """The event that brought in an arm. Only the first baseline's has its source."""
+        return self.entries[number - 1].begin if number else self.start
 
-    def next_confirmation(self) -> Settings:
-        """Its seeds, and its share of alpha by the online fallback procedure."""
-        share = self.alpha_left - self.start.alpha * _unspent(self.confirmations + 1)
-        return Settings(
-            "auto",
-            self.root("confirm"),
-            alpha=share,
-            max_seeds=self.start.max_seeds,
-            budget=self.start.budget,
+    def cost(self, number: int) -> float | None:
+        """Of a run, as a multiple of the first baseline's."""
+        return self.entries[number - 1].end.cost if number else 1.0
+
+    def screen(self, seeds: int | None = None) -> stopping.Screen:
+        """The settings of a screen. All have the campaign's first root seed."""
+        start, dear = self.start, self.start.tree is not None
+        return stopping.Screen(
+            seeds or (stopping.SCRIPT_SCREEN if dear else stopping.ENGINE_SCREEN),
+            first_root(start.seed),
+            margin=start.margin,
+            trials=PER_AXIS,
+            budget=start.budget,
+            dear=dear,
         )
 
-    def recorded(self, identity: Identity) -> Entry | None:
-        """The attempt that already judged this computation."""
-        for entry in self.entries:
-            own, end = entry.begin.identity, entry.end
-            if (
-                own
-                and own.computation == identity.computation
-                and end.seeds
-                and end.status != "crashed"
-            ):
+    @property
+    def next_alpha(self) -> float:
+        """Half of what is left, then a third, and so on. A win gives its share back."""
+        return self.alpha_left / (self.spent + 2)
+
+    def next_confirmation(self) -> stopping.Confirmation:
+        """Its settings. Confirmations have even root seeds, and the total after each the next."""
+        start = self.start
+        return stopping.Confirmation(
+            "auto",
+            first_root(start.seed) + 2 * self.confirmations + 2,
+            alpha=2 * self.next_alpha,
+            margin=start.margin,
+            max_seeds=start.max_seeds,
+            trials=start.trials,
+            budget=start.budget,
+        )
+
+    def total_root(self, number: int) -> int:
+        """The root seed on which a champion is measured against the first baseline."""
+        confirm = self.entries[number - 1].confirm if number else None
+        return (confirm.seed if confirm else first_root(self.start.seed)) + 1
+
+    def alike(self, identity: Identity) -> list[Entry]:
+        """The attempts of this computation, the latest first."""
+        own = ((entry, entry.begin.identity) for entry in reversed(self.entries))
+        return [entry for entry, one in own if one and one.computation == identity.computation]
+
+    def recorded(self, identity: Identity, no_worse: float | None) -> Entry | None:
+        """The attempt whose result still answers the same question about this computation."""
+        for entry in self.alike(identity):
+            if entry.end.status == "kept":
+                return entry if entry.number == self.champion else None
+            diverged = entry.end.status == "invalid" and entry.end.score is None
+            judged = entry.end.seeds and (diverged or entry.end.status in ("discarded", "unproven"))
+            if judged and entry.begin.no_worse == no_worse:
                 return entry
         return None
 
-    def detectable(self) -> float | None:
-        """The gain that the next confirmation finds 80% of the time, at the noise seen so far."""
-        known = [entry for entry in self.entries if entry.end.spread]
-        known = [entry for entry in known if entry.alpha] or known
-        if not known:
-            return None
-        settings, spread = (
-            self.next_confirmation(),
-            np.median(np.array([e.end.spread for e in known])),
-        )
-        level = settings.alpha / len(settings.looks())
-        return float(spread * detectable_in_pairs(self.start.max_seeds, level, 0.8))
+    def _spread(self) -> float | None:
+        known = (entry.end.spread for entry in self.entries[-_RECENT:])
+        spreads = [spread for spread in known if spread]
+        return float(np.median(spreads)) if spreads else None
 
-    def after(self, event: Begin | Confirm | End | Total) -> Self:
-        """The ledger with one more event. Only the champion's source stays in memory."""
+    def least_gain(self) -> float | None:
+        """About the smallest gain that the next confirmation could keep, at the recent noise."""
+        spread = self._spread()
+        return spread and spread * self.next_confirmation().least_gain
+
+    def detectable(self) -> float | None:
+        """The gain that passes a screen and the next confirmation four times in five."""
+        spread = self._spread()
+        return spread and spread * stopping.detectable(self.screen(), self.next_confirmation())
+
+    def after(self, event: Upgrade | Begin | Confirm | End | Total) -> Self:
+        """The ledger with one more event. One of format 1 belongs to the latest attempt."""
         change = dataclasses.replace
+        if isinstance(event, Upgrade):
+            return change(self, format_version=event.format_version)
         if isinstance(event, Total):
-            return change(self, total=event)
+            number = self.champion if event.attempt is None else event.attempt
+            return change(self, totals={**self.totals, number: event})
         if isinstance(event, Begin):
-            slim = msgspec.structs.replace(event, source={})
-            entry = Entry(len(self.entries) + 1, slim, self.champion.name, self.alpha_left)
-            return change(self, entries=(*self.entries, entry), latest=event)
-        last = self.entries[-1]
+            slim = msgspec.structs.replace(event, source={}, stored=Stored())
+            today = self.arm(self.champion).name, self.alpha_left
+            return change(self, entries=(*self.entries, Entry(len(self.entries) + 1, slim, *today)))
+        place = (event.attempt or len(self.entries)) - 1
+        entry, new = self.entries[place], self
         if isinstance(event, Confirm):
-            new = change(self, confirmations=self.confirmations + 1, carried=0.0)
-            last = change(last, alpha=event.alpha)
+            counts = {"confirmations": self.confirmations + 1, "spent": self.spent + 1}
+            new = change(self, alpha_left=self.alpha_left - event.alpha, **counts)  # type: ignore[arg-type]
+            entry = change(entry, confirm=event)
         else:
-            won = event.status == "kept" and self.latest
-            new = change(self, champion=won, carried=last.alpha, total=None) if won else self
-            last = change(last, end=event)
-        last = change(last, champion=new.champion.name, alpha_left=new.alpha_left)
-        return change(new, entries=(*self.entries[:-1], last))
+            entry = change(entry, end=event)
+            new = self._crowned(entry) if event.status == "kept" else self
+        before, later = self.entries[:place], self.entries[place + 1 :]
+        new = change(new, entries=(*before, entry, *later))
+        today = new.arm(new.champion).name, new.alpha_left
+        entry = change(entry, champion=today[0], alpha_left=today[1], least_gain=new.least_gain())
+        return change(new, entries=(*before, entry, *later))
+
+    def _crowned(self, entry: Entry) -> Self:
+        assert entry.confirm
+        won = dataclasses.replace(self, wins=(*self.wins, entry.number))
+        if entry.end.beats_all:
+            left, spent = self.alpha_left + entry.confirm.alpha, self.spent - 1
+            return dataclasses.replace(won, unbeaten=(entry.number,), alpha_left=left, spent=spent)
+        standing = self.unbeaten if entry.begin.no_worse else self.unbeaten[:-1]
+        return dataclasses.replace(won, unbeaten=(*standing, entry.number))

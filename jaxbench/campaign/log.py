@@ -1,4 +1,4 @@
-"""A campaign's ledger on the disk: JSON lines that are only ever added to."""
+"""A campaign's ledger on the disk: JSON lines that are only ever added to, and its locks."""
 
 import contextlib
 import datetime
@@ -12,7 +12,8 @@ from typing import Any
 import filelock
 import msgspec
 
-from jaxbench.campaign.ledger import AnyEvent, Begin, End, Ledger, Start
+from jaxbench.campaign.events import FORMAT_VERSION, AnyEvent, Begin, Start, Upgrade
+from jaxbench.campaign.ledger import Ledger
 from jaxbench.report import serial
 from jaxbench.spec.errors import InputError
 
@@ -24,27 +25,29 @@ def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
+def attempt_lock(number: int) -> str:
+    """The name of the lock that an attempt holds while it runs."""
+    return f"attempt-{number}"
+
+
 class LedgerFile:
     """Outlives a kill or a full disk, and reads only what other processes have added since.
 
     Each line is numbered, so one that was cut short can be told from one that was lost.
-
-    Attributes:
-        writing: Held by a thread of this process while it reads or adds events.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / LEDGER
-        self.writing, self._lock = threading.RLock(), filelock.FileLock(folder / ".lock")
+        self._reading, self._writing = threading.RLock(), filelock.FileLock(folder / ".lock")
         self._offset = self._count = 0
+        self._begins: list[int] = []
         self._ledger: Ledger | None = None
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """Wait until no other process is writing, and keep them out. A killed one lets go."""
+    def _holding(self, lock: filelock.BaseFileLock) -> Iterator[None]:
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            held = self._lock.acquire()
+            Path(lock.lock_file).parent.mkdir(parents=True, exist_ok=True)
+            held = lock.acquire(poll_interval=0.02)
         except OSError as error:
             raise InputError(
                 f"Cannot use {self.folder}: {error.strerror}. Choose another folder."
@@ -52,17 +55,28 @@ class LedgerFile:
         with held:
             yield
 
-    @property
-    def busy(self) -> bool:
-        """Whether another process holds the ledger now."""
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keep every other writer out, so that what is read inside is still true when adding."""
+        with self._reading, self._holding(self._writing):
+            yield
+
+    def turn(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Wait until no one else holds the lock of this name, and hold it. A kill lets it go."""
+        return self._holding(filelock.FileLock(self.folder / "locks" / name))
+
+    def is_taken(self, name: str) -> bool:
+        """Whether anyone holds that lock now."""
+        path = self.folder / "locks" / name
         try:
-            with self._lock.acquire(timeout=0):
-                return False
+            if path.exists():
+                filelock.FileLock(path, timeout=0.1).acquire().lock.release()
         except OSError as error:
             return isinstance(error, TimeoutError)
+        return False
 
-    def _new_lines(self) -> list[dict[str, Any]]:
-        """The whole lines that have been added since the last call."""
+    def _new_lines(self) -> list[tuple[int, dict[str, Any]]]:
+        """The whole lines that have been added since the last call, each with its offset."""
         try:
             with self.path.open("rb") as file:
                 whole = file.seek(0, os.SEEK_END) >= self._offset
@@ -72,12 +86,12 @@ class LedgerFile:
             whole, lines = not self._offset, []
         except OSError as error:
             raise InputError(f"Cannot read {self.path}: {error.strerror}.") from None
-        found, offset = list[dict[str, Any]](), self._offset
+        found, offset = list[tuple[int, dict[str, Any]]](), self._offset
         for line in lines:
             try:
                 entry = json.loads(line)
                 whole &= entry["entry"] == self._count + len(found)
-                found.append(entry)
+                found.append((offset, entry))
             except (ValueError, LookupError, TypeError):
                 if not line.endswith(b"\n"):  # It may still be being written.
                     break
@@ -93,18 +107,18 @@ class LedgerFile:
     @property
     def started(self) -> bool:
         """Whether the folder holds a campaign. Asking also catches up with other processes."""
-        with self.writing:
-            for entry in self._new_lines():
-                if entry.get("format_version", 0) > serial.FORMAT_VERSION:
+        with self._reading:
+            for offset, entry in self._new_lines():
+                if entry.get("format_version", 0) > FORMAT_VERSION:
                     raise InputError(f"{self.folder} is from a newer jaxbench. Upgrade to read it.")
                 try:
                     event, ledger = msgspec.convert(entry, AnyEvent), self._ledger
-                    self._ledger = ledger.after(event) if ledger else Ledger(event, event)
-                    assert isinstance(self._ledger.start, Start)
+                    self._ledger = ledger.after(event) if ledger else Ledger.of(event)
                 except (msgspec.ValidationError, LookupError, AttributeError, AssertionError):
                     raise InputError(
                         f"Entry {entry['entry']} of {self.path} is damaged. Restore it from a copy."
                     ) from None
+                self._begins += [offset] * isinstance(event, Begin)
         return self._ledger is not None
 
     @property
@@ -117,31 +131,41 @@ class LedgerFile:
             )
         return self._ledger
 
-    def add(self, event: AnyEvent) -> Ledger:
-        """Put an event on the disk. The caller must be inside `held`."""
-        with self.writing:
-            assert self.started != isinstance(event, Start)
-            entry = {"entry": self._count, **serial.strict(msgspec.to_builtins(event))}
-            line = json.dumps(entry).encode() + b"\n"
-            try:
-                with self.path.open("a+b", buffering=0) as file:
-                    if file.seek(0, os.SEEK_END):
-                        file.seek(-1, os.SEEK_END)
-                        line = line if file.read() == b"\n" else b"\n" + line
-                    while line:
-                        line = line[file.write(line) :]
-                    os.fsync(file.fileno())
-            except OSError as error:
-                raise InputError(
-                    f"Cannot write {self.path}: {error.strerror}. Free some space and try again; "
-                    "the earlier entries are intact."
-                ) from None
-            return self.ledger
+    def arm(self, number: int) -> Start | Begin:
+        """The event that brought in an arm, with its source."""
+        count = len(self.ledger.entries)
+        if isinstance(number, bool) or number not in range(count + 1):
+            raise InputError(
+                f"There is no attempt {number!r}. The first baseline is 0, and the last is {count}."
+            )
+        if not number:
+            return self.ledger.start
+        with self.path.open("rb") as file:
+            file.seek(self._begins[number - 1])
+            return msgspec.convert(json.loads(file.readline()), Begin)
 
-    def finish(self, number: int, begin: Begin, end: End) -> None:
-        """Record whichever of its beginning and its end attempt `number` still lacks."""
-        with self.writing:
-            if len(self.ledger.entries) < number:
-                self.add(begin)
-            if not self.ledger.entries[-1].finished:
-                self.add(end)
+    def add(self, event: AnyEvent) -> Ledger:
+        """Put an event on the disk."""
+        with self.writing():
+            assert self.started != isinstance(event, Start)
+            if self._ledger and self._ledger.format_version < FORMAT_VERSION:
+                self._append(Upgrade(FORMAT_VERSION))
+            return self._append(event)
+
+    def _append(self, event: AnyEvent) -> Ledger:
+        entry = {"entry": self._count, **serial.strict(msgspec.to_builtins(event))}
+        line = json.dumps(entry).encode() + b"\n"
+        try:
+            with self.path.open("a+b", buffering=0) as file:
+                if file.seek(0, os.SEEK_END):
+                    file.seek(-1, os.SEEK_END)
+                    line = line if file.read() == b"\n" else b"\n" + line
+                while line:
+                    line = line[file.write(line) :]
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {self.path}: {error.strerror}. Free some space and try again; "
+                "the earlier entries are intact."
+            ) from None
+        return self.ledger

@@ -1,23 +1,23 @@
-"""Where a campaign's arms come from, and how they are rebuilt from the text that it keeps."""
+"""A campaign's arms for the engine: from a file, a name or an object, and from the ledger again."""
 
 import contextlib
 import os
 import shutil
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxbench.api import idea_files
 from jaxbench.api.data_files import chosen_track
-from jaxbench.campaign.ledger import Begin, Start
+from jaxbench.campaign import files
+from jaxbench.campaign.events import Begin, Start, Stored
+from jaxbench.campaign.modules import IdeaFile
 from jaxbench.runners.tasks import as_task
-from jaxbench.spec import errors
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.experiment import Check, arm_name
 from jaxbench.spec.runner import Task
 from jaxbench.spec.runs import AnyArm
-from jaxbench.tables import files
+from jaxbench.tables.files import read_text
 
 NAMED = "optimizer"
 """The key of the source of an optimizer that was given by name."""
@@ -33,38 +33,32 @@ class Idea(NamedTuple):
 
     arm: AnyArm
     source: Mapping[str, str]
+    stored: Stored = Stored()
     math_check: Callable[[], Check | bool] | None = None
     names: Mapping[str, Any] = {}
+    file: IdeaFile | None = None
+
+    def watched(self) -> contextlib.AbstractContextManager[None]:
+        """Note the files that it reads meanwhile, as it may while it is traced."""
+        return self.file.watched() if self.file else contextlib.nullcontext()
+
+    def kept_in(self, folder: Path) -> "Idea":
+        """The idea, once the campaign has a copy of each file that it has read from beside it."""
+        if not self.file:
+            return self
+        read = {k: p for k, p in self.file.files_read().items() if not p.is_relative_to(folder)}
+        here, home = Path.cwd(), self.file.folder
+        cwd = here.relative_to(home).as_posix() if read and here.is_relative_to(home) else None
+        return self._replace(source=dict(self.source), stored=Stored(files.keep(folder, read), cwd))
 
 
-@contextlib.contextmanager
-def _noting_imports(path: Path) -> Iterator[dict[str, str]]:
-    """The text of `path` and, afterwards, of the modules from its folder that were imported.
+class Pending(NamedTuple):
+    """An idea that is not loaded yet, so that an error in it can be recorded as its attempt's."""
 
-    Those are then forgotten, so that another idea's module of the same name is not taken for them.
-    """
-    source, folder = {path.name: files.read_text(path)}, path.resolve().parent
-    before, search_path = set(sys.modules), list(sys.path)
-    try:
-        yield source
-    finally:
-        sys.path[:] = search_path
-        for name in sorted(set(sys.modules) - before):
-            module = vars(sys.modules[name]) if hasattr(sys.modules[name], "__dict__") else {}
-            places = (
-                [module["__file__"]]
-                if module.get("__file__")
-                else getattr(module.get("__path__"), "_path", [])
-            )
-            for own in (Path(place).resolve() for place in places):
-                if (
-                    own.is_relative_to(folder)
-                    and own != path.resolve()
-                    and errors.is_users(str(own))
-                ):
-                    sys.modules.pop(name, None)
-                    if own.suffix == ".py":
-                        source[own.relative_to(folder).as_posix()] = files.read_text(own)
+    name: str
+    source: Mapping[str, str]
+    load: Callable[[], Idea]
+    stored: Stored = Stored()
 
 
 def load(name: str, role: str = "idea") -> Idea:
@@ -73,45 +67,55 @@ def load(name: str, role: str = "idea") -> Idea:
         from jaxbench.learners import optimizers
 
         return Idea(optimizers.named(name), {NAMED: name})
-    with _noting_imports(path := idea_files.locate(name)) as source:
-        names = idea_files.names_in(path)
-    check = names.get("math_check") or getattr(names.get("experiment"), "math_check", None)
-    return Idea(idea_files.arm_among(names, path, role), source, check, names)  # type: ignore[arg-type]
+    file = IdeaFile(path := idea_files.locate(name))
+    with file.watched():
+        names = file.run()
+    check: Any = names.get("math_check") or getattr(names.get("experiment"), "math_check", None)
+    return Idea(idea_files.arm_among(names, path, role), file.source, Stored(), check, names, file)
 
 
-def of_arm(arm: AnyArm, task: Task) -> Idea:
-    """An arm that was given as an object."""
-    return Idea(arm, task.sources(arm))
-
-
-def pending(given: AnyArm | str, task: Task) -> tuple[str, Mapping[str, str], Callable[[], Idea]]:
-    """An idea's name and source, and a function that loads it.
-
-    A file is not run yet, so that an error in it can be recorded as the attempt's own.
-    """
+def pending(given: AnyArm | str, task: Task) -> Pending:
+    """The idea that an arm, a file's path or an optimizer's name stands for."""
     if not isinstance(given, str | os.PathLike):
-        idea = of_arm(given, task)
-        return arm_name(given, "idea"), idea.source, lambda: idea
-    if not idea_files.is_file(name := os.fspath(given)):
+        idea = Idea(given, task.sources(given))
+        return Pending(arm_name(given, "idea"), idea.source, lambda: idea)
+    if os.path.isdir(name := os.fspath(given)) and (os.sep in name or name.startswith(".")):
+        raise InputError(
+            f"{name} is a folder, but this campaign was not started with --script. Give an idea "
+            "file, or an optimizer's name."
+        )
+    if not idea_files.is_file(name):
         idea = load(name)
-        return name, idea.source, lambda: idea
+        return Pending(name, idea.source, lambda: idea)
     path = idea_files.locate(name)
-    return path.stem, {path.name: files.read_text(path)}, lambda: load(name)
+    return Pending(path.stem, {path.name: read_text(path)}, lambda: load(name))
 
 
-def rebuild(event: Start | Begin, role: str, scratch: Path) -> Idea:
-    """The arm that the ledger records, from a copy of its source that is written in `scratch`."""
-    first, folder = next(iter(event.source), ""), (scratch / role).resolve()
-    if first == NAMED and "\n" not in event.source[first]:
-        return load(event.source[first])
-    if not first.endswith(".py"):
-        raise InputError(f"{event.name} was given in Python, so carry the campaign on from there.")
-    for name, text in event.source.items():
-        if not (path := (folder / name).resolve()).is_relative_to(folder):
-            raise InputError(f"The ledger names a file outside its idea's folder: {name}.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, "utf-8")
-    return load(str(folder / first), role)
+def optimizer_in(event: Start | Begin) -> str | None:
+    """The optimizer's name, if the arm was given as one."""
+    name = event.source.get(NAMED, "\n")
+    return None if "\n" in name else name
+
+
+def can_rebuild(event: Start | Begin) -> bool:
+    """Whether the arm was given as a file or a name, and not as an object."""
+    return bool(optimizer_in(event)) or next(iter(event.source), "").endswith(".py")
+
+
+def rebuild(event: Start | Begin, folder: Path, scratch: Path) -> Idea:
+    """The arm that the ledger in `folder` records, from a copy of its files in `scratch`.
+
+    An arm that release 0.2.0 recorded may lack files, which the user can put in `missing/`.
+    """
+    if name := optimizer_in(event):
+        return load(name)
+    if (folder / "missing").is_dir():
+        shutil.copytree(folder / "missing", scratch, dirs_exist_ok=True)
+    files.write(files.contents(folder, event), scratch)
+    (cwd := scratch / (event.stored.cwd or "")).mkdir(parents=True, exist_ok=True)
+    with contextlib.chdir(cwd) if event.stored.cwd else contextlib.nullcontext():
+        role = "baseline" if isinstance(event, Start) else "idea"
+        return load(str(scratch / next(iter(event.source))), role)
 
 
 def task_of(flags: Mapping[str, Any], folder: Path, baseline: Idea) -> Task:

@@ -7,15 +7,29 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from jaxbench.campaign import ledger as events
-from jaxbench.campaign.log import LedgerFile
+from msgspec.structs import asdict
+
+from jaxbench.campaign import events
+from jaxbench.campaign.ledger import Entry
+from jaxbench.campaign.log import LedgerFile, attempt_lock
 from jaxbench.judge.evidence import Finding
 from jaxbench.report import records, serial, text
 from jaxbench.report.document import Direction
 from jaxbench.report.prose import percent, percents
-from jaxbench.spec.errors import printable
+from jaxbench.spec.errors import listing, printable
 
 _BRIEF_BYTES = 1_900
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """What a screen or a confirmation measured. The two use other seeds, and may use other rows."""
+
+    seeds: int
+    gain: float | None
+    ci: events.Interval
+    score: float | None
+    champion_score: float | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +43,19 @@ class Attempt:
         champion: The arm to beat, after this attempt.
         gain: How much better the idea scored, as a share of the champion's score.
         ci: Its interval, at the confirmation's own level. An unbounded end is None.
+        p_value: One-sided. An idea is kept if it is at most `alpha`.
         alpha: The share that its confirmation was given; 0 if it had none.
         error: For a crash, the failing line and its message.
         report: The path of its report, which `jb.load` opens; None if it trained nothing.
         repeat: Whether this is the recorded result of an earlier attempt.
+        reason: Why it has this status, in a sentence or two.
+        near_miss: Whether more seeds might still keep it, so that `again` is worth its cost.
+        cost: Of a run, as a multiple of the first baseline's: in FLOPs, or for a script in time.
+        smallest_gain: About the least that a later idea could gain and still be kept.
+        against: The attempt of the champion that it met. The first baseline is 0.
+        changed: The files in which it differs from that champion.
+        screen: Its screen's own figures. All screens share their seeds.
+        confirmation: Its confirmation's own figures.
 
     >>> campaign = jb.Campaign("night", "tabular", jb.Arm(optax.adam))
     >>> attempt = campaign.attempt(jb.Arm(lambda lr: 1 / 0))
@@ -60,25 +83,37 @@ class Attempt:
     seconds: float
     report: str | None
     repeat: bool = False
+    reason: str = ""
+    near_miss: bool = False
+    cost: float | None = None
+    smallest_gain: float | None = None
+    no_worse: float | None = None
+    against: int | None = None
+    changed: Sequence[str] = ()
+    screen: Stage | None = None
+    confirmation: Stage | None = None
 
     def __str__(self) -> str:
-        stage = "confirmation" if self.alpha else "screen"
-        lines = [
-            f"{self.status.capitalize()}: {self.name} (attempt "
-            f"{self.number}{', as recorded' * self.repeat})."
-        ]
+        repeat, stage = ", as recorded" * self.repeat, "confirmation" if self.alpha else "screen"
+        lines = [f"{self.status.capitalize()}: {self.name} (attempt {self.number}{repeat}). "]
+        lines[0] = (lines[0] + self.reason * (not self.error)).strip()
         if self.seeds:
-            lines.append(
-                f"Gain {percent(self.gain)} {percents(self.ci)}, "
-                f"on the {self.seeds} seeds of its {stage}."
-            )
-        lines += [f"  - {f.severity} {text.label(f)}: {f.message}" for f in self.findings]
+            interval = f" {percents(self.ci)}" * (None not in self.ci)
+            cost = f" A run costs {times(self.cost)} the first baseline's." * bool(self.cost)
+            lines.append(f"Gain {percent(self.gain)}{interval} in its {stage}.{cost}")
+        lines += [f"It changes {listing(self.changed, 5)}."] * bool(self.changed)
+        found = (one for one in self.findings if one.message != self.reason)
+        lines += [f"  - {one.severity} {text.label(one)}: {one.message}" for one in found]
         lines += (self.error or "").splitlines()
-        lines.append(
-            f"The champion is {self.champion}, with α = {self.alpha_left:.2g} left. Next: "
-            f"{self.next_action}."
-        )
-        return "\n".join(map(printable, [*lines, *[f"Report: {self.report}"] * bool(self.report)]))
+        lines.append(f"The champion is {self.champion}, with α = {self.alpha_left:.2g} left.")
+        if self.smallest_gain:
+            lines[-1] += f" A gain under about {100 * self.smallest_gain:.2g}% cannot be kept."
+        again = f", or `jaxbench campaign again DIR {self.number}`" * self.near_miss
+        lines += [
+            f"Next: {self.next_action}{again}.",
+            *[f"Report: {self.report}"] * bool(self.report),
+        ]
+        return "\n".join(map(printable, lines))
 
     def to_json(self) -> str:
         """What `jaxbench campaign try --json` prints: under 2 KB, with long texts shortened."""
@@ -87,29 +122,62 @@ class Attempt:
         return next((one for one in versions if len(one) < _BRIEF_BYTES), versions[-1])
 
 
+def times(cost: float | None) -> str:
+    """A cost as a multiple, such as 1.2×."""
+    return f"{cost:.2f}×" if cost else ""
+
+
 def _shortened(value: object, most: int) -> object:
     """A JSON value whose texts of over `most` characters have lost their middles."""
     if isinstance(value, dict):
-        return {k: v if k in ("report", "code") else _shortened(v, most) for k, v in value.items()}
+        room = {"report": 10**6, "code": 10**6, "status": 10**6, "reason": 4 * most}
+        return {k: _shortened(v, room.get(k, most)) for k, v in value.items()}
     if isinstance(value, list):
-        return [_shortened(item, most) for item in value[: 2 + most // 60]]
-    if isinstance(value, str) and len(value) > most:
-        return f"{value[: most // 2]}...{value[-most // 2 :]}"
+        texts = any(isinstance(item, str | dict) for item in value)
+        return [_shortened(item, most) for item in value[: 1 + most // 50 if texts else None]]
+    if isinstance(value, str) and len(json.dumps(value)) > most + 2:
+        half = most * len(value) // len(json.dumps(value)) // 2 + 1
+        return f"{value[:half]}...{value[-half:]}"
     return value
+
+
+_STAGES = ("screen", "confirmation")
+_OF_A_STAGE = [field.name for field in dataclasses.fields(Stage)]
+COLUMNS = [
+    *(one.name for one in dataclasses.fields(Attempt) if one.name not in ("repeat", *_STAGES)),
+    *(f"{stage}_{name}" for stage in _STAGES for name in _OF_A_STAGE),
+]
+
+
+def row(one: Attempt) -> dict[str, object]:
+    """An attempt with its stages' figures as `COLUMNS`."""
+    stages = {f"{s}_{k}": getattr(getattr(one, s), k, None) for s in _STAGES for k in _OF_A_STAGE}
+    return vars(one) | stages
 
 
 @dataclasses.dataclass(frozen=True)
 class Total:
-    """The champion's gain over the first baseline, with its 95% interval."""
+    """The gain of an attempt's champion over the first baseline, with its 95% interval."""
 
     gain: float | None
     ci: events.Interval
     seeds: int
+    attempt: int
+    cost: float | None
 
 
 @dataclasses.dataclass(frozen=True)
 class Status:
-    """A campaign as it stands. `running` names the idea that another command is trying."""
+    """A campaign as it stands.
+
+    Attributes:
+        total: The present champion's, if it has been measured.
+        detectable_gain: What passes a screen and the next confirmation four times in five.
+        running: The ideas that are being tried now.
+        best: The champion that `no_worse` counts from.
+        totals: Every champion's.
+        protect: The patterns of a working tree's protected files; None if it has no tree.
+    """
 
     kind: Literal["campaign"]
     format_version: int
@@ -129,41 +197,77 @@ class Status:
     running: str | None
     notes: Sequence[str]
     attempts: Sequence[Attempt]
+    champion_attempt: int = 0
+    best: str = ""
+    smallest_gain: float | None = None
+    totals: Sequence[Total] = ()
+    max_cost: float | None = None
+    protect: Sequence[str] | None = None
 
 
-def attempt(entry: events.Entry, folder: Path) -> Attempt:
+def attempt(entry: Entry, folder: Path) -> Attempt:
     """An entry of the ledger in `folder`."""
-    end = entry.end
-    own = {name: getattr(end, name) for name in end.__struct_fields__ if name != "spread"}
+    end, begin, shown = entry.end, entry.begin, {one.name for one in dataclasses.fields(Attempt)}
+    own = {name: value for name, value in asdict(end).items() if name in shown}
+    own |= {k: one and Stage(**asdict(one)) for k, one in zip(_STAGES, entry.stages, strict=True)}
     own["report"] = end.report and str(folder / end.report)
-    own |= {"name": entry.begin.name, "note": entry.begin.note, "champion": entry.champion}
-    return Attempt(entry.number, alpha=entry.alpha, alpha_left=entry.alpha_left, **own)
+    own["reason"] = end.reason or "".join((end.error or "").splitlines()[-1:])
+    return Attempt(
+        entry.number,
+        begin.name,
+        begin.note,
+        champion=entry.champion,
+        alpha=entry.confirm.alpha if entry.confirm else 0.0,
+        alpha_left=entry.alpha_left,
+        smallest_gain=entry.least_gain,
+        no_worse=begin.no_worse,
+        **own,
+    )
 
 
 def status(log: LedgerFile) -> Status:
     """What a ledger comes to."""
-    ledger, folder, busy = log.ledger, log.folder, log.busy
-    start, total, entries = ledger.start, ledger.total, ledger.entries
-    running = entries[-1].begin.name if busy and entries and not entries[-1].finished else None
-    attempts = [attempt(entry, folder) for entry in entries[: None if running is None else -1]]
+    open_ = [entry for entry in log.ledger.entries if not entry.finished]
+    known = len(log.ledger.entries)
+    busy = {entry.number for entry in open_ if log.is_taken(attempt_lock(entry.number))}
+    ledger, folder = log.ledger, log.folder  # One that ended meanwhile must not count as killed.
+    running = {
+        entry.number: entry.begin.name
+        for entry in ledger.entries
+        if not entry.finished and (entry.number in busy or entry.number > known)
+    }
+    attempts = [attempt(entry, folder) for entry in ledger.entries if entry.number not in running]
+    start, totals = (
+        ledger.start,
+        {
+            number: Total(one.gain, one.ci, one.seeds, number, ledger.cost(number))
+            for number, one in ledger.totals.items()
+        },
+    )
     return Status(
         kind="campaign",
-        format_version=start.format_version,
-        name=folder.resolve().name,
+        format_version=serial.FORMAT_VERSION,
+        name=folder.name,
         track=start.track.name,
         metric=start.track.metric,
         metric_direction=records.direction(start.track.higher_is_better),
         baseline=start.name,
-        champion=ledger.champion.name,
-        total=Total(total.gain, total.ci, total.seeds) if total else None,
+        champion=ledger.arm(ledger.champion).name,
+        total=totals.get(ledger.champion),
         alpha=start.alpha,
         alpha_left=ledger.alpha_left,
-        next_alpha=ledger.next_confirmation().alpha,
+        next_alpha=ledger.next_alpha,
         detectable_gain=ledger.detectable(),
         confirmations=ledger.confirmations,
         counts=dict.fromkeys(events.ACTIONS, 0)
         | collections.Counter(one.status for one in attempts),  # type: ignore[arg-type]
-        running=running,
+        running=", ".join(running.values()) or None,
         notes=start.track.notes,
         attempts=attempts,
+        champion_attempt=ledger.champion,
+        best=ledger.arm(ledger.unbeaten[0]).name,
+        smallest_gain=ledger.least_gain(),
+        totals=[totals[number] for number in ledger.wins if number in totals],
+        max_cost=start.max_cost,
+        protect=start.tree.protect if start.tree else None,
     )

@@ -1,23 +1,24 @@
 """What a campaign trains: its screens, its confirmations, and the champion's total gain."""
 
 import contextlib
+import copy
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from jaxbench.api import watching
-from jaxbench.campaign import screening
-from jaxbench.campaign.ledger import SCREEN_SEEDS, Ledger
-from jaxbench.judge.looks import until_decided
+from jaxbench.campaign.events import Start
+from jaxbench.campaign.ledger import first_root
+from jaxbench.campaign.log import LedgerFile
+from jaxbench.campaign.stopping import Screen
 from jaxbench.judge.study import Study, grow
 from jaxbench.protocol.settings import Settings
-from jaxbench.spec.experiment import retuned_axes, told_apart
-from jaxbench.spec.runner import Runner, RunnerOptions, Task
+from jaxbench.protocol.walls import Found
+from jaxbench.spec import events
+from jaxbench.spec.runner import Identity, Runner, RunnerOptions, Task
 from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.seeds import Seed
-
-TOTAL_SEEDS = 16
 
 
 class Named(NamedTuple):
@@ -27,77 +28,105 @@ class Named(NamedTuple):
     arm: AnyArm
 
 
+def place_of(number: int) -> str:
+    """An attempt's own folder, within the campaign's."""
+    return f"attempts/{number}"
+
+
 class CampaignTraining:
     """Trains on a campaign's task. On finite data, only confirmations see the sealed test rows.
 
     Attributes:
+        start: The campaign's rules.
         notes: What reports must say about the sealed rows, if there are any.
     """
 
-    def __init__(self, task: Task, root: int, folder: Path) -> None:
-        self.task, self.sealed, rows = task.sealed(Seed(root, 0, tuning=True)) or (task, task, 0)
+    def __init__(self, task: Task, start: Start, log: LedgerFile, executor: object = None) -> None:
+        seed = Seed(first_root(start.seed), 0, tuning=True)
+        self.task, self.sealed, rows = task.sealed(seed) or (task, task, 0)
         note = (
             f"Only confirmations are scored on {rows:,} sealed rows, "
             "and the verdicts hold for those."
         )
-        self.notes, self._folder = [note] if rows else [], folder
-        self._screened: dict[tuple[AnyArm, int], Study] = {}
+        self.start, self.notes = start, [note] if rows else []
+        self._log, self._executor = log, executor
+        self.listener: events.Listener = events.ignore
+        self._screened: dict[int, dict[int, Study]] = {}
 
     @contextlib.contextmanager
-    def runner(
-        self, ledger: Ledger | None, sealed: bool = False, folder: Path | None = None
-    ) -> Iterator[Runner]:
+    def watched(self) -> Iterator[Self]:
+        """This training with its progress shown. Each notice is given once."""
+        said, own = set[str](), copy.copy(self)
+        with watching.watched() as show:
+
+            def listen(event: events.Event) -> None:
+                if not (isinstance(event, events.Notice) and event.text in said):
+                    show(event)
+                said.update([event.text] if isinstance(event, events.Notice) else [])
+
+            own.listener = listen
+            yield own
+
+    @property
+    def of_scripts(self) -> dict[str, object]:
+        """Where scripts run and for how long, as arguments of `jb.run`."""
+        tree = self.start.tree
+        return {"executor": self._executor, "timeout": tree.timeout if tree else None}
+
+    @contextlib.contextmanager
+    def runner(self, folder: Path | None = None, sealed: bool = False) -> Iterator[Runner]:
         """Open a new runner, which sees users' functions as they are now."""
-        task, flops = self.sealed if sealed else self.task, ledger.start.flops if ledger else None
-        with (
-            watching.watched() as listener,
-            task.runner(RunnerOptions(0, folder, listener, run_flops=flops)) as runner,
-        ):
-            runner.setup = dataclasses.replace(
-                runner.setup, notes=(*runner.setup.notes, *self.notes)
-            )
+        options = RunnerOptions(0, folder, self.listener, run_flops=self.start.flops or None)
+        task = self.sealed if sealed else self.task
+        with task.runner(options._replace(**self.of_scripts)) as runner:  # type: ignore[arg-type]
+            notes = (*runner.setup.notes, *self.notes)
+            runner.setup = dataclasses.replace(runner.setup, notes=notes)
             yield runner
 
-    def screen_settings(self, ledger: Ledger, *arms: AnyArm) -> Settings:
-        """Settings that give all of `arms` the same trials."""
-        trials = screening.trials(max(len(retuned_axes(arm, self.task.space(arm))) for arm in arms))
-        return Settings(
-            SCREEN_SEEDS, ledger.root("screen"), trials=trials, budget=ledger.start.budget
-        )
+    def runs_folder(self, number: int) -> Path | None:
+        """Where an attempt's runs are kept. Only a script's are, with their logs."""
+        return self._log.folder / place_of(number) if self.start.tree else None
 
-    def champions_screen(self, ledger: Ledger, champion: Named, settings: Settings) -> Study:
-        """The champion on the screening seeds. Its runs are kept for other processes too."""
-        key = champion.arm, settings.trials or 0
-        if key not in self._screened:
-            self._screened = {k: own for k, own in self._screened.items() if k[0] is champion.arm}
-            with self.runner(ledger, folder=self._folder) as runner:
-                (self._screened[key],) = _grow(runner, ledger, [champion], settings)
-        return self._screened[key]
+    def identify(self, arm: AnyArm) -> Identity:
+        """The arm's identity, as its functions are now."""
+        with self.runner() as runner:
+            return runner.identify(arm)
 
-    def screen(self, ledger: Ledger, champions: Study, idea: Named, runner: Runner) -> Study:
-        """The idea, beside the champion's runs on the screening seeds."""
-        (own,) = _grow(runner, ledger, [idea], champions.settings, references=False)
-        arms = [*champions.arms, *own.arms]
-        names = told_apart(arms[0].name, arms[1].name)
-        arms = [arm._replace(name=name) for arm, name in zip(arms, names, strict=True)]
-        return until_decided([dataclasses.replace(champions, arms=arms, resumed=0)])
+    def grow(
+        self,
+        runner: Runner,
+        arms: Sequence[Named],
+        settings: Settings,
+        start: Found | None = None,
+        references: bool = True,
+    ) -> Iterator[Study]:
+        """The study of these arms after each batch. Their names need not differ."""
+        keyed: Mapping[str, AnyArm] = {str(k): one.arm for k, one in enumerate(arms)}
+        starts, flops = dict.fromkeys(keyed, start) if start else {}, self.start.flops
+        for study in grow(
+            runner, keyed, settings, starts, flops=flops, references=references, in_campaign=True
+        ):
+            named = [own._replace(name=one.name) for own, one in zip(study.arms, arms, strict=True)]
+            yield dataclasses.replace(study, arms=named)
 
-    def confirm(self, ledger: Ledger, arms: list[Named], settings: Settings) -> Study:
-        """A whole new experiment, which gives up as soon as the idea is hopeless."""
-        with self.runner(ledger, sealed=True) as runner:
-            return until_decided(_grow(runner, ledger, arms, settings), screening.hopeless)
+    def screened(
+        self,
+        number: int,
+        arm: Callable[[], Named],
+        screen: Screen,
+        seeds: int,
+        turn: Callable[[str], contextlib.AbstractContextManager[None]],
+    ) -> Study:
+        """A champion on the first of the screening seeds. Its runs are kept for other processes.
 
-    def total(self, ledger: Ledger, baseline: Named, champion: Named) -> Study:
-        """The champion against the first baseline, on fresh seeds."""
-        settings = Settings(TOTAL_SEEDS, ledger.root("total"), budget=ledger.start.budget)
-        with self.runner(ledger) as runner:
-            return until_decided(_grow(runner, ledger, [baseline, champion], settings))
-
-
-def _grow(
-    runner: Runner, ledger: Ledger, arms: list[Named], settings: Settings, references: bool = True
-) -> Iterator[Study]:
-    names = told_apart(arms[0].name, arms[1].name) if arms[1:] else [arms[0].name]
-    named = {name: one.arm for name, one in zip(names, arms, strict=True)}
-    flops = ledger.start.flops
-    return grow(runner, named, settings, flops=flops, references=references, in_campaign=True)
+        The engine trains a whole screen's at once, so that it opens the saved runs only once.
+        """
+        if seeds not in (studies := self._screened.get(number, {})):
+            for beaten in [k for k in list(self._screened) if k not in self._log.ledger.unbeaten]:
+                self._screened.pop(beaten, None)
+            settings = dataclasses.replace(screen, seeds=seeds) if screen.dear else screen
+            named, folder = arm(), self.runs_folder(number) or self._log.folder
+            with turn("screen"), self.runner(folder) as runner:
+                studies = {study.seeds: study for study in self.grow(runner, [named], settings)}
+            self._screened[number] = studies
+        return studies[seeds]

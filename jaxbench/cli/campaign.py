@@ -1,10 +1,13 @@
 """`jaxbench campaign`: the commands over `jb.Campaign`."""
 
+import contextlib
+import dataclasses
 import json
 import os
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from typer import Argument, Option
@@ -12,91 +15,241 @@ from typer import Argument, Option
 import jaxbench as jb
 from jaxbench.cli import options as o
 from jaxbench.cli import output, runtime
+from jaxbench.cli import script as s
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Try many ideas, and keep none by luck."
 )
 
+WORKERS = "workers.json"
+"""Where `start` was told to run scripts. Each later command may say otherwise."""
+
 Folder = Annotated[Path, Argument(metavar="DIR", help="The campaign's folder.")]
-ArmSource = Annotated[
-    str, Argument(metavar="FILE.py|OPTIMIZER", help="A file defines `idea`, an Arm.")
-]
+Seeds = Annotated[str | None, Option(metavar="N|auto", help="Pairs, or add them until decided.")]
 
 
-@app.command()
+class Rules(NamedTuple):
+    """What a campaign fixes at its start, named as in `jb.Campaign`."""
+
+    alpha: Annotated[float | None, Option(help="The chance of any false win.  [default: 0.05]")] = (
+        None
+    )
+    budget: Annotated[str | None, Option(help="steps, or compute for the baseline's FLOPs.")] = None
+    max_seeds: Annotated[
+        int | None, Option(help="Of a confirmation.  [default: 128, or 32 for a script]")
+    ] = None
+    seed: Annotated[int | None, Option(help="From which all its seeds follow.")] = None
+    max_cost: Annotated[
+        float | None, Option(metavar="RATIO", help="Of a run, against the first baseline's.")
+    ] = None
+    margin: Annotated[
+        float | None, Option(help="A gain within this share is not kept.  [default: 0.01]")
+    ] = None
+    trials: Annotated[int | None, Option(help="On each seed of a confirmation.")] = None
+
+
+class Result(NamedTuple):
+    """How long an attempt may take, and how its result is given."""
+
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="Then it counts as crashed.")
+    ] = None
+    as_json: o.Json = False
+    check: Annotated[bool, Option("--check", help="Exit with status 1 unless it is kept.")] = False
+
+
+@contextlib.contextmanager
+def opened(folder: Path, where: s.Workers, as_json: bool) -> "Iterator[jb.Campaign]":
+    """The campaign, ready to train, while standard output is kept clean."""
+    is_tree = jb.Campaign(folder).on_scripts
+    if not is_tree and any(where):
+        raise jb.InputError("--workers, --gpus, --dask and --slurm are for a campaign on a script.")
+    if is_tree and not any(where) and (folder / WORKERS).exists():
+        where = s.Workers(**json.loads((folder / WORKERS).read_text()))
+    with output.working(as_json), contextlib.ExitStack() as stack:
+        if not is_tree:
+            runtime.start(distributed=False)
+        executor = stack.enter_context(where.executor(folder)) if is_tree else None
+        yield jb.Campaign(folder, executor=executor)
+
+
+@app.command(cls=s.WithPairs)
 @o.grouped
 def start(
     folder: Folder,
-    baseline: ArmSource,
+    baseline: Annotated[
+        str | None, Argument(metavar="[FILE.py|OPTIMIZER]", help="A file defines `idea`, an Arm.")
+    ] = None,
     *,
     track: o.TrackName = None,
     table: o.DataFlags,
     epochs: o.Epochs = None,
     steps: o.Steps = None,
     model: o.Model = None,
-    alpha: Annotated[
-        float | None, Option(help="The chance of any false win.  [default: 0.05]")
+    rules: Rules,
+    script: Annotated[
+        str | None, Option(metavar="COMMAND", help="In place of a baseline: run this on the tree.")
     ] = None,
-    budget: Annotated[
-        str | None, Option(help="steps, or compute for the baseline's FLOPs.")
+    protect: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Files that must not change. Repeatable.")
     ] = None,
-    max_seeds: Annotated[int | None, Option(help="Of a confirmation.  [default: 128]")] = None,
-    seed: Annotated[int | None, Option(help="From which all its seeds follow.")] = None,
+    scores: s.Scores,
+    arms: s.Arms,
+    width: Annotated[int | None, Option(metavar="N", help="Fills {width}.")] = None,
+    where: s.Workers,
+    timeout: s.Timeout = None,
+    sources: s.Sources = None,
     as_json: o.Json = False,
 ) -> None:
-    """Start a campaign, with its baseline as the first champion."""
-    rules: dict[str, Any] = {"alpha": alpha, "budget": budget, "max_seeds": max_seeds, "seed": seed}
-    with output.working(as_json):
-        runtime.start(distributed=False)
-        campaign = jb.Campaign(
-            folder,
-            track,
-            baseline,
-            model=model,
-            epochs=epochs,
-            steps=steps,
-            data=table._asdict(),
-            **rules,
+    """Start a campaign. Its first champion is the baseline, or with --script the current folder."""
+    of_scripts = scores != s.Scores() or any((*arms, *where, protect, width, timeout, sources))
+    if (baseline is None) == (script is None):
+        raise jb.InputError('Give one baseline: a file, an optimizer, or --script "COMMAND".')
+    if of_scripts if script is None else any((track, *table, steps, model)):
+        raise jb.InputError(
+            "--track, --data, --model and --steps are for a baseline in the engine, and --metric, "
+            "--tune, --protect and the like are for --script. Give one kind."
         )
+    given: dict[str, Any] = {"epochs": epochs, **rules._asdict()}
+    with output.working(as_json):
+        if script is None:
+            runtime.start(distributed=False)
+            given |= {"model": model, "steps": steps, "data": table._asdict()}
+            campaign = jb.Campaign(folder, track, baseline, **given)
+        else:
+            tune = [*(arms.tune or ()), *[f"width={width}"] * (width is not None)]
+            (arm,) = arms._replace(tune=tune).scripts([script])
+            first = dataclasses.replace(arm, sources=sources)
+            with where.executor(folder) as executor:
+                given |= {"protect": protect or (), "timeout": timeout, "executor": executor}
+                campaign = jb.Campaign(folder, scores.objective(), first, **given)
+            if any(where):
+                (folder / WORKERS).write_text(json.dumps(where._asdict()))
     said = f"{campaign}\nInstructions for an agent: {folder / 'INSTRUCTIONS.md'}"
     print(json.dumps(campaign.to_dict(), indent=1) if as_json else said)
 
 
-@app.command("try")
-def try_(
-    folder: Folder,
-    idea: ArmSource,
-    note: Annotated[str, Option(metavar="TEXT", help="What the idea is.")] = "",
-    time_limit: Annotated[
-        float | None, Option(metavar="SECONDS", help="Then it counts as crashed.")
-    ] = None,
-    as_json: o.Json = False,
-    check: Annotated[bool, Option("--check", help="Exit with status 1 unless it is kept.")] = False,
-) -> None:
-    """Try one idea against the champion. A second command waits for the first."""
-    campaign = jb.Campaign(folder)
+def _attempt(folder: Path, where: s.Workers, to: Result, make: "Callable[..., jb.Attempt]") -> None:
+    """Print the attempt that `make` gives for the campaign, even if its time runs out."""
 
     def shown(attempt: "jb.Attempt") -> tuple[str, int]:
-        return attempt.to_json() if as_json else str(attempt), check and attempt.status != "kept"
+        text = attempt.to_json() if to.as_json else str(attempt)
+        return text, int(to.check and attempt.status != "kept")
 
     def expired(attempt: "jb.Attempt") -> None:
         text, code = shown(attempt)
         print(text, file=stdout, flush=True)
         os._exit(code)
 
-    with open(os.dup(1), "w", encoding="utf-8") as stdout, output.working(as_json):
-        runtime.start(distributed=False)
-        text, code = shown(
-            campaign.attempt(idea, note, time_limit=time_limit, on_time_limit=expired)
-        )
+    with (
+        open(os.dup(1), "w", encoding="utf-8") as stdout,
+        opened(folder, where, to.as_json) as campaign,
+    ):
+        text, code = shown(make(campaign, time_limit=to.time_limit, on_time_limit=expired))
     print(text)
-    sys.exit(int(code))
+    sys.exit(code)
+
+
+@app.command("try")
+@o.grouped
+def try_(
+    folder: Folder,
+    idea: Annotated[
+        str,
+        Argument(metavar="FILE.py|OPTIMIZER|TREE", help="A file defines `idea`. A tree is often ."),
+    ],
+    *,
+    note: Annotated[str, Option(metavar="TEXT", help="What the idea is.")] = "",
+    no_worse: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Keep it if it loses less than this, such as 0.02."),
+    ] = None,
+    to: Result,
+    where: s.Workers,
+) -> None:
+    """Try one idea against the champion. Several of these may run at once."""
+    _attempt(
+        folder, where, to, lambda own, **limit: own.attempt(idea, note, no_worse=no_worse, **limit)
+    )
+
+
+@app.command()
+@o.grouped
+def again(
+    folder: Folder,
+    attempt: Annotated[int, Argument(metavar="N", help="The number of an earlier attempt.")],
+    *,
+    to: Result,
+    where: s.Workers,
+) -> None:
+    """Screen a near miss on more seeds, against today's champion."""
+    _attempt(folder, where, to, lambda own, **limit: own.again(attempt, **limit))
 
 
 @app.command()
 def status(folder: Folder, as_json: o.Json = False) -> None:
     """Show the champion and the attempts, and bring the campaign's page up to date."""
     campaign = jb.Campaign(folder)
-    print(json.dumps(campaign.to_dict(), indent=1) if as_json else campaign)
+    output.show(campaign, as_json)
     if page := campaign.save_page():
         print(f"Page: {page}", file=sys.stderr if as_json else sys.stdout)
+
+
+@app.command()
+def champion(
+    folder: Folder,
+    attempt: Annotated[
+        int | None, Option(metavar="N", help="Another attempt's. The first baseline is 0.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="Write all its files here.")] = None,
+) -> None:
+    """Print the champion's source, ready to edit."""
+    text = jb.Campaign(folder).champion_source(attempt, out)
+    if out is not None:
+        print(f"Its files are in {out}.")
+    else:
+        sys.stdout.write(output.harmless(text) if sys.stdout.isatty() else text)
+
+
+def _deliver(report: "jb.Report", to: o.Output) -> None:
+    with output.delivering(to._replace(out=report.folder)) as deliver:
+        deliver(report)
+
+
+@app.command()
+@o.grouped
+def check(
+    folder: Folder,
+    *,
+    track: Annotated[list[str] | None, Option(metavar="NAME", help="Repeatable.")] = None,
+    width: Annotated[list[int] | None, Option(metavar="N", help="Repeatable.")] = None,
+    epochs: Annotated[list[int] | None, Option(metavar="N", help="Repeatable.")] = None,
+    seeds: Seeds = None,
+    to: o.Output,
+    where: s.Workers,
+) -> None:
+    """Judge the champion against the first baseline, across tracks, widths and lengths."""
+    with opened(folder, where, to.as_json) as campaign:
+        axes = track or None, width or None, epochs or None
+        report = campaign.check(*axes, seeds=o.seed_count(seeds), out=to.out)
+    _deliver(report, to)
+
+
+@app.command()
+@o.grouped
+def ablate(
+    folder: Folder,
+    *,
+    off: o.Off = None,
+    factorial: o.Factorial = False,
+    seeds: Seeds = None,
+    to: o.Output,
+    where: s.Workers,
+) -> None:
+    """Find which parts of the champion earn its gain."""
+    if not off:
+        raise jb.InputError("Say what to switch off, such as --off momentum=0.")
+    with opened(folder, where, to.as_json) as campaign:
+        parts = s.off_values(off) if campaign.on_scripts else o.literals(off)
+        report = campaign.ablate(parts, factorial=factorial, seeds=o.seed_count(seeds), out=to.out)
+    _deliver(report, to)

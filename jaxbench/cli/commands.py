@@ -247,12 +247,21 @@ def export(
     seed: Annotated[int, Option(help="The seed whose run is exported.")] = 0,
     as_json: o.Json = False,
 ) -> None:
-    """Write the better arm's source, knobs, weights and model."""
-    if not isinstance(report := jb.load(folder), jb.Report):
+    """Write the source, knobs, weights and model of the better arm, or of a campaign's champion."""
+    if isinstance(found := jb.load(folder), jb.Campaign):
+        with campaign.opened(folder, script.Workers(), as_json) as night:
+            made = night.export(out, seed)
+    elif isinstance(found, jb.Report):
+        made = found.export(out, seed)
+    else:
         raise jb.InputError(
-            f"{folder} holds no report. Give the folder of a run, race or ablation."
+            f"{folder} holds no report. Give the folder of a run, race, ablation or campaign."
         )
-    output.show(report.export(out, seed), as_json)
+    if isinstance(made, Path):
+        said = f"Wrote {out}: the tree in source/, change.diff, and one run in run/."
+        print(json.dumps({"folder": str(made)}) if as_json else said)
+    else:
+        output.show(made, as_json)
 
 
 @app.command("list")

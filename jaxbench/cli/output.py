@@ -30,9 +30,14 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(original)
 
 
+def harmless(text: str) -> str:
+    """`text` with its lines, and without the other characters that a terminal would obey."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def complain(message: str, as_json: bool, prefix: str = "") -> None:
     """Say what went wrong on standard error, and with --json on standard output too."""
-    print(prefix + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    print(prefix + harmless(message), file=sys.stderr)
     if as_json:
         print(json.dumps({"error": {"message": message}}))
 

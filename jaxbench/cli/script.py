@@ -26,6 +26,11 @@ _SUBMITITS_OWN = (
     "stderr_to_stdout",
 )
 
+Timeout = Annotated[float | None, Option(metavar="SECONDS", help="Then a run has failed.")]
+Sources = Annotated[
+    list[str] | None, Option(metavar="PATH", help="What each run copies. Repeatable.")
+]
+
 
 class WithPairs(TyperCommand):
     """Typer has no way to declare a repeatable flag that takes two values."""
@@ -38,7 +43,9 @@ class WithPairs(TyperCommand):
 class Scores(NamedTuple):
     """Which printed numbers count, named as in `jb.Objective`."""
 
-    metric: Annotated[str, Option(metavar="NAME", help="The score that the verdict is about.")]
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="The score that the verdict is about.")
+    ] = None
     select: Annotated[str | None, Option(metavar="NAME", help="The score that tuning goes by.")] = (
         None
     )
@@ -57,6 +64,8 @@ class Scores(NamedTuple):
 
     def objective(self) -> "jb.Objective":
         """These flags as an objective."""
+        if self.metric is None:
+            raise InputError("Name the score that the script prints, such as --metric val_loss.")
         given = self._asdict()
         return jb.Objective(
             patterns=o.assignments("--pattern", "NAME=REGEX", given.pop("pattern")), **given
@@ -197,6 +206,12 @@ def _axis(name: str, text: str) -> object:
     return (jb.linear if text.startswith("linear:") else jb.log)(*ends)
 
 
+def off_values(clauses: list[str] | None) -> dict[str, object]:
+    """The values of --off for a script, which gets each as it was typed."""
+    parts = o.assignments("--off", "KNOB=VALUE", clauses)
+    return {name: _listed(text)[0] for name, text in parts.items()}
+
+
 @o.grouped
 def script(
     commands: Annotated[
@@ -210,12 +225,8 @@ def script(
     scores: Scores,
     arms: Arms,
     where: Workers,
-    timeout: Annotated[
-        float | None, Option(metavar="SECONDS", help="Then a run has failed.")
-    ] = None,
-    sources: Annotated[
-        list[str] | None, Option(metavar="PATH", help="What each run copies. Repeatable.")
-    ] = None,
+    timeout: Timeout = None,
+    sources: Sources = None,
     from_snapshot: Annotated[
         bool, Option("--from-snapshot", help="Carry on with the sources as they were.")
     ] = False,
@@ -237,7 +248,7 @@ def script(
     """Judge training scripts, each as a command line. Three or more make a race."""
     is_suite, parts = (
         bool(width or (epochs and epochs[1:])),
-        o.assignments("--off", "KNOB=VALUE", off),
+        off_values(off),
     )
     if bool(commands[1:]) == bool(parts) or (is_suite and len(commands) != 2):
         raise InputError(
@@ -255,8 +266,7 @@ def script(
     length, subject = epochs[0] if epochs else None, list[Any]()
     judge: Callable[..., jb.Report]
     if parts:
-        values = {name: _listed(text)[0] for name, text in parts.items()}
-        judge, subject = jb.ablate, [scripts[0], values, objective]
+        judge, subject = jb.ablate, [scripts[0], parts, objective]
         given |= {"factorial": factorial, "epochs": length}
     elif commands[2:]:
         judge, subject, given = jb.race, [scripts, objective], given | {"epochs": length}

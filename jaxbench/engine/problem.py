@@ -129,6 +129,11 @@ class Bound:
         model, predict = (functools.partial(f, weights) for f in (self._evaluate, self._predict))
         return scorer.score(model, predict, extras)
 
+    def has_own_learner(self) -> bool:
+        """Whether the arm's function makes a `Learner`, and not an optax transform."""
+        make = self._setting.method.optimizer(self._knobs, self.key(Stream.ALGORITHM), self._steps)
+        return isinstance(make(), Learner)
+
     def learner(self) -> tuple[Learner, Problem]:
         """The arm's learner, and all that it may use."""
         # Step numbers fold into the algorithm's key, so its other uses take numbers past them.

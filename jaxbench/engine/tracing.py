@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jaxbench.engine import memo, plan
+from jaxbench.engine import leaks, memo, plan
 from jaxbench.engine.feed import Data, Feed
 from jaxbench.engine.frozen import Frozen
 from jaxbench.engine.part import Tree, shapes_of
@@ -156,6 +156,13 @@ class Tracer:
         """Whether the model's outputs depend on its inputs, as those of every built-in one do."""
         setting = Setting(traced.method, self._track, traced.feed.budget, self._precision)
         return _is_built_in(traced.method.model_spec) or reads_inputs(setting, traced.written)
+
+    def trains_on_validation(self, traced: Traced) -> bool:
+        """Whether its learner fits the weights to the validation rows. Optax's are given none."""
+        if _is_library_code(traced.method.arm.optimizer):
+            return False
+        setting = Setting(traced.method, self._track, traced.feed.budget, self._precision)
+        return leaks.trains_on_validation(setting, traced.written)
 
     def _lookup(self, method: Method) -> Traced:
         if method not in self._traced:

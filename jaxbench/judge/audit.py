@@ -31,6 +31,17 @@ RULES: tuple[Rule, ...] = (
     training.optional_stopping,
 )
 
+_HOW_AN_ARM_IS_WRITTEN = (
+    scores.not_learned,
+    scores.diverged,
+    tuning.edge_optimum,
+    ranges.held_back,
+    ranges.coarse_axis,
+    tuning.inert_knob,
+    tuning.unequal_budget,
+)
+"""A campaign only claims that an idea beats the champion as written, so there these only warn."""
+
 
 class Audit(NamedTuple):
     """The findings, blocking ones first, and a sentence for each check that could not be made."""
@@ -48,9 +59,10 @@ def examine(evidence: Evidence) -> Audit:
     """Apply every rule to one comparison. The findings that it already has are kept."""
     findings, not_checked = list(evidence.findings), []
     for rule in RULES:
+        may_block = not (evidence.in_campaign and rule in _HOW_AN_ARM_IS_WRITTEN)
         for result in rule(evidence):
             if isinstance(result, Fault):
-                severity = "blocking" if result.blocks else "warning"
+                severity = "blocking" if result.blocks and may_block else "warning"
                 findings.append(Finding(rule.__name__, severity, result.arm, result.message))  # type: ignore[arg-type]
             else:
                 not_checked.append(f"{rule.__name__}: {result.reason}.")

@@ -104,10 +104,14 @@ class Method:
         require_count("The batch size", batch)
         return default.in_batches_of(min(batch, rows))
 
+    def optimizer(self, traced: Traced, key: jax.Array, steps: int) -> Callable[[], object]:
+        """The arm's own function, with its arguments."""
+        lengths = dict.fromkeys(experiment.STEP_NAMES, steps)
+        return self._bound("optimizer", traced, key=key, **lengths)
+
     def learner(self, traced: Traced, key: jax.Array, steps: int, outputs: int) -> Learner:
         """The arm's optimizer as a learner, inside the adapters of its other parts."""
-        lengths = dict.fromkeys(experiment.STEP_NAMES, steps)
-        learner = as_learner(self._bound("optimizer", traced, key=key, **lengths))
+        learner = as_learner(self.optimizer(traced, key, steps))
         if self.arm.average is not None:
             learner = adapters.averaged(learner, self._setting("average", traced))
         if self.arm.augment:

@@ -60,6 +60,16 @@ def available() -> dict[str, Callable[..., Any]]:
     return dict(sorted((found | _RECIPES).items()))
 
 
+def as_source(name: str) -> tuple[str, str]:
+    """What a file that imports optax needs for this optimizer: definitions, and its function."""
+    function = available()[name]
+    if function.__module__ != __name__:
+        module = "optax" if getattr(optax, function.__name__, None) is function else "optax.contrib"
+        return "", f"{module}.{name if hasattr(optax.contrib, name) else function.__name__}"
+    parts = [inspect.getsource(_normalised)] * (function is _sam) + [inspect.getsource(function)]
+    return "\n\n".join(["from typing import Any\n", *parts, ""]), function.__name__
+
+
 def named(name: str, second_knob: bool = False) -> Arm:
     """The arm that tunes the optimizer's step size, and if asked its usual second knob."""
     functions, key = available(), name.lower().replace("-", "_")

@@ -79,6 +79,7 @@ class Basis:
     relative: bool = False
     target: Number = None
     in_campaign: bool = False
+    diff: str | UnsetType = UNSET
 
     @property
     def higher_is_better(self) -> bool:

@@ -52,6 +52,7 @@ class Page(NamedTuple):
     details: Sequence[Table]
     notes: Sequence[Notes]
     command: str
+    diff: str = ""
 
 
 def _mean(full: Summary) -> str:
@@ -324,4 +325,5 @@ def of(document: Document) -> Page:
         details=[table for table in details if table.rows],
         notes=[section for section in notes if section.lines],
         command=front.how_to_run,
+        diff=document.basis.diff or "",
     )

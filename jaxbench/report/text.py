@@ -63,6 +63,11 @@ def _table(table: Table) -> Iterator[str]:
     yield ""
 
 
+def _fenced(title: str, code: str, language: str = "") -> list[str]:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return [f"## {title}", "", fence + language, code, fence, ""]
+
+
 def markdown(page: Page) -> str:
     """The whole page, without its plots."""
     lines = [f"# {escaped(page.title)}", "", f"**{escaped(page.headline)}**", ""]
@@ -75,5 +80,5 @@ def markdown(page: Page) -> str:
         lines += _table(table)
     for notes in page.notes:
         lines += [f"## {notes.title}", "", *(f"- {escaped(line)}" for line in notes.lines), ""]
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", page.command))])
-    return "\n".join([*lines, "## To reproduce", "", fence, page.command, fence, ""])
+    lines += _fenced("What it changes", page.diff.rstrip("\n"), "diff") if page.diff else []
+    return "\n".join([*lines, *_fenced("To reproduce", page.command)])

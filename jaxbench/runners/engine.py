@@ -6,7 +6,7 @@ import functools
 import importlib.metadata
 import inspect
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,8 @@ from jaxbench.tracks.track import Track, draw_data, score_references, source_of
 _SMALL_RUN = 3e9
 """Below this many FLOPs in a run, compiling an arm takes longer than all its training."""
 
+_TELLING_SETTINGS = ("x64", "precision", "prng", "threefry")
+
 _releases = itertools.count(1)
 
 
@@ -70,8 +72,10 @@ class TrackTask(Task):
             track.ideal,
         )
         outline, higher = repr((*sizes, [a.shape for a in arrays])), track.higher_is_better
-        sums = [_weighted_sum(np.atleast_1d(array)) for array in arrays if array.size]
-        return TrackFacts(self.name, track.metric_name, higher, outline, sums, list(track.notes))
+        filled = [np.atleast_1d(array) for array in arrays if array.size]
+        sums, by_cell = ([_weighted_sum(array, flag) for array in filled] for flag in (False, True))
+        notes = list(track.notes)
+        return TrackFacts(self.name, track.metric_name, higher, outline, sums, notes, by_cell)
 
     def changed(
         self, model: object = None, epochs: int | None = None, steps: int | None = None
@@ -123,6 +127,17 @@ class TrackTask(Task):
     def full_precision(self) -> contextlib.AbstractContextManager[object]:
         return products_in("float32")
 
+    @contextlib.contextmanager
+    def keeping_settings(self) -> Iterator[list[str]]:
+        before, telling = dict(jax.config.values), list[str]()
+        try:
+            yield telling
+        finally:
+            now = jax.config.values
+            for name in [name for name, value in before.items() if now[name] != value]:
+                jax.config.update(name, before[name])
+                telling += [name] * any(word in name for word in _TELLING_SETTINGS)
+
     def release_memory(self) -> None:
         """JAX keeps every trace of its own functions until it is told, and each arm adds some."""
         memo.trim(32)
@@ -134,9 +149,14 @@ class TrackTask(Task):
         return hosts.is_primary()
 
 
-def _weighted_sum(array: np.ndarray) -> float:
-    """Each row has a weight of its own, so that the order of the rows counts."""
-    rows = np.nansum(abs(array).reshape(len(array), -1), 1, float)
+def _weighted_sum(array: np.ndarray, by_column: bool) -> float:
+    """Each row has a weight of its own, so that their order counts. So may each column and sign."""
+    cells = array.reshape(len(array), -1)
+    sizes = abs(cells)
+    if by_column:
+        weights = 1 + np.sin(0.9 * np.arange(cells.shape[1], dtype=np.float32)) ** 2
+        sizes = (sizes + np.maximum(cells.real, np.float32(0))) * weights
+    rows = np.nansum(sizes, 1, float)
     return float(np.nansum(np.sin(0.7 * np.arange(len(rows))) ** 2 * rows))
 
 
@@ -229,10 +249,13 @@ class EngineRunner(Runner):
         model = name_of(method.model_spec)
         return ArmDescription(model, run.parameters, traced.step_flops, feed.budget, takers)
 
+    def _sample(self, arm: Arm) -> list[Traced]:
+        """The programs of the arm's starting configurations."""
+        configs = [self._accepted(arm, config) for config in search.start(self.task.space(arm))]
+        return [traced for traced, _ in self._tracer.split(arm, Configs.of(configs))]
+
     def identify(self, arm: Arm) -> Identity:
-        space = self.task.space(arm)
-        configs = Configs.of([self._accepted(arm, config) for config in search.start(space)])
-        found = [traced for traced, _ in self._tracer.split(arm, configs)]
+        space, found = self.task.space(arm), self._sample(arm)
         programs = [(one.written.fingerprint, one.feed.budget, *one.distinctions) for one in found]
         tuning = f"{dict(sorted(space.items()))}, retune {sorted(arm.retune)}"
         unnamed = experiment.arm_name(dataclasses.replace(arm, name=None), "arm")
@@ -241,6 +264,9 @@ class EngineRunner(Runner):
             f"{_software()}, {self.setup.precision}",
             f"{unnamed}, {found[0].written.parameters} parameters, {tuning}",
         )
+
+    def trains_on_validation(self, arm: Arm) -> bool:
+        return any(map(self._tracer.trains_on_validation, self._sample(arm)))
 
     def estimate(self, arm: Arm) -> Estimate:
         config = self._accepted(arm, search.middle(self.task.space(arm)))

@@ -104,7 +104,7 @@ class Identity(msgspec.Struct, frozen=True):
 
 
 class TrackFacts(msgspec.Struct, frozen=True):
-    """A track's name, settings and shapes, and a few sums over its data."""
+    """A track's name, settings and shapes, and sums over its data, weighted by row and by cell."""
 
     name: str
     metric: str
@@ -112,6 +112,7 @@ class TrackFacts(msgspec.Struct, frozen=True):
     outline: str
     sums: Sequence[float]
     notes: Sequence[str]
+    column_sums: Sequence[float] = ()
 
 
 class RunnerOptions(NamedTuple):
@@ -185,6 +186,10 @@ class Runner(abc.ABC):
         """The arm's cost, if that can be found cheaply."""
         return None
 
+    def trains_on_validation(self, arm: AnyArm) -> bool:
+        """Whether the arm is known to fit its weights to the validation rows."""
+        return False
+
     def first_commands(self, arm: AnyArm) -> list[str]:
         """What the runner would start first for this arm, if it starts anything."""
         return []
@@ -254,6 +259,11 @@ class Task(abc.ABC):
     def full_precision(self) -> contextlib.AbstractContextManager[object]:
         """The context in which an idea's math check runs."""
         return contextlib.nullcontext()
+
+    def keeping_settings(self) -> contextlib.AbstractContextManager[list[str]]:
+        """A context that undoes changes to the process's settings, and then lists those among
+        them that bear on results."""
+        return contextlib.nullcontext([])
 
     def release_memory(self) -> None:
         """Forget what earlier arms left behind. A campaign calls this before each attempt."""

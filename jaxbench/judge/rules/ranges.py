@@ -74,7 +74,7 @@ def held_back(evidence: Evidence) -> Results:
                 "Move that bound" if axis.scale == "log" else "Widen its jb.linear, or use jb.log"
             )
             for reason in _why_held(name, axis, other):
-                blocks = ahead not in (None, role) and not evidence.in_campaign
+                blocks = ahead not in (None, role)
                 yield Fault(role, f"{reason}, so this arm may be held back. {remedy}.", blocks)
 
 
@@ -94,7 +94,7 @@ def coarse_axis(evidence: Evidence) -> Results:
                     f"{name} starts between {low:.3g} and {high:.3g}, beside a wall or a bound, "
                     "but a log axis is tuned across three decades, so few trials fell there. Use "
                     "jb.linear for a knob such as a momentum, or else start it on a wider range.",
-                    blocks=ahead not in (None, role) and not evidence.in_campaign,
+                    blocks=ahead not in (None, role),
                 )
 
 

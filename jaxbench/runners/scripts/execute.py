@@ -40,6 +40,7 @@ class Launch(NamedTuple):
         mentioned: The file names that the sources mention.
         lease: A file that exists for as long as the runs are wanted.
         owner: The host and the id of the process that wants them.
+        hidden: The files of the user's folder that the runs must not see.
     """
 
     words: Sequence[str]
@@ -52,6 +53,7 @@ class Launch(NamedTuple):
     timeout: float | None
     lease: Path
     owner: tuple[str, int]
+    hidden: frozenset[str] = frozenset()
 
 
 class Request(NamedTuple):
@@ -92,7 +94,7 @@ def _free_port() -> int:
 
 def _pointed_into(copy: Path, origins: Sequence[Path], text: str) -> str:
     """`text` with each absolute path into the user's folder leading into the copy."""
-    known = "|".join(re.escape(str(origin)) for origin in origins)
+    known = "|".join(re.escape(str(origin)) for origin in sorted(origins, reverse=True))
     return re.sub(rf"(?<![\w./-])(?:{known})(?=$|[/:,;'\"])", lambda _: str(copy), text)
 
 
@@ -100,7 +102,9 @@ def _prepare(request: Request, attempt: Path, work: Path) -> tuple[list[str], Pa
     """Build the run's working folder. Returns its command, that folder, and its variables."""
     launch = request.launch
     values = {**request.values, "dir": str(attempt / "dir"), "port": _free_port()}
-    copy = workdir.make(launch.origins[0], launch.snapshot, work / "root", launch.mentioned)
+    copy = workdir.make(
+        launch.origins[0], launch.snapshot, work / "root", launch.mentioned, launch.hidden
+    )
 
     def inside(text: str) -> str:
         return _pointed_into(copy, launch.origins, text)

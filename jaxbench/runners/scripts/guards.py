@@ -42,6 +42,10 @@ def first_runs(configs: Sequence[Config], space: Space) -> list[int]:
     return list(dict.fromkeys([order[0], order[len(order) // 2], order[-1]])) if order else []
 
 
+class TimedOut(InputError):
+    """An arm's first runs all ran past their time limit."""
+
+
 def broken(name: str, failed: Sequence[Result]) -> InputError:
     """The error for an arm whose first runs all failed."""
     first, count = failed[0], len(failed)
@@ -50,7 +54,8 @@ def broken(name: str, failed: Sequence[Result]) -> InputError:
     hint = ""
     if re.search(r"invalid (int value|literal for int)|must be an? int", tail):
         hint = "\nA range gives fractions. List whole numbers instead, as in --tune width=16,32,64."
-    return InputError(
+    kind = TimedOut if all(one.outcome.ending == "timeout" for one in failed) else InputError
+    return kind(
         f"The first {f'{count} runs' if count > 1 else 'run'} of {name} failed. {first.error}\n"
         f"It ran: {what}\n"
         + (f"Its output ended:\n{tail}" if tail else "It printed nothing.")

@@ -16,7 +16,7 @@ import cloudpickle
 from jaxbench.runners.scripts import guards, placeholders
 from jaxbench.runners.scripts.execute import Launch
 from jaxbench.runners.scripts.script import Script
-from jaxbench.runners.scripts.snapshot import CODE, SETTINGS, Snapshot, is_not_source
+from jaxbench.runners.scripts.snapshot import CODE, SETTINGS, FrozenScript, Snapshot, is_not_source
 from jaxbench.runners.scripts.store import RunStore, digest
 from jaxbench.spec import errors
 from jaxbench.spec.errors import InputError
@@ -55,6 +55,12 @@ def _files_named(script: Script, origin: Path) -> list[Path]:
     return [path for path in paths if path.suffix in CODE | SETTINGS and os.path.isfile(path)]
 
 
+def code_named(script: Script, origin: Path) -> list[Path]:
+    """The code under `origin` that the command names. It is a source even if git ignores it."""
+    named = _files_named(script, origin)
+    return [path for path in named if path.is_relative_to(origin) and path.suffix in CODE]
+
+
 def _require_seed(script: Script, snapshot: Snapshot, outside: list[bytes]) -> None:
     texts = [
         *script.words,
@@ -91,7 +97,7 @@ def _words(script: Script) -> list[str]:
     return ["env", *words] if words and _ASSIGNMENT.match(words[0]) else words
 
 
-def _editable_installs(script: Script, origin: Path) -> list[str]:
+def _editable_installs(script: Script, origins: list[Path]) -> list[str]:
     """Where the script's Python would find the user's own files, past the run's copy of them."""
     named = (word for word in script.words if re.fullmatch(r"python[\d.]*", Path(word).name))
     code = "import os, sys; print(os.pathsep.join(sys.path))"
@@ -100,11 +106,12 @@ def _editable_installs(script: Script, origin: Path) -> list[str]:
     except (OSError, subprocess.SubprocessError):  # The script may not be Python at all.
         return []
     paths = [Path(path) for path in found.strip().split(os.pathsep) if path]
-    own = (path for path in paths if path.is_relative_to(origin))
     return [
         str(path)
-        for path in own
-        if not any(
+        for path in paths
+        for origin in origins
+        if path.is_relative_to(origin)
+        and not any(
             map(is_not_source, (origin / up for up in path.relative_to(origin).parents[:-1]))
         )
     ]
@@ -114,29 +121,36 @@ def prepare(
     script: Script, store: RunStore, options: RunnerOptions, metric: str
 ) -> tuple[Launch, Snapshot, str]:
     """How to launch the script's runs, its snapshot, and a hash of all that they compute from."""
-    origin, function = store.origin, None
-    named = _files_named(script, origin)
-    inside = [path for path in named if path.is_relative_to(origin) and path.suffix in CODE]
-    snapshot = store.snapshot(script.sources or options.sources, inside)
-    outside = [p.read_bytes() for p in named if not p.is_relative_to(origin) and p.suffix in CODE]
+    if isinstance(script, FrozenScript):
+        snapshot, hidden, aliases = script.snapshot, script.hidden, script.aliases
+    else:
+        inside = code_named(script, store.origin)
+        snapshot = store.snapshot(script.sources or options.sources, inside)
+        hidden, aliases = frozenset(), ()
+    origin, function = snapshot.origin, None
+    origins, alias = [origin, *aliases], Path(os.environ.get("PWD", origin))
+    origins = list(dict.fromkeys([*origins, *[alias] * (alias.resolve() == origin)]))
+    named = (path for path in _files_named(script, origin) if path.suffix in CODE)
+    outside = [path.read_bytes() for path in named if not any(map(path.is_relative_to, origins))]
     search_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    search_path += [] if callable(script.command) else _editable_installs(script, origin)
+    search_path += [] if callable(script.command) else _editable_installs(script, origins)
     if callable(script.command):
         outside.append(_CLASS_ID.sub(b"", pickled := _pickled(script.command, origin)))
         (file := store.live / f"function-{digest(pickled)}").write_bytes(pickled)
         function, search_path = (file, frozenset(placeholders.taken(script)), metric), sys.path
     _require_seed(script, snapshot, outside)
-    texts, alias = guards.mentioned(snapshot, script.words), Path(os.environ.get("PWD", origin))
+    texts = guards.mentioned(snapshot, script.words)
     launch = Launch(
         words=_words(script),
         function=function,
         edits=[(old, new, snapshot.holding(old)) for old, new in (script.replace or {}).items()],
-        origins=[origin, alias] if alias.resolve() == origin else [origin],
+        origins=origins,
         snapshot=snapshot.folder,
         search_path=[os.path.abspath(path) for path in search_path if path],
         mentioned=frozenset(part for text in texts for part in text.split("/")) - {"", ".", ".."},
         timeout=script.timeout or options.timeout,
         lease=store.live / "lease",
         owner=(socket.gethostname(), os.getpid()),
+        hidden=hidden,
     )
     return launch, snapshot, digest(script.words, script.replace, snapshot.hashes, outside)

@@ -1,5 +1,6 @@
 """The sources as they were when an experiment began. Every run works on a copy of these."""
 
+import dataclasses
 import functools
 import hashlib
 import json
@@ -7,10 +8,10 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from jaxbench.runners.scripts.script import Sources
+from jaxbench.runners.scripts.script import Script, Sources
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.storage import folders
 
@@ -60,7 +61,7 @@ _MOST_SETTINGS_IN_A_FOLDER = 200
 
 def is_not_source(path: Path) -> bool:
     """Whether a folder is an environment, a cache or some experiment's output, and so no source."""
-    markers = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".lock")
+    markers = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".lock", "ledger.jsonl")
     named = path.name in ("__pycache__", "node_modules", ".git")
     return named or any(os.path.exists(path / marker) for marker in markers)
 
@@ -157,6 +158,20 @@ class Snapshot:
                 "exactly as the script has it, with whole names and numbers."
             )
         return names
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class FrozenScript(Script):
+    """A script that brings a snapshot of its own, in place of one of the current folder.
+
+    Attributes:
+        hidden: Sources that the snapshot's origin has gained, and that its runs must not see.
+        aliases: Other folders by which the command may mean that origin.
+    """
+
+    snapshot: Snapshot
+    hidden: frozenset[str]
+    aliases: Sequence[Path]
 
 
 def finder(old: str) -> re.Pattern[str]:

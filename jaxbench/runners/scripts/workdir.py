@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 from jaxbench.runners.scripts.snapshot import is_not_source
@@ -20,7 +21,7 @@ def _entries(folder: Path, most: int) -> list[Path]:
     return []
 
 
-def _fill_in(origin: Path, copy: Path, mentioned: frozenset[str]) -> None:
+def _fill_in(origin: Path, copy: Path, mentioned: frozenset[str], hidden: set[Path]) -> None:
     """Add what is not a source, the shallowest first.
 
     Writing through a link would change the user's own file, and let runs read each other's. So
@@ -53,7 +54,7 @@ def _fill_in(origin: Path, copy: Path, mentioned: frozenset[str]) -> None:
 
     for source, target in folders:
         paths = _entries(source, 10**6)
-        for path in (path for path in paths if path.name != "__pycache__"):
+        for path in (path for path in paths if path.name != "__pycache__" and path not in hidden):
             own, wanted = target / path.name, len(paths) <= _SMALL_FOLDER or may_be_written(path)
             with contextlib.suppress(OSError):  # The user may be deleting files meanwhile.
                 if own.is_dir() or (path.is_dir() and is_made_anew(path)):
@@ -67,16 +68,22 @@ def _fill_in(origin: Path, copy: Path, mentioned: frozenset[str]) -> None:
                     own.symlink_to(path)
 
 
-def make(origin: Path, snapshot: Path, root: Path, mentioned: frozenset[str]) -> Path:
+def make(
+    origin: Path,
+    snapshot: Path,
+    root: Path,
+    mentioned: frozenset[str],
+    hidden: Collection[str] = (),
+) -> Path:
     """Build the stand-in for `origin` under `root`, and return it.
 
     It lies as deep as `origin` does, and each folder above it links to the real one's other
     entries, so that `../data` leads where it did. Of a huge folder, only the entries whose names
-    the sources have `mentioned` are linked.
+    the sources have `mentioned` are linked. The `hidden` files of `origin` are left out.
     """
     copy = root / origin.relative_to(origin.anchor)
     shutil.copytree(snapshot, copy)
-    _fill_in(origin, copy, mentioned)
+    _fill_in(origin, copy, mentioned, {origin / name for name in hidden})
     for real, own in zip(origin.parents, copy.parents, strict=False):
         siblings = _entries(real, _MOST_SIBLINGS)
         if len(siblings) > _MOST_SIBLINGS:

@@ -1,0 +1,356 @@
+"""One attempt, from its idea to its end: the checks, the screen and the confirmation."""
+
+import contextlib
+import copy
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from jaxbench.api import checks
+from jaxbench.campaign import events, files, outcomes, roster, sources, stopping, trees
+from jaxbench.campaign.contest import Contest
+from jaxbench.campaign.events import Action, End, Figures
+from jaxbench.campaign.ledger import Entry, Ledger
+from jaxbench.campaign.record import Record
+from jaxbench.campaign.roster import Roster
+from jaxbench.campaign.sources import Idea
+from jaxbench.campaign.training import CampaignTraining, Named, place_of
+from jaxbench.judge.evidence import Finding
+from jaxbench.judge.looks import until_decided
+from jaxbench.judge.study import Study
+from jaxbench.protocol.stages import most_flops
+from jaxbench.protocol.walls import Found
+from jaxbench.report import serial
+from jaxbench.report.document import CheckRecord
+from jaxbench.runners.scripts.guards import TimedOut
+from jaxbench.spec import errors
+from jaxbench.spec.errors import listing
+from jaxbench.spec.experiment import Check, arm_name
+from jaxbench.spec.runner import Identity, Runner
+
+_NAMED_CHANGES = 20
+
+
+class _Invalid(Exception):
+    """The idea breaks a rule."""
+
+    def __init__(self, code: str, message: str, action: Action = "fix_it") -> None:
+        finding = Finding(code, "blocking", "idea", message)
+        self.end = events.ended("invalid", message, next_action=action, findings=[finding])
+
+
+class _NotTheIdeasFault(Exception):
+    """Carries an error past the handler that would record it as the idea's crash."""
+
+
+@contextlib.contextmanager
+def _on_the_campaigns_account() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _NotTheIdeasFault from error
+
+
+def _crash(error: BaseException, action: Action) -> End:
+    told = errors.account(error)
+    lines = told.splitlines() or [type(error).__name__]
+    reason = lines[0] if isinstance(error, errors.InputError) else errors.summary(error)
+    return events.ended("crashed", reason.splitlines()[0], next_action=action, error=told)
+
+
+class Attempting:
+    """Carries one attempt out. `tree` is the working tree whose data its scripts read."""
+
+    def __init__(
+        self, arms: Roster, training: CampaignTraining, record: Record, tree: Path | None
+    ) -> None:
+        self._arms, self._training, self._record, self._tree = arms, training, record, tree
+        self._log, self._start = arms.log, training.start
+        self._against = self._log.ledger.champion
+        self._math: CheckRecord | None = None
+        self._screened: Figures | None = None
+        self._cost: float | None = None
+        self._runs = 0
+
+    def carry_out(
+        self, load: Callable[[], Idea], math_check: Callable[[], Check | bool] | None
+    ) -> Entry | None:
+        """Record how it ends, or return the earlier attempt that it repeats.
+
+        The turn to confirm is held until the end is recorded, so the next meets the new champion.
+        """
+        with contextlib.ExitStack() as turn:
+            try:
+                end = self._judge(load, math_check, turn)
+            except _NotTheIdeasFault as carrier:
+                if self._record.number:
+                    self._close(_crash(carrier.__cause__ or carrier, "retry"))
+                raise carrier.__cause__ or carrier from None
+            except _Invalid as invalid:
+                end = invalid.end
+            except (Exception, SystemExit) as error:
+                end = _crash(error, "speed_it_up" if isinstance(error, TimedOut) else "fix_it")
+            if isinstance(end, Entry):
+                return end
+            self._close(end)
+        return None
+
+    def _close(self, end: End) -> None:
+        changed = files.changed(*self._contents())[:_NAMED_CHANGES]
+        known = {"against": self._against, "screen": self._screened, "cost": self._cost}
+        self._record.close(replace(end, runs=self._runs, changed=changed, **known))
+
+    def _contents(self) -> tuple[files.Contents, files.Contents]:
+        """The champion's files and the idea's. Two idea files count as versions of one."""
+        pair = self._log.arm(self._against), self._record.begin
+        old, new = (files.contents(self._log.folder, event) for event in pair)
+        if self._start.tree or not (old and new):
+            return (old, new) if self._start.tree else ({}, {})
+        first, own = next(iter(old)), next(iter(new))
+        return {own if name == first else name: content for name, content in old.items()}, new
+
+    def _judge(
+        self,
+        load: Callable[[], Idea],
+        math_check: Callable[[], Check | bool] | None,
+        turn: contextlib.ExitStack,
+    ) -> End | Entry:
+        training, record = self._training, self._record
+        self._require_protected()
+        with contextlib.ExitStack() as screening:
+            with self._keeping_settings():
+                idea = load()
+            runner = screening.enter_context(training.runner())
+            with self._keeping_settings(), idea.watched():
+                self._require_math(math_check or idea.math_check)
+                identity = runner.identify(idea.arm)
+            with _on_the_campaigns_account():
+                idea = idea.kept_in(self._log.folder)
+                if earlier := self._begin(idea, identity):
+                    return earlier
+            champion = self._log.ledger.arm(self._log.ledger.champion).identity
+            if champion and champion.computation == identity.computation:
+                return events.ended("discarded", "It is the champion itself.")
+            self._require_fair(runner, idea)
+            if folder := training.runs_folder(record.number):
+                runner = screening.enter_context(training.runner(folder))
+            screen = self._screener(runner, Named(record.begin.name, self._named(idea).arm))
+            if end := screen():
+                return end
+            idea = self._rebuilt(idea)
+            turn.enter_context(record.turn("confirm"))
+            if self._log.ledger.champion != self._against and (end := screen()):
+                return end
+        return self._confirm(self._named(idea))
+
+    def _named(self, idea: Idea) -> Named:
+        name = self._record.begin.name
+        return Named(name, dataclasses.replace(idea.arm, name=name) if self._tree else idea.arm)
+
+    def _begin(self, idea: Idea, identity: Identity) -> Entry | None:
+        """Record the beginning, unless the idea was judged before."""
+        record, ledger = self._record, self._log.ledger
+        name = record.begin.name if self._tree or record.begin.again else arm_name(idea.arm, "idea")
+        found = {"identity": identity, "source": idea.source, "stored": idea.stored}
+        record.begin = replace(record.begin, name=name, **found)
+        if not ledger.recorded(identity, record.begin.no_worse):
+            for number in self._rivals(ledger, required=True):  # An error here records nothing.
+                self._champions(number, ledger.screen(), 2 if self._tree else 8)
+        earlier = None if record.begin.again else record.open_unless_judged()
+        if not earlier:
+            record.open()
+        is_object = not (record.begin.stored.script or sources.can_rebuild(record.begin))
+        if is_object and not (earlier and self._arms.has(earlier.number)):
+            self._arms.hold(earlier.number if earlier else record.number, idea.arm)
+        return earlier
+
+    @contextlib.contextmanager
+    def _keeping_settings(self) -> Iterator[None]:
+        with self._training.task.keeping_settings() as changed:
+            yield
+        if changed:
+            raise _Invalid(
+                "changes_settings",
+                f"It changes {listing(changed)} for the whole process, and so for the champion "
+                "too. Take that line out. Only the first baseline's file may have it.",
+            )
+
+    def _require_protected(self) -> None:
+        rules, stored = self._start.tree, self._record.begin.stored
+        folder, tree = self._log.folder, self._tree
+        if rules and tree and (names := trees.tampered(rules, stored, tree, folder)):
+            message = f"It changes {listing(names, 5)}, which is protected. Put that back."
+            raise _Invalid("protected", message)
+
+    def _require_math(self, check: Callable[[], Check | bool] | None) -> None:
+        self._math = math = checks.math_check(check, self._training.task)
+        if math and not math.passed:
+            message = f"The math check failed. {math.claim} {serial.strict(math.observed) or ''}"
+            raise _Invalid("math_check_failed", message.strip())
+
+    def _require_fair(self, runner: Runner, idea: Idea) -> None:
+        """Refuse, before any training, an idea that has more data or costs too much."""
+        if runner.trains_on_validation(idea.arm):
+            with _on_the_campaigns_account():
+                champion = self._arms.idea(self._against).arm
+            if not runner.trains_on_validation(champion):
+                raise _Invalid(
+                    "trains_on_validation",
+                    "Its weights are computed from the validation rows, so it has more data than "
+                    "the champion. It may only choose by them, as with problem.validation_loss.",
+                )
+        if self._start.budget == "compute":
+            runner.equalise(self._start.flops)
+        if self._start.flops:
+            self._cost = most_flops(runner, idea.arm) / self._start.flops
+            self._require_cheap(self._cost)
+
+    def _require_cheap(self, cost: float) -> None:
+        if (most := self._start.max_cost) and cost > most * (1 + 1e-9):
+            message = (
+                f"A run costs {cost:.3g} times the first baseline's, and the limit is {most:g}."
+            )
+            raise _Invalid("too_costly", message, "speed_it_up")
+
+    def _time(self, contest: Contest) -> None:
+        """Where FLOPs are unknown, cost is time. A screen's was measured at other moments than the
+        champion's, so it only ends an idea whose quickest run is too slow."""
+        theirs, own = (contest.study.arms[k].confirmed.chosen.seconds for k in (0, -1))
+        base = self._log.ledger.cost(self._against)
+        if not self._start.flops and base and (usual := float(np.median(theirs))):
+            self._cost = base * float(np.median(own)) / usual
+            is_screen = contest.study.settings.narrow
+            self._require_cheap(base * own.min() / theirs.max() if is_screen else self._cost)
+
+    def _rivals(self, ledger: Ledger, required: bool) -> list[int]:
+        """The present champion, and then the other unbeaten ones that the idea is to meet."""
+        *others, champion = ledger.unbeaten
+        if not self._record.begin.no_worse and (required or not all(map(self._arms.has, others))):
+            return [champion]
+        return [champion, *others]
+
+    def _champions(self, number: int, screen: stopping.Screen, seeds: int) -> Study:
+        def named() -> Named:
+            return self._arms.named(number, self._tree)
+
+        return self._training.screened(number, named, screen, seeds, self._record.turn)
+
+    def _screen_settings(self) -> stopping.Screen:
+        """`again` has a whole screen, or twice the seeds that the idea has had, if more."""
+        ledger, begin = self._log.ledger, self._record.begin
+        if not (begin.again and begin.identity):
+            return ledger.screen()
+        seen = (entry.stages[0] for entry in ledger.alike(begin.identity))
+        twice = 2 * max((one.seeds for one in seen if one), default=0)
+        most = self._start.max_seeds // 8 * 8
+        return ledger.screen(max(min(-(-twice // 8) * 8, most), *ledger.screen().looks()))
+
+    def _screener(self, runner: Runner, idea: Named) -> Callable[[], End | None]:
+        """A function that screens the idea against the champion of the moment, and gives its end
+        if it goes no further. The idea's runs are trained once, however often it is called."""
+        settings, begin = self._screen_settings(), self._record.begin
+        most, first = max(settings.looks()), settings.batches(1, False)[0]
+        with _on_the_campaigns_account():
+            located = self._champions(self._log.ledger.champion, settings, first).arms[0].located
+        start = Found(located.best, located.walls)
+        (own,) = itertools.tee(self._training.grow(runner, [idea], settings, start, False), 1)
+
+        def contests(rivals: Sequence[int]) -> Iterator[Contest]:
+            for study in copy.copy(own):
+                self._runs = max(self._runs, study.arms[0].runs)
+                with _on_the_campaigns_account():
+                    theirs = [self._champions(k, settings, study.seeds) for k in rivals]
+                arms = [*(one.arms[0] for one in theirs), *study.arms]
+                met = dataclasses.replace(study, arms=arms, references=theirs[0].references)
+                self._time(contest := Contest(met, begin.no_worse))
+                yield contest
+
+        def screen() -> End | None:
+            ledger = self._log.ledger
+            self._against, least = ledger.champion, ledger.next_confirmation().least_gain
+            bar = least * (stopping.LOWERED_BAR if begin.again else stopping.BAR)
+
+            def passes(contest: Contest) -> bool:
+                ahead = stopping.passes(*contest.summary, most, bar)
+                return bool(ahead) and not outcomes.is_negligible(contest)
+
+            def is_over(contest: Contest) -> bool:
+                if not (contest.gains > 0).any() or passes(contest):
+                    return True
+                return not begin.again and bool(stopping.falls_short(*contest.summary, most, bar))
+
+            contest = until_decided(contests(self._rivals(ledger, required=True)), is_over)
+            self._screened = outcomes.figures(contest.pairs[0])[0]
+            return (
+                None
+                if passes(contest)
+                else self._reported(contest, outcomes.of_screen(contest, least))
+            )
+
+        return screen
+
+    def _rebuilt(self, idea: Idea) -> Idea:
+        """The idea as the ledger gives it, since that is what would become the champion."""
+        begin = self._record.begin
+        if not (idea.file and begin.identity):
+            return idea
+        try:
+            again = roster.rebuilt(self._log.arm(self._record.number), self._log.folder)
+            own = self._training.identify(again.arm)
+        except (Exception, SystemExit) as error:
+            raise _Invalid(
+                "not_rebuilt",
+                "It cannot be built from the campaign's copy of its files. Put what it reads in "
+                f"its own folder. {errors.summary(error)}",
+            ) from None
+        if own != begin.identity and not roster.is_alike(
+            own, begin.identity, self._training.identify(again.arm)
+        ):
+            raise _Invalid(
+                "not_rebuilt",
+                "It computes something else each time that its file is run. Seed its random "
+                "constants, as with np.random.default_rng(0).",
+            )
+        return again
+
+    def _confirm(self, idea: Named) -> End:
+        """A whole new experiment, which gives up as soon as the idea is hopeless."""
+        training, number = self._training, self._record.number
+        with _on_the_campaigns_account():
+            ledger = self._log.ledger
+            rivals, settings = self._rivals(ledger, required=False), ledger.next_confirmation()
+            arms = [*(self._arms.named(k, self._tree) for k in rivals), idea]
+            self._log.add(events.Confirm(ledger.next_alpha, settings.seed, number, rivals))
+        with training.runner(training.runs_folder(number), sealed=True) as runner:
+            studies = training.grow(runner, arms, settings)
+            contest = until_decided(
+                (Contest(study, self._record.begin.no_worse) for study in studies),
+                lambda now: bool(stopping.hopeless(*now.summary, settings)),
+            )
+        self._runs += sum(arm.runs for arm in contest.study.arms)
+        end = outcomes.of_confirmation(contest)
+        if end.status == "kept":
+            self._require_protected()
+        self._time(contest)
+        beats_all = end.beats_all and len(rivals) == len(ledger.unbeaten)
+        return self._reported(contest, replace(end, beats_all=beats_all))
+
+    def _reported(self, contest: Contest, end: End) -> End:
+        """`end` with the figures and the findings of the report, which is saved."""
+        number, kept, tree = self._record.number, end.status == "kept", self._start.tree
+        unprotected = Finding("unprotected", "warning", None, outcomes.UNPROTECTED)
+        more = [unprotected] * bool(kept and tree and not tree.protect)
+        made = outcomes.document(contest, number, self._math, more, files.diff(*self._contents()))
+        figures, spread = outcomes.figures(contest.pairs[0])
+        return replace(
+            end,
+            **asdict(figures),
+            spread=spread,
+            p_value=contest.p_value,
+            findings=[one for one in made.basis.findings if one.code != "underpowered"],
+            report=outcomes.saved(made, self._log.folder, place_of(number), kept),
+        )

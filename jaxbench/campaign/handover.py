@@ -1,0 +1,139 @@
+"""What a campaign gives back: a champion's source, its total gain and its model."""
+
+import ast
+import dataclasses
+import shutil
+import warnings
+from pathlib import Path
+
+from jaxbench.campaign import events, files, outcomes, sources
+from jaxbench.campaign.contest import Contest
+from jaxbench.campaign.events import Begin, Start
+from jaxbench.campaign.log import LedgerFile
+from jaxbench.campaign.roster import Roster
+from jaxbench.campaign.training import place_of
+from jaxbench.exports.export import Export
+from jaxbench.judge.looks import until_decided
+from jaxbench.protocol.settings import Settings
+from jaxbench.report import report, training
+from jaxbench.spec.errors import InputError, listing
+from jaxbench.spec.seeds import Seed
+
+ENGINE_TOTAL, SCRIPT_TOTAL = 16, 8
+"""The seeds on which a champion is measured against the first baseline."""
+
+
+def _of_optimizer(name: str) -> str:
+    """An idea file that means what the optimizer's name does."""
+    from jaxbench.learners import optimizers
+
+    arm = optimizers.named(name)
+    ((knob, axis),) = (arm.space or {}).items()
+    space = f'{{"{knob}": jb.log({axis.low!r}, {axis.high!r})}}'
+    definitions, function = optimizers.as_source(arm.name or name)
+    imports = "import optax\n\nimport jaxbench as jb\n"
+    return f"{imports}{definitions}\nidea = jb.Arm({function}, {space})\n"
+
+
+def _defines(text: bytes, name: str) -> bool:
+    stored = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name))
+    return any(node.id == name and isinstance(node.ctx, ast.Store) for node in stored)
+
+
+def editable(folder: Path, event: Start | Begin) -> files.Contents:
+    """An arm's files, such that trying them unchanged would try that arm.
+
+    Of an arm that was given as an object, there is only the text of its functions.
+    """
+    if name := sources.optimizer_in(event):
+        return {"idea.py": _of_optimizer(name).encode()}
+    if not (found := dict(files.contents(folder, event))):
+        if not event.source:
+            raise InputError(f"{event.name} was given in Python, and has no source of its own.")
+        return {"idea.py": "\n\n".join(event.source.values()).encode()}
+    first, text = next(iter(found.items()))
+    if isinstance(event, Start) and isinstance(text, bytes) and _defines(text, "experiment"):
+        found[first] = text + b"\nidea = experiment.baseline\n"
+    return found
+
+
+def source(log: LedgerFile, event: Start | Begin, out: Path | None) -> str:
+    """The text of an idea's file, or of the one that a command names. All of them go in `out`."""
+    found = editable(log.folder, event)
+    if out is not None:
+        numbers = range(len(log.ledger.entries), -1, -1)
+        files.restore(found, out, (files.contents(log.folder, log.arm(k)) for k in numbers))
+    elif len(found) > 1:
+        warnings.warn(
+            f"It has {len(found)} files: {listing(found, 5)}. For all of them, give --out FOLDER.",
+            stacklevel=1,
+        )
+    words = str((event.stored.script or {}).get("command"))
+    shown = [name for name in found if name in words] if event.stored.tree else []
+    content = found[next(iter(shown or found))]
+    return (content if isinstance(content, bytes) else content.read_bytes()).decode(
+        errors="replace"
+    )
+
+
+def _total_folder(arms: Roster, number: int) -> Path:
+    return arms.log.folder / place_of(number) / "total"
+
+
+def measure_total(arms: Roster, number: int, tree: Path | None = None) -> None:
+    """Measure a champion against the first baseline, and keep its model, unless that was done."""
+    log, folder = arms.log, _total_folder(arms, number)
+    with log.turn(f"total-{number}"), arms.training.watched() as shown:
+        start, is_recorded = log.ledger.start, not number or number in log.ledger.totals
+        if is_recorded and (folder / report.FILES[0]).exists():
+            return
+        seeds = SCRIPT_TOTAL if start.tree else ENGINE_TOTAL
+        settings = Settings(
+            seeds,
+            log.ledger.total_root(number),
+            margin=start.margin,
+            trials=start.trials,
+            budget=start.budget,
+        )
+        pair = [arms.named(0, tree), arms.named(number, tree)]
+        pair[1] = pair[1]._replace(arm=dataclasses.replace(pair[1].arm))  # They may be one.
+        with shown.runner(folder) as runner:
+            (study,) = until_decided(map(Contest, shown.grow(runner, pair, settings))).pairs
+            champion = study.arms[1]
+            chosen = enumerate(
+                zip(champion.configs, champion.confirmed.chosen.ids.tolist(), strict=True)
+            )
+            runs = [(Seed(settings.seed, k), config, run) for k, (config, run) in chosen]
+            runner.keep_model(champion.name, champion.tuning.arm, runs)
+        caveat = "This is a campaign's champion against its first baseline, on fresh seeds."
+        call = f"The total gain after attempt {number} of a campaign."
+        report.issue(
+            training.of_run(study, None, call, (None, None), None, caveat), folder, pages=False
+        )
+        if not is_recorded:
+            own = outcomes.figures(study)[0]
+            log.add(events.Total(own.gain, own.ci, own.seeds, settings.seed, number))
+
+
+def export(arms: Roster, out: Path, seed: int) -> Export | Path:
+    """Write the champion's source, and one of the runs that measured its total gain."""
+    log, number = arms.log, arms.log.ledger.champion
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} is not empty. Choose a new folder for the export.")
+    if not ((folder := _total_folder(arms, number)) / report.FILES[0]).exists():
+        measure_total(arms, number)
+    total, event = report.load(folder), log.arm(number)
+    if not log.ledger.start.tree:
+        made = total.export(out, seed)
+        if sources.can_rebuild(event):
+            shutil.rmtree(out / "source")
+            files.write(editable(log.folder, event), out / "source")
+        return made
+    runs = total.to_dict()["bench_report"]["idea"]["run_ids"]
+    if seed not in range(len(runs)):
+        raise InputError(f"seed must be a position from 0 to {len(runs) - 1}, not {seed!r}.")
+    first, own = (files.contents(log.folder, one) for one in (log.arm(0), event))
+    written = {f"source/{name}": content for name, content in own.items()}
+    files.write(written | {"change.diff": files.diff(first, own).encode()}, out)
+    shutil.copytree(folder / runs[seed], out / "run")
+    return out

@@ -1,0 +1,150 @@
+"""Running an idea file apart from the others, and noting which files beside it it uses."""
+
+import builtins
+import contextlib
+import functools
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from jaxbench.api import idea_files
+from jaxbench.runners.scripts.snapshot import is_not_source
+from jaxbench.spec import errors
+
+_importing = threading.RLock()
+_watching: list[set[str]] = []
+
+
+@functools.cache
+def _listen_for_opens() -> None:
+    """Python's audit hooks cannot be removed, so there is one, which is idle unless watched."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if _watching and event == "open" and isinstance(arguments[0], str | os.PathLike):
+            for opened in _watching:
+                opened.add(os.path.abspath(arguments[0]))
+
+    sys.addaudithook(hook)
+
+
+class _Loader(importlib.machinery.SourceFileLoader):
+    """Runs a module with its idea's own `import`, and leaves no bytecode beside it."""
+
+    owner: "IdeaFile"
+
+    def exec_module(self, module: ModuleType) -> None:
+        text = importlib.util.decode_source(self.get_data(self.path))
+        self.owner.source[Path(self.path).relative_to(self.owner.folder).as_posix()] = text
+        vars(module)["__builtins__"] = self.owner.builtins
+        exec(compile(text, self.path, "exec"), vars(module))
+
+
+class IdeaFile:
+    """An idea file, with the modules that it imports from beside it.
+
+    Those are in `sys.modules` only while one of its own `import` statements runs, even one inside
+    a function. So the champion's `helper` is never taken for the idea's.
+
+    Attributes:
+        source: The text of the file and of those modules, as they were run.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.folder = path, path.resolve().parent
+        self.source: dict[str, str] = {path.name: ""}
+        self.builtins = {**vars(builtins), "__import__": self._import}
+        self._modules: dict[str, ModuleType] = {}
+        self._names: set[str] = set()
+        self._opened: set[str] = set()
+        self._is_active = False
+
+    def run(self) -> dict[str, object]:
+        """Run the file, and give its names."""
+        with self._active():
+            names = idea_files.names_in(self.path, self.builtins)
+        self.source[self.path.name] = idea_files.AS_RUN[self.path]
+        return names
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """Note the files that Python opens meanwhile."""
+        _listen_for_opens()
+        _watching.append(opened := set[str]())
+        try:
+            yield
+        finally:
+            _watching[:] = [other for other in _watching if other is not opened]
+            self._opened |= opened
+
+    def files_read(self) -> dict[str, Path]:
+        """The files in its folder, but for its modules, that were opened while it was watched."""
+        found = {}
+        for given in map(Path, sorted(self._opened)):
+            path = (
+                given if given.is_relative_to(self.folder) else given.parent.resolve() / given.name
+            )
+            if path.is_file() and self._is_own(path):
+                found[path.relative_to(self.folder).as_posix()] = path
+        return {name: path for name, path in found.items() if name not in self.source}
+
+    def _is_own(self, path: Path) -> bool:
+        if not (path.is_relative_to(self.folder) and errors.is_users(str(path))):
+            return False
+        above = path.relative_to(self.folder).parents[:-1]
+        return not any(up.name.startswith(".") or is_not_source(self.folder / up) for up in above)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        """The finder's method, which answers only for what lies in the idea's folder."""
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        places = [spec.origin] if spec and spec.origin else spec and spec.submodule_search_locations
+        if not (spec and places and all(self._is_own(Path(place)) for place in places)):
+            return None
+        self._names.add(name)
+        if not spec.origin:  # A folder with no __init__.py yields to a package of its name.
+            return None
+        if spec.origin.endswith(".py"):
+            spec.loader = loader = _Loader(name, spec.origin)
+            loader.owner = self
+        return spec
+
+    def _namesakes(self) -> list[str]:
+        """The user's modules that are already imported, under names that this folder also has."""
+        beside = {path.stem for path in self.folder.glob("*.py")} - {"__main__"}
+        beside |= {path.parent.name for path in self.folder.glob("*/__init__.py")}
+        alike = (item for item in list(sys.modules.items()) if item[0].partition(".")[0] in beside)
+        files = ((name, getattr(module, "__file__", None)) for name, module in alike)
+        return [name for name, file in files if file and errors.is_users(file)]
+
+    @contextlib.contextmanager
+    def _active(self) -> Iterator[None]:
+        with _importing, contextlib.ExitStack() as stack:
+            if not self._is_active:
+                hidden = {name: sys.modules.pop(name) for name in self._namesakes()}
+                stack.callback(self._leave, hidden, list(sys.path))
+                sys.modules.update(self._modules)
+                sys.path.insert(0, str(self.folder))
+                sys.meta_path.insert(0, self)
+                self._is_active = True
+            yield
+
+    def _leave(self, hidden: dict[str, ModuleType], search_path: list[str]) -> None:
+        self._is_active = False
+        sys.meta_path.remove(self)
+        sys.path[:] = search_path
+        for name in self._names:
+            file = getattr(sys.modules.get(name), "__file__", None)
+            if name in sys.modules and (file is None or self._is_own(Path(file))):
+                self._modules[name] = sys.modules.pop(name)
+        sys.modules.update(hidden)
+
+    def _import(self, *arguments: Any, **keywords: Any) -> ModuleType:
+        with self._active():
+            return builtins.__import__(*arguments, **keywords)

@@ -1,0 +1,131 @@
+"""What a finished screen or confirmation makes of its idea, in figures and in words."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from msgspec import UNSET
+
+from jaxbench.campaign import events
+from jaxbench.campaign.contest import Contest
+from jaxbench.campaign.events import End, Figures
+from jaxbench.judge import verdict
+from jaxbench.judge.evidence import Evidence, Finding
+from jaxbench.judge.study import Study
+from jaxbench.report import report, training
+from jaxbench.report.document import CheckRecord, Document
+from jaxbench.report.prose import percent
+
+UNPROTECTED = (
+    "Nothing is protected, so this edit may have changed how it is scored. Read its diff. A "
+    "campaign that starts with --protect pins the scoring code and the data."
+)
+_NOT_OF_A_SCREEN = ("unequal_budget", "underpowered", "unsettled", "tuning_luck")
+"""A screen proves nothing, and its champion was tuned before the idea was known."""
+
+
+def figures(study: Study) -> tuple[Figures, float | None]:
+    """What a pair of arms measured, and the standard deviation of the gain over seeds."""
+    (evidence,) = study.evidence
+    scores = evidence.idea.mean, evidence.baseline.mean
+    if evidence.comparison is None or not evidence.scale > 0:
+        return Figures(study.seeds, None, (None, None), *scores), None
+    test, unit = evidence.comparison, -evidence.sign / evidence.scale
+    low, high = sorted(unit * end + 0.0 for end in test.ci)
+    spread = None if test.on_ranks else float(np.std(test.diffs, ddof=1) * abs(unit))
+    return Figures(study.seeds, unit * test.estimate + 0.0, (low, high), *scores), spread
+
+
+def _standing(contest: Contest) -> str:
+    gain, champion = figures(contest.pairs[0])[0].gain, contest.study.arms[0].name
+    lead = f"Its gain over {champion} was {percent(gain)}, on {contest.seeds} seeds"
+    return (
+        lead
+        if gain is not None and np.isfinite(gain)
+        else f"It met {champion} on {contest.seeds} seeds"
+    )
+
+
+def _bound(contest: Contest) -> str:
+    names = " and ".join(arm.name for arm in contest.study.arms[:-1])
+    return f"less than {100 * (contest.no_worse or 0):g}% behind {names}"
+
+
+def _never_finite(evidence: Evidence) -> bool:
+    return not np.isfinite(evidence.idea.scores).any()
+
+
+def is_negligible(contest: Contest) -> bool:
+    """Whether a screen's gain is so plainly within the margin that it could not be kept."""
+    mean, sd, seeds = contest.summary
+    return not contest.no_worse and 0 < mean + 3 * sd / seeds**0.5 < contest.study.settings.margin
+
+
+def of_screen(contest: Contest, least_gain: float) -> End:
+    """The end of an idea that goes no further. `least_gain` is in standard deviations."""
+    mean, sd, seeds = contest.summary
+    if _never_finite(contest.pairs[0].evidence[0]):
+        return events.ended("invalid", "None of its runs gave a finite score.")
+    near_miss = mean > 0 and mean + 2 * sd / seeds**0.5 > least_gain * sd
+    if not contest.gains.any():
+        reason = f"It scored exactly as the champion did, on {seeds} seeds."
+    elif is_negligible(contest):
+        margin, near_miss = f"{100 * contest.study.settings.margin:g}%", False
+        reason = f"{_standing(contest)}, which is within the campaign's margin of {margin}."
+    elif contest.no_worse:
+        reason = f"{_standing(contest)}. A confirmation would hardly show it {_bound(contest)}."
+    else:
+        small = ", which is too small to confirm at this noise" * (mean > 0)
+        reason = f"{_standing(contest)}{small}."
+    return events.ended("discarded", reason, near_miss=near_miss)
+
+
+def of_confirmation(contest: Contest) -> End:
+    """The end of an idea that was confirmed. Only a planned look can keep it."""
+    claim, standing = (
+        f"that it is {_bound(contest) if contest.no_worse else 'better'}",
+        _standing(contest),
+    )
+    if contest.won:
+        reason = f"{standing} that were fresh, which shows {claim}."
+        return events.ended("kept", reason, beats_all=contest.beats_all)
+    found = {verdict.practical(one.evidence) for one in contest.claims}
+    blocking = [f for one in contest.claims for f in one.findings if f.severity == "blocking"]
+    if "harms" in found:
+        return events.ended("discarded", f"{standing} that were fresh, which rules out {claim}.")
+    if "negligible" in found:
+        return events.ended("discarded", f"{standing} that were fresh, which is within the margin.")
+    if blocking:
+        reason = f"{standing} that were fresh, but {blocking[0].code} withholds the verdict."
+        return events.ended("unproven", reason, near_miss=True)
+    reason = f"It passed its screen. {standing} that were fresh, which does not show {claim}."
+    return events.ended("unproven", reason, near_miss=contest.summary[0] > 0)
+
+
+def document(
+    contest: Contest, number: int, math: CheckRecord | None, more: Sequence[Finding], diff: str
+) -> Document:
+    """The report of the idea against the present champion."""
+    study, settings = contest.pairs[0], contest.study.settings
+    caveat = "This is a campaign's screen, on seeds that every idea meets. It proves nothing."
+    if not settings.narrow:
+        caveat = (
+            f"This is a campaign's confirmation. Its share of alpha, {settings.alpha / 2:.2g}, is "
+            f"the idea's side of a two-sided test at {settings.alpha:.2g}."
+        )
+    if contest.no_worse:
+        caveat += f" The idea only had to be {_bound(contest)}."
+        caveat += " That was shown, so it was kept." * (contest.won and not settings.narrow)
+    call = f"jaxbench campaign champion DIR --attempt {number}  # Prints this attempt's source."
+    waived = _NOT_OF_A_SCREEN if settings.narrow else ()
+    made = training.of_run(study, None, call, (math, None), None, caveat, waived)
+    findings = [*more, *made.basis.findings]
+    basis = dataclasses.replace(made.basis, findings=findings, diff=diff or UNSET)
+    return dataclasses.replace(made, basis=basis)
+
+
+def saved(made: Document, folder: Path, place: str, kept: bool) -> str | None:
+    """Save the report, and give its path within `folder`. Only a win gets the slower page."""
+    is_saved = report.issue(made, folder / place, pages=kept).folder
+    return f"{place}/report.{'html' if kept else 'json'}" if is_saved else None
