@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxbench as jb
 from calibration import families
-from jaxbench.campaign import stopping
+from jaxbench.campaign import outcomes, stopping
 from jaxbench.campaign.contest import Contest
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
@@ -26,10 +26,11 @@ NO_WORSE = 0.02
 class _Night(jb.Campaign):
     """A campaign whose ideas differ only by a known factor and by their starts.
 
-    It measures no totals and draws no pages, which have no bearing on what it keeps.
+    It measures no totals and saves no reports, which have no bearing on what it keeps.
     """
 
     def __init__(self, scratch: str, table: families.Table, decades: float, number: int) -> None:
+        outcomes.saved = lambda *_: None  # type: ignore[assignment]
         self.table, self.rng = table, np.random.default_rng(number)
         self._chance, self.levels = families.Chance(self.rng, decades), dict[str, float]()
         super().__init__(scratch, table.task, self.idea("first", 1.0), seed=number)
@@ -119,7 +120,7 @@ def levels(family: str, folder: Path, decades: float, number: int) -> dict[str, 
     }
     widest = stopping.Confirmation("auto", number, alpha=2 * LEVELS[0])
     studies = list(grow(table.task.runner(RunnerOptions()), arms, widest, in_campaign=True))
-    found = {}
+    found = dict[str, float]()
     for level in LEVELS:
         settings = dataclasses.replace(widest, alpha=2 * level)
         contests = [Contest(dataclasses.replace(one, settings=settings)) for one in studies]
