@@ -180,7 +180,7 @@ class Roster:
         """An arm that is about to be trained. One that was given as an object is checked first."""
         arm, event = self.idea(number, tree).arm, self.log.arm(number)
         is_object = not (event.stored.script or sources.can_rebuild(event))
-        if is_object and not self._is(self._given[number], number):
+        if is_object and not self._is(self._given[number], number, warns=False):
             raise InputError(
                 f"{event.name!r} no longer computes what it did in attempt {number}: a variable "
                 "that it reads has changed. Set that back, and bind each idea's values with "
@@ -211,14 +211,15 @@ class Roster:
         self._given |= dict.fromkeys(found, arm)
         return bool(found)
 
-    def _is(self, arm: AnyArm, number: int) -> bool:
+    def _is(self, arm: AnyArm, number: int, warns: bool = True) -> bool:
         event = self.log.arm(number)
         if isinstance(arm, Script):
             arm = self.on_snapshot(arm, event.stored, None)
         own = self.training.identify(arm)
         if event.identity is None or own.computation == event.identity.computation:
             return event.identity is not None
-        if alike := is_alike(own, event.identity, self.training.identify(arm)):
+        alike = is_alike(own, event.identity, self.training.identify(arm))
+        if alike and warns:
             warnings.warn(
                 "The arm's programs cannot be compared with the recorded ones, as the software "
                 "has changed or they call Python. Only its names, size and space were checked.",

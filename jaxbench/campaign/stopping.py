@@ -22,7 +22,7 @@ BAR, LOWERED_BAR = 1.5, 1.0
 """What a screen must show, as a multiple of the least gain that a confirmation can keep. A
 confirmation costs several times more for each seed, and one that fails also costs alpha."""
 
-_SCREEN_DOUBT, _CONFIRMATION_DOUBT, _PLAINLY = 1.0, 1.25, 3.0
+_SCREEN_DOUBT, _CONFIRMATION_DOUBT, _PLAINLY = 0.9, 1.25, 3.0
 """Standard errors by which an idea is given the benefit of the doubt, and by which it may pass."""
 
 _PATHS = 2_000

@@ -118,7 +118,7 @@ def start(
             campaign = jb.Campaign(folder, track, baseline, **given)
         else:
             tune = [*(arms.tune or ()), *[f"width={width}"] * (width is not None)]
-            (arm,) = arms._replace(tune=tune).scripts([script])
+            (arm,) = s.Arms(arms.name, tune, arms.replace, arms.unseeded).scripts([script])
             first = dataclasses.replace(arm, sources=sources)
             with where.executor(folder) as executor:
                 given |= {"protect": protect or (), "timeout": timeout, "executor": executor}
@@ -212,7 +212,7 @@ def champion(
 
 
 def _deliver(report: "jb.Report", to: o.Output) -> None:
-    with output.delivering(to._replace(out=report.folder)) as deliver:
+    with output.delivering(o.Output(report.folder, to.as_json, to.check)) as deliver:
         deliver(report)
 
 

@@ -64,8 +64,8 @@ def as_source(name: str) -> tuple[str, str]:
     """What a file that imports optax needs for this optimizer: definitions, and its function."""
     function = available()[name]
     if function.__module__ != __name__:
-        module = "optax" if getattr(optax, function.__name__, None) is function else "optax.contrib"
-        return "", f"{module}.{name if hasattr(optax.contrib, name) else function.__name__}"
+        module = "optax" if getattr(optax, name, None) is function else "optax.contrib"
+        return "", f"{module}.{function.__name__ if name in _RECIPES else name}"
     parts = [inspect.getsource(_normalised)] * (function is _sam) + [inspect.getsource(function)]
     return "\n\n".join(["from typing import Any\n", *parts, ""]), function.__name__
 

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import time
+import types
 
 import jax.numpy as jnp
 import numpy as np
@@ -44,7 +45,10 @@ def test_every_idea_is_recorded_and_only_a_confirmed_gain_is_kept(night):
     assert "1 / 0" in frame.error[1]
     assert night.champion == "<i>less"
     kept = jb.load(frame.report[3]).to_dict()["bench_report"]
-    assert (kept["alpha"], kept["seed"]) == (frame.alpha[3], 10**12 + 2)
+    assert (kept["alpha"], kept["seed"]) == (2 * frame.alpha[3], 10**12 + 2)
+    assert frame.p_value[3] == kept["comparison"]["p_value"] / 2 <= frame.alpha[3]
+    assert frame.confirmation_score.notna().tolist() == (frame.alpha > 0).tolist()
+    assert (frame.screen_score[3] != frame.score[3], frame.cost[3]) == (True, 1)
     assert frame.gain[3] == pytest.approx(
         1 - kept["idea"]["mean"] / kept["baseline"]["full"]["mean"]
     )
@@ -113,11 +117,12 @@ def test_after_an_upgrade_a_campaign_opens_with_a_warning(night, monkeypatch):
 
 
 @pytest.mark.parametrize("split", [{}, {"group": "g"}, {"time": "t"}, {"test": True}])
-def test_sealed_rows_are_seen_only_as_a_confirmations_test_set(split, tmp_path):
+def test_sealed_rows_are_seen_only_as_a_confirmations_test_set(split):
     rows = np.arange(100)
     frame = pd.DataFrame({"x": np.sin(rows), "g": rows // 4, "t": rows, "y": np.cos(rows)})
     split = {"test": frame[:15]} if "test" in split else split
-    made = CampaignTraining(engine.TrackTask(jb.Track.from_table(frame, "y", **split)), 0, tmp_path)
+    task = engine.TrackTask(jb.Track.from_table(frame, "y", **split))
+    made = CampaignTraining(task, types.SimpleNamespace(seed=0), None)
 
     def drawn(track, seed):
         draw = track.draw.on_host(np.array([seed, 1], np.uint32))

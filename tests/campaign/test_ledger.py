@@ -1,36 +1,43 @@
 import json
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbench as jb
-from jaxbench.campaign import ledger as events
-from jaxbench.campaign import status as views
+from jaxbench.campaign import events, status
+from jaxbench.campaign.ledger import Entry, Ledger
 from jaxbench.campaign.log import LedgerFile
 
 FACTS, IDENTITY = events.TrackFacts("t", "MSE", False, "", (), ()), events.Identity("", "", "")
-START = events.Start(1, "", 0.05, 0, 128, "steps", 1.0, FACTS, "first", IDENTITY, {}, None)
+START = events.Start(2, "", 0.05, 0, 128, "steps", 1.0, FACTS, "first", IDENTITY, {}, None)
 
 
-@given(st.lists(st.sampled_from(["kept", "unproven", None]), max_size=60))
-def test_whatever_happens_the_losing_shares_sum_to_under_alpha_and_no_seed_repeats(outcomes):
-    ledger, lost, roots = events.Ledger(START, START), 0.0, []
-    for k, status in enumerate(outcomes):
-        settings = ledger.next_confirmation()
-        ledger = ledger.after(events.Begin("", str(k), "", None, {}))
-        ledger = ledger.after(events.Confirm(settings.alpha, settings.seed))
-        ledger = ledger.after(events.End(status, "retry")) if status else ledger  # Else killed.
-        lost, roots = (
-            lost + settings.alpha * (status != "kept"),
-            [*roots, settings.seed, ledger.root("total")],
+@given(
+    st.data(),
+    st.lists(st.sampled_from(["wins", "no worse", "beats one", "loses", "killed"]), max_size=40),
+)
+def test_in_any_order_the_spent_shares_sum_to_under_alpha_and_no_seed_repeats(data, outcomes):
+    ledger, lost, roots, standing = Ledger.of(START), 0.0, [], [0]
+    for k, outcome in enumerate(outcomes):
+        ledger = ledger.after(
+            events.Begin("", str(k + 1), "", None, {}, no_worse=0.02 * (outcome == "no worse"))
         )
+    for number, outcome in data.draw(st.permutations(list(enumerate(outcomes, start=1)))):
+        share, root = ledger.next_alpha, ledger.next_confirmation().seed
+        ledger = ledger.after(events.Confirm(share, root, number))
+        if outcome != "killed":
+            end = "unproven" if outcome == "loses" else "kept"
+            ledger = ledger.after(
+                events.ended(end, "", attempt=number, beats_all=outcome == "wins")
+            )
+        stay = {"wins": [], "no worse": standing, "beats one": standing[:-1]}
+        standing = [*stay[outcome], number] if outcome in stay else standing
+        lost, roots = lost + share * (outcome != "wins"), [*roots, root, ledger.total_root(number)]
         assert lost + ledger.alpha_left == pytest.approx(0.05)
-        assert settings.alpha > 0
-    assert len({ledger.root("screen"), *roots}) == 1 + len(roots)
-    winners = [str(k) for k, status in enumerate(outcomes) if status == "kept"]
-    assert ledger.champion.name == ["first", *winners][-1]
+        assert 0 < share <= 0.025
+        assert list(ledger.unbeaten) == standing
+    assert len({ledger.screen().seed, ledger.total_root(0), *roots}) == 2 + len(roots)
 
 
 def test_a_write_may_stop_at_any_byte(tmp_path):
@@ -47,7 +54,7 @@ def test_a_write_may_stop_at_any_byte(tmp_path):
         path.write_bytes(whole[:length])
         reader, writer = LedgerFile(tmp_path), LedgerFile(tmp_path)
         before = names(writer)
-        assert before == names(reader) == ["a", "b"][: whole[first:length].count(b"}}")]
+        assert before == names(reader) == ["a", "b"][: whole[first:length].count(b"null}")]
         writer.add(events.Begin("", "c", "", None, {}))
         assert names(reader) == names(writer) == [*before, "c"]
         assert path.read_bytes().startswith(whole[:length])
@@ -59,22 +66,30 @@ def test_a_lost_entry_is_noticed(tmp_path):
         jb.load(tmp_path)
 
 
-def test_the_detectable_gain_is_found_about_four_times_in_five():
-    ledger = events.Ledger(START, START).after(events.Begin("", "", "", None, {}))
-    ledger = ledger.after(events.End("discarded", "try_another", spread=0.1))
-    level = ledger.next_confirmation().alpha / len(ledger.next_confirmation().looks())
-    draws = np.random.default_rng(0).normal(ledger.detectable(), 0.1, (100, 128))
-    found = [jb.stats.paired_test(np.zeros(128), own, alpha=level).significant for own in draws]
-    assert np.mean(found) == pytest.approx(0.8, abs=0.1)
-
-
 def test_an_attempts_json_stays_under_two_kilobytes(tmp_path):
-    long = "🙂" * 5000
+    long, third = "🙂" * 5000, -1 / 3e5
     findings = [events.Finding("diverged", "warning", "idea", long)] * 30
+    stage = events.Figures(128, third, (third, third), third, third)
     end = events.End(
-        "crashed", "fix_it", findings=findings, error=long, report="attempts/1/report.json"
+        "crashed",
+        "speed_it_up",
+        third,
+        (third, third),
+        1,
+        third,
+        128,
+        third,
+        third,
+        findings,
+        long,
+        report="attempts/1/report.json",
+        reason=long,
+        screen=stage,
+        changed=[long] * 20,
+        cost=third,
     )
-    entry = events.Entry(1, events.Begin("", long, long, None, {}), long, 0.1, 0, end)
-    brief = views.attempt(entry, tmp_path).to_json()
+    begin = events.Begin("", long, long, None, {})
+    entry = Entry(1, begin, long, third, third, events.Confirm(third, 2), end)
+    brief = status.attempt(entry, tmp_path).to_json()
     assert len(brief.encode()) < 2000
-    assert json.loads(brief)["next_action"] == "fix_it"
+    assert json.loads(brief)["next_action"] == "speed_it_up"

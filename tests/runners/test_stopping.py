@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -74,6 +75,25 @@ def test_a_score_printed_on_a_schedulers_signal_is_not_kept_though_the_script_he
         stderr=subprocess.STDOUT,
     ) as process:
         assert process.stdout.read().split() == [b"val_loss", b"0", b"interrupted"]
+
+
+def test_a_run_whose_job_was_cancelled_is_not_scored_and_does_not_replace_a_later_try():
+    endings = []
+
+    class Cancelling(ThreadPoolExecutor):
+        def submit(self, execute, request):
+            def tries():
+                for is_cancelled in (True, False, True):
+                    endings.append(
+                        (outcome := execute(request, None, is_cancelled.__bool__)).ending
+                    )
+                return outcome
+
+            return super().submit(tries)
+
+    with Cancelling(1) as executor:
+        jb.run(experiment(), seeds=2, executor=executor)
+    assert endings == ["interrupted", "0", "0"] * 4
 
 
 @pytest.mark.slow
