@@ -159,7 +159,7 @@ class Attempting:
         record.begin = replace(record.begin, name=name, **found)
         if not ledger.recorded(identity, record.begin.no_worse):
             for number in self._rivals(ledger, required=True):  # An error here records nothing.
-                self._champions(number, ledger.screen(), 2 if self._tree else 8)
+                self._champions(number, ledger.screen(), ledger.screen().batches(1, False)[0])
         earlier = None if record.begin.again else record.open_unless_judged()
         if not earlier:
             record.open()

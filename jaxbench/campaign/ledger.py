@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxbench.campaign import stopping
 from jaxbench.campaign.events import Begin, Confirm, End, Figures, Start, Stored, Total, Upgrade
-from jaxbench.protocol.trials import PER_AXIS
 from jaxbench.spec.runner import Identity
 
 _KILLED = End("crashed", "retry", error="The process ended before the attempt did.")
@@ -100,7 +99,7 @@ class Ledger:
             seeds or (stopping.SCRIPT_SCREEN if dear else stopping.ENGINE_SCREEN),
             first_root(start.seed),
             margin=start.margin,
-            trials=PER_AXIS,
+            trials=stopping.SCREEN_TRIALS,
             budget=start.budget,
             dear=dear,
         )

@@ -15,14 +15,17 @@ from scipy import special
 from jaxbench.protocol.confirm import batch_ends
 from jaxbench.protocol.settings import MAX_SEEDS, Settings
 
-ENGINE_SCREEN, SCRIPT_SCREEN = 48, 8
+ENGINE_SCREEN, SCRIPT_SCREEN = 64, 8
 """The most seeds of a screen."""
 
-BAR, LOWERED_BAR = 1.5, 1.0
+SCREEN_TRIALS = 4
+"""On each of those seeds, however many axes an arm has."""
+
+BAR, LOWERED_BAR = 1.4, 1.0
 """What a screen must show, as a multiple of the least gain that a confirmation can keep. A
 confirmation costs several times more for each seed, and one that fails also costs alpha."""
 
-_SCREEN_DOUBT, _CONFIRMATION_DOUBT, _PLAINLY = 0.9, 1.25, 3.0
+_SCREEN_DOUBT, _CONFIRMATION_DOUBT, _PLAINLY = 0.95, 2.0, 3.0
 """Standard errors by which an idea is given the benefit of the doubt, and by which it may pass."""
 
 _PATHS = 2_000
@@ -36,14 +39,14 @@ def _ladder(first: int, most: int) -> list[int]:
 
 @dataclasses.dataclass(frozen=True)
 class Screen(Settings):
-    """A screen's settings. With `dear` runs it starts on two seeds."""
+    """A screen's settings. It starts on four seeds, or with `dear` runs on two."""
 
     narrow: ClassVar[bool] = True
     dear: bool = False
 
     def batches(self, rivals: int, side_by_side: bool) -> list[int]:
         most = max(self.looks())
-        return _ladder(2, most) if self.dear else batch_ends(most)
+        return _ladder(2, most) if self.dear else sorted({4, 12, *batch_ends(most)})
 
 
 @dataclasses.dataclass(frozen=True)

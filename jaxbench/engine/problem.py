@@ -25,6 +25,9 @@ from jaxbench.tracks.order import batch_rows
 from jaxbench.tracks.source import TRAIN, VALIDATION, Examples, Pool, rows_of
 from jaxbench.tracks.track import Track, source_of
 
+occasion = jax.make_user_context()
+"""JAX traces a user's `jit` or loop body again whenever this changes, and so sees their globals."""
+
 _batch_rows = jax.jit(batch_rows, static_argnums=2)
 
 
@@ -47,7 +50,8 @@ class Bound:
         data = {name: arrays for name, arrays in pool.items() if name != frozen.KEY}
         self._source = dataclasses.replace(source_of(setting.track), pool=data)
         self._steps = setting.budget.steps
-        self._example = self._examples_of(0)
+        # Only its shapes are read. Tracing a real batch's order for each part would slow compiling.
+        self._example = self._take(TRAIN, jnp.zeros(setting.budget.batch, jnp.uint32))
         widths = jax.tree.map(lambda a: a.shape[-1] if a.ndim > 1 else 1, self._example[0])
         self._model = setting.method.model(knobs, inputs=widths, outputs=setting.track.outputs)
         if frozen.KEY in pool:
@@ -58,7 +62,8 @@ class Bound:
 
     def _examples_of(self, step: jax.Array | int) -> Examples:
         key, size = self._inputs.keys[Stream.ORDER], self._inputs.draw.size(TRAIN)
-        rows = _batch_rows(key, size, self._setting.budget.batch, jnp.asarray(step, jnp.int32))
+        with occasion(None):  # It reads nothing of the user's, so one trace serves every arm.
+            rows = _batch_rows(key, size, self._setting.budget.batch, jnp.asarray(step, jnp.int32))
         # Without the barrier, XLA works a row's position out again for each of its numbers.
         return self._take(TRAIN, jax.lax.optimization_barrier(rows))
 
@@ -69,7 +74,7 @@ class Bound:
 
     def initial_weights(self) -> Weights:
         """Where every arm with this model starts."""
-        return self._model.init(self.key(Stream.INIT), self._example[0])
+        return self._model.init(self.key(Stream.INIT), self._examples_of(0)[0])
 
     def _apply(self, weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
         apply, asked = self._model.apply, self._setting.precision if train else "float32"

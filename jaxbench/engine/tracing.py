@@ -14,7 +14,7 @@ from jaxbench.engine import leaks, memo, plan
 from jaxbench.engine.feed import Data, Feed
 from jaxbench.engine.frozen import Frozen
 from jaxbench.engine.part import Tree, shapes_of
-from jaxbench.engine.problem import Setting
+from jaxbench.engine.problem import Setting, occasion
 from jaxbench.engine.run import Run, reads_inputs, trace_initialise, trace_learner, trace_scores
 from jaxbench.engine.schedule import mean_step_flops
 from jaxbench.learners.method import Method
@@ -30,8 +30,6 @@ from jaxbench.tracks.track import Track
 T = TypeVar("T")
 
 _MANY_PROGRAMS, _MOST_STRETCH = 12, 100
-_occasion = jax.make_user_context()
-"""JAX traces a user's `jit` or loop body again whenever this changes, and so sees their globals."""
 
 
 class Traced(NamedTuple):
@@ -228,7 +226,7 @@ class Tracer:
             )
             return Run(initialise, start, step, finish, *scores, feed.budget.steps)
 
-        with contextlib.nullcontext() if known_arm else _occasion(self._occasion):
+        with contextlib.nullcontext() if known_arm else occasion(self._occasion):
             return recall(
                 known_arm,
                 (arm.optimizer, arm.accumulate, knobs, self._precision, feed.budget.steps),

@@ -177,6 +177,7 @@ def locate(
     higher_is_better: bool,
     train: Train,
     separate_runs: bool = False,
+    narrow: bool = False,
 ) -> list[Located]:
     """Find each arm's walls and its best listed values, and then centre its ranges.
 
@@ -188,7 +189,7 @@ def locate(
         [_Record(arm, root) for arm in arms],
         [k for k, s in enumerate(spaces) if ranges(s)],
     )
-    counts = trials.centring_rounds(max(len(ranges(space)) for space in spaces), per_seed)
+    counts = trials.centring_rounds(max(len(ranges(space)) for space in spaces), per_seed, narrow)
     located = [Located((), search.middle(space), {}, None, "ranges", 0, 0.0) for space in spaces]
 
     def locate_together(group: Sequence[int]) -> None:

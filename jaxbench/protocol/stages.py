@@ -102,9 +102,8 @@ def train_arms(
     most = (settings.max_runs or math.inf) - cost.checking_runs(spaces, runner.separate_runs)
     tolerant = Tolerant(runner, dict(zip(arms, spaces, strict=True)), most)
     tune, earlier = functools.partial(tolerant.train, "tuning", False), list(map(starts.get, named))
-    located = locate(
-        arms, spaces, earlier, settings.seed, trials, higher, tune, runner.separate_runs
-    )
+    how = runner.separate_runs, settings.narrow
+    located = locate(arms, spaces, earlier, settings.seed, trials, higher, tune, *how)
     tunings = [
         SeedTuning(
             arm, space, own.best, retuned_axes(arm, space) * (settings.protocol == "retune"), k

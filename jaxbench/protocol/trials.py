@@ -26,8 +26,13 @@ def rounds(axes: int, trials: int | None) -> tuple[int, ...]:
     return tuple(filter(None, (total - total // 2, total // 2)))
 
 
-def centring_rounds(axes: int, trials: int | None) -> tuple[int, ...]:
-    """The two rounds that centre the ranges. `trials` can halve them, but no more."""
+def centring_rounds(axes: int, trials: int | None, narrow: bool = False) -> tuple[int, ...]:
+    """The two rounds that centre the ranges. `trials` can halve them, but no more.
+
+    Where `narrow` windows follow, a lone axis has only the first.
+    """
+    if narrow and axes == 1:
+        return (PER_AXIS,)
     usual = 2 * PER_AXIS * axes
     total = usual if trials is None or axes == 1 else min(max(trials, usual // 2), usual)
     return total - total // 2, total // 2
