@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint docs
 
 demo: $(VENV)/.has-jaxbench
 	$(BIN)/jaxbench run predictive_gain --out runs/predictive_gain
@@ -19,6 +19,9 @@ lint: $(VENV)/.has-extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/.has-extra-docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,11 +1,14 @@
-"""Real campaigns on `tabular`, in which every placebo is Adam under another scale of step size.
+"""Real campaigns. On `tabular`, every placebo is Adam under another scale of step size.
 
-python scripts/campaign.py speed     # attempts an hour, memory, and a screen against jb.run
+python scripts/campaign.py speed     # attempts an hour
+python scripts/campaign.py tree      # edits to a PyTorch script, in a git repository
 python scripts/campaign.py command   # placebos, a broken idea and a real gain, with a kill
 """
 
 import argparse
 import json
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -21,6 +24,35 @@ import jaxbench as jb
 FILE = "import optax\nimport jaxbench as jb\n\nidea = jb.Arm({})\n"
 GAIN = "lambda lr, steps: optax.adamw(optax.cosine_decay_schedule(lr, steps), weight_decay=0.3)"
 
+EXAMPLE = Path(__file__).with_name("examples") / "scripts/train_torch.py"
+SCORING = """import torch
+
+def report(logits, labels):
+    print("test_loss:", torch.nn.functional.cross_entropy(logits, labels).item())
+"""
+EDITS = [
+    ("a comment", "    best = float", "    # The best so far.\n    best = float"),
+    ("a tenth of the learning rate", "default=0.01", "default=0.001"),
+    ("a typo", "optimizer.step()", "optimizer.stepp()"),
+    ("other random numbers", "    train, val", "    torch.rand(1)\n    train, val"),
+    ("a loop that never ends", "    best = float", "    while True: pass\n    best = float"),
+    ("an easier score", ".item())", ".item() / 2)"),
+    ("Adam", 'default="sgd"', 'default="adam"'),
+    ("a narrower layer", "default=32", "default=4"),
+    ("gradients set to zero", "zero_grad()", "zero_grad(set_to_none=False)"),
+    ("a sigmoid", "nn.ReLU()", "nn.Sigmoid()"),
+    ("one more row in a batch", "split(64)", "split(65)"),
+    ("fewer epochs", "default=5", "default=2"),
+    (
+        "clipping that never acts",
+        "optimizer.step()",
+        "nn.utils.clip_grad_norm_(model.parameters(), 1e3); optimizer.step()",
+    ),
+    ("a reversed order", "torch.randperm(len(train))", "torch.randperm(len(train)).flip(0)"),
+    ("heavy weight decay", "lr=args.lr", "lr=args.lr, weight_decay=0.1"),
+    ("a larger learning rate", "default=0.01", "default=0.03"),
+]
+
 
 def _factors(count: int) -> list[float]:
     return list((10 ** np.random.default_rng(0).uniform(-0.5, 0.5, count)).tolist())
@@ -30,36 +62,57 @@ def _placebo(factor: float) -> jb.Arm:
     return jb.Arm(lambda lr: optax.adam(factor * lr))
 
 
-def _seconds_to_run(baseline: jb.Arm, idea: jb.Arm, out: Path | None) -> float:
-    started = time.perf_counter()
-    jb.run(jb.Experiment("tabular", baseline, idea), out=out)
-    return time.perf_counter() - started
-
-
 def speed(folder: Path, count: int) -> None:
-    """Each placebo is a new program, and so is each one that `jb.run` is given."""
-    baseline, seconds, ratios = jb.Arm(optax.adam), [], []
-    campaign = jb.Campaign(folder, "tabular", baseline)
-    for k, factor in enumerate(_factors(count), start=1):
-        started = time.perf_counter()
-        attempt = campaign.attempt(_placebo(factor))
-        seconds.append(time.perf_counter() - started)
-        if 1 < k <= 16 and not attempt.alpha:
-            ratios.append(
-                [
-                    seconds[-1] / _seconds_to_run(baseline, _placebo(nudge * factor), out)
-                    for nudge, out in ((1.001, None), (1.002, folder / f"run{k}"))
-                ]
-            )
-        if k % 25 == 0:
-            memory = psutil.Process().memory_info().rss / 1e6
-            print(
-                f"attempt {k}: median {np.median(seconds[-25:]):.2f} s, {memory:.0f} MB", flush=True
-            )
-    bare, saved = np.median(ratios, axis=0)
-    print(f"{3600 / np.mean(seconds):.0f} an hour.")
-    print(f"A screen takes {bare:.2f} of a run, and {saved:.2f} of one that saves its report.")
-    print(campaign.to_dict()["counts"])
+    """Each placebo is a new program. A champion's luck on the screening seeds bears on all its
+    attempts, so there are several campaigns. This also runs on release 0.2.0."""
+    seconds = []
+    for seed, factors in enumerate(np.array_split(_factors(count), 6)):
+        campaign = jb.Campaign(folder / str(seed), "tabular", jb.Arm(optax.adam), seed=seed)
+        campaign.attempt(jb.Arm(optax.sgd))  # It also trains the champion's screen.
+        for factor in factors.tolist():
+            started = time.perf_counter()
+            campaign.attempt(_placebo(factor))
+            seconds.append(time.perf_counter() - started)
+    memory = psutil.Process().memory_info().rss / 1e6
+    print(
+        f"{3600 / np.mean(seconds):.0f} an hour; median {np.median(seconds):.2f} s; {memory:.0f} MB"
+    )
+
+
+def tree(folder: Path, count: int) -> None:
+    """Each edit is made to the champion's files, in a git repository with the PyTorch example."""
+
+    def run(*words: object) -> str:
+        return subprocess.check_output(list(map(str, words)), cwd=home, text=True)
+
+    def campaign(*words: object) -> str:
+        return run(sys.executable, "-m", "jaxbench", "campaign", *words)
+
+    def files() -> dict[Path, bytes]:
+        return {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
+
+    (home := folder / "project").mkdir(parents=True)
+    text, night = (
+        EXAMPLE.read_text().replace("import nn", "import nn\nfrom scoring import report"),
+        folder / "night",
+    )
+    (home / "train.py").write_text(
+        re.sub(r'print\(f"test_loss.*', "report(model(x[test]), y[test])", text)
+    )
+    (home / "scoring.py").write_text(SCORING)
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "First"]):
+        run("git", "-c", "user.name=demo", "-c", "user.email=demo@example.org", *words)
+    script = f"{shlex.quote(sys.executable)} train.py --seed {{seed}}"
+    flags = "--metric", "test_loss", "--protect", "scoring.py", "--workers", 2, "--timeout", 20
+    campaign("start", night, "--script", script, *flags)
+    for note, old, new in EDITS[:count]:
+        campaign("champion", night, "--out", ".")
+        path = next(path for path in home.glob("*.py") if old in path.read_text())
+        path.write_text(path.read_text().replace(old, new))
+        before, said = files(), json.loads(campaign("try", night, ".", "--note", note, "--json"))
+        assert files() == before, "The repository was changed."
+        print(f"{note}: {said['status']}, in {said['runs']} runs. {said['reason']}", flush=True)
+    print(campaign("status", night))
 
 
 def command(folder: Path, count: int) -> None:
@@ -85,10 +138,12 @@ def command(folder: Path, count: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("kind", choices=["speed", "command"])
-    parser.add_argument("--placebos", type=int, help="300 for speed and 40 for command")
+    parser.add_argument("kind", choices=["speed", "command", "tree"])
+    parser.add_argument("--ideas", type=int, help="60 for speed, 40 for command and all for tree")
     parser.add_argument("--out", type=Path, help="a new folder to keep; by default a temporary one")
     options = parser.parse_args()
-    work, default = (speed, 300) if options.kind == "speed" else (command, 40)
+    work, default = {"speed": (speed, 60), "command": (command, 40), "tree": (tree, len(EDITS))}[
+        options.kind
+    ]
     with tempfile.TemporaryDirectory() as scratch:
-        work(options.out or Path(scratch), options.placebos or default)
+        work((options.out or Path(scratch)).resolve(), options.ideas or default)

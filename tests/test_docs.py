@@ -11,6 +11,7 @@ from jaxbench.cli.commands import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+"""scripts/tutorials.py follows the tutorials."""
 
 
 def blocks(page, language):

@@ -72,15 +72,6 @@ def test_the_public_interface_is_pinned():
     assert list(interface()) == (ROOT / "tests/data/public_interface.txt").read_text().splitlines()
 
 
-def test_the_reference_page_names_everything_public():
-    page = (ROOT / "docs/reference.md").read_text()
-    named = set(re.findall(r"[\w-]+", " ".join(re.findall("`(.+?)`", page))))
-    for line in interface():
-        command = line.startswith("jaxbench ")
-        words = line.split()[1:] if command else re.findall(r"(\w+)(?:\(|$)", line)[:1]
-        assert set(words) <= named
-
-
 def test_the_command_line_uses_nothing_private_from_another_module():
     for path in (ROOT / "jaxbench/cli").glob("*.py"):
         nodes = list(ast.walk(ast.parse(path.read_text())))

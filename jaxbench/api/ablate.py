@@ -109,7 +109,7 @@ def ablate(
     settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs)
     given = vars(settings) | {"epochs": epochs, "steps": steps, "precision": precision}
     given |= {"factorial": factorial or None, "model": quoted(model)}
-    subject = f"arm, {dict.fromkeys(off, ...)}, {written(quoted(track))}".replace("Ellipsis", "...")
+    subject = f"arm, {{{', '.join(f'{name!r}: ...' for name in off)}}}, {written(quoted(track))}"
     call = how_to_run("ablate", subject, **given, start_from=quoted(start_from))
     earlier = starts.of_arms(start_from, named)
     options = RunnerOptions.given(seed, precision, executor, timeout, sources, from_snapshot)

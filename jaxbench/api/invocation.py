@@ -6,6 +6,9 @@ import os
 command: contextvars.ContextVar[str | None] = contextvars.ContextVar("command", default=None)
 """The shell command being carried out, if the caller is the command line."""
 
+in_campaign: contextvars.ContextVar[bool] = contextvars.ContextVar("in_campaign", default=False)
+"""Whether a campaign is checking its champion, so that the claim is about the arms as written."""
+
 
 def quoted(argument: object) -> object:
     """A name or a path as it was given. An object cannot be written out, so it becomes `...`."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from jaxbench.api import checks, recipe, starts, workspace
-from jaxbench.api.invocation import how_to_run, quoted
+from jaxbench.api.invocation import how_to_run, in_campaign, quoted
 from jaxbench.api.watching import OnRun, Watch
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import Study, grow
@@ -154,7 +154,7 @@ def suite(
 
     Args:
         experiment: What to compare. An axis that is left out keeps the experiment's own value.
-        tracks: Names or `jb.Track`s.
+        tracks: Each is a name or a `jb.Track`.
         widths: Each becomes both arms' knob `width`, which their model must take. It fills a
             script's `{width}`.
         epochs: Lengths of training, which fill a script's `{epochs}`. Two or more give a speed-up.
@@ -202,8 +202,9 @@ def suite(
             [(r, p.arms) for r, p in zip(runners, plans, strict=True)], settings, listener
         )
         math = checks.math_check(experiment.math_check, first)
+        passed, as_written = math.passed if math else None, in_campaign.get()
         growing = [
-            grow(runner, plan.arms, settings, own, math_passed=math.passed if math else None)
+            grow(runner, plan.arms, settings, own, math_passed=passed, in_campaign=as_written)
             for plan, runner, own in zip(plans, runners, earlier, strict=True)
         ]
         done = until_decided(SuiteStudy(places, one) for one in _in_step(growing, work, listener))

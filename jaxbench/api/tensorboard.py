@@ -32,7 +32,7 @@ class Writer:
             from tensorboardX.proto import event_pb2
         except ImportError:
             raise InputError(
-                "Writing for TensorBoard needs an extra: pip install 'jaxbench[tensorboard]'"
+                "--tensorboard needs tensorboardX. Install it with: pip install tensorboardX"
             ) from None
         self._folder, self._open, self._event = folder, record_writer.RecordWriter, event_pb2.Event
 

@@ -156,8 +156,10 @@ class Attempting:
         record, ledger = self._record, self._log.ledger
         name = record.begin.name if self._tree or record.begin.again else arm_name(idea.arm, "idea")
         found = {"identity": identity, "source": idea.source, "stored": idea.stored}
-        record.begin = replace(record.begin, name=name, **found)
-        if not ledger.recorded(identity, record.begin.no_worse):
+        record.begin = replace(
+            record.begin, name=name, data=getattr(idea.arm, "data", None), **found
+        )
+        if not ledger.recorded(record.begin):
             for number in self._rivals(ledger, required=True):  # An error here records nothing.
                 self._champions(number, ledger.screen(), ledger.screen().batches(1, False)[0])
         earlier = None if record.begin.again else record.open_unless_judged()
@@ -209,8 +211,9 @@ class Attempting:
             self._cost = most_flops(runner, idea.arm) / self._start.flops
             self._require_cheap(self._cost)
 
-    def _require_cheap(self, cost: float) -> None:
-        if (most := self._start.max_cost) and cost > most * (1 + 1e-9):
+    def _require_cheap(self, at_least: float) -> None:
+        cost = self._cost
+        if (most := self._start.max_cost) and at_least > most * (1 + 1e-9):
             message = (
                 f"A run costs {cost:.3g} times the first baseline's, and the limit is {most:g}."
             )
@@ -345,11 +348,15 @@ class Attempting:
         unprotected = Finding("unprotected", "warning", None, outcomes.UNPROTECTED)
         more = [unprotected] * bool(kept and tree and not tree.protect)
         made = outcomes.document(contest, number, self._math, more, files.diff(*self._contents()))
-        figures, spread = outcomes.figures(contest.pairs[0])
+        (figures, spread), (evidence,) = (
+            outcomes.figures(contest.pairs[0]),
+            contest.pairs[0].evidence,
+        )
         return replace(
             end,
             **asdict(figures),
             spread=spread,
+            negligible=evidence.negligible_within / evidence.scale if spread else 0.0,
             p_value=contest.p_value,
             findings=[one for one in made.basis.findings if one.code != "underpowered"],
             report=outcomes.saved(made, self._log.folder, place_of(number), kept),

@@ -1,5 +1,6 @@
 """`jb.Campaign`: many ideas in a row, with a bound on the chance of any false win."""
 
+import contextvars
 import dataclasses
 import inspect
 import os
@@ -9,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxbench.api import invocation
 from jaxbench.api.ablate import ablate
 from jaxbench.api.data_files import chosen_track
 from jaxbench.api.suite import suite
@@ -42,6 +44,13 @@ Place = str | os.PathLike[str]
 
 _CHECKS, _ABLATIONS = 10**9, 2 * 10**9
 """Where their root seeds begin, past those of every confirmation."""
+
+
+def _as_written(function: Callable[..., report.Report], *given: Any, **named: Any) -> report.Report:
+    """Judge the arms with their limits. No recipe is kept, since the ledger holds the sources."""
+    context = contextvars.copy_context()
+    context.run(invocation.in_campaign.set, True)
+    return context.run(inspect.unwrap(function), *given, **named)
 
 
 class Campaign:
@@ -215,6 +224,12 @@ class Campaign:
         script = given or self._arms.script(self._log.ledger.champion)
         self._arms.training.task.space(script)
         stored = trees.store(script, tree, self.folder)
+        first = self._log.ledger.start.stored.files
+        if first and not first.keys() & stored.files.keys():
+            raise InputError(
+                f"{tree} has none of the campaign's files, such as {next(iter(first))}. Give the "
+                "top of the working tree."
+            )
         idea = Idea(self._arms.on_snapshot(script, stored, tree), {}, stored)
         return Pending((given and given.name) or "", {}, lambda: idea, stored)
 
@@ -336,8 +351,7 @@ class Campaign:
             raise InputError("The champion is still the first baseline. Check it after a win.")
         given = self._options("checks", _CHECKS, options)
         experiment = Experiment(self._arms.training.task, self._arm(0), self._arm(number))  # type: ignore[arg-type]
-        # The unwrapped function keeps no recipe, since the ledger is what holds the sources.
-        return inspect.unwrap(suite)(experiment, tracks, widths, epochs, **given)  # type: ignore[no-any-return]
+        return _as_written(suite, experiment, tracks, widths, epochs, **given)
 
     def ablate(self, off: Mapping[str, Any], **options: Any) -> report.Report:
         """Find which parts of the champion earn its gain. It spends no alpha.
@@ -361,6 +375,7 @@ class Campaign:
 
     def save_page(self) -> Path | None:
         """Bring `campaign.html` up to date, and return its path. If that fails, warn instead."""
+        views.write_instructions(self._log.ledger.start, self.folder)  # It names the folder.
         return views.write_page(status.status(self._log), self.folder)
 
     def to_dict(self) -> dict[str, object]:

@@ -96,7 +96,7 @@ class Upgrade(Event, frozen=True):
 class Begin(Event, frozen=True):
     """An idea is about to be tried. It has no identity if it could not be traced.
 
-    `again` is the earlier attempt whose idea this is.
+    `again` is the earlier attempt whose idea this is, and `data` a stamp of a tree's data.
     """
 
     time: str
@@ -108,6 +108,7 @@ class Begin(Event, frozen=True):
     stored: Stored = Stored()
     no_worse: float | None = None
     again: int | None = None
+    data: str | None = None
 
 
 class Confirm(Event, frozen=True):
@@ -137,6 +138,7 @@ class End(Event, frozen=True):
 
     Attributes:
         spread: The standard deviation of the gain over seeds.
+        negligible: The campaign's margin, as a gain.
         against: The attempt of the champion that it met.
         beats_all: Whether a kept idea beat every unbeaten champion, and so got its share back.
         cost: Of a run, as a multiple of the first baseline's.
@@ -163,6 +165,7 @@ class End(Event, frozen=True):
     screen: Figures | None = None
     beats_all: bool = True
     near_miss: bool = False
+    negligible: float = 0.0
     cost: float | None = None
     changed: Sequence[str] = ()
 

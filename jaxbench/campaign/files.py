@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from jaxbench.campaign.events import Begin, Start, Stored
+from jaxbench.runners.scripts.snapshot import file_hash
 from jaxbench.spec.errors import InputError, listing
 
 FOLDER = "files"
@@ -17,12 +18,6 @@ _LARGEST_COMPARED, _LONGEST_DIFF = 1_000_000, 200_000
 
 Contents = Mapping[str, bytes | Path]
 """An arm's files by name, each as its bytes or as the campaign's copy."""
-
-
-def hashed(path: Path) -> str:
-    """A file's SHA-256."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def hash_in(copy: str) -> str:
@@ -37,10 +32,12 @@ def keep(folder: Path, paths: Mapping[str, Path]) -> dict[str, str]:
     try:
         for name, path in paths.items():
             suffix = _EXECUTABLE * bool(path.stat().st_mode & 0o100)
-            if not (home / (copy := hashed(path) + suffix)).exists():
+            if not (home / (copy := file_hash(path) + suffix)).exists():
                 home.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, scratch)
-                scratch.replace(home / (copy := hashed(scratch) + suffix))  # It may have changed.
+                scratch.replace(
+                    home / (copy := file_hash(scratch) + suffix)
+                )  # It may have changed.
             names[name] = copy
     except OSError as error:
         raise InputError(f"Cannot copy {name} into {home}: {error.strerror}.") from None
@@ -76,7 +73,7 @@ def write(files: Contents, out: Path) -> None:
 
 def restore(files: Contents, out: Path, held: Iterable[Contents]) -> None:
     """Write the files under `out`, but over none whose present contents are not `held`."""
-    there = {name: hashed(out / name) for name in files if (out / name).is_file()}
+    there = {name: file_hash(out / name) for name in files if (out / name).is_file()}
     stale = [name for name, content in files.items() if there.get(name) != _hash_of(content)]
     unsaved = [name for name in stale if name in there]
     for other in held:

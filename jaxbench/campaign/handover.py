@@ -6,7 +6,7 @@ import shutil
 import warnings
 from pathlib import Path
 
-from jaxbench.campaign import events, files, outcomes, sources
+from jaxbench.campaign import events, files, outcomes, sources, trees
 from jaxbench.campaign.contest import Contest
 from jaxbench.campaign.events import Begin, Start
 from jaxbench.campaign.log import LedgerFile
@@ -63,6 +63,9 @@ def source(log: LedgerFile, event: Start | Begin, out: Path | None) -> str:
     if out is not None:
         numbers = range(len(log.ledger.entries), -1, -1)
         files.restore(found, out, (files.contents(log.folder, log.arm(k)) for k in numbers))
+        if event.stored.tree and (extra := trees.left_over(event.stored, out.resolve())):
+            said = f"The tree also has {listing(extra, 8)}, which {event.name} lacks."
+            warnings.warn(said, stacklevel=1)
     elif len(found) > 1:
         warnings.warn(
             f"It has {len(found)} files: {listing(found, 5)}. For all of them, give --out FOLDER.",

@@ -13,7 +13,7 @@ from jaxbench.spec.runner import Identity
 
 _KILLED = End("crashed", "retry", error="The process ended before the attempt did.")
 _RECENT = 20
-"""The noise is judged by this many attempts, since it changes with the champion."""
+"""The noise is judged by this many attempts, or by those of them that met the champion."""
 
 
 def first_root(seed: int) -> int:
@@ -132,31 +132,33 @@ class Ledger:
         own = ((entry, entry.begin.identity) for entry in reversed(self.entries))
         return [entry for entry, one in own if one and one.computation == identity.computation]
 
-    def recorded(self, identity: Identity, no_worse: float | None) -> Entry | None:
-        """The attempt whose result still answers the same question about this computation."""
-        for entry in self.alike(identity):
+    def recorded(self, begin: Begin) -> Entry | None:
+        """The attempt whose result still answers the same question about the same computation."""
+        for entry in self.alike(begin.identity) if begin.identity else ():
             if entry.end.status == "kept":
                 return entry if entry.number == self.champion else None
             diverged = entry.end.status == "invalid" and entry.end.score is None
             judged = entry.end.seeds and (diverged or entry.end.status in ("discarded", "unproven"))
-            if judged and entry.begin.no_worse == no_worse:
+            if judged and (entry.begin.no_worse, entry.begin.data) == (begin.no_worse, begin.data):
                 return entry
         return None
 
-    def _spread(self) -> float | None:
-        known = (entry.end.spread for entry in self.entries[-_RECENT:])
-        spreads = [spread for spread in known if spread]
-        return float(np.median(spreads)) if spreads else None
+    def _as_gain(self, deviations: float) -> float | None:
+        """So many of the recent standard deviations, or the margin if that is more."""
+        ends = [entry.end for entry in self.entries[-_RECENT:] if entry.end.spread]
+        ends = [end for end in ends if end.against == self.champion] or ends
+        if not ends:
+            return None
+        spread = float(np.median([end.spread or 0.0 for end in ends]))
+        return max(deviations * spread, ends[-1].negligible)
 
     def least_gain(self) -> float | None:
-        """About the smallest gain that the next confirmation could keep, at the recent noise."""
-        spread = self._spread()
-        return spread and spread * self.next_confirmation().least_gain
+        """About the smallest gain that the next confirmation could keep."""
+        return self._as_gain(self.next_confirmation().least_gain)
 
     def detectable(self) -> float | None:
         """The gain that passes a screen and the next confirmation four times in five."""
-        spread = self._spread()
-        return spread and spread * stopping.detectable(self.screen(), self.next_confirmation())
+        return self._as_gain(stopping.detectable(self.screen(), self.next_confirmation()))
 
     def after(self, event: Upgrade | Begin | Confirm | End | Total) -> Self:
         """The ledger with one more event. One of format 1 belongs to the latest attempt."""

@@ -15,7 +15,7 @@ from jaxbench.judge.evidence import Evidence, Finding
 from jaxbench.judge.study import Study
 from jaxbench.report import report, training
 from jaxbench.report.document import CheckRecord, Document
-from jaxbench.report.prose import percent
+from jaxbench.report.prose import percent, percents
 
 UNPROTECTED = (
     "Nothing is protected, so this edit may have changed how it is scored. Read its diff. A "
@@ -38,13 +38,17 @@ def figures(study: Study) -> tuple[Figures, float | None]:
 
 
 def _standing(contest: Contest) -> str:
-    gain, champion = figures(contest.pairs[0])[0].gain, contest.study.arms[0].name
-    lead = f"Its gain over {champion} was {percent(gain)}, on {contest.seeds} seeds"
-    return (
-        lead
-        if gain is not None and np.isfinite(gain)
-        else f"It met {champion} on {contest.seeds} seeds"
-    )
+    """The gain in a sentence. Margins are shares of what is left to gain, which may be far less."""
+    (evidence,), own = contest.pairs[0].evidence, figures(contest.pairs[0])[0]
+    seeds = f"{own.seeds} {'screening' if contest.study.settings.narrow else 'fresh'} seeds"
+    if own.gain is None or not np.isfinite(own.gain):
+        return f"It met the champion on {seeds}"
+    interval = f" {percents(own.ci)}" * (not contest.study.settings.narrow and None not in own.ci)
+    left = float(evidence.left_to_gain(np.array([evidence.baseline.mean])).item())
+    told = f"On {seeds}, its gain was {percent(own.gain)}{interval}"
+    if 0 < left < 0.9 * evidence.scale:
+        told += f", or {percent(own.gain * evidence.scale / left)} of what was left to gain"
+    return told
 
 
 def _bound(contest: Contest) -> str:
@@ -88,18 +92,18 @@ def of_confirmation(contest: Contest) -> End:
         _standing(contest),
     )
     if contest.won:
-        reason = f"{standing} that were fresh, which shows {claim}."
+        reason = f"{standing}, which shows {claim}."
         return events.ended("kept", reason, beats_all=contest.beats_all)
     found = {verdict.practical(one.evidence) for one in contest.claims}
     blocking = [f for one in contest.claims for f in one.findings if f.severity == "blocking"]
     if "harms" in found:
-        return events.ended("discarded", f"{standing} that were fresh, which rules out {claim}.")
+        return events.ended("discarded", f"{standing}, which rules out {claim}.")
     if "negligible" in found:
-        return events.ended("discarded", f"{standing} that were fresh, which is within the margin.")
+        return events.ended("discarded", f"{standing}, which is within the campaign's margin.")
     if blocking:
-        reason = f"{standing} that were fresh, but {blocking[0].code} withholds the verdict."
+        reason = f"{standing}, but {blocking[0].code} withholds the verdict."
         return events.ended("unproven", reason, near_miss=True)
-    reason = f"It passed its screen. {standing} that were fresh, which does not show {claim}."
+    reason = f"It passed its screen. {standing}, which does not show {claim}."
     return events.ended("unproven", reason, near_miss=contest.summary[0] > 0)
 
 

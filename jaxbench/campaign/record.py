@@ -73,7 +73,7 @@ class Record:
         while True:
             with self._log.writing():
                 ledger = self._log.ledger
-                if earlier := ledger.recorded(self.begin.identity, self.begin.no_worse):
+                if earlier := ledger.recorded(self.begin):
                     return earlier
                 alike = (one for one in ledger.alike(self.begin.identity) if not one.finished)
                 locks = [attempt_lock(entry.number) for entry in alike]

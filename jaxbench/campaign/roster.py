@@ -1,5 +1,6 @@
 """A campaign's task and arms, ready to train: as the user gave them, or rebuilt from the ledger."""
 
+import dataclasses
 import shutil
 import tempfile
 import warnings
@@ -47,9 +48,9 @@ def rebuilt(event: Start | Begin, folder: Path) -> Idea:
 def on_snapshot(script: Script, stored: Stored, folder: Path, tree: Path, first: Path) -> Script:
     """A script on a copy of its stored sources. The campaign began in the tree `first`."""
     scratch = Path(tempfile.mkdtemp(prefix="jaxbench-"))
+    files.write(files.copies(folder, stored), scratch)
     made = trees.frozen(script, stored, scratch, tree, [first, trees.place_of(stored, folder)])
     weakref.finalize(made.snapshot, shutil.rmtree, scratch, ignore_errors=True)
-    files.write(files.copies(folder, stored), scratch)
     return made
 
 
@@ -167,7 +168,8 @@ class Roster:
         self._require(number)
         event = self.log.arm(number)
         if event.stored.tree is not None:
-            arm = self.on_snapshot(self.script(number), event.stored, tree)
+            script = dataclasses.replace(self.script(number), name=event.name)
+            arm = self.on_snapshot(script, event.stored, tree)
         elif sources.can_rebuild(event):
             return self._rebuild(number)._replace(
                 source=event.source, stored=event.stored, file=None

@@ -15,7 +15,7 @@ from jaxbench.campaign.log import LedgerFile, attempt_lock
 from jaxbench.judge.evidence import Finding
 from jaxbench.report import records, serial, text
 from jaxbench.report.document import Direction
-from jaxbench.report.prose import percent, percents
+from jaxbench.report.prose import percent
 from jaxbench.spec.errors import listing, printable
 
 _BRIEF_BYTES = 1_900
@@ -94,14 +94,12 @@ class Attempt:
     confirmation: Stage | None = None
 
     def __str__(self) -> str:
-        repeat, stage = ", as recorded" * self.repeat, "confirmation" if self.alpha else "screen"
-        lines = [f"{self.status.capitalize()}: {self.name} (attempt {self.number}{repeat}). "]
-        lines[0] = (lines[0] + self.reason * (not self.error)).strip()
-        if self.seeds:
-            interval = f" {percents(self.ci)}" * (None not in self.ci)
-            cost = f" A run costs {times(self.cost)} the first baseline's." * bool(self.cost)
-            lines.append(f"Gain {percent(self.gain)}{interval} in its {stage}.{cost}")
-        lines += [f"It changes {listing(self.changed, 5)}."] * bool(self.changed)
+        repeat = ", as recorded" * self.repeat
+        lines = [f"{self.status.capitalize()}: {self.name} (attempt {self.number}{repeat})."]
+        lines += [self.reason or f"Its gain was {percent(self.gain)}."] * (not self.error)
+        facts = [f"It changes {listing(self.changed, 5)}."] * bool(self.changed)
+        facts += [f"A run costs {times(self.cost)} the first baseline's."] * bool(self.cost)
+        lines += [" ".join(facts)] * (bool(facts) and self.status != "invalid")
         found = (one for one in self.findings if one.message != self.reason)
         lines += [f"  - {one.severity} {text.label(one)}: {one.message}" for one in found]
         lines += (self.error or "").splitlines()

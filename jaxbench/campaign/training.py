@@ -65,6 +65,8 @@ class CampaignTraining:
                 said.update([event.text] if isinstance(event, events.Notice) else [])
 
             own.listener = listen
+            if self.start.tree:  # Its data may have changed, which only the saved runs' keys show.
+                own._screened = {}
             yield own
 
     @property

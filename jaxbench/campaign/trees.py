@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxbench.campaign import files
 from jaxbench.campaign.events import Stored, TreeRules
-from jaxbench.runners.scripts import launch, snapshot
+from jaxbench.runners.scripts import data, launch, snapshot
 from jaxbench.runners.scripts.objective import Objective, ScriptTask
 from jaxbench.runners.scripts.script import Script
 from jaxbench.runners.scripts.snapshot import FrozenScript, Snapshot
@@ -83,9 +83,18 @@ def frozen(
 
     The command may name any of the `others` where it means the tree.
     """
-    hidden = frozenset(snapshot.source_files(tree, script.sources).keys() - stored.files.keys())
+    hidden = frozenset(left_over(stored, tree))
     taken = Snapshot(tree, copy, stored.files)
-    return FrozenScript(**_fields(script), snapshot=taken, hidden=hidden, aliases=others)
+    stamp = data.stamp(taken, script.words)
+    return FrozenScript(
+        **_fields(script), snapshot=taken, hidden=hidden, aliases=others, data=stamp
+    )
+
+
+def left_over(stored: Stored, tree: Path) -> list[str]:
+    """The sources in `tree` that the stored one does not have."""
+    patterns = (stored.script or {}).get("sources")
+    return sorted(snapshot.source_files(tree, patterns).keys() - stored.files.keys())
 
 
 def _matching(pattern: str, tree: Path, folder: Path) -> dict[str, Path]:
@@ -106,7 +115,7 @@ def _matching(pattern: str, tree: Path, folder: Path) -> dict[str, Path]:
 def _hashes(patterns: Sequence[str], tree: Path, folder: Path) -> dict[str, str]:
     found = {k: path for one in patterns for k, path in _matching(one, tree, folder).items()}
     try:
-        return {name: files.hashed(path) for name, path in sorted(found.items())}
+        return {name: snapshot.file_hash(path) for name, path in sorted(found.items())}
     except OSError as error:
         raise InputError(f"Cannot read a protected file: {error}.") from None
 

@@ -76,6 +76,8 @@ def _setup(now: Status) -> Iterator[str]:
 
 def _page(now: Status, shown: int | None) -> Page:
     lead = f"The champion is {'still ' * (not now.counts['kept'])}{now.champion}"
+    names = [now.baseline, *(one.name for one in now.attempts if one.status == "kept")]
+    lead += f" (attempt {now.champion_attempt})" * (names.count(now.champion) > 1)
     if now.total:
         lead += f", with a gain of {_gain(now.total)} over {now.baseline}"
         lead += f", at {times(now.total.cost)} its cost" * bool(now.total.cost)
@@ -107,7 +109,7 @@ def _page(now: Status, shown: int | None) -> Page:
     notes = [
         Notes("Champions", list(_wins(now)), early=True),
         Notes("Setup", list(_setup(now))),
-        Notes("Reading this", limits),
+        Notes("Reading this", limits, essential=False),
     ]
     return Page(
         f"jaxbench campaign: {now.name}",
@@ -195,6 +197,7 @@ def write_instructions(start: events.Start, folder: Path) -> None:
         "direction": records.direction(start.track.higher_is_better),
         "alpha": f"{start.alpha:g}",
         "cap": f"It may be at most {start.max_cost:g}." if start.max_cost else "There is no limit.",
+        "margin": f"{100 * start.margin:g}",
         "timeout": f"{tree.timeout:g}" if tree and tree.timeout else "",
         "folder": shlex.quote(printable(str(folder))),
         "idea": "." if tree else "idea.py",

@@ -25,7 +25,20 @@ WORKERS = "workers.json"
 """Where `start` was told to run scripts. Each later command may say otherwise."""
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The campaign's folder.")]
-Seeds = Annotated[str | None, Option(metavar="N|auto", help="Pairs, or add them until decided.")]
+
+
+class Seeds(NamedTuple):
+    """The seeds of an experiment on the champion, named as in `jb.run`."""
+
+    seeds: Annotated[
+        str | None, Option(metavar="N|auto", help="Pairs, or add them until decided.")
+    ] = None
+    seed: Annotated[int | None, Option(help="Their root; by default a fresh one.")] = None
+    max_seeds: Annotated[int | None, Option(help="Where --seeds auto gives up.")] = None
+
+    def given(self) -> dict[str, Any]:
+        """These flags as arguments."""
+        return self._asdict() | {"seeds": o.seed_count(self.seeds)}
 
 
 class Rules(NamedTuple):
@@ -36,7 +49,7 @@ class Rules(NamedTuple):
     )
     budget: Annotated[str | None, Option(help="steps, or compute for the baseline's FLOPs.")] = None
     max_seeds: Annotated[
-        int | None, Option(help="Of a confirmation.  [default: 128, or 32 for a script]")
+        int | None, Option(help="Of a confirmation, from 32.  [default: 128; scripts 32]")
     ] = None
     seed: Annotated[int | None, Option(help="From which all its seeds follow.")] = None
     max_cost: Annotated[
@@ -206,7 +219,7 @@ def champion(
     """Print the champion's source, ready to edit."""
     text = jb.Campaign(folder).champion_source(attempt, out)
     if out is not None:
-        print(f"Its files are in {out}.")
+        print(f"Its files are in {out}{os.sep}")
     else:
         sys.stdout.write(output.harmless(text) if sys.stdout.isatty() else text)
 
@@ -224,14 +237,14 @@ def check(
     track: Annotated[list[str] | None, Option(metavar="NAME", help="Repeatable.")] = None,
     width: Annotated[list[int] | None, Option(metavar="N", help="Repeatable.")] = None,
     epochs: Annotated[list[int] | None, Option(metavar="N", help="Repeatable.")] = None,
-    seeds: Seeds = None,
+    seeds: Seeds,
     to: o.Output,
     where: s.Workers,
 ) -> None:
     """Judge the champion against the first baseline, across tracks, widths and lengths."""
     with opened(folder, where, to.as_json) as campaign:
         axes = track or None, width or None, epochs or None
-        report = campaign.check(*axes, seeds=o.seed_count(seeds), out=to.out)
+        report = campaign.check(*axes, out=to.out, **seeds.given())
     _deliver(report, to)
 
 
@@ -242,7 +255,7 @@ def ablate(
     *,
     off: o.Off = None,
     factorial: o.Factorial = False,
-    seeds: Seeds = None,
+    seeds: Seeds,
     to: o.Output,
     where: s.Workers,
 ) -> None:
@@ -251,5 +264,5 @@ def ablate(
         raise jb.InputError("Say what to switch off, such as --off momentum=0.")
     with opened(folder, where, to.as_json) as campaign:
         parts = s.off_values(off) if campaign.on_scripts else o.literals(off)
-        report = campaign.ablate(parts, factorial=factorial, seeds=o.seed_count(seeds), out=to.out)
+        report = campaign.ablate(parts, factorial=factorial, out=to.out, **seeds.given())
     _deliver(report, to)

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -262,6 +263,7 @@ def export(
         print(json.dumps({"folder": str(made)}) if as_json else said)
     else:
         output.show(made, as_json)
+        print(f"Export: {out}", file=sys.stderr)
 
 
 @app.command("list")

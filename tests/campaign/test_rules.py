@@ -72,6 +72,13 @@ def test_a_gain_within_the_margin_spends_no_alpha_unless_the_margin_is_lowered(t
         night = jb.Campaign(tmp_path / status, TABLE, fixed(1.0, "first", 1e-4), margin=margin)
         attempt = night.attempt(fixed(0.996, "small", 1e-4))
         assert (attempt.status, bool(attempt.alpha)) == (status, margin == 0)
+        assert (attempt.smallest_gain > 0.004) == (status == "discarded")
+
+
+def test_a_champion_can_be_checked_against_a_pinned_baseline(tmp_path):
+    night = jb.Campaign(tmp_path, TABLE, scaled(1.0, space={"lr": [0.01]}))
+    assert night.attempt(scaled(0.9)).status == "kept"
+    assert night.check(epochs=[1, 2]).worked
 
 
 @pytest.mark.parametrize("dear", [False, True])

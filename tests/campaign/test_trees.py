@@ -57,8 +57,8 @@ def events(kind):
 
 @pytest.fixture
 def start(cli, project):
-    def call(*flags):
-        edit()
+    def call(*flags, extra=""):
+        edit(extra=extra)
         git("init", "-q"), git("add", "."), git("commit", "-qm", "First")
         status, _, said = cli("campaign", "start", "night", *START, *flags)
         assert status == 0, said
@@ -113,6 +113,21 @@ def test_a_hang_a_dear_edit_and_a_simplification_with_nothing_protected(start):
     edit(1.001)
     won = attempt("--no-worse", 0.1)
     assert (won["status"], won["findings"][0]["code"]) == ("kept", "unprotected")
+
+
+def test_the_champion_is_screened_again_when_data_change_but_not_when_notes_do(start, cli):
+    Path("data").mkdir()
+    Path(".gitignore").write_text("data\nnotes.log\n")
+    reads = 'size *= float(open(os.path.join("data", "scale")).read())'
+    Path("data/scale").write_text("1")
+    attempt = start(extra=reads)
+    edit(1.5, reads)
+    Path("notes.log").write_text("An idea")
+    assert (attempt()["status"], len(calls())) == ("discarded", 4)
+    Path("data/scale").write_text("2")
+    again = attempt()
+    assert (again["repeat"], again["gain"]) == (False, pytest.approx(-0.5, abs=0.05))
+    assert "none of the campaign's files" in cli("campaign", "try", "night", "data")[2]
 
 
 def test_protected_data_that_git_ignores_is_pinned_too(start):

@@ -96,8 +96,8 @@ def _detail(pooled: suite.Pooled, unit: str) -> str:
         f"The pooled gain is {percent(test.estimate)}, {100 * (1 - test.alpha):g}% interval "
         f"{percents(test.ci)} (sign-flip test on {len(test.diffs)} seeds{looks}). The {unit}s' own "
         f"run from {percent(means.min())} to {percent(means.max())}. A gain is the difference as a "
-        "share of the two arms' distance from the ideal score. If none is known, that is 0, or a "
-        "ceiling of 1 or 100 if it is nearer and higher is better."
+        "share of the two arms' mean distance from the ideal score. If none is known, that is 0, "
+        "or a ceiling of 1 or 100 if it is nearer and higher is better."
     )
     for outcome, words in (
         ("helps", "It helps"),

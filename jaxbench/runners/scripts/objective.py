@@ -18,7 +18,7 @@ from jaxbench.spec.space import Space, is_number
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Objective:
-    """The scores that `jb.Script`s print or return. Give it to `jb.Experiment` in place of a track.
+    """The scores that scripts print or return. Give it to `jb.Experiment` in place of a track.
 
     Attributes:
         metric: The name of the score that the verdict is about, such as "test_loss".

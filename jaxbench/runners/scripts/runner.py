@@ -15,6 +15,7 @@ from jaxbench.runners.scripts import execute, guards, launch, placeholders, scor
 from jaxbench.runners.scripts.execute import Launch, Outcome, Request
 from jaxbench.runners.scripts.scoring import Result, Scoring
 from jaxbench.runners.scripts.script import Script, require_timeout
+from jaxbench.runners.scripts.snapshot import FrozenScript
 from jaxbench.runners.scripts.store import RunStore, digest
 from jaxbench.scores.names import says_higher
 from jaxbench.spec.budget import Budget
@@ -108,9 +109,10 @@ class ScriptRunner(Runner):
                     snapshot, guards.mentioned(snapshot, arm.words), self._store.home
                 )
                 name = arm.name or f"script {len(self._arms) + 1}"
-                worked = (self._store.folder / f"works-{own}-{twins}").exists()
+                key = f"{own}-{twins}" + (arm.data if isinstance(arm, FrozenScript) else "")
+                worked = (self._store.folder / f"works-{key}").exists()
                 watch = guards.SeedWatch(name, self._scoring)
-                self._arms[arm] = _ArmState(name, ready, f"{own}-{twins}", shared, watch, worked)
+                self._arms[arm] = _ArmState(name, ready, key, shared, watch, worked)
             return self._arms[arm]
 
     def describe(self, arm: Script, config: Config | None = None) -> ArmDescription:

@@ -167,11 +167,13 @@ class FrozenScript(Script):
     Attributes:
         hidden: Sources that the snapshot's origin has gained, and that its runs must not see.
         aliases: Other folders by which the command may mean that origin.
+        data: A stamp of the data in that origin. Saved runs are reused only on the same data.
     """
 
     snapshot: Snapshot
     hidden: frozenset[str]
     aliases: Sequence[Path]
+    data: str
 
 
 def finder(old: str) -> re.Pattern[str]:
@@ -181,7 +183,8 @@ def finder(old: str) -> re.Pattern[str]:
     return re.compile(before + re.escape(old) + after)
 
 
-def _hash(path: Path) -> str:
+def file_hash(path: Path) -> str:
+    """A file's SHA-256."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -192,12 +195,12 @@ def take(origin: Path, files: Mapping[str, Path], folder: Path, from_snapshot: b
     if manifest.exists():
         kept: dict[str, str] = json.loads(manifest.read_text())
         if damaged := [
-            k for k in kept if not (folder / k).is_file() or _hash(folder / k) != kept[k]
+            k for k in kept if not (folder / k).is_file() or file_hash(folder / k) != kept[k]
         ]:
             raise InputError(
                 f"The snapshot in {folder} has lost {listing(damaged)}. Use a new folder."
             )
-        changed = [k for k in kept if k not in files or _hash(files[k]) != kept[k]]
+        changed = [k for k in kept if k not in files or file_hash(files[k]) != kept[k]]
         changed += [k for k in files if k not in kept and Path(k).suffix.lower() in CODE]
         if changed and not from_snapshot:
             raise InputError(
@@ -211,7 +214,7 @@ def take(origin: Path, files: Mapping[str, Path], folder: Path, from_snapshot: b
     for name, path in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, folder / name)
-    hashes = {name: _hash(folder / name) for name in files}
+    hashes = {name: file_hash(folder / name) for name in files}
     with folders.replacing(manifest) as file:
         file.write(json.dumps(hashes, indent=1).encode())
     return Snapshot(origin, folder, hashes)
