@@ -71,7 +71,8 @@ def of_screen(contest: Contest, least_gain: float) -> End:
     mean, sd, seeds = contest.summary
     if _never_finite(contest.pairs[0].evidence[0]):
         return events.ended("invalid", "None of its runs gave a finite score.")
-    near_miss = mean > 0 and mean + 2 * sd / seeds**0.5 > least_gain * sd
+    needed = max(least_gain * sd, 0.0 if contest.no_worse else contest.study.settings.margin)
+    near_miss = mean > 0 and mean + 2 * sd / seeds**0.5 > needed
     if not contest.gains.any():
         reason = f"It scored exactly as the champion did, on {seeds} seeds."
     elif is_negligible(contest):

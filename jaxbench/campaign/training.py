@@ -60,7 +60,8 @@ class CampaignTraining:
         with watching.watched() as show:
 
             def listen(event: events.Event) -> None:
-                if not (isinstance(event, events.Notice) and event.text in said):
+                is_idle = isinstance(event, events.StageStarted) and not event.runs
+                if not (is_idle or (isinstance(event, events.Notice) and event.text in said)):
                     show(event)
                 said.update([event.text] if isinstance(event, events.Notice) else [])
 

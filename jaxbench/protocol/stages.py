@@ -111,7 +111,8 @@ def train_arms(
         for k, (arm, space, own) in enumerate(zip(arms, spaces, located, strict=True))
     ]
     described = [runner.describe(own.arm, own.located) for own in tunings]
-    train = functools.partial(tolerant.train, "confirming", True)
+    stage = "screening" if settings.narrow else "confirming"
+    train = functools.partial(tolerant.train, stage, True)
     side_by_side = runner.separate_runs and not any(own.retuned for own in tunings)
     ends = settings.batches(len(arms) - 1, side_by_side)
     seeds, one_score = Seeds.of(settings.seed, range(ends[-1])), runner.setup.one_score
