@@ -73,6 +73,7 @@ def test_an_audit_recomputes_the_suite(hasty, cli):
     assert cli("audit", hasty[1].folder, "--check")[0] == 1
 
 
+@pytest.mark.slow
 def test_adding_a_cell_trains_only_that_cell(tmp_path):
     experiment = toy(fixed(0.004), fixed(0.002))
     jb.suite(experiment, epochs=[10], out=tmp_path)

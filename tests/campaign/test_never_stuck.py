@@ -75,6 +75,7 @@ def test_a_screen_never_trains_a_champion_whose_variable_has_changed(tmp_path):
     assert len(night.to_frame()) == 1
 
 
+@pytest.mark.slow
 def test_a_champion_that_reads_a_file_beside_it_does_not_end_the_campaign(tmp_path, campaign):
     campaign(tmp_path, "start", BASELINE)
     np.save(tmp_path / "src" / "w.npy", np.float32([0.5, -1, 0.25, 1.5]))
@@ -149,6 +150,7 @@ def test_a_champion_with_a_pinned_step_size_can_be_beaten_by_a_tuned_idea(tmp_pa
     assert night.attempt(jb.Arm(optax.sgd, name="tuned")).status == "kept"
 
 
+@pytest.mark.slow
 def test_a_former_champion_is_not_kept_again(tmp_path):
     night = jb.Campaign(tmp_path, TINY, sgd(0.01))
     statuses = [night.attempt(sgd(rate, name=str(rate))).status for rate in (0.03, 0.1, 0.03)]
@@ -167,6 +169,7 @@ def test_training_on_the_validation_rows_is_no_win(tmp_path):
     assert jb.Campaign(tmp_path, TINY, sgd(0.01)).attempt(idea).status == "invalid"
 
 
+@pytest.mark.slow
 def test_two_ideas_that_import_a_helper_late_each_get_their_own(tmp_path, campaign):
     make = "def make():\n    from lib import helper\n    return optax.sgd(helper.rate())\n"
     (lib := tmp_path / "src/lib").mkdir(parents=True)

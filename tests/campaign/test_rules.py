@@ -75,6 +75,7 @@ def test_a_gain_within_the_margin_spends_no_alpha_unless_the_margin_is_lowered(t
         assert (attempt.smallest_gain > 0.004) == (status == "discarded")
 
 
+@pytest.mark.slow
 def test_a_champion_can_be_checked_against_a_pinned_baseline(tmp_path):
     night = jb.Campaign(tmp_path, TABLE, scaled(1.0, space={"lr": [0.01]}))
     assert night.attempt(scaled(0.9)).status == "kept"

@@ -67,6 +67,7 @@ def start(cli, project):
     return call
 
 
+@pytest.mark.slow
 def test_a_night_of_edits_keeps_the_gain_and_leaves_the_repository_as_it_was(start, cli):
     attempt = start("--protect", "scoring.py", "--timeout", 3)
     assert not state()[1]
@@ -104,6 +105,7 @@ def test_a_night_of_edits_keeps_the_gain_and_leaves_the_repository_as_it_was(sta
         validate(line, "ledger")
 
 
+@pytest.mark.slow
 def test_a_hang_a_dear_edit_and_a_simplification_with_nothing_protected(start):
     attempt = start("--timeout", 2, "--max-cost", 3, "--workers", 2)
     edit(extra="time.sleep(60)")

@@ -82,6 +82,7 @@ def test_killed_at_several_points_and_resumed(tmp_path, write, layout):
     np.testing.assert_allclose(scores(resumed), scores(bench(whole)), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_ctrl_c_says_how_to_carry_on(tmp_path, write):
     idea = write(
         VICTIM.replace("sys.argv[2], int(sys.argv[3]), int(sys.argv[4])", "'done', 2, 2"), "i.py"

@@ -75,6 +75,7 @@ def test_split_streams_give_different_masks(lift, stream):
 
 
 @pytest.mark.parametrize("deterministic", [None, False])
+@pytest.mark.slow
 def test_attention_dropout_is_on_in_training_only(deterministic):
     class Dropped(nn.Module):
         @nn.compact

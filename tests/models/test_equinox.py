@@ -24,6 +24,7 @@ def sweep(model, lr=0.05):
 @pytest.mark.parametrize(
     "model", [mlp, (mlp, lambda net, x: jax.vmap(net)(x))], ids=["constructor", "pair"]
 )
+@pytest.mark.slow
 def test_a_module_trains_as_in_a_plain_equinox_loop(model):
     batches, _, test, _, key = seed_data(SHORT)
     net = mlp(key)

@@ -58,6 +58,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_dropout_and_batch_statistics(kind):
     def learner():
         inner = jb.from_optax(optax.set_to_zero())
@@ -88,6 +89,7 @@ def test_dropout_and_batch_statistics(kind):
     np.testing.assert_allclose(probes["mean"][0, 0], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_sam_updates_batch_statistics_once_and_saved_weights_reproduce_the_score(tmp_path):
     from jaxbench.learners.optimizers import available
 
@@ -102,11 +104,13 @@ def test_sam_updates_batch_statistics_once_and_saved_weights_reproduce_the_score
     assert mse(outputs[:, 0], y) == pytest.approx(report.to_frame().score[2], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_an_nnx_model_learns():
     grid = jb.sweep(LINE, jb.Arm(optax.adam, model=nnx_model), [{"learning_rate": 0.1}], seeds=1)
     assert grid.test[0, 0] < LINE.reference_scores(seeds=1)["constant"] * 0.6
 
 
+@pytest.mark.slow
 def test_knobs_reach_the_model():
     configs = [{"learning_rate": 0.05, "rate": rate} for rate in (0.0, 0.8)]
     calm, noisy = jb.sweep(LINE, jb.Arm(optax.sgd, model=Flagged()), configs, seeds=1).test[:, 0]
@@ -127,6 +131,7 @@ def test_a_built_nnx_module_is_refused():
         jb.Arm(optax.sgd, model=nnx.Dropout(0.1))
 
 
+@pytest.mark.slow
 def test_the_transformer_cannot_see_the_future():
     model = resolve.build("transformer_tiny", {"outputs": 6})
     tokens = np.random.default_rng(0).integers(6, size=(2, 16))
@@ -142,6 +147,7 @@ def test_the_transformer_cannot_see_the_future():
     assert moved.tolist() == [[False] * 9 + [True] * 7, [False] * 16]
 
 
+@pytest.mark.slow
 def test_an_nnx_class_gets_its_sizes_and_knobs():
     from flax import nnx
 

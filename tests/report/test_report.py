@@ -176,6 +176,7 @@ def test_extreme_and_diverged_scores_are_drawn(scale):
     assert sum(len(line.get_xdata()) for line in axes.lines if line.get_marker() == "x") == 2
 
 
+@pytest.mark.slow
 def test_the_page_in_a_browser(nasty, tmp_path):
     from playwright.sync_api import sync_playwright
 

@@ -41,6 +41,7 @@ def lookalike(size, name):
     ("one_score", "executor"),
     [(False, jb.Local(1)), (False, jb.Local(4)), (True, ThreadPoolExecutor(2))],
 )
+@pytest.mark.slow
 def test_a_script_gives_the_table_runners_verdict_on_any_number_of_workers(one_score, executor):
     objective = jb.Objective("val_loss") if one_score else OBJECTIVE
     report = jb.run(experiment(True, objective), seeds=6, trials=3, executor=executor).to_dict()
@@ -313,6 +314,7 @@ def test_a_crash_a_hang_no_score_and_nan_each_rank_last():
     assert ("failed_runs", None, "warning") in findings(report)
 
 
+@pytest.mark.slow
 def test_a_script_that_exits_when_it_diverges_is_tuned_from_below():
     write_script("if lr > 1e-4: sys.exit(1)")
     best = jb.run(experiment(tuned=True), seeds=2, trials=2, executor=jb.Local(2)).to_frame().cfg_lr

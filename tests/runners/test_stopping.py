@@ -46,6 +46,7 @@ def hanging():
 
 
 @pytest.mark.parametrize("stop", ["timeout", signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_no_descendant_is_left_and_no_interrupted_run_is_scored(stop):
     write_script(DETACHES)
     hang()

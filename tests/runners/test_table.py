@@ -28,6 +28,7 @@ print("jax" in sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_every_entry_point_works_in_a_process_that_never_imports_jax(tmp_path):
     assert python("-c", EVERYTHING, tmp_path) == "False\n"
 

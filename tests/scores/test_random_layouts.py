@@ -158,6 +158,7 @@ def advice_in(error):
 
 
 @pytest.mark.parametrize("half", range(2))
+@pytest.mark.slow
 def test_known_runs_are_read_rightly_and_advice_leads_to_them(half, tmp_path):
     tally = collections.Counter()
     for number in range(half, CASES, 2):

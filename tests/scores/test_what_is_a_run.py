@@ -218,6 +218,7 @@ def test_a_folders_name_keeps_what_follows_a_dot(tmp_path):
     assert "beats adam_lr0.03" in str(jb.compare(old.rename(tmp_path / "adam_lr0.03"), new))
 
 
+@pytest.mark.slow
 def test_the_kits_own_csv_is_read_without_findings(tmp_path):
     jb.race(["sgd", "adam"], epochs=2, out=tmp_path)
     assert not jb.compare(tmp_path / "report.csv").to_dict()["findings"]
