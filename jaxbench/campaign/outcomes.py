@@ -16,6 +16,7 @@ from jaxbench.judge.study import Study
 from jaxbench.report import report, training
 from jaxbench.report.document import CheckRecord, Document
 from jaxbench.report.prose import percent, percents
+from jaxbench.stats.significance import proportional_interval
 
 UNPROTECTED = (
     "Nothing is protected, so this edit may have changed how it is scored. Read its diff. A "
@@ -32,7 +33,10 @@ def figures(study: Study) -> tuple[Figures, float | None]:
     if evidence.comparison is None or not evidence.scale > 0:
         return Figures(study.seeds, None, (None, None), *scores), None
     test, unit = evidence.comparison, -evidence.sign / evidence.scale
-    low, high = sorted(unit * end + 0.0 for end in test.ci)
+    ends, champion = test.ci, np.array(evidence.baseline.scores)
+    if not (study.settings.narrow or test.on_ranks) and np.all(champion * champion[0] > 0):
+        ends = proportional_interval(champion, evidence.idea.scores, test.alpha * evidence.share)
+    low, high = sorted(unit * end + 0.0 for end in ends)
     spread = None if test.on_ranks else float(np.std(test.diffs, ddof=1) * abs(unit))
     return Figures(study.seeds, unit * test.estimate + 0.0, (low, high), *scores), spread
 

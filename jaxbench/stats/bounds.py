@@ -16,7 +16,7 @@ class Tails(NamedTuple):
 
     Attributes:
         terms: What each score adds to the moved total.
-        moved: 1 where a shift applies to the term, and else 0.
+        moved: How much of a shift applies to the term, which is usually all of it or none.
         balance: 1 or -1 by sample; zeros if the scores are paired.
     """
 

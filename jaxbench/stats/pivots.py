@@ -105,16 +105,23 @@ def _subset_sums(terms: np.ndarray, octets: np.ndarray) -> np.ndarray:
     return sums
 
 
-def sign_flips(diffs: np.ndarray, errors: np.ndarray, seed: int) -> Pivots:
-    """Pivots of paired `diffs`, each known to within its entry of `errors`."""
+def sign_flips(
+    diffs: np.ndarray, errors: np.ndarray, seed: int, weights: np.ndarray | None = None
+) -> Pivots:
+    """Pivots of paired `diffs`, each known to within its entry of `errors`.
+
+    With positive `weights`, a shift moves each difference in proportion to its weight.
+    """
     n = len(diffs)
     octets, sizes, count = _subsets(n, seed)
+    moved = np.ones(n) if weights is None else weights
+    sizes = sizes if weights is None else _subset_sums(weights, octets)
     totals = _subset_sums(diffs, octets)
     near = np.flatnonzero(abs(totals) <= 2 * errors.sum())
     totals[near[abs(totals[near]) <= _subset_sums(errors, octets[:, near])]] = 0.0
     if n <= EXACT_PAIRS:
         return Pivots(totals / sizes, count)
-    return Pivots(totals / sizes, count + 1, Tails(diffs, np.ones(n), np.zeros(n), n * math.log(2)))
+    return Pivots(totals / sizes, count + 1, Tails(diffs, moved, np.zeros(n), n * math.log(2)))
 
 
 def relabellings(pooled: np.ndarray, errors: np.ndarray, first: int, seed: int) -> Pivots:

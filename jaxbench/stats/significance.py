@@ -130,6 +130,20 @@ def paired_test(
     return _on_means(test, float(diffs.mean()), error, len(a) - 1, alpha, diffs)
 
 
+def proportional_interval(
+    baseline: ArrayLike, idea: ArrayLike, alpha: float
+) -> tuple[float, float]:
+    """The paired test's interval for a difference that is proportional to the baseline's score.
+
+    The scores must be finite, and the baseline's all of one sign. Divided by the baseline's mean,
+    this is an interval for a ratio. The usual one is not: it would take that mean to be known, and
+    so be far too wide where the idea is several times better than a noisy baseline.
+    """
+    (a, a_error), (b, b_error) = _scores("baseline", baseline), _scores("idea", idea)
+    errors = np.where(a == b, 0.0, a_error + b_error)
+    return pivots.sign_flips(b - a, errors, seed=0, weights=a / a.mean()).interval(alpha)
+
+
 def unpaired_test(
     baseline: ArrayLike, idea: ArrayLike, *, alpha: float = 0.05, seed: int = 0
 ) -> Comparison:

@@ -119,3 +119,9 @@ def test_a_confirmations_looks_share_its_alpha_and_each_can_be_reached(alpha, mo
     assert sum(looks.values()) == pytest.approx(1)
     assert all(2 / 2**n <= alpha * share for n, share in looks.items())
     assert set(looks) <= set(settings.batches(1, False)) <= set(settings.batches(1, True))
+
+
+def test_a_large_gain_over_a_noisy_champion_has_a_narrow_interval_below_all_of_it(tmp_path):
+    campaign = jb.Campaign(tmp_path, TABLE, fixed(1.0, "noisy", noise=0.25))
+    low, high = campaign.attempt(fixed(0.1, "far better")).confirmation.ci
+    assert 0.8 < low < 0.9 < high < 0.95

@@ -10,6 +10,7 @@ from scipy import stats as scipy_stats
 
 import jaxbench as jb
 from jaxbench.stats import holm, paired_test, seeds_needed, unpaired_test
+from jaxbench.stats.significance import proportional_interval
 
 seeds = st.integers(0, 10**6)
 
@@ -209,3 +210,18 @@ def test_holm():
 def test_bad_scores(a, b, words):
     with pytest.raises(jb.InputError, match=words):
         paired_test(a, b)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_proportional_interval_holds_the_ratios_that_scipy_does_not_reject(sign):
+    rng = np.random.default_rng(0)
+    baseline = sign * rng.lognormal(0, 0.4, 9)
+    idea = sign * 0.15 * rng.lognormal(0, 0.1, 9)
+
+    def p_value(shift):
+        rest = idea - baseline * (1 + shift / baseline.mean())
+        return scipy_stats.permutation_test((rest,), np.mean, permutation_type="samples").pvalue
+
+    low, high = proportional_interval(baseline, idea, 0.05)
+    assert max(p_value(low - 1e-6), p_value(high + 1e-6)) <= 0.05
+    assert min(p_value(low + 1e-6), p_value(high - 1e-6)) > 0.05
