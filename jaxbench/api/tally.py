@@ -49,4 +49,4 @@ def described(stage: str, done: int, least: int, most: int, seconds_left: float 
     """Such as "tuning: 40 of 410 to 560 runs, about 0:04:10 left"."""
     planned = f" of {least:,}" * bool(most) + f" to {most:,}" * (most > least)
     left = "" if seconds_left is None else f", about {duration(seconds_left)} left"
-    return f"{stage}: {done:,}{planned} runs{left}"
+    return f"{stage}: {done:,}{planned} runs{left}" if done or most else stage

@@ -18,6 +18,7 @@ from jaxbench.protocol.settings import Settings
 from jaxbench.report import report, training
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.seeds import Seed
+from jaxbench.storage.folders import EXPORT_MARK
 
 ENGINE_TOTAL, SCRIPT_TOTAL = 16, 8
 """The seeds on which a champion is measured against the first baseline."""
@@ -137,6 +138,6 @@ def export(arms: Roster, out: Path, seed: int) -> Export | Path:
         raise InputError(f"seed must be a position from 0 to {len(runs) - 1}, not {seed!r}.")
     first, own = (files.contents(log.folder, one) for one in (log.arm(0), event))
     written = {f"source/{name}": content for name, content in own.items()}
-    files.write(written | {"change.diff": files.diff(first, own).encode()}, out)
+    files.write(written | {"change.diff": files.diff(first, own).encode(), EXPORT_MARK: b""}, out)
     shutil.copytree(folder / runs[seed], out / "run")
     return out

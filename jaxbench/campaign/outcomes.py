@@ -83,7 +83,8 @@ def of_screen(contest: Contest, least_gain: float) -> End:
         margin, near_miss = f"{100 * contest.study.settings.margin:g}%", False
         reason = f"{_standing(contest)}, which is within the campaign's margin of {margin}."
     elif contest.no_worse:
-        reason = f"{_standing(contest)}. A confirmation would hardly show it {_bound(contest)}."
+        why = "The seeds vary too much" if mean > 0 else "That is too low"
+        reason = f"{_standing(contest)}. {why} to show that it is {_bound(contest)}."
     else:
         small = ", which is too small to confirm at this noise" * (mean > 0)
         reason = f"{_standing(contest)}{small}."

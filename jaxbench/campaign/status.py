@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import json
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -106,7 +107,8 @@ class Attempt:
         lines.append(f"The champion is {self.champion}, with α = {self.alpha_left:.2g} left.")
         if self.smallest_gain:
             lines[-1] += f" A gain under about {100 * self.smallest_gain:.2g}% cannot be kept."
-        again = f", or `jaxbench campaign again DIR {self.number}`" * self.near_miss
+        folder = shlex.quote(str(Path(self.report).parents[2])) if self.report else "DIR"
+        again = f", or `jaxbench campaign again {folder} {self.number}`" * self.near_miss
         lines += [
             f"Next: {self.next_action}{again}.",
             *[f"Report: {self.report}"] * bool(self.report),

@@ -38,7 +38,9 @@ def _table(title: str, attempts: Sequence[Attempt], in_full: bool) -> Table:
         [
             str(one.number),
             one.name,
-            one.status + " (near miss)" * one.near_miss + " (no worse)" * bool(one.no_worse),
+            one.status
+            + " (near miss)" * one.near_miss
+            + " (tried as no worse)" * bool(one.no_worse),
             _on_seeds(one.screen, interval=False),
             _on_seeds(one.confirmation, interval=True),
             f"{one.alpha:.2g}" if one.alpha else "",
@@ -75,7 +77,9 @@ def _setup(now: Status) -> Iterator[str]:
 
 
 def _page(now: Status, shown: int | None) -> Page:
-    lead = f"The champion is {'still ' * (not now.counts['kept'])}{now.champion}"
+    lead = (
+        f"The champion is {'still ' * bool(now.attempts and not now.counts['kept'])}{now.champion}"
+    )
     names = [now.baseline, *(one.name for one in now.attempts if one.status == "kept")]
     lead += f" (attempt {now.champion_attempt})" * (names.count(now.champion) > 1)
     if now.total:

@@ -138,8 +138,9 @@ class Workers(NamedTuple):
         if sum(map(bool, (self.workers is not None or self.gpus, self.dask, self.slurm))) > 1:
             raise InputError("Give only one of --workers and --gpus, --dask, or --slurm.")
         if self.dask:
+            distributed = _extra("distributed", "dask")
             try:
-                client = _extra("distributed", "dask").Client(self.dask, set_as_default=False)
+                client = distributed.Client(self.dask, set_as_default=False)
             except (OSError, ValueError) as error:
                 raise InputError(f"Cannot reach Dask at {self.dask}: {error}") from None
             with client:

@@ -15,6 +15,7 @@ import numpy as np
 from jaxbench.exports import records
 from jaxbench.exports.records import ExportRecord, Kept, Scaling
 from jaxbench.spec.errors import InputError, listing, printable
+from jaxbench.storage.folders import EXPORT_MARK
 
 
 def _checkpointer() -> Any:
@@ -66,6 +67,7 @@ def write(
         _checkpointer().save(out.absolute() / records.WEIGHTS, _nested(by_path(weights)))
         model = msgspec.structs.replace(record.model, program=records.PROGRAM)
         stored = msgspec.json.encode(msgspec.structs.replace(record, model=model))
+        (out / EXPORT_MARK).touch()
         (out / records.RECORD).write_bytes(msgspec.json.format(stored, indent=1))
     except OSError as error:
         raise InputError(f"Cannot write the export in {out}: {error}.") from None

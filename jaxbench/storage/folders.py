@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 EARLIER = "earlier"
+EXPORT_MARK = ".jaxbench-export"
+"""An empty file that keeps an export out of snapshots, as a lock file does an output folder."""
 
 
 @functools.lru_cache(maxsize=256)

@@ -71,7 +71,7 @@ def held_back(evidence: Evidence) -> Results:
     for (role, arm), other in zip(arms.items(), reversed(arms.values()), strict=True):
         for name, axis in arm.ranges.items():
             remedy = (
-                "Move that bound" if axis.scale == "log" else "Widen its jb.linear, or use jb.log"
+                "Move that bound" if axis.scale == "log" else "Move that end of its linear axis"
             )
             for reason in _why_held(name, axis, other):
                 blocks = ahead not in (None, role)

@@ -28,12 +28,13 @@ def undertrained(evidence: Evidence) -> Results:
         return
     slopes = -np.polyfit(np.log(marks), np.log(errors).reshape(scores.shape).T, 1)[0]
     if np.quantile(slopes, 0.25) > STEEP:  # Noisy training makes a few seeds steep by chance.
-        halfway, end = np.median(curves[:, [points // 2 - 1, -1]], axis=0)
+        first, last = np.median(scores[:, [0, -1]], axis=0)
         yield Fault(
             "baseline",
-            f"Its validation score went from {halfway:.4g} halfway to {end:.4g} at the end, and "
-            f"its error was falling by {1 - 2 ** -np.median(slopes):.0%} for each doubling of "
-            "training. The verdict may not hold once both arms converge. Train for more epochs.",
+            f"From {marks[0] / points:.0%} to {marks[-1] / points:.0%} of training, its median "
+            f"best validation score went from {first:.4g} to {last:.4g}. Its error fell by about "
+            f"{1 - 2 ** -np.median(slopes):.0%} for each doubling of steps. The verdict may not "
+            "hold once both arms converge. Train for more epochs.",
         )
 
 

@@ -61,7 +61,8 @@ _MOST_SETTINGS_IN_A_FOLDER = 200
 
 def is_not_source(path: Path) -> bool:
     """Whether a folder is an environment, a cache or some experiment's output, and so no source."""
-    markers = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".lock", "ledger.jsonl")
+    ours = (".lock", "ledger.jsonl", folders.EXPORT_MARK)
+    markers = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", *ours)
     named = path.name in ("__pycache__", "node_modules", ".git")
     return named or any(os.path.exists(path / marker) for marker in markers)
 
