@@ -101,7 +101,7 @@ class Contest:
     @property
     def decided(self) -> bool:
         """Whether every claim is shown, or one can no longer be."""
-        return self.won or any(c.practical not in ("helps", "inconclusive") for c in self.claims)
+        return self.won or not all(claim.worked or claim.needs_seeds for claim in self.claims)
 
     @property
     def p_value(self) -> float:

@@ -116,8 +116,8 @@ class Ablation:
 
     @property
     def decided(self) -> bool:
-        """Whether no part is inconclusive."""
-        return all(one.practical != "inconclusive" for one in self.parts)
+        """Whether no part needs more seeds."""
+        return not any(one.needs_seeds for one in self.parts)
 
     def look(self) -> Look:
         """What the seeds so far say of the parts."""

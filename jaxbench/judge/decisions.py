@@ -33,6 +33,16 @@ class Decision(NamedTuple):
         return verdict.NOT_JUDGED if self.blocked else verdict.practical(self.evidence)
 
     @property
+    def needs_seeds(self) -> bool:
+        """Whether the test is inconclusive, and nothing blocks that more seeds cannot mend.
+
+        They mend only `unsettled`, by giving the tuning time to settle. A difference that is
+        already significant stays blocked, since the unsettled seeds would go on counting in it.
+        """
+        blocking = {finding.code for finding in self.findings if finding.severity == "blocking"}
+        return blocking <= {"unsettled"} and verdict.practical(self.evidence) == "inconclusive"
+
+    @property
     def worked(self) -> bool:
         """Whether the idea won."""
         return self.practical == "helps"

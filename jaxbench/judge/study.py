@@ -150,8 +150,8 @@ class Study:
 
     @property
     def decided(self) -> bool:
-        """Whether no rival is inconclusive. More seeds would not mend a blocking finding either."""
-        return all(one.practical != "inconclusive" for one in self.decisions)
+        """Whether no rival needs more seeds."""
+        return not any(one.needs_seeds for one in self.decisions)
 
     def look(self) -> Look:
         """What the seeds so far say."""

@@ -200,7 +200,9 @@ class SuiteStudy:
 
     @property
     def decided(self) -> bool:
-        """Whether there is a verdict, and no cell goes against it."""
+        """Whether there is a verdict that no cell goes against, or every cell stays blocked."""
+        if self.pooled.practical == verdict.NOT_JUDGED:
+            return not any(cell.needs_seeds for cell in self.pooled.decisions)
         return self.pooled.practical != "inconclusive" and not self.pooled.dissent
 
     def look(self) -> Look:

@@ -3,7 +3,7 @@
 A test over seeds at one configuration compares configurations, and so rewards the arm whose grid
 happened to land nearer its optimum. Tuning every axis again in every seed turns that luck into
 noise that the test accounts for. Each batch of seeds is centred on the winners of the one before,
-so an unlucky located value is forgotten.
+so an unlucky located value is forgotten, and later batches on a running average of them.
 """
 
 import dataclasses
@@ -89,6 +89,15 @@ def batch_ends(seeds: int) -> list[int]:
     return [*ends[:-1], seeds]
 
 
+def share_moved(seeds: int) -> float:
+    """How far the centre moves towards a batch's winners, once this many seeds are trained.
+
+    By 32 seeds the located value is forgotten. A centre that still moved all the way would wander,
+    and a decay's would spend several batches on its flat side, which fools the test.
+    """
+    return 1.0 if seeds < 32 else 0.5
+
+
 def _jobs(tuning: SeedTuning, knobs: trials.Columns, seeds: Seeds, count: int) -> Jobs:
     located = Configs.of([tuning.located]).take(np.zeros(len(seeds) * count, int))
     columns = {**located.columns, **{name: values.ravel() for name, values in knobs.items()}}
@@ -145,13 +154,17 @@ def tune(
     return list(found.values())
 
 
-def recentred(tuning: SeedTuning, centre: Config, batch: Confirmed) -> Config:
-    """The mean of the winners that did not diverge, on each axis's own scale."""
+def recentred(tuning: SeedTuning, centre: Config, batch: Confirmed, share: float = 1.0) -> Config:
+    """`centre`, moved this share of the way to the mean of the winners that did not diverge.
+
+    The mean and the move are on each axis's own scale.
+    """
     finite, moved = np.isfinite(batch.chosen.validation), dict(centre)
     for name, values in batch.winners().items():
         axis = tuning.space[name]
         if finite.any() and not isinstance(axis, tuple):
-            moved[name] = axis.clip(float(axis.value(axis.position(values[finite]).mean())))
+            old, new = axis.position(np.array(centre[name])), axis.position(values[finite]).mean()
+            moved[name] = axis.clip(float(axis.value((1 - share) * old + share * new)))
     return moved
 
 
@@ -225,5 +238,5 @@ def confirm(
         ]
         done.append([Confirmed.join(own) for own in zip(*parts, strict=True)])
         for own, batch in zip(tunings, done[-1], strict=True):
-            centres[own.label] = recentred(own, centres[own.label], batch)
+            centres[own.label] = recentred(own, centres[own.label], batch, share_moved(end))
         yield [Confirmed.join(own) for own in zip(*done, strict=True)]

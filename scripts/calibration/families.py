@@ -191,8 +191,9 @@ PLACEBOS = {
     "AdamW, six knobs": Family("adamw", with_more(_bowl, _bowl, _like_a_decay, _like_a_decay)),
     "start_from": Family("adamw", STEP_AND_DECAY, restarts=True),
     "Adam and its clipping": Family("clip", two_knobs((1e-3, 1e-2), (0.1, 10))),
-    "held out: Adam with an L1 penalty": Family("l1", two_knobs((1e-3, 1e-2), (1e-5, 1e-3))),
-    "held out: Lion and its decay": Family("lion", STEP_AND_DECAY),
+    "Adam with an L1 penalty": Family("l1", two_knobs((1e-3, 1e-2), (1e-5, 1e-3))),
+    "Lion and its decay": Family("lion", STEP_AND_DECAY),
+    "held out: Adagrad and its decay": Family("adagrad", two_knobs((1e-2, 1e-1), (1e-4, 1e-2))),
 }
 
 GAINS = {

@@ -28,6 +28,10 @@ def sgd_decay(lr: float, knob: float) -> Any:
     return optax.chain(optax.add_decayed_weights(knob), optax.sgd(lr))
 
 
+def _adagrad_decay(lr: float, knob: float) -> Any:
+    return optax.chain(optax.add_decayed_weights(knob), optax.adagrad(lr))
+
+
 def _adamw(lr: float, knob: float) -> Any:
     return optax.adamw(lr, weight_decay=knob)
 
@@ -137,6 +141,7 @@ RECIPES = {
         _grid(-4, -0.5, 10),
         _grid(-2, 1.5, 4),
     ),
+    "adagrad": Recipe(jb.Arm(_adagrad_decay), _SGD_RATES, _grid(-4, 0, 4)),
 }
 
 

@@ -68,6 +68,21 @@ def test_an_unlucky_centre_is_forgotten():
     assert abs(winners[32:]).max() < 0.13
 
 
+def test_from_32_seeds_on_the_centre_moves_half_way():
+    # Each seed is best at one of two values, so the winners' mean differs from batch to batch.
+    best = np.random.default_rng(0).choice([-0.5, 0.5], 64)
+
+    def score(jobs):
+        return abs(np.log10(jobs.configs.columns["lr"].astype(float)) - best[jobs.seeds.numbers])
+
+    (arm,) = confirmed(({"lr": LR}, {"lr": 1.0}), seeds=64, trials=200, score=score)
+    windows = np.log10(arm.knobs["lr"]).reshape(8, -1).mean(axis=1)
+    winners, centre = np.log10(arm.winners()["lr"]).reshape(8, 8).mean(axis=1), 0.0
+    for batch, share in enumerate([1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0.5]):
+        assert windows[batch] == pytest.approx(centre, abs=0.004)
+        centre += share * (winners[batch] - centre)
+
+
 def test_no_trial_passes_a_bound_and_a_list_is_covered():
     space = {"lr": jb.log(0.1, 0.5, bounds=(None, 1)), "m": jb.linear(-1, 0.9), "kind": ["a", "b"]}
     at = {"lr": 1.0, "m": 0.9, "kind": "a"}

@@ -8,7 +8,7 @@ import numpy as np
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import ArmEvidence, Evidence, RangeEvidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked
-from jaxbench.protocol.confirm import BATCH, batch_ends
+from jaxbench.protocol.confirm import BATCH, batch_ends, share_moved
 from jaxbench.spec.space import is_number, step_size_in
 
 CROWDED = 0.875
@@ -112,9 +112,13 @@ def _travelling(axis: RangeEvidence, batches: list[np.ndarray]) -> bool:
         return False
     centres, half = np.array([own.mean() for own in groups]), len(groups) // 2
     step = math.sqrt(np.mean([own.var(ddof=1) / len(own) for own in groups]))
-    moved = centres[-half:].mean() - centres[-2 * half : -half].mean()
-    # The variance of that difference, for a random walk seen through noise.
-    by_luck = step * math.sqrt(1 + (2 * half**2 + 1) / (3 * half))
+    late_less_early = np.repeat([0, -1 / half, 1 / half], [len(groups) % 2, half, half])
+    moved = late_less_early @ centres
+    # A batch's luck counts in its own mean, and a share of it in every later batch's. That makes a
+    # random walk, which is seen through noise.
+    shares = [share_moved(rows[-1] + 1) for rows in batches]
+    effects = late_less_early - shares * np.cumsum(late_less_early)
+    by_luck = step * math.sqrt(1 + effects @ effects)
     return bool(abs(moved) > BY_CHANCE * by_luck and moved * (centres[-1] - centres[-2]) > 0)
 
 
