@@ -1,13 +1,14 @@
 """The first stage: every arm's best configuration, on validation data and seeds of its own."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from jaxbench.protocol import confirm, lists, search, trials
+from jaxbench.protocol import confirm, exchange, lists, search, trials
 from jaxbench.protocol.confirm import TUNING_SEEDS
 from jaxbench.protocol.search import Request, Search, Stage, Trial
 from jaxbench.protocol.walls import Finder, Found, Walls
@@ -168,6 +169,34 @@ def _first_that_trains(configs: Sequence[Config]) -> Search[Config]:
     return configs[-1]
 
 
+def _exchanged(
+    spaces: Sequence[Space],
+    places: Sequence[Found],
+    records: Sequence[_Record],
+    root: int,
+    higher_is_better: bool,
+    train: Train,
+) -> list[Found]:
+    """Each arm's place, once it has tried the others'."""
+    visits = _carry_out(
+        [exchange.visit(k, spaces, places) for k in range(len(spaces))], records, train
+    )
+    choices = [
+        exchange.best_place(k, spaces[k], place, visits, root, higher_is_better)
+        for k, place in enumerate(places)
+    ]
+    return _carry_out(choices, records, train)
+
+
+def _in_threads(tasks: Sequence[Callable[[], None]]) -> None:
+    threads = ThreadPoolExecutor(max(1, len(tasks)), "jaxbench-arm")
+    try:
+        for future in as_completed(map(threads.submit, tasks)):
+            future.result()
+    finally:
+        threads.shutdown(wait=False)  # After an error, closing the runner ends the other threads.
+
+
 def locate(
     arms: Sequence[AnyArm],
     spaces: Sequence[Space],
@@ -179,18 +208,19 @@ def locate(
     separate_runs: bool = False,
     narrow: bool = False,
 ) -> list[Located]:
-    """Find each arm's walls and its best listed values, and then centre its ranges.
+    """Find each arm's walls and its best listed values, centre its ranges, and try the others'.
 
     Usually the arms advance in step, so that they share each call to `train`. With
-    `separate_runs` each has a thread, and never waits for another's runs. What they choose is the
-    same either way. An arm with only one configuration is then not trained here at all.
+    `separate_runs` each has a thread, and waits for no other until the last step. What they choose
+    is the same either way. An arm with only one configuration is then not trained here at all.
     """
     records, ranged = (
         [_Record(arm, root) for arm in arms],
         [k for k, s in enumerate(spaces) if ranges(s)],
     )
     counts = trials.centring_rounds(max(len(ranges(space)) for space in spaces), per_seed, narrow)
-    located = [Located((), search.middle(space), {}, None, "ranges", 0, 0.0) for space in spaces]
+    places = [Found(search.middle(space), {}) for space in spaces]
+    began: list[Began] = ["ranges"] * len(arms)
 
     def locate_together(group: Sequence[int]) -> None:
         searches = [_between_walls(spaces[k], earlier[k], root, higher_is_better) for k in group]
@@ -210,20 +240,16 @@ def locate(
             best |= zip(
                 some, _carry_out(list(map(_first_that_trains, candidates)), own, train), strict=True
             )
-        for k, (one, began) in found.items():
-            r = records[k]
-            located[k] = Located(
-                tuple(r.trials.values()), best[k], one.walls, r.centring, began, r.runs, r.seconds
-            )
+        for k, (one, how) in found.items():
+            places[k], began[k] = Found(best[k], one.walls), how
 
-    if not separate_runs:
-        locate_together(range(len(arms)))
-        return located
-    threads = ThreadPoolExecutor(len(arms), "jaxbench-arm")
-    try:
+    if separate_runs:
         searched = [k for k, space in enumerate(spaces) if not search.grid(space, most=1)]
-        for future in as_completed([threads.submit(locate_together, [k]) for k in searched]):
-            future.result()
-    finally:
-        threads.shutdown(wait=False)  # After an error, closing the runner ends the other threads.
-    return located
+        _in_threads([functools.partial(locate_together, [k]) for k in searched])
+    else:
+        locate_together(range(len(arms)))
+    exchanged = _exchanged(spaces, places, records, root, higher_is_better, train)
+    return [
+        Located(tuple(r.trials.values()), *place, r.centring, how, r.runs, r.seconds)
+        for r, place, how in zip(records, exchanged, began, strict=True)
+    ]

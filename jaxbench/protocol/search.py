@@ -14,8 +14,8 @@ FULL_GRID = 24
 """A grid up to this size is tried whole; a larger one is searched an axis at a time."""
 
 Stage: TypeAlias = Literal["walls", "noise", "lists", "centre"]
-"""Why a configuration was tried: to find walls, to see how much seeds differ, to choose among
-listed values, or to centre the ranges."""
+"""Why a configuration was tried: to find walls, to see on several seeds what one cannot tell, to
+choose among listed values, or to centre the ranges."""
 
 
 class Trial(NamedTuple):

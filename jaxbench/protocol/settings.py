@@ -9,7 +9,7 @@ from jaxbench.spec.errors import InputError, require_count, require_fraction, un
 PROTOCOLS = ("retune", "fixed")
 BUDGETS = ("steps", "compute")
 MAX_SEEDS = 128
-_MOST_SEEDS, _MOST_TRIALS = 100_000, 10_000
+MOST_SEEDS, _MOST_TRIALS = 100_000, 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.seeds != "auto":
-            require_count('seeds, unless "auto",', self.seeds, least=2, most=_MOST_SEEDS)
+            require_count('seeds, unless "auto",', self.seeds, least=2, most=MOST_SEEDS)
         require_count("seed", self.seed, least=0)
         require_fraction("alpha", self.alpha)
         require_fraction("margin", self.margin, zero=True)
@@ -44,7 +44,7 @@ class Settings:
         if self.budget not in BUDGETS:
             raise unknown("budget", self.budget, BUDGETS)
         if self.max_seeds is not None:
-            require_count("max_seeds", self.max_seeds, least=2, most=_MOST_SEEDS)
+            require_count("max_seeds", self.max_seeds, least=2, most=MOST_SEEDS)
             if self.seeds != "auto":
                 raise InputError('max_seeds limits seeds="auto". Give both, or only seeds.')
         if self.max_runs is not None:

@@ -124,7 +124,12 @@ class Finder:
         if opening[0].least < min(line.least for line in lines) and self._strayed(config, found):
             name = next(iter(self._lattices))
             config = {**config, name: self._lattices[name].value(self._place(name, opening[0]))}
-            found, _ = yield from self._pass(config, NEAR, moves=False)
+            return (yield from self.walls_about(config))
+        return found
+
+    def walls_about(self, config: Config) -> Search[Found]:
+        """The walls about a configuration that is thought to be good, which stays as it is."""
+        found, _ = yield from self._pass(config, NEAR, moves=False)
         return found
 
     def _better_region(self, start: Config, opening: Line, found: Found) -> Search[Found]:
@@ -146,7 +151,7 @@ class Finder:
             [retuned(found.config, steps.place(found.config[name])), retuned(start, opening.choice)]
         )
         if best_trial([away, home], self._higher_is_better) is home:
-            found, _ = yield from self._pass(home.config, NEAR, moves=False)
+            return (yield from self.walls_about(home.config))
         return found
 
     def _strayed(self, start: Config, found: Found, unwalled: bool = False) -> bool:

@@ -7,11 +7,12 @@ from typing import Literal
 import numpy as np
 from msgspec import UNSET
 
-from jaxbench.judge.decisions import decide
+from jaxbench.judge import verdict
+from jaxbench.judge.decisions import Decision, decide
 from jaxbench.judge.looks import Look
 from jaxbench.judge.study import Study
 from jaxbench.protocol.confirm import TUNING_SEEDS
-from jaxbench.protocol.settings import Settings
+from jaxbench.protocol.settings import MAX_SEEDS, MOST_SEEDS, Settings
 from jaxbench.protocol.stages import TrainedArm
 from jaxbench.report import document as d
 from jaxbench.report import ranking, records
@@ -120,7 +121,7 @@ def of_run(
     decisions = decide(study.evidence, waived) if waived else study.decisions
     limits = "\n".join(filter(None, [caveat, *limitations(study)]))
     basis, name = records.basis(decisions, study.setup.metric), name or study.arms[1].name
-    next_step = "" if caveat else advice(study.looks, study.settings)
+    next_step = "" if caveat else advice(study.looks, study.settings, study.decisions)
     made = records.of_pair("run", name, decisions[0], basis, call, limits, next_step)
     made = dataclasses.replace(made, math_check=checks[0], mechanism_check=checks[1])
     return with_training(made, study, seconds)
@@ -138,18 +139,22 @@ def of_race(study: Study, call: str, seconds: float) -> d.Document:
             "intervals. It needs more than the usual 8 seeds, so a race of this size takes "
             f"{ranking.default_seeds(rivals)} by default."
         )
-    method += advice(study.looks, study.settings)
+    method += advice(study.looks, study.settings, study.decisions)
     basis = records.basis(study.decisions, study.setup.metric, ranked=True)
     limits = "\n".join(limitations(study))
     made = ranking.document("race", study.decisions, basis, call, limits, method)
     return with_training(made, study, seconds)
 
 
-def advice(looks: Sequence[Look], settings: Settings) -> str:
+def advice(looks: Sequence[Look], settings: Settings, decisions: Sequence[Decision] = ()) -> str:
     """What to do about an inconclusive result. Adding to seeds that were seen would be unsound."""
     if "inconclusive" not in looks[-1].verdicts:
         return ""
-    more = f" --max-seeds {4 * looks[-1].seeds}" if settings.seeds == "auto" else ""
+    undecided = (one.evidence for one in decisions if one.practical == "inconclusive")
+    needed = [found[0] for found in map(verdict.seeds_to_settle, undecided) if found]
+    # Sharing alpha among the looks takes up to twice the seeds of a single test.
+    most = min(max([4 * looks[-1].seeds, *(2 * seeds for seeds in needed)]), MOST_SEEDS)
+    more = f" --max-seeds {most}" if settings.seeds == "auto" or most > MAX_SEEDS else ""
     flags = f"--seeds auto{more} --seed {settings.seed + 1}"
     return f" To settle it, add seeds until it is decided, from a new root seed: {flags}."
 

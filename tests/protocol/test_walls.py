@@ -1,5 +1,6 @@
 """Locating an arm, with a known function in place of training."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -225,6 +226,27 @@ def test_a_momentum_on_a_log_axis_is_not_beaten_by_itself(bounds):
     assert findings_of(done, "coarse_axis") == {("baseline", "blocking")}
     far = study([two_knobs] * 2, [{"lr": LR, "wd": jb.log(1e-5, 1.5e-5)}] * 2)
     assert not findings_of(far, "coarse_axis")
+
+
+def with_momentum(lr, m):
+    return valley(lr, 0.1) * (1 + (m - 0.7) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "coarse"), [((0.55, 0.9), True), ((0.2, 0.9), False), ((0.05, 0.4), False)]
+)
+def test_a_far_wider_linear_axis_is_coarse_if_the_narrow_one_holds_its_best(theirs, coarse):
+    spaces = [{"lr": LR, "m": jb.linear(*ends)} for ends in ((0, 0.99), theirs)]
+    done = study([with_momentum, lambda lr, m: 0.9 * with_momentum(lr, m)], spaces, noise=0.02)
+    assert findings_of(done, "coarse_axis") == ({("baseline", "blocking")} if coarse else set())
+
+
+def test_the_other_arms_best_value_is_its_seeds_and_not_an_unlucky_located_one():
+    spaces = [{"lr": LR, "m": jb.linear(*ends)} for ends in ((0.3, 0.99), (0.5, 0.95))]
+    done = study([with_momentum] * 2, spaces, noise=0.02)
+    wide, narrow = done.arms
+    unlucky = wide._replace(located=wide.located._replace(best={"lr": 0.1, "m": 0.35}))
+    assert not findings_of(dataclasses.replace(done, arms=[unlucky, narrow]), "held_back")
 
 
 def test_an_arm_that_is_still_travelling_is_unsettled():

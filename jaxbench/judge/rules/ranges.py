@@ -17,6 +17,9 @@ CROWDED = 0.875
 SLIVER = 2.0
 """A starting range narrower than this factor says that the knob is sensitive on a finer scale."""
 
+WIDER = 2.0
+"""A linear axis this many times as wide as the other arm's is tuned too coarsely to compare."""
+
 BY_CHANCE = 3.5
 """A trend counts if it is this many standard errors."""
 
@@ -49,8 +52,17 @@ def _crowds(axis: RangeEvidence, end: int, limit: float) -> bool:
     return bool(np.mean(ranks if end else 1 - ranks) >= max(CROWDED, by_luck))
 
 
+def _best_value(arm: ArmEvidence, name: str) -> object:
+    """The median of the tested seeds' winners. The located value rests on two seeds only."""
+    winners = arm.ranges[name].winners if name in arm.ranges else ()
+    finite = [value for value in winners if value is not None]
+    if finite and len(winners) == len(arm.scores or ()):
+        return float(np.median(finite))
+    return (arm.best or {}).get(name)
+
+
 def _why_held(name: str, axis: RangeEvidence, other: ArmEvidence) -> Iterator[str]:
-    theirs = (other.best or {}).get(name)
+    theirs = _best_value(other, name)
     for end, limit in _limits(axis):
         where = f"{_ENDS[end]} limit, {limit:.3g}"
         beyond = is_number(theirs) and (theirs > limit if end else theirs < limit)
@@ -78,24 +90,36 @@ def held_back(evidence: Evidence) -> Results:
                 yield Fault(role, f"{reason}, so this arm may be held back. {remedy}.", blocks)
 
 
-def coarse_axis(evidence: Evidence) -> Results:
-    """A log axis starts in a sliver beside a wall or a bound, and its trials are decades apart.
+def _why_coarse(name: str, arm: ArmEvidence, other: ArmEvidence) -> Iterator[str]:
+    axis, theirs = arm.ranges[name], other.ranges.get(name)
+    (low, high), ends = axis.start, list(filter(None, (*axis.walls, *axis.limits)))
+    sliver = axis.scale == "log" and name != arm.step_size and high < SLIVER * low
+    if sliver and any(low / 11 < end < high * 11 for end in ends):
+        yield (
+            f"{name} starts between {low:.3g} and {high:.3g}, beside a wall or a bound, but a log "
+            "axis is tuned across three decades, so few trials fell there. Use jb.linear for a "
+            "knob such as a momentum, or else start it on a wider range."
+        )
+    if theirs and axis.scale == theirs.scale == "linear":
+        (first, last), best = theirs.start, _best_value(arm, name)
+        if high - low >= WIDER * (last - first) and is_number(best) and first <= best <= last:
+            yield (
+                f"Its trials of {name} were spread from {low:.3g} to {high:.3g}, and those of "
+                f"{other.name} only from {first:.3g} to {last:.3g}, where this arm does best too. "
+                "So it was tuned more coarsely. Give both arms the same range."
+            )
 
-    That is how a momentum looks on a log axis. Its best values are all but never tried.
+
+def coarse_axis(evidence: Evidence) -> Results:
+    """Few of an arm's trials fell where a knob does best, because of the axis that it was given.
+
+    That happens to a momentum on a log axis, and on a linear one far wider than the other arm's.
     """
-    ahead = verdict.leader(evidence)
-    for role, arm in evidence.arms.items():
-        for name, axis in arm.ranges.items():
-            (low, high), ends = axis.start, list(filter(None, (*axis.walls, *axis.limits)))
-            sliver = axis.scale == "log" and name != arm.step_size and high < SLIVER * low
-            if sliver and any(low / 11 < end < high * 11 for end in ends):
-                yield Fault(
-                    role,
-                    f"{name} starts between {low:.3g} and {high:.3g}, beside a wall or a bound, "
-                    "but a log axis is tuned across three decades, so few trials fell there. Use "
-                    "jb.linear for a knob such as a momentum, or else start it on a wider range.",
-                    blocks=ahead not in (None, role),
-                )
+    ahead, arms = verdict.leader(evidence), evidence.arms
+    for (role, arm), other in zip(arms.items(), reversed(arms.values()), strict=True):
+        for name in arm.ranges:
+            for reason in _why_coarse(name, arm, other):
+                yield Fault(role, reason, blocks=ahead not in (None, role))
 
 
 def _batches(seeds: int) -> list[np.ndarray]:

@@ -104,7 +104,12 @@ def diverged_later(evidence: Evidence) -> Results:
 def _tuned_alike(evidence: Evidence) -> bool:
     """Each arm draws its own hypercubes, but both look for walls on the same runs."""
     a, b = (
-        [s for t in arm.sweep if t.stage != "centre" for s in (*t.scores, t.loss or 0.0)]
+        [
+            s
+            for t in arm.sweep
+            if t.stage not in ("centre", "noise")
+            for s in (*t.scores, t.loss or 0.0)
+        ]
         for arm in evidence.arms.values()
     )
     return len(a) == len(b) and any(np.nan_to_num(a)) and np.allclose(a, b, 1e-7, 0, equal_nan=True)

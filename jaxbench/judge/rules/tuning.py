@@ -124,18 +124,22 @@ def inert_knob(evidence: Evidence) -> Results:
         for knob in dict.fromkeys(knob for trial in finite for knob in trial.config):
             lines = list(_lines(finite, knob))
             same = all(_same_result(line[0], other) for line in lines for other in line[1:])
+            bounded = (axis := arm.ranges.get(knob)) and any(axis.limits)
+            remedy = "Check that it reaches the update, " + (
+                "and that its limits leave it room to matter." if bounded else "or drop it."
+            )
             if lines and same:
                 yield Fault(
                     role,
                     f"All {len(lines[0])} values of {knob} gave the same score, "
-                    f"{lines[0][0].mean:.6g}. Check that it reaches the update, or drop it.",
+                    f"{lines[0][0].mean:.6g}. {remedy}",
                     blocks=knob == arm.step_size,
                 )
-            elif (axis := arm.ranges.get(knob)) and axis.idle:
+            elif axis and axis.idle:
                 yield Fault(
                     role,
                     f"{knob} did next to nothing from {axis.searched[0]:.2g} to "
-                    f"{axis.searched[1]:.2g}. Check that it reaches the update, or drop it.",
+                    f"{axis.searched[1]:.2g}. {remedy}",
                 )
 
     return _each_swept(evidence, check)
