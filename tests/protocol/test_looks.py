@@ -1,6 +1,7 @@
 """Seeds until decided, and what happens when they are added by hand."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -67,7 +68,9 @@ def test_a_placebo_goes_on_to_the_limit_and_is_told_to_start_afresh(cli, write):
     body = report["bench_report"]
     assert [look["seeds"] for look in body["looks"]] == [8, 16, 20]
     assert (body["n_seeds"], body["idea"]["trials_per_seed"]) == (20, 2)
-    assert "--seeds auto --max-seeds 80 --seed 1" in report["verdict"]
+    advice = r"About (\d+) fresh seeds .* --seeds auto --max-seeds (\d+) --seed 1"
+    needed, advised = map(int, re.search(advice, report["verdict"]).groups())
+    assert advised == 2 * needed > 4 * 20
 
 
 def test_a_race_adds_seeds_until_every_rival_is_decided():
