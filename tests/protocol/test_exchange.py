@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from lookup import LR, decay, located, study, valley
 
 import jaxbench as jb
@@ -80,3 +82,14 @@ def test_a_place_costs_runs_only_if_it_is_far_and_is_left_if_it_is_worse(theirs,
     alone = located(score(0.1), space)
     together = study([score(0.1), score(theirs)], [space] * 2, Settings(2)).arms[0].located
     assert (together.best, together.runs) == (alone.best, alone.runs + more_runs)
+
+
+@settings(max_examples=10)
+@given(st.floats(-1e3, 1e3), st.floats(-3, 3), st.booleans(), st.integers(0, 10_000))
+def test_the_metrics_zero_unit_and_direction_change_no_move(shift, scale, negate, root):
+    def places(**options):
+        done = study([two_regions] * 2, [POOR, GOOD], Settings(2, root), noise=0.05, **options)
+        return [(arm.located.best, arm.located.walls) for arm in done.arms]
+
+    factor = 10**scale * (-1 if negate else 1)
+    assert places(change=lambda loss: factor * (loss + shift), higher=negate) == places()
