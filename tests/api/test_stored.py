@@ -29,6 +29,7 @@ def test_a_suite_opens_with_its_cells_weights(stored):
         report.cells[1].weights("idea", 1), 1
     )
     assert document["headline"] in str(report)
+    assert "An open end or a bound" in report.to_markdown()
 
 
 def test_a_sweep_opens_with_its_weights(stored):

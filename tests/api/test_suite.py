@@ -20,10 +20,12 @@ def fixed(lr, name=None):
 
 
 def test_twice_a_small_step_size_is_twice_as_fast():
-    report = jb.suite(toy(fixed(0.004), fixed(0.002)), epochs=[10, 30, 90]).to_dict()
+    suite = jb.suite(toy(fixed(0.004), fixed(0.002)), epochs=[10, 30, 90])
+    report = suite.to_dict()
     assert report["speedup"]["estimate"] == pytest.approx(2, rel=0.1)
     assert report["speedup"]["ci"][0] < 2 < report["speedup"]["ci"][1]
     assert report["speedup"]["flops"]["estimate"] == pytest.approx(report["speedup"]["estimate"])
+    assert "An open end" not in suite.to_markdown()
 
 
 @pytest.fixture(scope="module")

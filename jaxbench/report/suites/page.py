@@ -59,9 +59,10 @@ def _trends(suite: Suite) -> Iterator[str]:
     elif suite.speedup:
         steps, flops = _in_both_units(suite.speedup)
         yield (
-            f"The speed-up to the baseline's best score is {steps} in steps, and {flops} in "
-            "FLOPs. An open end or a bound lies beyond the lengths tried."
+            f"The speed-up to the baseline's best score is {steps} in steps, and {flops} in FLOPs."
         )
+        if any(found.bound or None in found.ci for found in (suite.speedup, *suite.speedups)):
+            yield "An open end or a bound lies beyond the lengths tried."
     elif suite.trends.epochs:
         yield "There is no speed-up to give, as longer training did not clearly help the baseline."
 
