@@ -1,6 +1,7 @@
-"""Time a verdict on a script against its own runs under xargs, and see how busy the workers are."""
+"""Time a verdict on a script against its runs under xargs, and its start in a huge project."""
 
 import argparse
+import contextlib
 import json
 import shlex
 import subprocess
@@ -8,6 +9,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import jaxbench as jb
 
 TRAIN = """\
 import math, sys, time
@@ -35,8 +38,30 @@ def verdict(folder: Path, way: str, workers: int) -> tuple[float, list[dict[str,
     return seconds, [json.loads(path.read_text()) for path in (folder / way).rglob("run.json")]
 
 
+def starts_in_a_huge_project(folder: Path) -> tuple[float, float]:
+    """Beside 50 GB of sparse data and 100,000 files: the seconds from the call to the start of the
+    first run, and then from the start of each run to that of the next."""
+    for number in range(100_000):
+        (inner := folder / "images" / str(number % 100)).mkdir(parents=True, exist_ok=True)
+        (inner / f"{number}.png").write_bytes(b"\0")
+    with (folder / "tokens.bin").open("wb") as file:
+        file.truncate(50 * 10**9)
+    (folder / "train.sh").write_text("echo started $(date +%s.%N)\n")
+    script = jb.Script("sh train.sh {seed}")
+    sweep = jb.sweep
+    with contextlib.chdir(folder):
+        called = time.time()
+        starts = sorted(sweep(jb.Objective("started"), script, seeds=20).test[0])
+    return starts[0] - called, (starts[-1] - starts[0]) / (len(starts) - 1)
+
+
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        first, each = starts_in_a_huge_project(Path(scratch))
+        print(
+            f"In a huge project the first run starts in {first:.2f} s, and others in {each:.2f} s."
+        )
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "train.py").write_text(TRAIN)

@@ -78,7 +78,9 @@ def test_the_command_line_uses_nothing_private_from_another_module():
         used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
         used |= {node.name for node in nodes if isinstance(node, ast.alias)}
         private = {name for name in used if re.fullmatch("_[a-z_]*[a-z]", name)}
-        assert private <= {"_asdict", "_fields", "_exit"}, "Only the standard library's."
+        assert private <= {"_asdict", "_fields", "_replace", "_exit"}, (
+            "Only the standard library's."
+        )
 
 
 def test_only_training_in_the_engine_needs_jax():

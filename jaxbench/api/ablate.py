@@ -12,16 +12,16 @@ from jaxbench.api.watching import OnRun, Watch
 from jaxbench.judge import ablation
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
+from jaxbench.project.sources import Paths
 from jaxbench.protocol.settings import Settings
 from jaxbench.report import ablation as records
 from jaxbench.report import ranking
 from jaxbench.report.report import Report
-from jaxbench.runners.scripts.script import Sources
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.experiment import arm_name
 from jaxbench.spec.model import ModelSpec
-from jaxbench.spec.runner import RunnerOptions, Task
+from jaxbench.spec.runner import RunnerOptions, ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.space import plain_value
 
@@ -74,8 +74,10 @@ def ablate(
     max_runs: int | None = None,
     executor: object = None,
     timeout: float | None = None,
-    sources: Sources = None,
+    sources: Paths = None,
     from_snapshot: bool = False,
+    if_changed: str = "stop",
+    read_only: Paths = None,
     on_run: OnRun | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
 ) -> Report:
@@ -112,7 +114,8 @@ def ablate(
     subject = f"arm, {{{', '.join(f'{name!r}: ...' for name in off)}}}, {written(quoted(track))}"
     call = how_to_run("ablate", subject, **given, start_from=quoted(start_from))
     earlier = starts.of_arms(start_from, named)
-    options = RunnerOptions.given(seed, precision, executor, timeout, sources, from_snapshot)
+    of_scripts = ScriptOptions(executor, timeout, sources, from_snapshot, if_changed, read_only)
+    options = RunnerOptions(seed, precision=precision, of_scripts=of_scripts)
     with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
         settings = workspace.fitted([(runner, named)], settings, listener)
         studies = grow(runner, named, settings, earlier)

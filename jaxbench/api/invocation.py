@@ -2,9 +2,13 @@
 
 import contextvars
 import os
+import shlex
+from collections.abc import Sequence
 
-command: contextvars.ContextVar[str | None] = contextvars.ContextVar("command", default=None)
-"""The shell command being carried out, if the caller is the command line."""
+from jaxbench.spec import secrets
+
+command: contextvars.ContextVar[Sequence[str]] = contextvars.ContextVar("command", default=())
+"""The words of the shell command being carried out, if the caller is the command line."""
 
 in_campaign: contextvars.ContextVar[bool] = contextvars.ContextVar("in_campaign", default=False)
 """Whether a campaign is checking its champion, so that the claim is about the arms as written."""
@@ -27,4 +31,6 @@ def written(value: object) -> str:
 def how_to_run(function: str, subject: str, **arguments: object) -> str:
     """The shell command if there is one, and else the Python call."""
     given = [f"{name}={written(value)}" for name, value in arguments.items() if value is not None]
-    return command.get() or f"jb.{function}({', '.join([subject, *given])})"
+    if words := command.get():
+        return shlex.join(["jaxbench", *secrets.masked_words(words, holds_commands=True)])
+    return f"jb.{function}({', '.join([subject, *given])})"

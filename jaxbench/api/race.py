@@ -10,15 +10,15 @@ from jaxbench.api.invocation import how_to_run, quoted, written
 from jaxbench.api.watching import OnRun, Watch
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
+from jaxbench.project.sources import Paths
 from jaxbench.protocol.settings import Settings
 from jaxbench.report import ranking, training
 from jaxbench.report.report import Report
-from jaxbench.runners.scripts.script import Sources
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.experiment import arm_name
 from jaxbench.spec.model import ModelSpec
-from jaxbench.spec.runner import RunnerOptions, Task
+from jaxbench.spec.runner import RunnerOptions, ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm
 
 if TYPE_CHECKING:
@@ -64,8 +64,10 @@ def race(
     max_runs: int | None = None,
     executor: object = None,
     timeout: float | None = None,
-    sources: Sources = None,
+    sources: Paths = None,
     from_snapshot: bool = False,
+    if_changed: str = "stop",
+    read_only: Paths = None,
     steps: int | None = None,
     on_run: OnRun | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
@@ -96,7 +98,8 @@ def race(
     subject = f"{written(list(map(quoted, arms)))}, {written(quoted(track))}"
     call = how_to_run("race", subject, **given, start_from=quoted(start_from))
     earlier = starts.of_arms(start_from, named)
-    options = RunnerOptions.given(seed, precision, executor, timeout, sources, from_snapshot)
+    of_scripts = ScriptOptions(executor, timeout, sources, from_snapshot, if_changed, read_only)
+    options = RunnerOptions(seed, precision=precision, of_scripts=of_scripts)
     with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
         settings = workspace.fitted([(runner, named)], settings, listener)
         study = workspace.with_seen(until_decided(grow(runner, named, settings, earlier)), out)

@@ -1,39 +1,37 @@
 """What a folder keeps so that its experiment can be repeated, in `recipe/`.
 
 A command keeps its words, a copy of the user's Python files, and hashes of the files that it names.
-A call from Python keeps its arguments, pickled. Nothing here is run but by `jb.rerun`.
+A call from Python keeps its arguments, pickled. Neither keeps rows of data or secrets.
+Nothing here is run but by `jb.rerun`.
 """
 
 import contextlib
 import contextvars
 import functools
-import hashlib
 import inspect
-import io
+import json
 import os
-import shlex
-import shutil
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-import cloudpickle
 import msgspec
+from msgspec.structs import replace
 
-from jaxbench.api import idea_files, invocation
+from jaxbench.api import calls, idea_files, invocation
+from jaxbench.project import snapshot, sources
+from jaxbench.project.snapshot import Snapshot
 from jaxbench.runners.scripts.script import Local
-from jaxbench.spec import errors
+from jaxbench.spec import errors, secrets
 from jaxbench.spec.runner import Task, TrackFacts
+from jaxbench.storage import folders, scratch
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 FOLDER, RECORD, CALL = "recipe", "recipe.json", "call.pickle"
-FORMAT_VERSION = 1
-_MOST_BYTES = 50_000_000
-_OF_THIS_TIME = ("out", "on_run", "tensorboard", "from_snapshot")
+FORMAT_VERSION = 2
+_OF_THIS_TIME = ("out", "on_run", "tensorboard", "from_snapshot", "if_changed")
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -41,10 +39,12 @@ class Recipe(msgspec.Struct, frozen=True):
 
     Attributes:
         origin: The folder in which it ran.
-        words: The command; None for a call from Python.
+        words: The command, with its secrets masked; None for a call from Python.
         ideas: The words that name idea files. The folder `N/` holds the sources beside the Nth.
-        files: The SHA-256 of each other file that the command names.
-        lacking: Why a call from Python could not be kept; None if it was.
+        files: The SHA-256 of each other file that the command names, or that a track was read from.
+        lacking: Why the call could not be kept; None if it was.
+        tracks: The names of the tracks that were made of arrays in memory, and must be given again.
+        variables: The environment variables from which a call from Python takes its secrets.
     """
 
     format_version: int
@@ -54,6 +54,8 @@ class Recipe(msgspec.Struct, frozen=True):
     files: Mapping[str, str]
     data: TrackFacts
     lacking: str | None = None
+    tracks: Sequence[str] = ()
+    variables: Sequence[str] = ()
 
 
 class _Call(NamedTuple):
@@ -79,89 +81,87 @@ def kept(function: Callable[P, T]) -> Callable[P, T]:
     return noting
 
 
-def hashed(path: Path) -> str:
-    """A file's SHA-256."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def hashes(names: Iterable[str], origin: Path) -> dict[str, str]:
+    """The SHA-256 of each of these files that exists."""
+    paths = {name: origin / os.path.expanduser(name) for name in names}
+    return {name: snapshot.file_hash(path) for name, path in paths.items() if os.path.isfile(path)}
 
 
-def _users_modules() -> dict[Path, ModuleType]:
-    files = (
-        (vars(module).get("__file__"), module)
-        for module in list(sys.modules.values())
-        if isinstance(module, ModuleType)
-    )
-    return {
-        Path(file).absolute(): m
-        for file, m in files
-        if isinstance(file, str) and errors.is_users(file)
-    }
-
-
-class _Capped(io.BytesIO):
-    def write(self, data: Any) -> int:
-        if self.tell() + memoryview(data).nbytes > _MOST_BYTES:
-            raise ValueError(f"its arrays take over {_MOST_BYTES // 10**6} MB")
-        return super().write(data)
-
-
-def _pickle(call: _Call, path: Path) -> str | None:
-    """Keep the call with the user's own functions by value. Returns why not, if it cannot be."""
-    given = {name: value for name, value in call.arguments.items() if name not in _OF_THIS_TIME}
-    if not isinstance(
-        given.get("executor"), Local
-    ):  # A cluster's client does not outlive its process.
-        given.pop("executor", None)
-    modules = [m for m in _users_modules().values() if sys.modules.get(m.__name__) is m]
-    with contextlib.ExitStack() as stack:
-        for module in modules:
-            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        try:
-            cloudpickle.dump((call.name, given), held := _Capped())
-        except Exception as error:
-            return errors.summary(error)
-    path.write_bytes(held.getvalue())
-    return None
-
-
-def _keep_sources(word: str, folder: Path) -> None:
+def _sources_of(word: str) -> Snapshot:
     """The idea's file as it was run, and the modules that it imported from beside it."""
     path = idea_files.named_by(word)
     assert path
     home = path.absolute().parent
-    for file in (file for file in _users_modules() if file.is_relative_to(home) and file.is_file()):
-        (folder / file.relative_to(home)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, folder / file.relative_to(home))
+    files = (file for file in calls.users_modules() if file.is_relative_to(home) and file.is_file())
+    names = {file.relative_to(home).as_posix() for file in files}
+    taken = {
+        name: snapshot.of_file(home / name) for name in names - sources.private_among(names, home)
+    }
+    marks = snapshot.of_file(path).marks if path.is_file() else ""
+    return taken | {path.name: snapshot.of_bytes(idea_files.AS_RUN[path].encode(), marks)}
+
+
+def _of_command(words: Sequence[str], blank: Recipe) -> tuple[Recipe, Snapshot]:
+    ideas = list(dict.fromkeys(filter(idea_files.named_by, words)))
+    parts = {
+        f"{number}/{name}": source
+        for number, word in enumerate(ideas)
+        for name, source in _sources_of(word).items()
+    }
+    named = (word.rpartition("=")[2] for word in words if not word.endswith(".py"))
+    values = set(secrets.values_in(words, holds_commands=True))
+    is_ambiguous = len(dict(values)) < len(values)
+    recipe = replace(
+        blank,
+        words=secrets.masked_words(words, holds_commands=True),
+        ideas=ideas,
+        files=hashes(named, Path.cwd()),
+        lacking="it has two secrets of one name" if is_ambiguous else None,
+    )
+    return recipe, parts
+
+
+def _of_call(call: _Call, blank: Recipe) -> tuple[Recipe, Snapshot]:
+    given = {name: value for name, value in call.arguments.items() if name not in _OF_THIS_TIME}
+    if not isinstance(given.get("executor"), Local):  # A cluster's client ends with its process.
+        given.pop("executor", None)
+    try:
+        content, files, tracks, variables = calls.pickled(call.name, given)
+    except Exception as error:
+        return replace(blank, lacking=secrets.scrubbed(errors.summary(error))), {}
+    recipe = replace(blank, files=hashes(files, Path.cwd()), tracks=tracks, variables=variables)
+    return recipe, {CALL: snapshot.of_bytes(content)}
+
+
+def _write(recipe: Recipe, parts: Snapshot, folder: Path) -> None:
+    """Write a recipe in place of the last. Whatever else the folder holds stays."""
     folder.mkdir(exist_ok=True)
-    (folder / path.name).write_text(idea_files.AS_RUN[path], "utf-8")
+    (folder / CALL).unlink(missing_ok=True)
+    for earlier in folder.iterdir():
+        if earlier.name.isdigit():
+            scratch.remove(earlier)
+    folders.put(folder / RECORD, json.dumps(msgspec.to_builtins(recipe), indent=1))
+    snapshot.write(parts, folder)
 
 
 def keep(out: Path, task: Task) -> None:
     """Write the recipe of the entry point that is running, if `out` is its own folder."""
-    call, command = _call.get(), invocation.command.get()
+    call = _call.get()
     if call is None or Path(call.arguments.get("out") or "") != out:
         return
-    folder, words = out / FOLDER, shlex.split(command)[1:] if command else None
-    ideas = list(dict.fromkeys(word for word in words or () if idea_files.named_by(word)))
-    named = (word.rpartition("=")[2] for own in words or () for word in (own, *own.split()))
-    with contextlib.suppress(OSError):  # Saving the report will say that the disk is full.
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        for number, word in enumerate(ideas):
-            _keep_sources(word, folder / str(number))
-        files = {k: hashed(Path(k)) for k in named if os.path.isfile(k) and not k.endswith(".py")}
-        lacking = None if words else _pickle(call, folder / CALL)
-        here = str(Path.cwd())
-        _write(Recipe(FORMAT_VERSION, here, words, ideas, files, task.facts(), lacking), folder)
+    words = invocation.command.get()
+    blank = Recipe(FORMAT_VERSION, str(Path.cwd()), None, [], {}, task.facts())
+    # Saving the report will say that the disk is full.
+    with contextlib.suppress(OSError, errors.MachineError):
+        recipe, parts = _of_command(words, blank) if words else _of_call(call, blank)
+        _write(recipe, parts, out / FOLDER)
 
 
 def read(out: Path) -> Recipe:
     """The recipe in an output folder."""
     try:
-        found = msgspec.json.decode((out / FOLDER / RECORD).read_bytes(), type=Recipe)
-    except (OSError, msgspec.DecodeError):
+        found = msgspec.convert(json.loads((out / FOLDER / RECORD).read_bytes()), Recipe)
+    except (OSError, ValueError, msgspec.ValidationError):
         raise errors.InputError(
             f"{out} keeps no recipe. Runs, races, suites and ablations keep one with --out, from "
             "release 0.3 on. Its report says how it was run."
@@ -171,11 +171,11 @@ def read(out: Path) -> Recipe:
     return found
 
 
-def adopt(out: Path, first: Path, own: Recipe) -> None:
-    """Give a rerun the recipe that it followed, since its own names folders that are gone."""
-    shutil.copytree(first / FOLDER, out / FOLDER, dirs_exist_ok=True)
-    _write(msgspec.structs.replace(read(first), files=own.files, data=own.data), out / FOLDER)
+def adopt(out: Path, first: Path, files: Mapping[str, str]) -> None:
+    """Give a rerun the recipe that it followed, since its own names folders that are gone.
 
-
-def _write(recipe: Recipe, folder: Path) -> None:
-    (folder / RECORD).write_bytes(msgspec.json.format(msgspec.json.encode(recipe), indent=1))
+    `files` are the hashes that the recipe's files have now.
+    """
+    parts = snapshot.in_folder(first / FOLDER)
+    del parts[RECORD]
+    _write(replace(read(first), files=files, data=read(out).data), parts, out / FOLDER)

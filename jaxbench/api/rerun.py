@@ -1,30 +1,37 @@
 """`jb.rerun`: an experiment again, from what its folder keeps."""
 
+import contextlib
 import dataclasses
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import numpy as np
 
-from jaxbench.api import recipe
+from jaxbench.api import calls, recipe
 from jaxbench.api.recipe import Recipe
+from jaxbench.project import snapshot
 from jaxbench.report import report as reports
 from jaxbench.report.report import Report
-from jaxbench.runners.scripts import workdir
-from jaxbench.spec.errors import InputError, printable
+from jaxbench.runners.scripts import dispatch, pinning, workdir
+from jaxbench.spec import secrets
+from jaxbench.spec.errors import InputError, explained, listing, printable
+from jaxbench.storage import folders, ownership, scratch
+
+if TYPE_CHECKING:
+    from jaxbench.tracks.track import Track
 
 _FROM_PICKLE = """
-import pickle, sys, jaxbench
-name, given = pickle.load(open(sys.argv[1], "rb"))
-getattr(jaxbench, name)(**given, out=sys.argv[2])
+import pathlib, sys, jaxbench, jaxbench.api.calls
+name, given = jaxbench.api.calls.load(*map(pathlib.Path, sys.argv[1:3]))
+getattr(jaxbench, name)(**given, out=sys.argv[3])
 """
-_WITH_VALUES, _ALONE = ("--out", "--tensorboard"), ("--json", "--check", "--from-snapshot")
+_WITH_VALUES = ("--out", "--tensorboard", "--if-changed")
+_ALONE = ("--json", "--check", "--from-snapshot")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,29 +56,60 @@ class Rerun:
         return "\n".join([str(self.report), "", "What differs" if lines else same, *lines])
 
 
-def _words(found: Recipe, folder: Path, origin: Path, scratch: Path) -> Iterator[str]:
+def _words(kept: Recipe, folder: Path, origin: Path, work: Path) -> Iterator[str]:
     """The command, less its output, and with each idea file in a stand-in for its folder."""
-    words = iter(found.words or ())
+    words = iter(secrets.unmasked_words(kept.words or (), holds_commands=True))
     for word in words:
         if word in _WITH_VALUES:
             next(words)
-        elif word in found.ideas:
-            number, path = str(found.ideas.index(word)), Path(os.path.abspath(origin / word))
-            kept = folder / recipe.FOLDER / number
-            copy = workdir.make(path.parent, kept, scratch / number, frozenset())
-            yield str(copy / (path.name if (kept / path.name).exists() else f"{path.name}.py"))
+        elif word in kept.ideas:
+            number = str(kept.ideas.index(word))
+            path = Path(os.path.abspath(origin / word))
+            taken = snapshot.in_folder(folder / recipe.FOLDER / number)
+            copy = workdir.beside(path.parent, taken, work / number)
+            yield str(copy / (path.name if path.name in taken else f"{path.name}.py"))
         elif word.partition("=")[0] not in (*_WITH_VALUES, *_ALONE):
-            yield word
+            yield word.replace(f"{kept.origin}/", f"{origin}/")
 
 
-def _working_folder(folder: Path, origin: Path, scratch: Path) -> Path:
-    """For scripts, a stand-in for `origin` that has their snapshot in place of its sources."""
-    snapshots = sorted(path for path in folder.glob("scripts/sources-*") if path.is_dir())
-    for snapshot in snapshots:
-        shutil.copytree(snapshot, scratch / "sources", dirs_exist_ok=True)
-    if not snapshots:
-        return origin
-    return workdir.make(origin, scratch / "sources", scratch / "scripts", frozenset())
+def _command(
+    kept: Recipe, folder: Path, origin: Path, out: Path, tracks: Sequence[object], work: Path
+) -> list[str]:
+    """The arguments with which Python repeats the experiment."""
+    if len(tracks) != len(kept.tracks):
+        raise InputError(
+            f"The folder keeps no rows of {listing(kept.tracks)}, which came from arrays in "
+            "memory. Make the same again, and call jb.rerun with track=, or with a list there."
+            if kept.tracks
+            else "track= is for a track that came from arrays in memory. Leave it out."
+        )
+    if kept.words:
+        return ["-m", "jaxbench", *_words(kept, folder, origin, work), "--out", str(out)]
+    for variable in kept.variables:
+        secrets.require(variable)
+    if gone := sorted(kept.files.keys() - recipe.hashes(kept.files, origin).keys()):
+        raise InputError(f"The experiment read {listing(gone)}. Put that back, from {origin}.")
+    with calls.by_value():
+        (work / "tracks").write_bytes(cloudpickle.dumps(tracks))
+    call = folder / recipe.FOLDER / recipe.CALL
+    return ["-c", _FROM_PICKLE, str(call), str(work / "tracks"), str(out)]
+
+
+@contextlib.contextmanager
+def _on_snapshots(folder: Path, out: Path) -> Iterator[None]:
+    """Have the scripts that run in `out` meanwhile take the sources that `folder` holds."""
+    first, second = (place / dispatch.FOLDER for place in (folder, out))
+    if not first.is_dir():
+        yield
+        return
+    dispatch.require_apart(out)
+    with folders.claim(out, ownership.EXPERIMENT), explained(f"write in {out}"):
+        folders.make_unlisted(second)
+        pinning.pin_to(first, second)
+    try:
+        yield
+    finally:
+        (second / pinning.PINNED).unlink(missing_ok=True)
 
 
 def _environment(report: Report) -> Mapping[str, object]:
@@ -80,9 +118,13 @@ def _environment(report: Report) -> Mapping[str, object]:
     return {**stored["environment"], **{k: stored.get(k) for k in ("precision", "layout")}}
 
 
-def _differences(old: Report, new: Report, before: Recipe, after: Recipe) -> Iterator[str]:
+def _differences(
+    old: Report, new: Report, before: Recipe, after: Recipe, inputs: Sequence[str]
+) -> Iterator[str]:
     changed = [name for name, own in before.files.items() if after.files.get(name) != own]
     yield from (f"The file {name} has changed." for name in changed)
+    if others := [name for name in inputs if name not in changed]:
+        yield f"The scripts could read what has changed: {listing(others)}."
     alike = before.data.outline == after.data.outline
     if not (changed or (alike and np.allclose(before.data.sums, after.data.sums, rtol=1e-6))):
         yield f"The data of {before.data.name} have changed."
@@ -98,15 +140,22 @@ def _differences(old: Report, new: Report, before: Recipe, after: Recipe) -> Ite
         yield f"The verdict was: {headline}"
 
 
-def rerun(folder: str | os.PathLike[str], *, out: str | os.PathLike[str]) -> Rerun:
+def rerun(
+    folder: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    track: "Track | Sequence[Track] | None" = None,
+) -> Rerun:
     """Repeat the experiment in a folder, in a new process, and say what differs.
 
     It runs the Python that the folder holds, so use it only on a folder that you trust. Data files
-    are looked for where the experiment ran, or if that is gone, in the current folder.
+    are looked for where the experiment ran, or if that is gone, in the current folder. A secret
+    that was masked is taken from the environment variable of its name.
 
     Args:
         folder: The `out` of a run, race, suite or ablation.
         out: A new folder.
+        track: The track again, if it was made of arrays in memory, whose rows no folder keeps.
 
     >>> _ = jb.race(["sgd", "adam"], epochs=1, out="first")
     >>> jb.rerun("first", out="second").report.folder.name
@@ -123,19 +172,17 @@ def rerun(folder: str | os.PathLike[str], *, out: str | os.PathLike[str]) -> Rer
             f"{out} holds a report, whose runs would only be read. Choose a new folder."
         )
     origin = Path(found.origin) if Path(found.origin).is_dir() else Path.cwd()
-    print(f"Running the Python that {printable(str(folder))} holds.", file=sys.stderr, flush=True)
-    with tempfile.TemporaryDirectory(prefix="jaxbench-") as place:
-        command = ["-c", _FROM_PICKLE, str(folder / recipe.FOLDER / recipe.CALL), str(out)]
-        if found.words:
-            words = _words(found, folder, origin, Path(place))
-            command = ["-m", "jaxbench", *words, "--out", str(out)]
-        home = _working_folder(folder, origin, Path(place))
-        ended = subprocess.run(
-            [sys.executable, "-P", *command], cwd=home, stdout=subprocess.DEVNULL
+    tracks = track if isinstance(track, Sequence) else [] if track is None else [track]
+    with scratch.folder() as work:
+        command = [sys.executable, "-P", *_command(found, folder, origin, out, tracks, work)]
+        print(
+            f"Running the Python that {printable(str(folder))} holds.", file=sys.stderr, flush=True
         )
+        with _on_snapshots(folder, out):
+            ended = subprocess.run(command, cwd=origin, stdout=subprocess.DEVNULL)
     if ended.returncode:
         raise InputError(f"The rerun failed, for the reason above. It ran in {origin}.")
-    after = recipe.read(out)
-    recipe.adopt(out, folder, after)
+    recipe.adopt(out, folder, recipe.hashes(found.files, origin))
+    inputs = pinning.changes_between(folder / dispatch.FOLDER, out / dispatch.FOLDER)
     new = reports.load(out)
-    return Rerun(new, list(_differences(old, new, found, after)))
+    return Rerun(new, list(_differences(old, new, found, recipe.read(out), inputs)))

@@ -9,13 +9,13 @@ from jaxbench.api.invocation import how_to_run, quoted
 from jaxbench.api.watching import OnRun, Watch
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
+from jaxbench.project.sources import Paths
 from jaxbench.protocol.settings import Settings
 from jaxbench.report import training
 from jaxbench.report.report import Report
-from jaxbench.runners.scripts.script import Sources
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.experiment import Experiment, named_arms
-from jaxbench.spec.runner import RunnerOptions
+from jaxbench.spec.runner import RunnerOptions, ScriptOptions
 
 
 @recipe.kept
@@ -36,8 +36,10 @@ def run(
     max_runs: int | None = None,
     executor: object = None,
     timeout: float | None = None,
-    sources: Sources = None,
+    sources: Paths = None,
     from_snapshot: bool = False,
+    if_changed: str = "stop",
+    read_only: Paths = None,
     on_run: OnRun | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
 ) -> Report:
@@ -70,6 +72,10 @@ def run(
         sources: The files, folders or patterns that each script's run gets a copy of. By default
             what git does not ignore under the current folder, or else its code and settings.
         from_snapshot: Whether to carry on with the sources that `out` holds, if they have changed.
+        if_changed: What to do if anything that the scripts' saved runs could read has changed:
+            "stop" and name it, "restart" to train again, or "keep" the runs all the same.
+        read_only: Large files or folders that the scripts never write to. It is needed only where
+            the machine can neither give each run an overlay nor deny it writes.
         on_run: A function that is given each `jb.FinishedRun`, one at a time, as it ends.
         tensorboard: A folder for event files of every run's validation curve.
 
@@ -84,7 +90,8 @@ def run(
         "run", "experiment", **vars(settings), precision=precision, start_from=quoted(start_from)
     )
     earlier = starts.of_arms(start_from, arms)
-    options = RunnerOptions.given(seed, precision, executor, timeout, sources, from_snapshot)
+    of_scripts = ScriptOptions(executor, timeout, sources, from_snapshot, if_changed, read_only)
+    options = RunnerOptions(seed, precision=precision, of_scripts=of_scripts)
     with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
         settings = workspace.fitted([(runner, arms)], settings, listener)
         math = checks.math_check(experiment.math_check, task)

@@ -16,18 +16,19 @@ from jaxbench.api.watching import OnRun, Watch
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import Study, grow
 from jaxbench.judge.suite import Place, SuiteStudy
+from jaxbench.project.sources import Paths
 from jaxbench.protocol.settings import Settings
 from jaxbench.report import training
 from jaxbench.report.report import Report
 from jaxbench.report.suites import records
 from jaxbench.report.suites.document import folder_of
-from jaxbench.runners.scripts.script import Sources
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.spec.events import CellsTrained, Listener
 from jaxbench.spec.experiment import Experiment, named_arms
-from jaxbench.spec.runner import Runner, RunnerOptions, Task
+from jaxbench.spec.runner import Runner, RunnerOptions, ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm
+from jaxbench.storage import ownership
 
 if TYPE_CHECKING:
     from jaxbench.runners.scripts.objective import Objective
@@ -143,8 +144,10 @@ def suite(
     max_runs: int | None = None,
     executor: object = None,
     timeout: float | None = None,
-    sources: Sources = None,
+    sources: Paths = None,
     from_snapshot: bool = False,
+    if_changed: str = "stop",
+    read_only: Paths = None,
     on_run: OnRun | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
 ) -> Report:
@@ -187,12 +190,15 @@ def suite(
     earlier = starts.of_cells(start_from, named, [plan.place for plan in plans])
     folders = [None if out is None else Path(out, folder_of(plan.place)) for plan in plans]
     first, places = plans[0].task, [plan.place for plan in plans]
+    for cell in filter(None, folders):
+        ownership.require_ours(cell, ownership.EXPERIMENT)
     with (
-        workspace.claimed(first, out, Watch(on_run, tensorboard)) as listener,
+        workspace.claimed(first, out, Watch(on_run, tensorboard), ownership.SUITE) as listener,
         contextlib.ExitStack() as stack,
     ):
         runners: list[Runner] = []
-        shared = RunnerOptions.given(seed, precision, executor, timeout, sources, from_snapshot)
+        of_scripts = ScriptOptions(executor, timeout, sources, from_snapshot, if_changed, read_only)
+        shared = RunnerOptions(seed, precision=precision, of_scripts=of_scripts)
         home = None if out is None else Path(out)
         for plan, folder in zip(plans, folders, strict=True):
             opening = shared._replace(folder=folder, listener=listener, siblings=runners, home=home)

@@ -1,7 +1,6 @@
 """`jb.sweep`: a runner offered directly, with no tuning and no verdict."""
 
 import os
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,20 +10,21 @@ import numpy as np
 
 from jaxbench.api import workspace
 from jaxbench.api.watching import OnRun, Watch
+from jaxbench.project.sources import Paths
 from jaxbench.protocol import search
 from jaxbench.report import records, serial
 from jaxbench.report.report import SCRIPTS_OWN_WEIGHTS
 from jaxbench.report.sweep import Origin, Sweep, SweepRecord, save
-from jaxbench.runners.scripts.script import Sources
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.spec.events import Notice, Planned
 from jaxbench.spec.experiment import arm_name
 from jaxbench.spec.model import ModelSpec
-from jaxbench.spec.runner import RunnerOptions, Task
+from jaxbench.spec.runner import RunnerOptions, ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm, Configs, Jobs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, plain_value, with_floats
+from jaxbench.storage import ownership, scratch
 
 if TYPE_CHECKING:
     from jaxbench.models.base import Weights
@@ -69,8 +69,10 @@ def sweep(
     max_runs: int | None = None,
     executor: object = None,
     timeout: float | None = None,
-    sources: Sources = None,
+    sources: Paths = None,
     from_snapshot: bool = False,
+    if_changed: str = "stop",
+    read_only: Paths = None,
     steps: int | None = None,
     on_run: OnRun | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
@@ -92,8 +94,8 @@ def sweep(
         points: On each learning curve; at most one a step. By default 10, or fewer where scoring
             would cost more than training.
         max_runs: A larger sweep is refused.
-        executor, timeout, sources, from_snapshot: For a `jb.Script` on a `jb.Objective`, as in
-            `jb.run`. Its curves are the values that it printed.
+        executor, timeout, sources, from_snapshot, if_changed, read_only: For a `jb.Script` on a
+            `jb.Objective`, as in `jb.run`. Its curves are the values that it printed.
         on_run, tensorboard: As in `jb.run`.
 
     >>> grid = jb.sweep("tabular", jb.Arm(optax.adam), seeds=2, epochs=2, points=4)
@@ -114,9 +116,11 @@ def sweep(
         "configs times seeds", len(rows) * seeds, most=min(max_runs or _MOST_RUNS, _MOST_RUNS)
     )
     jobs = Jobs.grid(arm, Configs.of(rows), Seeds.of(seed, range(seeds)))
-    options = RunnerOptions.given(seed, precision, executor, timeout, sources, from_snapshot)
+    of_scripts = ScriptOptions(executor, timeout, sources, from_snapshot, if_changed, read_only)
+    options = RunnerOptions(seed, precision=precision, of_scripts=of_scripts)
     options = options._replace(points=points)
-    with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
+    watch = Watch(on_run, tensorboard)
+    with workspace.opened(task, options, out, watch, ownership.SWEEP) as (runner, listener):
         higher = {runner.setup.track: runner.setup.higher_is_better}
         listener(Planned({arm: arm_name(arm, "arm")}, len(jobs), len(jobs), higher))
         if runner.separate_runs:
@@ -127,10 +131,10 @@ def sweep(
     def retrain(config: int, number: int) -> "Weights":
         if runner.separate_runs:
             raise InputError(SCRIPTS_OWN_WEIGHTS)
-        from jaxbench.storage.store import Store
+        from jaxbench.storage.engine_runs import EngineRuns
 
         one = Jobs(arm, Configs.of([rows[config]]), Seeds.of(seed, [number]))
-        with tempfile.TemporaryDirectory() as place:
+        with scratch.folder() as place:
             with workspace.opened(task, options._replace(precision=setup.precision), place) as (
                 again,
                 _,
@@ -143,7 +147,7 @@ def sweep(
                     "training is unstable. Run the sweep with out= to keep the weights themselves.",
                     stacklevel=3,
                 )
-            if (weights := Store(Path(place)).weights(run.ids[0])) is None:
+            if (weights := EngineRuns(place).weights(run.ids[0])) is None:
                 raise InputError(f"Cannot save the weights in {place}. Free some space there.")
             return weights
 

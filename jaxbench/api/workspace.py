@@ -19,16 +19,21 @@ from jaxbench.spec.events import Listener, Notice, Planned, RunsChosen
 from jaxbench.spec.runner import Runner, RunnerOptions, Task
 from jaxbench.spec.runs import AnyArm, badness
 from jaxbench.spec.seeds import Seed
-from jaxbench.storage import folders
+from jaxbench.storage import folders, ownership
 
 Out = str | os.PathLike[str] | None
 
 
 @contextlib.contextmanager
-def claimed(task: Task, out: Out, watch: Watch | None = None) -> Iterator[Listener]:
-    """Keep other commands out of `out`, and show the progress events that the listener gets."""
+def claimed(task: Task, out: Out, watch: Watch | None, names: Sequence[str]) -> Iterator[Listener]:
+    """Keep other commands out of `out`, and show the progress events that the listener gets.
+
+    It refuses a folder in which one of the `names` that the command writes is someone else's.
+    """
     claims = out is not None and task.is_primary
-    lock = folders.claim(Path(out or "")) if claims else contextlib.nullcontext()
+    if claims:
+        task.require_folder(Path(out or ""))
+    lock = folders.claim(Path(out or ""), names) if claims else contextlib.nullcontext()
     with (
         lock,
         watched(
@@ -40,12 +45,16 @@ def claimed(task: Task, out: Out, watch: Watch | None = None) -> Iterator[Listen
 
 @contextlib.contextmanager
 def opened(
-    task: Task, options: RunnerOptions, out: Out, watch: Watch | None = None
+    task: Task,
+    options: RunnerOptions,
+    out: Out,
+    watch: Watch | None = None,
+    names: Sequence[str] = ownership.EXPERIMENT,
 ) -> Iterator[tuple[Runner, Listener]]:
     """A runner that saves its work in `out`, which no other command may use meanwhile."""
     folder = None if out is None else Path(out)
     with (
-        claimed(task, out, watch) as listener,
+        claimed(task, out, watch, names) as listener,
         task.runner(options._replace(folder=folder, listener=listener)) as runner,
     ):
         yield runner, listener

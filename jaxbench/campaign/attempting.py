@@ -22,12 +22,15 @@ from jaxbench.campaign.training import CampaignTraining, Named, place_of
 from jaxbench.judge.evidence import Finding
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import Study
+from jaxbench.project import snapshot, stamps
+from jaxbench.project.snapshot import Snapshot
 from jaxbench.protocol.stages import most_flops
 from jaxbench.protocol.walls import Found
 from jaxbench.report import serial
 from jaxbench.report.document import CheckRecord
 from jaxbench.runners.scripts.guards import TimedOut
-from jaxbench.spec import errors
+from jaxbench.runners.scripts.script import FrozenScript
+from jaxbench.spec import errors, secrets
 from jaxbench.spec.errors import listing
 from jaxbench.spec.experiment import Check, arm_name
 from jaxbench.spec.runner import Identity, Runner
@@ -56,9 +59,10 @@ def _on_the_campaigns_account() -> Iterator[None]:
 
 
 def _crash(error: BaseException, action: Action) -> End:
-    told = errors.account(error)
+    told = secrets.scrubbed(errors.account(error))
     lines = told.splitlines() or [type(error).__name__]
     reason = lines[0] if isinstance(error, errors.InputError) else errors.summary(error)
+    reason = secrets.scrubbed(reason)
     return events.ended("crashed", reason.splitlines()[0], next_action=action, error=told)
 
 
@@ -86,10 +90,12 @@ class Attempting:
         with contextlib.ExitStack() as turn:
             try:
                 end = self._judge(load, math_check, turn)
-            except _NotTheIdeasFault as carrier:
+            except (_NotTheIdeasFault, errors.MachineError) as carrier:
+                cause = carrier.__cause__ or carrier
                 if self._record.number:
-                    self._close(_crash(carrier.__cause__ or carrier, "retry"))
-                raise carrier.__cause__ or carrier from None
+                    is_the_machines = isinstance(cause, errors.MachineError)
+                    self._close(replace(_crash(cause, "retry"), refunded=is_the_machines))
+                raise cause from None
             except _Invalid as invalid:
                 end = invalid.end
             except (Exception, SystemExit) as error:
@@ -100,14 +106,14 @@ class Attempting:
         return None
 
     def _close(self, end: End) -> None:
-        changed = files.changed(*self._contents())[:_NAMED_CHANGES]
+        changed = list(map(errors.encodable, snapshot.changed(*self._contents())[:_NAMED_CHANGES]))
         known = {"against": self._against, "screen": self._screened, "cost": self._cost}
         self._record.close(replace(end, runs=self._runs, changed=changed, **known))
 
-    def _contents(self) -> tuple[files.Contents, files.Contents]:
+    def _contents(self) -> tuple[Snapshot, Snapshot]:
         """The champion's files and the idea's. Two idea files count as versions of one."""
         pair = self._log.arm(self._against), self._record.begin
-        old, new = (files.contents(self._log.folder, event) for event in pair)
+        old, new = (files.shareable(self._log.folder, event) for event in pair)
         if self._start.tree or not (old and new):
             return (old, new) if self._start.tree else ({}, {})
         first, own = next(iter(old)), next(iter(new))
@@ -156,9 +162,9 @@ class Attempting:
         record, ledger = self._record, self._log.ledger
         name = record.begin.name if self._tree or record.begin.again else arm_name(idea.arm, "idea")
         found = {"identity": identity, "source": idea.source, "stored": idea.stored}
-        record.begin = replace(
-            record.begin, name=name, data=getattr(idea.arm, "data", None), **found
-        )
+        is_frozen = isinstance(idea.arm, FrozenScript)
+        data = stamps.summary(idea.arm.frozen.inputs.stamp) if is_frozen else None
+        record.begin = replace(record.begin, name=name, data=data, **found)
         if not ledger.recorded(record.begin):
             for number in self._rivals(ledger, required=True):  # An error here records nothing.
                 self._champions(number, ledger.screen(), ledger.screen().batches(1, False)[0])

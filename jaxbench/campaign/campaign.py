@@ -2,6 +2,7 @@
 
 import contextvars
 import dataclasses
+import datetime
 import inspect
 import os
 import threading
@@ -24,15 +25,16 @@ from jaxbench.campaign.roster import Roster
 from jaxbench.campaign.sources import Idea, Pending
 from jaxbench.campaign.status import Attempt
 from jaxbench.exports.export import Export
+from jaxbench.project.sources import Paths, as_list
 from jaxbench.report import report, serial
 from jaxbench.runners.scripts.objective import Objective, ScriptTask
 from jaxbench.runners.scripts.script import Script, require_timeout
 from jaxbench.runners.tasks import as_task
-from jaxbench.spec import errors
+from jaxbench.spec import errors, secrets
 from jaxbench.spec.errors import InputError, require_fraction
 from jaxbench.spec.experiment import Check, Experiment
 from jaxbench.spec.model import ModelSpec
-from jaxbench.spec.runner import Task
+from jaxbench.spec.runner import ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm
 
 if TYPE_CHECKING:
@@ -85,6 +87,7 @@ class Campaign:
         timeout: The seconds after which a script's run has failed. By default ten times the
             baseline's, and at least a minute.
         executor: Where scripts run, as in `jb.run`. It may differ each time.
+        read_only: As in `jb.run`. It is recorded at the start, and may be added to later.
 
     >>> campaign = jb.Campaign("night", "tabular", jb.Arm(optax.adam))
     >>> campaign.attempt(jb.Arm(optax.sgd), note="Is plain SGD enough?").status
@@ -114,10 +117,12 @@ class Campaign:
         protect: str | Sequence[str] = (),
         timeout: float | None = None,
         executor: object = None,
+        read_only: Paths = None,
     ) -> None:
         self.folder = Path(folder).resolve()
         self._log = log = LedgerFile(self.folder)
-        self._arms = Roster(log, executor)
+        of_scripts = ScriptOptions(executor, read_only=as_list(read_only))
+        self._arms = Roster(log, of_scripts)
         rules = {"alpha": alpha, "budget": budget, "max_seeds": max_seeds, "seed": seed}
         rules |= {"max_cost": max_cost, "margin": margin, "trials": trials}
         rules = {name: value for name, value in rules.items() if value is not None}
@@ -139,12 +144,15 @@ class Campaign:
         if task and first and not log.started:
             tree = None
             if isinstance(task, ScriptTask):
-                tree = starting.tree_rules(task, patterns, timeout, self.folder)
+                tree = starting.tree_rules(task, patterns, timeout, as_list(read_only), self.folder)
             by_name = isinstance(track, str | None) and isinstance(model, str | None)
+            starting.require_startable(
+                self.folder, task, first, rules, flags if flags and by_name else {}
+            )
             with log.turn("start"):
                 if not log.started:
                     flags = sources.keep_data(flags, self.folder) if flags and by_name else None
-                    training = starting.begin(log, task, first, rules, flags, tree, executor)
+                    training = starting.begin(log, task, first, rules, flags, tree, of_scripts)
                     log.add(training.start)
                     self._arms.begin_with(training, first.arm)
                     views.write_instructions(training.start, self.folder)
@@ -215,7 +223,14 @@ class Campaign:
             pending = sources.pending(idea, task)
         share = no_worse and float(no_worse)
         begin = Begin(
-            now(), pending.name, str(note), None, pending.source, None, pending.stored, share
+            now(),
+            pending.name,
+            secrets.scrubbed(str(note)),
+            None,
+            pending.source,
+            None,
+            pending.stored,
+            share,
         )
         return self._carry_out(begin, pending.load, tree, math_check, time_limit, on_time_limit)
 
@@ -223,7 +238,8 @@ class Campaign:
         """The tree as it is now, under the given script or else the champion's."""
         script = given or self._arms.script(self._log.ledger.champion)
         self._arms.training.task.space(script)
-        stored = trees.store(script, tree, self.folder)
+        started = datetime.datetime.fromisoformat(self._log.ledger.start.time).timestamp()
+        stored = trees.store(script, tree, self.folder, started + 1)
         first = self._log.ledger.start.stored.files
         if first and not first.keys() & stored.files.keys():
             raise InputError(
@@ -261,8 +277,7 @@ class Campaign:
             )
         tree = None
         if was.stored.tree is not None:
-            own = trees.place_of(was.stored, self.folder)
-            tree = own if own.is_dir() else self._arms.first_tree
+            tree = trees.place_of(was.stored, self.folder, [self._arms.first_tree])
         begin = Begin(
             now(), was.name, was.note, None, was.source, None, was.stored, was.no_worse, attempt
         )
@@ -329,7 +344,7 @@ class Campaign:
         start, number = ledger.start, ledger.champion
         own = {"budget": start.budget, "margin": start.margin, "trials": start.trials}
         own |= {"seed": first_root(start.seed) + first_seed + number}
-        own |= {"out": self.folder / kind / str(number), **self._arms.training.of_scripts}
+        own |= {"out": self.folder / kind / str(number), **self._arms.training.of_scripts._asdict()}
         return own | {name: value for name, value in given.items() if value is not None}
 
     def _arm(self, number: int) -> AnyArm:

@@ -1,4 +1,4 @@
-"""The lines of a campaign's ledger. Those of format 1 lack the fields that have defaults."""
+"""The lines of a campaign's ledger. Those of earlier formats lack fields that have defaults."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
@@ -8,7 +8,7 @@ import msgspec
 from jaxbench.judge.evidence import Finding
 from jaxbench.spec.runner import Identity, TrackFacts
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Status: TypeAlias = Literal["kept", "discarded", "unproven", "invalid", "crashed"]
 Action: TypeAlias = Literal[
@@ -36,13 +36,17 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
         files: For each of its other files, the name of a copy in the campaign's `files/`.
         cwd: Of an idea file, the current folder if that lay within the file's own.
         tree: Of a script, its working tree, as a path from the campaign's folder.
-        script: The fields of its `jb.Script`, unless that is a function.
+        script: The fields of its `jb.Script`, unless that is a function. Its secrets are masked.
+        place: The absolute path of its working tree, or of an idea file's folder.
+        private: The files there that an idea file reads, and that are too private to copy.
     """
 
     files: Mapping[str, str] = {}
     cwd: str | None = None
     tree: str | None = None
     script: Mapping[str, Any] | None = None
+    place: str | None = None
+    private: Sequence[str] = ()
 
 
 class TreeRules(msgspec.Struct, frozen=True):
@@ -53,6 +57,7 @@ class TreeRules(msgspec.Struct, frozen=True):
         timeout: The seconds after which a run has failed.
         protect: The patterns of the files that no attempt may change.
         protected: The SHA-256 of each file that they matched.
+        read_only: What the user vouches that the runs never write to.
     """
 
     objective: Mapping[str, Any]
@@ -60,6 +65,7 @@ class TreeRules(msgspec.Struct, frozen=True):
     timeout: float | None
     protect: Sequence[str]
     protected: Mapping[str, str]
+    read_only: Sequence[str] = ()
 
 
 class Start(Event, frozen=True):
@@ -143,6 +149,7 @@ class End(Event, frozen=True):
         beats_all: Whether a kept idea beat every unbeaten champion, and so got its share back.
         cost: Of a run, as a multiple of the first baseline's.
         changed: The files in which it differs from that champion.
+        refunded: Whether the machine cut its confirmation short, so that its share was given back.
     """
 
     status: Status
@@ -168,6 +175,7 @@ class End(Event, frozen=True):
     negligible: float = 0.0
     cost: float | None = None
     changed: Sequence[str] = ()
+    refunded: bool = False
 
 
 class Total(Event, frozen=True):

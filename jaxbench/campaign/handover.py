@@ -14,11 +14,15 @@ from jaxbench.campaign.roster import Roster
 from jaxbench.campaign.training import place_of
 from jaxbench.exports.export import Export
 from jaxbench.judge.looks import until_decided
+from jaxbench.project import kinds, snapshot, survey
+from jaxbench.project.kinds import Kind
+from jaxbench.project.snapshot import Snapshot
 from jaxbench.protocol.settings import Settings
 from jaxbench.report import report, training
-from jaxbench.spec.errors import InputError, listing
+from jaxbench.spec.errors import InputError, explained, listing
 from jaxbench.spec.seeds import Seed
-from jaxbench.storage.folders import EXPORT_MARK
+from jaxbench.storage import ownership
+from jaxbench.storage.ownership import EXPORT_MARK
 
 ENGINE_TOTAL, SCRIPT_TOTAL = 16, 8
 """The seeds on which a champion is measured against the first baseline."""
@@ -41,20 +45,21 @@ def _defines(text: bytes, name: str) -> bool:
     return any(node.id == name and isinstance(node.ctx, ast.Store) for node in stored)
 
 
-def editable(folder: Path, event: Start | Begin) -> files.Contents:
+def editable(folder: Path, event: Start | Begin) -> Snapshot:
     """An arm's files, such that trying them unchanged would try that arm.
 
     Of an arm that was given as an object, there is only the text of its functions.
     """
     if name := sources.optimizer_in(event):
-        return {"idea.py": _of_optimizer(name).encode()}
-    if not (found := dict(files.contents(folder, event))):
+        return {"idea.py": snapshot.of_bytes(_of_optimizer(name).encode())}
+    if not (found := files.shareable(folder, event)):
         if not event.source:
             raise InputError(f"{event.name} was given in Python, and has no source of its own.")
-        return {"idea.py": "\n\n".join(event.source.values()).encode()}
-    first, text = next(iter(found.items()))
-    if isinstance(event, Start) and isinstance(text, bytes) and _defines(text, "experiment"):
-        found[first] = text + b"\nidea = experiment.baseline\n"
+        return {"idea.py": snapshot.of_bytes("\n\n".join(event.source.values()).encode())}
+    first = next(iter(found))
+    text = found[first].read() if isinstance(event, Start) and first in event.source else b""
+    if _defines(text, "experiment"):
+        found[first] = snapshot.of_bytes(text + b"\nidea = experiment.baseline\n")
     return found
 
 
@@ -64,7 +69,7 @@ def source(log: LedgerFile, event: Start | Begin, out: Path | None) -> str:
     if out is not None:
         numbers = range(len(log.ledger.entries), -1, -1)
         files.restore(found, out, (files.contents(log.folder, log.arm(k)) for k in numbers))
-        if event.stored.tree and (extra := trees.left_over(event.stored, out.resolve())):
+        if event.stored.tree and (extra := trees.left_over(event.stored, survey.of(out.resolve()))):
             said = f"The tree also has {listing(extra, 8)}, which {event.name} lacks."
             warnings.warn(said, stacklevel=1)
     elif len(found) > 1:
@@ -74,10 +79,7 @@ def source(log: LedgerFile, event: Start | Begin, out: Path | None) -> str:
         )
     words = str((event.stored.script or {}).get("command"))
     shown = [name for name in found if name in words] if event.stored.tree else []
-    content = found[next(iter(shown or found))]
-    return (content if isinstance(content, bytes) else content.read_bytes()).decode(
-        errors="replace"
-    )
+    return found[next(iter(shown or found))].read().decode(errors="replace")
 
 
 def _total_folder(arms: Roster, number: int) -> Path:
@@ -122,8 +124,7 @@ def measure_total(arms: Roster, number: int, tree: Path | None = None) -> None:
 def export(arms: Roster, out: Path, seed: int) -> Export | Path:
     """Write the champion's source, and one of the runs that measured its total gain."""
     log, number = arms.log, arms.log.ledger.champion
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty. Choose a new folder for the export.")
+    ownership.require_empty(out)
     if not ((folder := _total_folder(arms, number)) / report.FILES[0]).exists():
         measure_total(arms, number)
     total, event = report.load(folder), log.arm(number)
@@ -131,13 +132,17 @@ def export(arms: Roster, out: Path, seed: int) -> Export | Path:
         made = total.export(out, seed)
         if sources.can_rebuild(event):
             shutil.rmtree(out / "source")
-            files.write(editable(log.folder, event), out / "source")
+            whole = editable(log.folder, event).items()
+            code = {name: one for name, one in whole if kinds.by_name(name) is not Kind.DATA}
+            snapshot.write(code, out / "source")
         return made
     runs = total.to_dict()["bench_report"]["idea"]["run_ids"]
     if seed not in range(len(runs)):
         raise InputError(f"seed must be a position from 0 to {len(runs) - 1}, not {seed!r}.")
-    first, own = (files.contents(log.folder, one) for one in (log.arm(0), event))
-    written = {f"source/{name}": content for name, content in own.items()}
-    files.write(written | {"change.diff": files.diff(first, own).encode(), EXPORT_MARK: b""}, out)
-    shutil.copytree(folder / runs[seed], out / "run")
+    first, last = (files.shareable(log.folder, one) for one in (log.arm(0), event))
+    written = {f"source/{name}": source for name, source in last.items()}
+    written["change.diff"] = snapshot.of_bytes(files.diff(first, last).encode())
+    snapshot.write({EXPORT_MARK: snapshot.of_bytes(b""), **written}, out)
+    with explained(f"write the export in {out}"):
+        shutil.copytree(folder / runs[seed], out / "run", symlinks=True)
     return out

@@ -180,7 +180,11 @@ class Ledger:
             entry = change(entry, confirm=event)
         else:
             entry = change(entry, end=event)
-            new = self._crowned(entry) if event.status == "kept" else self
+            if event.status == "kept":
+                new = self._crowned(entry)
+            elif event.refunded and entry.confirm:
+                left = self.alpha_left + entry.confirm.alpha
+                new = change(self, alpha_left=left, spent=self.spent - 1)
         before, later = self.entries[:place], self.entries[place + 1 :]
         new = change(new, entries=(*before, entry, *later))
         today = new.arm(new.champion).name, new.alpha_left

@@ -9,15 +9,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import msgspec
 
-from jaxbench.campaign.events import FORMAT_VERSION, AnyEvent, Begin, Start, Upgrade
+from jaxbench.campaign.events import FORMAT_VERSION, AnyEvent, Begin, Confirm, End, Start, Upgrade
 from jaxbench.campaign.ledger import Ledger
 from jaxbench.report import serial
-from jaxbench.spec.errors import InputError
+from jaxbench.spec.errors import InputError, MachineError, explained
+from jaxbench.storage import folders, locks, ownership
 
 LEDGER = "ledger.jsonl"
+
+_RESERVE_BYTES = 64 * 1024
+"""Set aside before any alpha is spent, so that an end can be recorded on a full disk."""
 
 
 def now() -> str:
@@ -38,42 +41,24 @@ class LedgerFile:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / LEDGER
-        self._reading, self._writing = threading.RLock(), filelock.FileLock(folder / ".lock")
+        self._reading = threading.RLock()
         self._offset = self._count = 0
         self._begins: list[int] = []
         self._ledger: Ledger | None = None
 
     @contextlib.contextmanager
-    def _holding(self, lock: filelock.BaseFileLock) -> Iterator[None]:
-        try:
-            Path(lock.lock_file).parent.mkdir(parents=True, exist_ok=True)
-            held = lock.acquire(poll_interval=0.02)
-        except OSError as error:
-            raise InputError(
-                f"Cannot use {self.folder}: {error.strerror}. Choose another folder."
-            ) from None
-        with held:
-            yield
-
-    @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Keep every other writer out, so that what is read inside is still true when adding."""
-        with self._reading, self._holding(self._writing):
+        with self._reading, locks.holding(self.folder / ownership.LOCK):
             yield
 
     def turn(self, name: str) -> contextlib.AbstractContextManager[None]:
         """Wait until no one else holds the lock of this name, and hold it. A kill lets it go."""
-        return self._holding(filelock.FileLock(self.folder / "locks" / name))
+        return locks.holding(self.folder / "locks" / name)
 
     def is_taken(self, name: str) -> bool:
         """Whether anyone holds that lock now."""
-        path = self.folder / "locks" / name
-        try:
-            if path.exists():
-                filelock.FileLock(path, timeout=0.1).acquire().lock.release()
-        except OSError as error:
-            return isinstance(error, TimeoutError)
-        return False
+        return locks.is_taken(self.folder / "locks" / name)
 
     def _new_lines(self) -> list[tuple[int, dict[str, Any]]]:
         """The whole lines that have been added since the last call, each with its offset."""
@@ -150,10 +135,23 @@ class LedgerFile:
             assert self.started != isinstance(event, Start)
             if self._ledger and self._ledger.format_version < FORMAT_VERSION:
                 self._append(Upgrade(FORMAT_VERSION))
-            return self._append(event)
+            reserve = self.folder / "locks" / "reserve"
+            if isinstance(event, Confirm) and not reserve.exists():
+                with explained(f"write in {self.folder}"):
+                    reserve.parent.mkdir(exist_ok=True)
+                    folders.put(reserve, os.urandom(_RESERVE_BYTES))
+            count = self._count
+            try:
+                return self._append(event)
+            except MachineError:
+                if not (isinstance(event, End) and reserve.exists()):
+                    raise
+                reserve.unlink()
+                is_whole = self.started and self._count > count
+                return self.ledger if is_whole else self._append(event)
 
     def _append(self, event: AnyEvent) -> Ledger:
-        entry = {"entry": self._count, **serial.strict(msgspec.to_builtins(event))}
+        entry = {"entry": self._count, **serial.finite(msgspec.to_builtins(event), text=str)}
         line = json.dumps(entry).encode() + b"\n"
         try:
             with self.path.open("a+b", buffering=0) as file:
@@ -164,7 +162,7 @@ class LedgerFile:
                     line = line[file.write(line) :]
                 os.fsync(file.fileno())
         except OSError as error:
-            raise InputError(
+            raise MachineError(
                 f"Cannot write {self.path}: {error.strerror}. Free some space and try again; "
                 "the earlier entries are intact."
             ) from None

@@ -14,8 +14,9 @@ from types import ModuleType
 from typing import Any
 
 from jaxbench.api import idea_files
-from jaxbench.runners.scripts.snapshot import is_not_source
+from jaxbench.project import kinds
 from jaxbench.spec import errors
+from jaxbench.storage import ownership
 
 _importing = threading.RLock()
 _watching: list[set[str]] = []
@@ -31,6 +32,12 @@ def _listen_for_opens() -> None:
                 opened.add(os.path.abspath(arguments[0]))
 
     sys.addaudithook(hook)
+
+
+def _is_passed_over(folder: Path) -> bool:
+    """Whether a folder is hidden, or holds bytecode, packages or the results of jaxbench."""
+    is_made = folder.name.startswith(".") or folder.name == "__pycache__"
+    return is_made or kinds.is_environment(folder) or ownership.is_ours(folder)
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
@@ -97,7 +104,7 @@ class IdeaFile:
         if not (path.is_relative_to(self.folder) and errors.is_users(str(path))):
             return False
         above = path.relative_to(self.folder).parents[:-1]
-        return not any(up.name.startswith(".") or is_not_source(self.folder / up) for up in above)
+        return not any(_is_passed_over(self.folder / folder) for folder in above)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None

@@ -79,7 +79,7 @@ def of_screen(contest: Contest, least_gain: float) -> End:
     near_miss = mean > 0 and mean + 2 * sd / seeds**0.5 > needed
     if not contest.gains.any():
         reason = f"It scored exactly as the champion did, on {seeds} seeds."
-    elif is_negligible(contest):
+    elif is_negligible(contest) and mean > -contest.study.settings.margin:
         margin, near_miss = f"{100 * contest.study.settings.margin:g}%", False
         reason = f"{_standing(contest)}, which is within the campaign's margin of {margin}."
     elif contest.no_worse:

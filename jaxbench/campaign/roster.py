@@ -1,17 +1,15 @@
 """A campaign's task and arms, ready to train: as the user gave them, or rebuilt from the ledger."""
 
+import contextlib
 import dataclasses
-import shutil
-import tempfile
 import warnings
-import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxbench.campaign import files, sources, trees
+from jaxbench.campaign import sources, trees
 from jaxbench.campaign.events import Begin, Start, Stored
 from jaxbench.campaign.log import LedgerFile
 from jaxbench.campaign.sources import Idea
@@ -19,8 +17,9 @@ from jaxbench.campaign.training import CampaignTraining, Named
 from jaxbench.runners.scripts.script import Script
 from jaxbench.spec import errors
 from jaxbench.spec.errors import InputError
-from jaxbench.spec.runner import Identity, Task, TrackFacts
+from jaxbench.spec.runner import Identity, ScriptOptions, Task, TrackFacts
 from jaxbench.spec.runs import AnyArm
+from jaxbench.storage import scratch
 
 _HELD = 100
 """Besides champions and near misses, the arms of this many attempts stay at hand for `again`."""
@@ -35,33 +34,21 @@ def same_track(a: TrackFacts, b: TrackFacts) -> bool:
 
 def rebuilt(event: Start | Begin, folder: Path) -> Idea:
     """An arm for the engine, from a copy of its files that lasts for as long as it does."""
-    scratch = Path(tempfile.mkdtemp(prefix="jaxbench-"))
-    try:
-        idea = sources.rebuild(event, folder, scratch)
-    except BaseException:
-        shutil.rmtree(scratch, ignore_errors=True)
-        raise
-    weakref.finalize(idea.file or idea.arm, shutil.rmtree, scratch, ignore_errors=True)
+    with contextlib.ExitStack() as stack:
+        idea = sources.rebuild(event, folder, stack.enter_context(scratch.folder()))
+        scratch.remove_with(idea.file or idea.arm, stack)
     return idea
-
-
-def on_snapshot(script: Script, stored: Stored, folder: Path, tree: Path, first: Path) -> Script:
-    """A script on a copy of its stored sources. The campaign began in the tree `first`."""
-    scratch = Path(tempfile.mkdtemp(prefix="jaxbench-"))
-    files.write(files.copies(folder, stored), scratch)
-    made = trees.frozen(script, stored, scratch, tree, [first, trees.place_of(stored, folder)])
-    weakref.finalize(made.snapshot, shutil.rmtree, scratch, ignore_errors=True)
-    return made
 
 
 class Roster:
     """Gives each arm by the number of its attempt."""
 
-    def __init__(self, log: LedgerFile, executor: object) -> None:
-        self.log, self._executor = log, executor
+    def __init__(self, log: LedgerFile, of_scripts: ScriptOptions) -> None:
+        self.log, self._of_scripts = log, of_scripts
         self._training: CampaignTraining | None = None
         self._given: dict[int, AnyArm] = {}
         self._rebuilt: dict[int, Idea] = {}
+        self._secrets: dict[str, str] = {}
 
     def refusal(self, what: str) -> InputError:
         """The error for a rule or an arm that is not the recorded one."""
@@ -75,7 +62,7 @@ class Roster:
         ledger = self.log.ledger
         if not same_track(task.facts(), ledger.start.track):
             raise self._another_track()
-        self._training = CampaignTraining(task, ledger.start, self.log, self._executor)
+        self._training = CampaignTraining(task, ledger.start, self.log, self._of_scripts)
         if baseline and not self._adopt(baseline, [0, *ledger.unbeaten]):
             raise self.refusal(f"baseline, {ledger.start.name!r}, or another model, loss or metric")
         if not all(self._adopt(arm, ledger.unbeaten) for arm in champions):
@@ -96,7 +83,7 @@ class Roster:
         start, folder = self.log.ledger.start, self.log.folder
         if self._training is None and start.tree:
             scripts = trees.task_of(start.tree)
-            self._training = CampaignTraining(scripts, start, self.log, self._executor)
+            self._training = CampaignTraining(scripts, start, self.log, self._of_scripts)
         if self._training is None:
             if start.flags is None:
                 raise InputError(
@@ -105,7 +92,7 @@ class Roster:
                 )
             first = self._rebuild(0)
             task = sources.task_of(start.flags, folder, first)
-            made = CampaignTraining(task, start, self.log, self._executor)
+            made = CampaignTraining(task, start, self.log, self._of_scripts)
             if not same_track(task.facts(), start.track):
                 if made.identify(first.arm).software == start.identity.software:
                     raise self._another_track()
@@ -133,13 +120,15 @@ class Roster:
     @property
     def first_tree(self) -> Path:
         """The working tree in which the campaign began, or if that is gone, the current folder."""
-        first = trees.place_of(self.log.ledger.start.stored, self.log.folder)
-        return first if first.is_dir() else Path.cwd()
+        return trees.place_of(self.log.ledger.start.stored, self.log.folder)
 
     def on_snapshot(self, script: Script, stored: Stored, tree: Path | None) -> Script:
         """The script on its stored sources, with the data of `tree` or of the first tree."""
-        first = trees.place_of(self.log.ledger.start.stored, self.log.folder)
-        return on_snapshot(script, stored, self.log.folder, tree or self.first_tree, first)
+        self._secrets.update(script.secrets)
+        first = self.first_tree
+        places = filter(None, [self.log.ledger.start.stored.place, stored.place])
+        others = [first, trees.place_of(stored, self.log.folder, [first]), *map(Path, places)]
+        return trees.frozen(script, stored, self.log.folder, tree or first, others)
 
     def has(self, number: int) -> bool:
         """Whether the arm is at hand, or can be rebuilt."""
@@ -149,7 +138,9 @@ class Roster:
     def script(self, number: int) -> Script:
         """An arm of a working tree, without its sources."""
         self._require(number)
-        found: Any = trees.script_in(self.log.arm(number).stored) or self._given[number]
+        found: Any = self._given.get(number) or trees.script_in(
+            self.log.arm(number).stored, self._secrets
+        )
         return found
 
     def _require(self, number: int) -> None:
@@ -188,6 +179,12 @@ class Roster:
                 "that it reads has changed. Set that back, and bind each idea's values with "
                 "functools.partial."
             )
+        if event.stored.private and not self._is(arm, number, warns=False):
+            raise InputError(
+                f"{event.name!r} no longer computes what it did in attempt {number}. Put back "
+                f"{errors.listing(event.stored.private)} in {event.stored.place}, which was too "
+                "private to copy."
+            )
         return Named(event.name, arm)
 
     def hold(self, number: int, arm: AnyArm) -> None:
@@ -215,6 +212,10 @@ class Roster:
 
     def _is(self, arm: AnyArm, number: int, warns: bool = True) -> bool:
         event = self.log.arm(number)
+        if isinstance(arm, Script) and (script := trees.script_in(event.stored, dict(arm.secrets))):
+            # The recorded identity is no guide, since a secret may have been renewed.
+            pair = (self.on_snapshot(one, event.stored, None) for one in (arm, script))
+            return len({self.training.identify(one).computation for one in pair}) == 1
         if isinstance(arm, Script):
             arm = self.on_snapshot(arm, event.stored, None)
         own = self.training.identify(arm)

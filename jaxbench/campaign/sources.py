@@ -12,11 +12,13 @@ from jaxbench.api.data_files import chosen_track
 from jaxbench.campaign import files
 from jaxbench.campaign.events import Begin, Start, Stored
 from jaxbench.campaign.modules import IdeaFile
+from jaxbench.project import snapshot, sources
 from jaxbench.runners.tasks import as_task
-from jaxbench.spec.errors import InputError
+from jaxbench.spec.errors import InputError, explained
 from jaxbench.spec.experiment import Check, arm_name
 from jaxbench.spec.runner import Task
 from jaxbench.spec.runs import AnyArm
+from jaxbench.storage import folders
 from jaxbench.tables.files import read_text
 
 NAMED = "optimizer"
@@ -46,10 +48,21 @@ class Idea(NamedTuple):
         """The idea, once the campaign has a copy of each file that it has read from beside it."""
         if not self.file:
             return self
+        home = self.file.folder
         read = {k: p for k, p in self.file.files_read().items() if not p.is_relative_to(folder)}
-        here, home = Path.cwd(), self.file.folder
-        cwd = here.relative_to(home).as_posix() if read and here.is_relative_to(home) else None
-        return self._replace(source=dict(self.source), stored=Stored(files.keep(folder, read), cwd))
+        first, *modules = self.source
+        private = sources.private_among([*modules, *read], home) - {first}
+        here = Path.cwd()
+        stored = Stored(
+            files=files.keep(
+                folder, {k: snapshot.of_file(p) for k, p in read.items() if k not in private}
+            ),
+            cwd=here.relative_to(home).as_posix() if read and here.is_relative_to(home) else None,
+            place=str(home),
+            private=sorted(private),
+        )
+        source = {name: text for name, text in self.source.items() if name not in private}
+        return self._replace(source=source, stored=stored)
 
 
 class Pending(NamedTuple):
@@ -111,7 +124,10 @@ def rebuild(event: Start | Begin, folder: Path, scratch: Path) -> Idea:
         return load(name)
     if (folder / "missing").is_dir():
         shutil.copytree(folder / "missing", scratch, dirs_exist_ok=True)
-    files.write(files.contents(folder, event), scratch)
+    links = {
+        name: snapshot.of_link(f"{event.stored.place}/{name}") for name in event.stored.private
+    }
+    snapshot.write(files.contents(folder, event) | links, scratch)
     (cwd := scratch / (event.stored.cwd or "")).mkdir(parents=True, exist_ok=True)
     with contextlib.chdir(cwd) if event.stored.cwd else contextlib.nullcontext():
         role = "baseline" if isinstance(event, Start) else "idea"
@@ -135,13 +151,12 @@ def task_of(flags: Mapping[str, Any], folder: Path, baseline: Idea) -> Task:
 
 
 def keep_data(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Copy the data files into the folder, and return the flags with their paths there."""
+    """Make private copies of the data files, and return the flags with the copies' paths."""
     places = {k: f"{k}/{Path(path).name}" for k in ("data", "test") if (path := flags.get(k))}
-    try:
+    with explained(f"copy the data into {folder}"):
         for flag, place in places.items():
-            (folder / flag).mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(shutil.SameFileError):
-                shutil.copyfile(flags[flag], folder / place)
-    except OSError as error:
-        raise InputError(f"Cannot copy the data into {folder}: {error.strerror}.") from None
+            folders.make_unlisted(folder / flag, mode=0o700)
+            with open(flags[flag], "rb") as original, folders.replacing(folder / place) as copy:
+                os.fchmod(copy.fileno(), 0o600)
+                shutil.copyfileobj(original, copy)
     return {**flags, **places}

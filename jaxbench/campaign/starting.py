@@ -21,8 +21,9 @@ from jaxbench.runners.scripts.objective import ScriptTask
 from jaxbench.spec import errors
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.spec.experiment import arm_name
-from jaxbench.spec.runner import Identity, Task
+from jaxbench.spec.runner import Identity, ScriptOptions, Task
 from jaxbench.spec.space import is_number
+from jaxbench.storage import folders, ownership
 
 _LEAST_SEEDS = 32
 """Fewer could not reach a late confirmation's share of alpha. It is the default for scripts."""
@@ -43,12 +44,17 @@ def _checked(task: Task, rules: Mapping[str, Any]) -> Settings:
 
 
 def tree_rules(
-    task: ScriptTask, protect: Sequence[str], timeout: float | None, folder: Path
+    task: ScriptTask,
+    protect: Sequence[str],
+    timeout: float | None,
+    read_only: Sequence[str],
+    folder: Path,
 ) -> TreeRules:
     """The rules of a campaign whose working tree is the current folder."""
+    trees.require_apart(Path.cwd(), folder)
     objective = dataclasses.asdict(task.objective)
     pinned = trees.protected(protect, Path.cwd(), folder)
-    return TreeRules(objective, task.epochs, timeout, list(protect), pinned)
+    return TreeRules(objective, task.epochs, timeout, list(protect), pinned, read_only)
 
 
 def _require_rebuilt(start: Start, task: Task, training: CampaignTraining, folder: Path) -> None:
@@ -83,6 +89,20 @@ def _first_runs(training: CampaignTraining, baseline: Named, log: LedgerFile) ->
     return replace(start.tree, timeout=start.tree.timeout or usual)
 
 
+def require_startable(
+    folder: Path, task: Task, baseline: Idea, rules: Mapping[str, Any], flags: Mapping[str, Any]
+) -> None:
+    """Refuse what can be refused before anything is written."""
+    _checked(task, rules)
+    task.space(baseline.arm)
+    if (folder / report.FILES[0]).exists():
+        raise InputError(f"{folder} holds a report. Give the campaign a folder of its own.")
+    names = [*ownership.CAMPAIGN, *(name for name in ("data", "test") if flags.get(name))]
+    ownership.require_ours(
+        folder, [*names, *ownership.ON_A_TREE] if isinstance(task, ScriptTask) else names
+    )
+
+
 def begin(
     log: LedgerFile,
     task: Task,
@@ -90,13 +110,10 @@ def begin(
     rules: Mapping[str, Any],
     flags: Mapping[str, Any] | None,
     tree: TreeRules | None,
-    executor: object,
+    of_scripts: ScriptOptions,
 ) -> CampaignTraining:
     """What trains the new campaign. Its `start` is the event to record."""
     folder, own, facts, arm = log.folder, _checked(task, rules), task.facts(), baseline.arm
-    if (folder / report.FILES[0]).exists():
-        raise InputError(f"{folder} holds a report. Give the campaign a folder of its own.")
-    task.space(arm)
     start = Start(
         format_version=FORMAT_VERSION,
         time=now(),
@@ -116,11 +133,13 @@ def begin(
         tree=tree,
     )
     if tree:
-        (folder / ".gitignore").write_text("*\n")  # It may lie inside the user's repository.
-        baseline = baseline._replace(stored=trees.store(arm, here := Path.cwd(), folder))
+        names = (ownership.LOCK, *ownership.CAMPAIGN, *ownership.ON_A_TREE)
+        with errors.explained(f"write in {folder}"):  # It may lie inside the user's repository.
+            folders.put(folder / ".gitignore", "".join(f"/{name}\n" for name in names))
+        baseline = baseline._replace(stored=trees.store(arm, Path.cwd(), folder))
         arm = dataclasses.replace(arm, name=start.name)
-        arm = roster.on_snapshot(arm, baseline.stored, folder, here, here)
-    training = CampaignTraining(task, start, log, executor)
+        arm = trees.frozen(arm, baseline.stored, folder, Path.cwd(), [])
+    training = CampaignTraining(task, start, log, of_scripts)
     with training.runner() as runner, baseline.watched():
         identity, flops = runner.identify(arm), most_flops(runner, arm)
         if own.budget == "compute":

@@ -217,7 +217,7 @@ def attempt(entry: Entry, folder: Path) -> Attempt:
         begin.name,
         begin.note,
         champion=entry.champion,
-        alpha=entry.confirm.alpha if entry.confirm else 0.0,
+        alpha=entry.confirm.alpha if entry.confirm and not entry.end.refunded else 0.0,
         alpha_left=entry.alpha_left,
         smallest_gain=entry.least_gain,
         no_worse=begin.no_worse,

@@ -16,7 +16,7 @@ from jaxbench.judge.study import Study, grow
 from jaxbench.protocol.settings import Settings
 from jaxbench.protocol.walls import Found
 from jaxbench.spec import events
-from jaxbench.spec.runner import Identity, Runner, RunnerOptions, Task
+from jaxbench.spec.runner import Identity, Runner, RunnerOptions, ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.seeds import Seed
 
@@ -41,7 +41,9 @@ class CampaignTraining:
         notes: What reports must say about the sealed rows, if there are any.
     """
 
-    def __init__(self, task: Task, start: Start, log: LedgerFile, executor: object = None) -> None:
+    def __init__(
+        self, task: Task, start: Start, log: LedgerFile, of_scripts: ScriptOptions
+    ) -> None:
         seed = Seed(first_root(start.seed), 0, tuning=True)
         self.task, self.sealed, rows = task.sealed(seed) or (task, task, 0)
         note = (
@@ -49,7 +51,7 @@ class CampaignTraining:
             "and the verdicts hold for those."
         )
         self.start, self.notes = start, [note] if rows else []
-        self._log, self._executor = log, executor
+        self._log, self._given = log, of_scripts
         self.listener: events.Listener = events.ignore
         self._screened: dict[int, dict[int, Study]] = {}
 
@@ -71,17 +73,19 @@ class CampaignTraining:
             yield own
 
     @property
-    def of_scripts(self) -> dict[str, object]:
-        """Where scripts run and for how long, as arguments of `jb.run`."""
-        tree = self.start.tree
-        return {"executor": self._executor, "timeout": tree.timeout if tree else None}
+    def of_scripts(self) -> ScriptOptions:
+        """Where scripts run, for how long, and what they only read."""
+        if not (tree := self.start.tree):
+            return ScriptOptions(self._given.executor)
+        read_only = [*tree.read_only, *self._given.read_only]
+        return self._given._replace(timeout=tree.timeout, read_only=read_only)
 
     @contextlib.contextmanager
     def runner(self, folder: Path | None = None, sealed: bool = False) -> Iterator[Runner]:
         """Open a new runner, which sees users' functions as they are now."""
         options = RunnerOptions(0, folder, self.listener, run_flops=self.start.flops or None)
         task = self.sealed if sealed else self.task
-        with task.runner(options._replace(**self.of_scripts)) as runner:  # type: ignore[arg-type]
+        with task.runner(options._replace(of_scripts=self.of_scripts)) as runner:
             notes = (*runner.setup.notes, *self.notes)
             runner.setup = dataclasses.replace(runner.setup, notes=notes)
             yield runner

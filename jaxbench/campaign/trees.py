@@ -2,6 +2,7 @@
 
 import dataclasses
 import glob
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,11 +10,15 @@ from typing import Any
 
 from jaxbench.campaign import files
 from jaxbench.campaign.events import Stored, TreeRules
-from jaxbench.runners.scripts import data, launch, snapshot
+from jaxbench.project import kinds, snapshot, sources, survey
+from jaxbench.project.kinds import Kind
+from jaxbench.project.reach import Project
+from jaxbench.project.survey import Survey
+from jaxbench.runners.scripts import launch
 from jaxbench.runners.scripts.objective import Objective, ScriptTask
-from jaxbench.runners.scripts.script import Script
-from jaxbench.runners.scripts.snapshot import FrozenScript, Snapshot
-from jaxbench.spec.errors import InputError
+from jaxbench.runners.scripts.script import Frozen, FrozenScript, Script
+from jaxbench.spec import secrets
+from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.space import Axis, Linear, Log
 
 
@@ -32,23 +37,34 @@ def _fields(script: Script) -> dict[str, Any]:
     return {field.name: getattr(script, field.name) for field in dataclasses.fields(Script)}
 
 
-def _to_json(script: Script) -> dict[str, Any] | None:
+def to_json(script: Script) -> dict[str, Any] | None:
+    """The script's fields, with its secrets masked; None for a function."""
     if callable(script.command):
         return None
-    sources = [script.sources] if isinstance(script.sources, str | os.PathLike) else script.sources
+    is_line = isinstance(script.command, str)
     return _fields(script) | {
-        "command": script.command if isinstance(script.command, str) else script.words,
+        "command": secrets.masked(str(script.command))
+        if is_line
+        else secrets.masked_words(script.words),
+        "replace": {old: secrets.masked(new) for old, new in (script.replace or {}).items()},
         "space": {name: _axis_to_json(axis) for name, axis in (script.space or {}).items()},
-        "sources": [os.fspath(path) for path in sources or ()] or None,
+        "sources": sources.as_list(script.sources) or None,
     }
 
 
-def script_in(stored: Stored) -> Script | None:
-    """The script that was stored; None if it was a function."""
+def script_in(stored: Stored, known: Mapping[str, str]) -> Script | None:
+    """The stored script, with its secrets from `known` or the environment; None for a function."""
     if stored.script is None:
         return None
-    space = {name: _axis_from_json(axis) for name, axis in stored.script["space"].items()}
-    return Script(**{**stored.script, "space": space})
+    command = stored.script["command"]
+    unmasked = secrets.unmasked if isinstance(command, str) else secrets.unmasked_words
+    edits = stored.script["replace"] or {}
+    restored = {
+        "command": unmasked(command, known),
+        "replace": {old: secrets.unmasked(new, known) for old, new in edits.items()},
+        "space": {name: _axis_from_json(axis) for name, axis in stored.script["space"].items()},
+    }
+    return Script(**{**stored.script, **restored})
 
 
 def task_of(rules: TreeRules) -> ScriptTask:
@@ -56,8 +72,8 @@ def task_of(rules: TreeRules) -> ScriptTask:
     return ScriptTask(Objective(**rules.objective), rules.epochs)
 
 
-def store(script: Script, tree: Path, folder: Path) -> Stored:
-    """Keep the tree's sources, as they are now, in the campaign's folder."""
+def require_apart(tree: Path, folder: Path) -> None:
+    """Refuse a working tree that is no folder, or that lies in the campaign's."""
     if not tree.is_dir():
         raise InputError(
             f"{tree} is not a folder. This campaign judges a whole working tree, as in: jaxbench "
@@ -65,36 +81,83 @@ def store(script: Script, tree: Path, folder: Path) -> Stored:
         )
     if tree.is_relative_to(folder):
         raise InputError("The campaign's folder holds the tree. Choose one such as runs/night.")
-    found = snapshot.source_files(tree, script.sources)
-    found |= {path.relative_to(tree).as_posix(): path for path in launch.code_named(script, tree)}
-    own = {name: path for name, path in sorted(found.items()) if not path.is_relative_to(folder)}
-    return Stored(files.keep(folder, own), None, os.path.relpath(tree, folder), _to_json(script))
 
 
-def place_of(stored: Stored, folder: Path) -> Path:
-    """Where the stored tree lay."""
-    return Path(os.path.normpath(folder / (stored.tree or "")))
+def _require_unchanged(private: Sequence[str], walked: Survey, since: float) -> None:
+    """An edit to a program that is in no snapshot would reach the champion too."""
+    edited = [
+        name
+        for name in private
+        if kinds.by_name(name) is Kind.PROGRAM
+        and not kinds.has_private_name(name)
+        and walked.files[name].st_mtime > since
+    ]
+    if edited:
+        raise InputError(
+            f"{listing(edited, 5)} has changed, but is private by its mode and so in no snapshot: "
+            "the champion would run the change too. Have git track it, or let others read it."
+        )
 
 
-def frozen(
-    script: Script, stored: Stored, copy: Path, tree: Path, others: Sequence[Path]
-) -> FrozenScript:
-    """The script on the stored sources, which lie in `copy`, and on the data that `tree` has now.
-
-    The command may name any of the `others` where it means the tree.
-    """
-    hidden = frozenset(left_over(stored, tree))
-    taken = Snapshot(tree, copy, stored.files)
-    stamp = data.stamp(taken, script.words)
-    return FrozenScript(
-        **_fields(script), snapshot=taken, hidden=hidden, aliases=others, data=stamp
+def store(script: Script, tree: Path, folder: Path, started: float = math.inf) -> Stored:
+    """Keep the tree's sources, as they are now, in the folder of a campaign that `started` then."""
+    require_apart(tree, folder)
+    walked = survey.of(tree)
+    names, private = sources.chosen(walked, sources.as_list(script.sources))
+    _require_unchanged(private, walked, started)
+    taken = sources.read(walked, {*names, *sources.programs_named(script.words, tree)})
+    return Stored(
+        files=files.keep(folder, taken),
+        tree=os.path.relpath(tree, folder),
+        script=to_json(script),
+        place=str(tree),
     )
 
 
-def left_over(stored: Stored, tree: Path) -> list[str]:
-    """The sources in `tree` that the stored one does not have."""
-    patterns = (stored.script or {}).get("sources")
-    return sorted(snapshot.source_files(tree, patterns).keys() - stored.files.keys())
+def _likeness(stored: Stored, place: Path) -> int:
+    return sum(os.path.lexists(place / name) for name in stored.files)
+
+
+def place_of(stored: Stored, folder: Path, others: Sequence[Path] = ()) -> Path:
+    """Where the stored tree lies now, since it or the campaign may have been moved.
+
+    It is the first place with half of its files: where it lay from the campaign's folder, where it
+    lay on the machine, one of the `others`, or the current folder.
+    """
+    places = [folder / (stored.tree or ""), *map(Path, filter(None, [stored.place])), *others]
+    for place in (Path(os.path.normpath(place)) for place in places):
+        if place.is_dir() and 2 * _likeness(stored, place) >= len(stored.files):
+            return place
+    return Path.cwd()
+
+
+def left_over(stored: Stored, walked: Survey) -> list[str]:
+    """The sources in a tree that the stored one does not have, but for links and data.
+
+    Before format 3, fewer kinds of file were stored, and none from behind a link.
+    """
+    patterns = (stored.script or {}).get("sources") or ()
+    names = set(sources.chosen(walked, patterns).names) - {*stored.files, *walked.inner_links}
+    if not stored.place:
+        endings = {Path(name).suffix for name in stored.files}
+        names = {name for name in names if Path(name).suffix in endings}
+        names = {name for name in names if not walked.is_behind_a_link(name)}
+    return sorted(name for name in names if kinds.by_name(name) is not Kind.DATA)
+
+
+def frozen(
+    script: Script, stored: Stored, folder: Path, tree: Path, others: Sequence[Path]
+) -> FrozenScript:
+    """The script on the stored sources, and on the data that `tree` has now.
+
+    The command may name any of the `others` where it means the tree.
+    """
+    project = Project(tree)
+    taken = files.copies(folder, stored)
+    later = frozenset(left_over(stored, project.survey()))
+    inputs = launch.inputs_of(script, project, taken, later | sources.own_output(project.survey()))
+    unseen = [folder / name for name in ("attempts", "checks", "ablations", files.FOLDER)]
+    return FrozenScript(**_fields(script), frozen=Frozen(taken, later, inputs, others, unseen))
 
 
 def _matching(pattern: str, tree: Path, folder: Path) -> dict[str, Path]:
@@ -135,7 +198,9 @@ def tampered(rules: TreeRules, stored: Stored, tree: Path, folder: Path) -> list
     """The protected files that were edited, removed or added. Sources count as they were stored."""
     now = _hashes(rules.protect, tree, folder)
     now |= {
-        k: files.hash_in(copy) for k, copy in stored.files.items() if k in {*now, *rules.protected}
+        name: source.hash
+        for name, source in files.copies(folder, stored).items()
+        if name in {*now, *rules.protected} and snapshot.LINK not in source.marks
     }
     return sorted(
         name for name in {*now, *rules.protected} if now.get(name) != rules.protected.get(name)

@@ -13,6 +13,7 @@ from jaxbench.campaign.status import Attempt, Stage, Status, Total, times
 from jaxbench.report import records, text
 from jaxbench.report.page import Notes, Page, Table, without_empty_columns
 from jaxbench.report.prose import number, percent, percents
+from jaxbench.spec import secrets
 from jaxbench.spec.errors import listing, printable
 from jaxbench.storage import folders
 
@@ -168,8 +169,7 @@ def as_html(now: Status) -> str:
 def _write(path: Path, content: str) -> Path | None:
     """These files can be made again from the ledger, so failing to write one only warns."""
     try:
-        with folders.replacing(path) as file:
-            file.write(content.encode())
+        folders.put(path, content)
     except OSError as error:
         warnings.warn(f"Cannot write {path}: {error.strerror}.", stacklevel=1)
         return None
@@ -193,7 +193,7 @@ def write_instructions(start: events.Start, folder: Path) -> None:
         "track": start.track.name,
         "metric": start.track.metric,
         "baseline": start.name,
-        "command": command if isinstance(command, str) else shlex.join(command),
+        "command": secrets.masked(command if isinstance(command, str) else shlex.join(command)),
         "protected": listing(tree.protect) if tree and tree.protect else "none",
         "replaced": listing(map(repr, script.get("replace") or ())) or "none",
     }

@@ -16,6 +16,8 @@ import jaxbench as jb
 from jaxbench.cli import options as o
 from jaxbench.cli import output, runtime
 from jaxbench.cli import script as s
+from jaxbench.spec import secrets
+from jaxbench.storage import folders
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Try many ideas, and keep none by luck."
@@ -77,13 +79,14 @@ def opened(folder: Path, where: s.Workers, as_json: bool) -> "Iterator[jb.Campai
     is_tree = jb.Campaign(folder).on_scripts
     if not is_tree and any(where):
         raise jb.InputError("--workers, --gpus, --dask and --slurm are for a campaign on a script.")
-    if is_tree and not any(where) and (folder / WORKERS).exists():
-        where = s.Workers(**json.loads((folder / WORKERS).read_text()))
+    if is_tree and not any(where._replace(read_only=None)) and (folder / WORKERS).exists():
+        recorded = s.Workers(**json.loads((folder / WORKERS).read_text()))
+        where = recorded.changed(secrets.unmasked)._replace(read_only=where.read_only)
     with output.working(as_json), contextlib.ExitStack() as stack:
         if not is_tree:
             runtime.start(distributed=False)
-        executor = stack.enter_context(where.executor(folder)) if is_tree else None
-        yield jb.Campaign(folder, executor=executor)
+        executor = stack.enter_context(where.executor(folder / "attempts")) if is_tree else None
+        yield jb.Campaign(folder, executor=executor, read_only=where.read_only)
 
 
 @app.command(cls=s.WithPairs)
@@ -133,11 +136,12 @@ def start(
             tune = [*(arms.tune or ()), *[f"width={width}"] * (width is not None)]
             (arm,) = s.Arms(arms.name, tune, arms.replace, arms.unseeded).scripts([script])
             first = dataclasses.replace(arm, sources=sources)
-            with where.executor(folder) as executor:
+            with where.executor(folder / "attempts") as executor:
                 given |= {"protect": protect or (), "timeout": timeout, "executor": executor}
+                given["read_only"] = where.read_only
                 campaign = jb.Campaign(folder, scores.objective(), first, **given)
             if any(where):
-                (folder / WORKERS).write_text(json.dumps(where._asdict()))
+                folders.put(folder / WORKERS, json.dumps(where.changed(secrets.masked)._asdict()))
     said = f"{campaign}\nInstructions for an agent: {folder / 'INSTRUCTIONS.md'}"
     print(json.dumps(campaign.to_dict(), indent=1) if as_json else said)
 

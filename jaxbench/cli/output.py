@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from jaxbench.cli import runtime
 from jaxbench.cli.options import Output
-from jaxbench.spec.errors import printable
+from jaxbench.spec import secrets
+from jaxbench.spec.errors import encodable, printable
 
 if TYPE_CHECKING:
     from jaxbench.api.planning import Plan
@@ -37,6 +38,7 @@ def harmless(text: str) -> str:
 
 def complain(message: str, as_json: bool, prefix: str = "") -> None:
     """Say what went wrong on standard error, and with --json on standard output too."""
+    message = encodable(secrets.scrubbed(message))
     print(prefix + harmless(message), file=sys.stderr)
     if as_json:
         print(json.dumps({"error": {"message": message}}))

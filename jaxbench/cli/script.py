@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -14,6 +13,7 @@ import jaxbench as jb
 from jaxbench.cli import options as o
 from jaxbench.cli import output
 from jaxbench.spec.errors import InputError
+from jaxbench.storage import scratch
 
 _SUBMITITS_OWN = (
     "name",
@@ -29,6 +29,10 @@ _SUBMITITS_OWN = (
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="Then a run has failed.")]
 Sources = Annotated[
     list[str] | None, Option(metavar="PATH", help="What each run copies. Repeatable.")
+]
+ReadOnly = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", help="Large data that the runs never write to. Repeatable."),
 ]
 
 
@@ -120,7 +124,7 @@ class Arms(NamedTuple):
 
 
 class Workers(NamedTuple):
-    """Where the runs go."""
+    """Where the runs go, and what they only read there."""
 
     workers: Annotated[int | None, Option(metavar="N", help="Runs at once on this machine.")] = None
     gpus: Annotated[
@@ -131,6 +135,12 @@ class Workers(NamedTuple):
         list[str] | None,
         Option(metavar="KEY=VALUE", help="A setting of each SLURM job. Repeatable."),
     ] = None
+    read_only: ReadOnly = None
+
+    def changed(self, change: Callable[[str], str]) -> "Workers":
+        """These flags with `change` applied to each text that could hold a secret."""
+        slurm = self.slurm and list(map(change, self.slurm))
+        return self._replace(dask=self.dask and change(self.dask), slurm=slurm)
 
     @contextlib.contextmanager
     def executor(self, out: Path | None) -> Iterator[object]:
@@ -146,7 +156,7 @@ class Workers(NamedTuple):
             with client:
                 yield client
         elif self.slurm:
-            with contextlib.nullcontext(out) if out else tempfile.TemporaryDirectory() as folder:
+            with contextlib.nullcontext(out) if out else scratch.folder() as folder:
                 yield _slurm(Path(folder, "scripts", "slurm"), self.slurm)
         else:
             yield jb.Local(self.workers, self.gpus or ())
@@ -231,6 +241,9 @@ def script(
     from_snapshot: Annotated[
         bool, Option("--from-snapshot", help="Carry on with the sources as they were.")
     ] = False,
+    if_changed: Annotated[
+        str, Option(metavar="stop|restart|keep", help="If the saved runs' inputs have changed.")
+    ] = "stop",
     width: Annotated[
         list[int] | None, Option(metavar="N", help="Fills {width}. Repeatable, for a suite.")
     ] = None,
@@ -261,6 +274,8 @@ def script(
         "timeout": timeout,
         "sources": sources,
         "from_snapshot": from_snapshot,
+        "if_changed": if_changed,
+        "read_only": where.read_only,
         "out": to.out,
     }
     given |= how._asdict() | ({} if count is None else {"seeds": count})

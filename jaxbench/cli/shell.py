@@ -3,7 +3,6 @@
 import atexit
 import collections
 import gc
-import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -28,6 +27,8 @@ def _short(error: Exception) -> str | None:
         return "Out of memory. Use less data, a smaller model or fewer epochs."
     if lines := errors.describe_user_error(error):
         return f"Your code failed:\n{lines}"
+    if isinstance(error, OSError):
+        return f"{error}. Mend that, and repeat the command."
     return None
 
 
@@ -56,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         atexit.register(gc.freeze)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
-    token = invocation.command.set(shlex.join(["jaxbench", *arguments]))
+    token = invocation.command.set(list(arguments))
     as_json = "--json" in arguments
     try:
         with warnings.catch_warnings():

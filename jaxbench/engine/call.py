@@ -25,7 +25,7 @@ from jaxbench.spec.events import Listener, RunsTrained
 from jaxbench.spec.runs import Runs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.storage.columns import Progress
-from jaxbench.storage.store import Store
+from jaxbench.storage.engine_runs import EngineRuns
 from jaxbench.tracks.source import TEST, VALIDATION
 from jaxbench.tracks.track import Score, Track, in_units_of_training, score_outputs
 
@@ -47,7 +47,7 @@ class CallContext(NamedTuple):
 
     track: Track
     backend: Backend
-    store: Store | None
+    store: EngineRuns | None
     keep_weights: bool
     stop: threading.Event
     listener: Listener

@@ -23,7 +23,7 @@ from jaxbench.spec.events import RunsEnded, RunsTrained, StageStarted
 from jaxbench.spec.runner import RunnerOptions
 from jaxbench.spec.runs import Jobs, Runs
 from jaxbench.spec.seeds import Seeds
-from jaxbench.storage.store import DONE, Store
+from jaxbench.storage.engine_runs import DONE, EngineRuns
 from jaxbench.tracks.track import Track
 
 _XLA_ERRORS = (jax.errors.JaxRuntimeError, ValueError)
@@ -64,7 +64,11 @@ class Trainer:
     """Trains runs on one track. `data` may be that of another trainer on the same source."""
 
     def __init__(
-        self, track: Track, options: RunnerOptions, store: Store | None, data: Data | None = None
+        self,
+        track: Track,
+        options: RunnerOptions,
+        store: EngineRuns | None,
+        data: Data | None = None,
     ) -> None:
         self.track, self.backend = track, backend.detect()
         self.precision = precisions.resolve(options.precision, self.backend)

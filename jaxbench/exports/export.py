@@ -15,7 +15,8 @@ import numpy as np
 from jaxbench.exports import records
 from jaxbench.exports.records import ExportRecord, Kept, Scaling
 from jaxbench.spec.errors import InputError, listing, printable
-from jaxbench.storage.folders import EXPORT_MARK
+from jaxbench.storage import ownership
+from jaxbench.storage.ownership import EXPORT_MARK
 
 
 def _checkpointer() -> Any:
@@ -55,14 +56,13 @@ def write(
     """Make the export in a new or empty folder."""
     from jaxbench.models.frozen import by_path
 
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty. Choose a new folder for the export.")
+    ownership.require_empty(out)
     try:
         (source := out / records.SOURCE).mkdir(parents=True)
         for part, text in kept.sources.items():
             (source / f"{part}.py").write_text(text, "utf-8")
         for place in sources:
-            shutil.copytree(place, source, dirs_exist_ok=True)
+            shutil.copytree(place, source, symlinks=True, dirs_exist_ok=True)
         shutil.copyfile(folder / records.FOLDER / record.model.program, out / records.PROGRAM)
         _checkpointer().save(out.absolute() / records.WEIGHTS, _nested(by_path(weights)))
         model = msgspec.structs.replace(record.model, program=records.PROGRAM)

@@ -108,7 +108,8 @@ class Study:
                     f"they had diverged. The first: {' '.join(errors[min(errors)].split())}"
                 )
                 found.append(("failed_runs", message))
-        return [Finding(code, "warning", None, message) for code, message in found]
+        faults = [Finding(code, "blocking", None, text) for code, text in self.setup.faults.items()]
+        return [*faults, *(Finding(code, "warning", None, message) for code, message in found)]
 
     @functools.cached_property
     def evidence(self) -> list[Evidence]:

@@ -16,7 +16,7 @@ from jaxbench.report import exports, page, serial, text
 from jaxbench.report.document import Document
 from jaxbench.report.suites import page as suite_page
 from jaxbench.report.suites.document import Suite, folder_of
-from jaxbench.spec.errors import InputError, printable, unknown
+from jaxbench.spec.errors import InputError, MachineError, printable, unknown
 from jaxbench.storage import folders
 from jaxbench.tables import files
 
@@ -123,7 +123,7 @@ class Report:
             raise InputError("Weights belong to a cell. Use report.cells[k].weights(arm, seed).")
         if self._document.training and self._document.training.selected_by:
             raise InputError(SCRIPTS_OWN_WEIGHTS)
-        from jaxbench.storage.store import Store
+        from jaxbench.storage.engine_runs import EngineRuns
 
         arms = self._document.arms
         named = {"baseline": arms[0], "idea": arms[1]} | {record.name: record for record in arms}
@@ -135,7 +135,7 @@ class Report:
             raise InputError("Weights are kept only by a run or race with out=. Run it again so.")
         if seed not in range(len(ids)):
             raise InputError(f"seed must be a position from 0 to {len(ids) - 1}, not {seed!r}.")
-        weights = Store.beside(self.folder).weights(ids[seed])
+        weights = EngineRuns.beside(self.folder).weights(ids[seed])
         if weights is None:
             raise InputError(
                 f"The checkpoints in {self.folder} lack this run or are damaged. "
@@ -229,7 +229,7 @@ def issue(
 ) -> Report:
     """The report of `document`, saved in `out`. Without `pages`, only its JSON is saved.
 
-    If saving fails it warns, so that the result survives, and the report's `folder` is None.
+    On a full disk it warns, so that the result survives, and the report's `folder` is None.
     """
     document = serial.finite(document)
     report = Report(document, serial.to_json(document) | {"files": []}, None, cells)
@@ -241,7 +241,7 @@ def issue(
             else:
                 folders.write(Path(out), {FILES[0]: json.dumps(stored)}, lambda _: False)
             report.folder, report._stored = Path(out), stored
-        except InputError as error:
+        except MachineError as error:
             warnings.warn(str(error), stacklevel=1)
     return report
 

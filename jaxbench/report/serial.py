@@ -3,13 +3,14 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 import msgspec
 
 from jaxbench.report import document as d
 from jaxbench.report.suites.document import Suite
+from jaxbench.spec.errors import encodable
 
 AnyDocument: TypeAlias = d.Document | Suite
 Json: TypeAlias = dict[str, Any]
@@ -18,27 +19,30 @@ T = TypeVar("T")
 FORMAT_VERSION = 1
 
 
-def finite(value: T) -> T:
+def finite(value: T, text: Callable[[str], str] = encodable) -> T:
     """`value` with None for every number that is not finite, and lists for arrays and tuples.
 
     Dataclasses keep their types. Any other object that JSON cannot hold becomes its text.
+    Every text goes through `text`, which by default escapes the bytes that are not UTF-8.
     """
     plain: Any = value
     if dataclasses.is_dataclass(plain) and not isinstance(plain, type):
-        fields = {one.name: finite(getattr(plain, one.name)) for one in dataclasses.fields(plain)}
+        fields = {
+            one.name: finite(getattr(plain, one.name), text) for one in dataclasses.fields(plain)
+        }
         plain = copy.copy(plain)
         vars(plain).update(fields)
         return cast(T, plain)
     if hasattr(plain, "_asdict") or hasattr(plain, "tolist"):
         plain = plain._asdict() if hasattr(plain, "_asdict") else plain.tolist()
     if isinstance(plain, Mapping):
-        plain = {str(name): finite(item) for name, item in plain.items()}
+        plain = {text(str(name)): finite(item, text) for name, item in plain.items()}
     elif isinstance(plain, list | tuple):
-        plain = [finite(item) for item in plain]
+        plain = [finite(item, text) for item in plain]
     elif isinstance(plain, float):
         plain = plain if math.isfinite(plain) else None
-    elif not isinstance(plain, int | str | msgspec.UnsetType | None):
-        plain = str(plain)
+    elif not isinstance(plain, int | msgspec.UnsetType | None):
+        plain = text(str(plain))
     return cast(T, plain)
 
 

@@ -119,12 +119,12 @@ class Sweep:
 
     def weights(self, config: int = 0, seed: int = 0) -> "Weights":
         """A run's final weights, by position. With no folder to read, that run is trained again."""
-        from jaxbench.storage.store import Store
+        from jaxbench.storage.engine_runs import EngineRuns
 
         require_count("config", config, least=0, most=len(self.configs) - 1)
         require_count("seed", seed, least=0, most=self.test.shape[1] - 1)
         _, _, ids, folder, retrain = self._origin
-        if folder and (found := Store.beside(folder).weights(ids[config, seed].decode())):
+        if folder and (found := EngineRuns.beside(folder).weights(ids[config, seed].decode())):
             return found
         if retrain is None:
             raise InputError("This sweep's weights were not kept. Run it again with out=.")

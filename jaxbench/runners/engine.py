@@ -29,6 +29,7 @@ from jaxbench.spec.runner import (
     Identity,
     Runner,
     RunnerOptions,
+    ScriptOptions,
     Setup,
     Task,
     TrackFacts,
@@ -36,7 +37,7 @@ from jaxbench.spec.runner import (
 from jaxbench.spec.runs import Configs, Jobs, Runs
 from jaxbench.spec.seeds import Seed
 from jaxbench.spec.space import Config, Space
-from jaxbench.storage.store import Store
+from jaxbench.storage.engine_runs import EngineRuns
 from jaxbench.tracks.track import Track, draw_data, score_references, source_of
 
 _SMALL_RUN = 3e9
@@ -181,12 +182,14 @@ class EngineRunner(Runner):
     _trainer: Trainer
 
     def __init__(self, task: TrackTask, options: RunnerOptions) -> None:
-        if options.executor or options.timeout or options.sources or options.from_snapshot:
+        if options.of_scripts != ScriptOptions():
             raise errors.InputError(
-                "executor, timeout, sources and from_snapshot are for jb.Script arms. The engine "
+                f"{errors.listing(ScriptOptions._fields)} are for jb.Script arms. The engine "
                 "trains in this process."
             )
-        track, store = task.track, Store(options.folder) if options.folder else None
+        track, store = task.track, EngineRuns(options.folder) if options.folder else None
+        if store and task.is_primary:
+            store.remove_drafts()
         trainers = (other._trainer for other in options.siblings if isinstance(other, EngineRunner))
         shared = next((other.data for other in trainers if other.track.draw is track.draw), None)
         small = options.run_flops is not None and options.run_flops < _SMALL_RUN

@@ -1,6 +1,5 @@
 """Keeping an arm's model in its output folder, so that exporting it needs none of its code."""
 
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from jaxbench.exports.records import Kept, Model, Scaling
 from jaxbench.spec import errors
 from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.spec.space import Config
+from jaxbench.storage import folders
 from jaxbench.tracks.source import Draw, Source
 from jaxbench.tracks.track import Track, draw_data, source_of
 
@@ -50,8 +50,6 @@ def keep(
 ) -> None:
     """Write each seed's model. Configurations that share a program share its file."""
     home, source = folder / records.FOLDER, source_of(track)
-    shutil.rmtree(home, ignore_errors=True)
-    home.mkdir()
     files, models, lacking = dict[bytes, str](), [], None
     for seed, config, run_id in runs:
         try:
@@ -61,7 +59,6 @@ def keep(
             break
         if program not in files:
             files[program] = f"{len(files)}.jaxexport"
-            (home / files[program]).write_bytes(program)
         draw = draw_data(track, seed) if source.draw else Draw(())
         models.append(
             Model(
@@ -77,4 +74,10 @@ def keep(
             )
         )
     kept = Kept(records.FORMAT_VERSION, name, source.encoding, sources, models, lacking)
-    (home / records.KEPT).write_bytes(msgspec.json.encode(kept, enc_hook=str))
+    home.mkdir(exist_ok=True)
+    for earlier in home.glob("*.jaxexport"):
+        if earlier.stem.isdigit():
+            earlier.unlink()
+    folders.put(home / records.KEPT, msgspec.json.encode(kept, enc_hook=str))
+    for program, file in files.items():
+        folders.put(home / file, program)

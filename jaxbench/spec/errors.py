@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import errno
 import functools
 import inspect
 import logging
@@ -25,6 +26,28 @@ class InputError(ValueError):
     ...     print(error)
     jb.log needs 0 < low < high, not (0, 1). ...
     """
+
+
+class MachineError(InputError):
+    """The machine stopped the work, as a full disk does. It says nothing about the arms."""
+
+
+@contextlib.contextmanager
+def explained(action: str) -> Iterator[None]:
+    """Turn a failure of the file system into a short error. `action` is such as "write x.txt"."""
+    try:
+        yield
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        fix = "Free some space" if is_full else f"Check {error.filename or 'the folder'}"
+        raise MachineError(
+            f"Cannot {action}: {error.strerror or error}. {fix}, and repeat the command."
+        ) from None
+
+
+def encodable(text: str) -> str:
+    """`text` with an escape for each byte of a name that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

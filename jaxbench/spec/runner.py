@@ -31,6 +31,7 @@ class Setup:
             value on validation data.
         one_score: Whether the validation score and the test score are one and the same.
         warnings: What the runner has found doubtful so far: a message for each finding's code.
+        faults: Likewise, what it has found that withholds the verdict.
     """
 
     track: str
@@ -46,6 +47,7 @@ class Setup:
     selected_by: str | None = None
     one_score: bool = False
     warnings: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    faults: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 class ArmDescription(NamedTuple):
@@ -115,6 +117,17 @@ class TrackFacts(msgspec.Struct, frozen=True):
     column_sums: Sequence[float] = ()
 
 
+class ScriptOptions(NamedTuple):
+    """The arguments of `jb.run` that only scripts take."""
+
+    executor: object = None
+    timeout: float | None = None
+    sources: Any = None
+    from_snapshot: bool = False
+    if_changed: str = "stop"
+    read_only: Any = None
+
+
 class RunnerOptions(NamedTuple):
     """How a runner is opened.
 
@@ -127,7 +140,6 @@ class RunnerOptions(NamedTuple):
         run_flops: About how much work one run is, if that is known.
         siblings: Open runners of the same suite, whose data this one may share.
         home: The suite's own folder, of which `folder` is one cell's.
-        executor, timeout, sources, from_snapshot: As in `jb.run`.
     """
 
     root: int = 0
@@ -138,16 +150,7 @@ class RunnerOptions(NamedTuple):
     run_flops: float | None = None
     siblings: Sequence["Runner"] = ()
     home: Path | None = None
-    executor: object = None
-    timeout: float | None = None
-    sources: Any = None
-    from_snapshot: bool = False
-
-    @classmethod
-    def given(cls, root: int, precision: str | None, *of_scripts: Any) -> Self:
-        """From an entry point's arguments. `of_scripts` are the last four fields, in order."""
-        named = dict(zip(cls._fields[-4:], of_scripts, strict=True))
-        return cls(root, precision=precision, **named)
+    of_scripts: ScriptOptions = ScriptOptions()
 
 
 class Runner(abc.ABC):
@@ -245,6 +248,9 @@ class Task(abc.ABC):
     def sources(self, arm: AnyArm) -> Mapping[str, str]:
         """The source text of the arm's parts, by name, where it is known."""
         return {}
+
+    def require_folder(self, out: Path) -> None:
+        """Raise unless `out` can serve as the output folder. Nothing has been written yet."""
 
     def require_knobs(self, arm: AnyArm, names: Collection[str]) -> None:
         """Raise unless the arm can be trained with exactly these knobs."""

@@ -7,14 +7,13 @@ bytes and their checksum, or from a distributed job the same in `arrays.npz`.
 import hashlib
 import json
 import shutil
-import tempfile
 import warnings
 from pathlib import Path
 
 import numpy as np
 
 from jaxbench.spec.errors import silenced
-from jaxbench.storage import checkpoints
+from jaxbench.storage import checkpoints, scratch
 from jaxbench.storage.checkpoints import Columns
 
 
@@ -34,7 +33,7 @@ def _members(folder: Path) -> Columns:
     with warnings.catch_warnings(action="ignore"), silenced("absl"):
         from orbax.checkpoint import PyTreeCheckpointer
 
-        with tempfile.TemporaryDirectory() as plain:  # Orbax takes brackets in a path for a glob.
+        with scratch.folder() as plain:  # Orbax takes brackets in a path for a glob.
             copy = shutil.copytree(folder / "state", Path(plain, "state"))
             shutil.copy(folder / "_CHECKPOINT_METADATA", copy)
             return dict(PyTreeCheckpointer().restore(copy))

@@ -88,6 +88,17 @@ class Draw(NamedTuple):
         return self.length(part) if self.sizes is None else self.sizes[part]
 
 
+class Given(NamedTuple):
+    """Where the user's rows came from. A recipe keeps this in their place.
+
+    Attributes:
+        again: Reads the track from its `files` again. It is None for rows that were in memory.
+    """
+
+    again: Callable[[], Any] | None = None
+    files: Sequence[str] = ()
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Source:
     """Data that NumPy and JAX can both draw. It serves as a `Track`'s `draw`.
@@ -102,6 +113,7 @@ class Source:
             that tests on just those, and their number.
         moves: For each of the pool's inputs, what was taken from it, and what it was divided by.
         encoding: How a table's rows and the labels became the pool.
+        given: Where the pool came from, if it holds the user's rows.
     """
 
     draw: Callable[[Pool, Array], Draw] | None
@@ -112,6 +124,7 @@ class Source:
     seal: "Callable[[np.ndarray], tuple[Source, Source, int]] | None" = None
     moves: Sequence[tuple[Array, Array]] = ()
     encoding: Encoding = dataclasses.field(default_factory=Encoding)
+    given: Given | None = None
 
     def __call__(self, rng: np.random.Generator) -> Splits:
         draw = self.on_host(rng.integers(2**32, size=2, dtype=np.uint32))

@@ -1,6 +1,7 @@
 """The `Track`: a learning problem that both arms are trained and scored on."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ from jaxbench.tracks import arrays, datasets, references, text
 from jaxbench.tracks import metrics as built_in
 from jaxbench.tracks.checks import as_draw, each_array
 from jaxbench.tracks.references import Predictor
-from jaxbench.tracks.source import ON_HOST, TEST, TRAIN, Draw, Source, Splits, Tree
+from jaxbench.tracks.source import ON_HOST, TEST, TRAIN, Draw, Given, Source, Splits, Tree
 from jaxbench.tracks.units import is_scale_free
 
 Score: TypeAlias = Callable[..., Any]
@@ -91,6 +92,12 @@ class Track:
         if self.higher_is_better and self.metric is None:
             raise InputError("A loss is minimised. Give metric= along with higher_is_better=True.")
 
+    def _given(self, given: Given) -> Self:
+        """This track, with a note of where its rows came from."""
+        if not isinstance(self.draw, Source):
+            return self
+        return dataclasses.replace(self, draw=dataclasses.replace(self.draw, given=given))
+
     def reference_scores(self, *, seeds: int = 8, seed: int = 0) -> dict[str, float]:
         """Each reference predictor's mean test score, on the seeds that `jb.run` confirms on."""
         require_count("seeds", seeds)
@@ -127,7 +134,7 @@ class Track:
         'accuracy'
         """
         found = arrays.from_arrays(x, y, arrays.Asked(task, fields.get("loss")), test)
-        return cls(**_overridden({"name": "arrays", **found}, fields))
+        return cls(**_overridden({"name": "arrays", **found}, fields))._given(Given())
 
     @classmethod
     def from_dataset(
@@ -164,7 +171,7 @@ class Track:
         'resnet'
         """
         roles = datasets.Roles(x, y, arrays.Asked(task, fields.get("loss")), context, passages)
-        return cls(**_overridden(datasets.from_dataset(train, test, roles), fields))
+        return cls(**_overridden(datasets.from_dataset(train, test, roles), fields))._given(Given())
 
     @classmethod
     def from_table(
@@ -205,7 +212,13 @@ class Track:
         columns = table.Roles(target, group, time, [drop] if isinstance(drop, str) else drop)
         asked = arrays.Asked(task, fields.get("loss"))
         found = table.from_table(source, columns, asked, test, table.Notation(decimal, separator))
-        return cls(**_overridden(found, fields))
+        track = cls(**_overridden(found, fields))
+        paths = [file for file in (source, test) if file is not None]
+        if not all(isinstance(file, str | os.PathLike) for file in paths):
+            return track._given(Given())
+        options = {**columns._asdict(), "task": task, "decimal": decimal, "separator": separator}
+        again = functools.partial(cls.from_table, source, test=test, **options, **fields)
+        return track._given(Given(again, list(map(os.fspath, paths))))
 
     @classmethod
     def from_text(
@@ -229,7 +242,9 @@ class Track:
         4
         """
         found = text.from_text(str(path), files.read_text(Path(path)), context, passages)
-        return cls(**_overridden({"name": Path(path).name, **found}, fields))
+        track = cls(**_overridden({"name": Path(path).name, **found}, fields))
+        again = functools.partial(cls.from_text, path, context=context, passages=passages)
+        return track._given(Given(again, [os.fspath(path)]))
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Self:
@@ -248,7 +263,9 @@ class Track:
         if path.suffix.lower() == ".npz":
             arguments, note = datasets.from_archive(path, **options)
             track = cls.from_dataset(*arguments, task=options.get("task"), name=path.stem)
-            return dataclasses.replace(track, notes=(note, *track.notes))
+            paths = [os.fspath(file) for file in (path, options.get("test")) if file]
+            given = Given(functools.partial(cls.from_file, path, **options), paths)
+            return dataclasses.replace(track, notes=(note, *track.notes))._given(given)
         if not options and path.suffix.lower() in (".txt", ".text", ".md", ".rst", ""):
             return cls.from_text(path)
         if "target" not in options:

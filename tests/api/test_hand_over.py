@@ -1,7 +1,6 @@
 """Reruns and exports."""
 
 import json
-import shutil
 import warnings
 from pathlib import Path
 
@@ -181,5 +180,5 @@ def test_a_call_from_python_is_repeated_with_its_own_functions(tmp_path):
 @pytest.mark.usefixtures("project")
 def test_scripts_are_repeated_from_their_snapshot(cli):
     assert cli(*flags(), "--seeds", 2, "--out", "runs/a")[0] == 0
-    shutil.move("train.py", "train.old")
+    Path("train.py").unlink()
     assert cli("rerun", "runs/a", "--out", "runs/b")[1].endswith("the same as before.\n")

@@ -324,14 +324,10 @@ def test_an_engine_campaign_exports_its_stored_champion():
     assert Path("engine/model/source/rate.py").read_text() == "RATE = 0.0099\n"
 
 
-def test_a_tree_campaign_recognises_its_last_attempt_and_its_champion(tree):
-    last = json.loads(tree("campaign", "try", "../night", ".", "--json"))
-    assert last["repeat"]
-    assert last["number"] == 3
+def test_a_tree_campaign_spends_nothing_on_its_own_champion(tree):
     tree("campaign", "champion", "../night", "--out", ".")
     champion = json.loads(tree("campaign", "try", "../night", ".", "--json"))
-    assert champion["repeat"]
-    assert champion["number"] == 1
+    assert (champion["status"], champion["gain"]) == ("discarded", 0)
     assert used_seeds(ledger("../night")) == RECORDED["campaigns"][TREE_CAMPAIGN]["seeds"]
 
 
@@ -347,7 +343,7 @@ def test_a_tree_campaign_carries_on(tree):
     recorded = RECORDED["campaigns"][TREE_CAMPAIGN]
     assert_keeps_a_fourth_attempt(attempt, before, ledger("../night"), recorded)
     assert attempt["gain"] == pytest.approx(0.5, abs=0.02)
-    assert attempt["changed"] == ["exp/train.py"]
+    assert attempt["changed"] == ["exp/common", "exp/train.py"]  # The link is now a source.
     tree("export", "../night", "../model")
     assert "+SIZE = 0.4\n" in Path("../model/change.diff").read_text()
 

@@ -52,7 +52,7 @@ def test_a_campaign_carries_on_in_python(stored):
     attempt = campaign.attempt(jb.Arm(optax.sgd, {"learning_rate": [1e-4]}))
     assert (attempt.number, attempt.status, attempt.champion) == (3, "discarded", "sgd")
     after = (stored / "campaign/ledger.jsonl").read_bytes()
-    assert json.loads(after.removeprefix(before).splitlines()[0])["format_version"] == 2
+    assert json.loads(after.removeprefix(before).splitlines()[0])["format_version"] == 3
 
 
 def test_a_campaign_from_the_command_line_opens_with_all_that_its_status_held(stored):

@@ -122,7 +122,7 @@ def test_sealed_rows_are_seen_only_as_a_confirmations_test_set(split):
     frame = pd.DataFrame({"x": np.sin(rows), "g": rows // 4, "t": rows, "y": np.cos(rows)})
     split = {"test": frame[:15]} if "test" in split else split
     task = engine.TrackTask(jb.Track.from_table(frame, "y", **split))
-    made = CampaignTraining(task, types.SimpleNamespace(seed=0), None)
+    made = CampaignTraining(task, types.SimpleNamespace(seed=0), None, None)
 
     def drawn(track, seed):
         draw = track.draw.on_host(np.array([seed, 1], np.uint32))

@@ -10,7 +10,7 @@ from helpers import finish, start_python, validate
 from scripted import PYTHON, calls, wait_for
 
 import jaxbench as jb
-from jaxbench.runners.scripts.snapshot import source_files
+from jaxbench.project import sources, survey
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -100,7 +100,9 @@ def test_a_night_of_edits_keeps_the_gain_and_leaves_the_repository_as_it_was(sta
     assert cli("export", "night", "out")[0] == 0
     assert "+size = 0.8" in Path("out/change.diff").read_text()
     assert Path("out/source/extra.py").exists()
-    assert not [name for name in source_files(Path.cwd(), None) if name.startswith("out/")]
+    assert not [
+        name for name in sources.chosen(survey.of(Path.cwd())).names if name.startswith("out/")
+    ]
     assert "val_loss 0.8" in Path("out/run/log.txt").read_text().replace("0.7", "0.8")
     validate(jb.load("night").to_dict())
     for line in [*events("start"), *events("begin"), *events("end")]:

@@ -137,8 +137,9 @@ def test_loading_something_else_names_the_remedy(write):
 
 def test_a_foreign_report_in_the_folder_is_kept(tmp_path):
     (tmp_path / "report.md").write_text("my notes")
-    jb.compare(OLD, OLD / 2, out=tmp_path)
-    assert (tmp_path / "earlier/1/report.md").read_text() == "my notes"
+    with pytest.raises(jb.InputError, match="did not make"):
+        jb.compare(OLD, OLD / 2, out=tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["my notes"]
 
 
 def test_names_stay_text(nasty):

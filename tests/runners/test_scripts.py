@@ -217,21 +217,6 @@ def test_each_run_has_its_own_folder_and_the_users_is_as_it_was(project):
     assert "shared_file" not in str(report)
 
 
-def test_a_checkpoint_in_a_large_folder_is_safe_and_a_new_file_there_is_noticed():
-    for folder in map(Path, ("outputs", "pictures")):
-        folder.mkdir()
-        for number in range(500):
-            (folder / f"{number}.png").touch()
-    Path("outputs/model.pt").write_text("mine")
-    write_script(
-        "for k in ('outputs', 'pictures'): open(os.path.join(k, 'model.pt'), 'w').write('1')"
-    )
-    report = jb.run(experiment(), seeds=2).to_dict()["bench_report"]
-    assert Path("outputs/model.pt").read_text() == "mine"
-    (message,) = [one["message"] for one in report["findings"] if one["code"] == "shared_file"]
-    assert ("pictures/model.pt" in message, "outputs" in message) == (True, False)
-
-
 def test_an_editable_install_leads_into_the_runs_own_copy(project, tmp_path):
     venv.create(tmp_path / "env")
     (site,) = (tmp_path / "env").glob("lib/*/site-packages")
@@ -245,20 +230,14 @@ def test_an_editable_install_leads_into_the_runs_own_copy(project, tmp_path):
     assert jb.sweep(jb.Objective("loss"), arm, seeds=1).test.item() == 2
 
 
-def test_runs_that_write_to_one_file_are_told_so():
-    Path("../common").mkdir()
-    write_script("open('../common/model.pt', 'w').write(str(seed))")
-    assert "its own {dir}" in " ".join(str(jb.run(experiment(), seeds=2)).split())
-
-
 def test_an_edit_changes_no_run_and_stops_a_resume_unless_from_the_snapshot(project):
-    write_script("open(os.environ['EDITED'], 'w').write('raise SystemExit(1)')")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("EDITED", str(project / "train.py"))
-        first = jb.run(experiment(), seeds=3, out="runs/a")
-        with pytest.raises(jb.InputError, match=r"changed.*train\.py.*--from-snapshot"):
-            jb.run(experiment(), seeds=6, out="runs/a")
-        more = jb.run(experiment(), seeds=6, out="runs/a", from_snapshot=True)
+    def edit(run):
+        Path("train.py").write_text("raise SystemExit(1)")
+
+    first = jb.run(experiment(), seeds=3, out="runs/a", on_run=edit)
+    with pytest.raises(jb.InputError, match=r"changed.*train\.py.*--from-snapshot"):
+        jb.run(experiment(), seeds=6, out="runs/a")
+    more = jb.run(experiment(), seeds=6, out="runs/a", from_snapshot=True)
     assert (more.worked, len(calls())) == (True, 12)
     assert more.to_frame().score[:3].tolist() == first.to_frame().score[:3].tolist()
 

@@ -1,6 +1,7 @@
 """Time limits, Ctrl-C and kills, on this machine, on Dask and on SLURM."""
 
 import json
+import marshal
 import os
 import shutil
 import signal
@@ -67,7 +68,9 @@ def test_no_descendant_is_left_and_no_interrupted_run_is_scored(stop):
 
 def test_a_score_printed_on_a_schedulers_signal_is_not_kept_though_the_script_hears_first(tmp_path):
     script = "trap 'echo val_loss 0; exit 0' TERM; (sleep 0.2; kill $PPID) & kill $$; sleep 9"
-    words = supervisor.__file__, Path(psutil.__file__).parents[1], 9, tmp_path, 0, "bash", "-c"
+    (orders := tmp_path / "orders").write_bytes(marshal.dumps({"folder": "."}))
+    limits = 9, tmp_path, 0
+    words = supervisor.__file__, Path(psutil.__file__).parents[1], *limits, orders, "bash", "-c"
     with subprocess.Popen(
         [sys.executable, "-I", *map(str, words), script],
         env=os.environ | {"SLURM_JOB_ID": "1"},

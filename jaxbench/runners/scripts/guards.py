@@ -1,28 +1,21 @@
 """Noticing early that a script is not doing what the experiment needs."""
 
-import contextlib
-import itertools
 import math
-import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from jaxbench.protocol.cost import SEED_CHECKS
 from jaxbench.runners.scripts.execute import LOG
 from jaxbench.runners.scripts.scoring import Result, Scoring
-from jaxbench.runners.scripts.snapshot import CODE, SETTINGS, Snapshot
 from jaxbench.scores import printed
+from jaxbench.spec import secrets
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.seeds import Seed
 from jaxbench.spec.space import Config, Space, config_key, describe, is_number, step_size_of
 
 _TELLING_DIGITS = 6
 """Two seeds may agree on fewer digits than this by chance, as on an accuracy of 0.98."""
-
-_QUOTED = re.compile(r"""["']([^"'\s{}%*\0]{1,200})["']""")
-_MOST_WATCHED, _MOST_IN_A_FOLDER = 3_000, 100
-_SYSTEM = ("/dev", "/proc", "/sys", "/var", "/run")
 
 
 def first_runs(configs: Sequence[Config], space: Space) -> list[int]:
@@ -46,11 +39,12 @@ class TimedOut(InputError):
     """An arm's first runs all ran past their time limit."""
 
 
-def broken(name: str, failed: Sequence[Result]) -> InputError:
+def broken(name: str, failed: Sequence[Result], secret_values: Sequence[str]) -> InputError:
     """The error for an arm whose first runs all failed."""
     first, count = failed[0], len(failed)
     what = first.outcome.command or f"the function, with {describe(first.outcome.values)}"
-    tail = "\n".join(f"  {line[:300]}" for line in printed.last_lines(first.folder / LOG, 15))
+    lines = printed.last_lines(first.folder / LOG, 15)
+    tail = "\n".join(f"  {secrets.scrubbed(line, secret_values)[:300]}" for line in lines)
     hint = ""
     if re.search(r"invalid (int value|literal for int)|must be an? int", tail):
         hint = "\nA range gives fractions. List whole numbers instead, as in --tune width=16,32,64."
@@ -118,48 +112,3 @@ class SeedWatch:
             return None
         self.checks += 1
         return ranked[min(ranked)], Seed(root, 2**29 + self.checks, tuning=True)
-
-
-def mentioned(snapshot: Snapshot, words: Iterable[str]) -> list[str]:
-    """The texts in the command and in the sources that could be paths."""
-    texts = (text for name, text in snapshot.texts.items() if Path(name).suffix in CODE | SETTINGS)
-    quoted = (one for text in texts for one in _QUOTED.findall(text))
-    given = (word.rpartition("=")[2] for word in words)
-    return list(itertools.islice(dict.fromkeys(itertools.chain(given, quoted)), _MOST_WATCHED))
-
-
-class SharedFiles:
-    """Watches the files that the script names, and that are not sources, for being written to."""
-
-    def __init__(self, snapshot: Snapshot, texts: Iterable[str], home: Path) -> None:
-        paths = {
-            Path(os.path.abspath(snapshot.origin / os.path.expanduser(text))) for text in texts
-        }
-        above = {snapshot.origin, *snapshot.origin.parents, *home.parents, Path("/tmp")}
-        self._sources = {snapshot.origin / name for name in snapshot.hashes}
-        self._paths = [
-            path
-            for path in paths - above - self._sources
-            if not path.is_relative_to(home)
-            and (path.is_relative_to(snapshot.origin) or not any(map(path.is_relative_to, _SYSTEM)))
-        ]
-        # A script often joins a folder's name to a file's.
-        names = [path.name for path in paths if path.suffix][:_MOST_IN_A_FOLDER]
-        folders = [path for path in self._paths if os.path.isdir(path)][:_MOST_IN_A_FOLDER]
-        self._paths += [folder / name for folder in folders for name in names]
-        self._before = dict(self._states())
-
-    def _states(self) -> Iterator[tuple[Path, tuple[int, int]]]:
-        for path in self._paths:
-            with contextlib.suppress(OSError):
-                inside = (
-                    itertools.islice(path.iterdir(), _MOST_IN_A_FOLDER) if path.is_dir() else [path]
-                )
-                for file in inside:
-                    if file not in self._sources and file.is_file():
-                        yield file, (file.stat().st_mtime_ns, file.stat().st_size)
-
-    def changed(self) -> list[Path]:
-        """The files that have been made or changed since the experiment began."""
-        now: Mapping[Path, object] = dict(self._states())
-        return sorted(path for path, state in now.items() if self._before.get(path) != state)

@@ -2,30 +2,50 @@
 
 import inspect
 import os
+import pickletools
 import re
 import shutil
 import socket
-import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
-from jaxbench.runners.scripts import guards, placeholders
+from jaxbench.project import kinds, snapshot, sources, stamps
+from jaxbench.project.kinds import Kind
+from jaxbench.project.reach import Inputs, Project
+from jaxbench.project.snapshot import Snapshot
+from jaxbench.project.stamps import digest
+from jaxbench.runners.scripts import placeholders
+from jaxbench.runners.scripts.dispatch import Dispatcher
 from jaxbench.runners.scripts.execute import Launch
-from jaxbench.runners.scripts.script import Script
-from jaxbench.runners.scripts.snapshot import CODE, SETTINGS, FrozenScript, Snapshot, is_not_source
-from jaxbench.runners.scripts.store import RunStore, digest
-from jaxbench.spec import errors
-from jaxbench.spec.errors import InputError
-from jaxbench.spec.runner import RunnerOptions
+from jaxbench.runners.scripts.isolation import Bounds
+from jaxbench.runners.scripts.script import FrozenScript, Script
+from jaxbench.runners.scripts.shared_files import SharedFiles
+from jaxbench.spec import errors, secrets
+from jaxbench.spec.errors import InputError, explained
+from jaxbench.spec.runner import ScriptOptions
 
 _CLASS_ID = re.compile(rb"\x8c\x20[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")
 """Cloudpickle gives each class a random id, which says nothing of what the function computes."""
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+
+
+class Prepared(NamedTuple):
+    """An arm that is ready to run.
+
+    Attributes:
+        code: A hash of its command and its sources.
+        stamp: A hash of all else that its runs could read.
+    """
+
+    launch: Launch
+    code: str
+    stamp: str
+    shared_files: SharedFiles
 
 
 def _pickled(function: Callable[..., Any], origin: Path) -> bytes:
@@ -49,25 +69,46 @@ def _pickled(function: Callable[..., Any], origin: Path) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _files_named(script: Script, origin: Path) -> list[Path]:
-    """The code and the settings that the command names."""
-    paths = (Path(os.path.normpath(origin / word.rpartition("=")[2])) for word in script.words)
-    return [path for path in paths if path.suffix in CODE | SETTINGS and os.path.isfile(path)]
-
-
-def code_named(script: Script, origin: Path) -> list[Path]:
-    """The code under `origin` that the command names. It is a source even if git ignores it."""
-    named = _files_named(script, origin)
-    return [path for path in named if path.is_relative_to(origin) and path.suffix in CODE]
-
-
-def _require_seed(script: Script, snapshot: Snapshot, outside: list[bytes]) -> None:
-    texts = [
-        *script.words,
-        *(script.replace or {}).values(),
-        *snapshot.texts.values(),
-        *map(str, outside),
+def _programs_outside(script: Script, origins: Sequence[Path]) -> list[bytes]:
+    """The programs that the command names, and that lie outside the project."""
+    names = (word.rpartition("=")[2] for word in script.words)
+    paths = (Path(os.path.normpath(origins[0] / name)) for name in names)
+    return [
+        path.read_bytes()
+        for path in paths
+        if kinds.by_name(path.name) is Kind.PROGRAM
+        and os.path.isfile(path)
+        and not any(map(path.is_relative_to, origins))
     ]
+
+
+def _texts_in(pickled: bytes) -> str:
+    """The texts that a pickled function holds, each in quotes, since it may name its data."""
+    operations = pickletools.genops(pickled)
+    return "\n".join(repr(value) for _, value, _ in operations if isinstance(value, str))
+
+
+def inputs_of(
+    script: Script, project: Project, taken: Snapshot, left_out: frozenset[str]
+) -> Inputs:
+    """What the script's runs could read besides the snapshot."""
+    code = list(map(os.fsdecode, _programs_outside(script, [project.origin])))
+    code += (script.replace or {}).values()
+    words = script.words
+    for name, axis in (script.space or {}).items():
+        for value in axis if isinstance(axis, tuple) else ():
+            filled = (placeholders.fill(word, {name: value}) for word in script.words)
+            words += [value, *filled] if isinstance(value, str) else filled
+    if callable(script.command):
+        code.append(_texts_in(_pickled(script.command, project.origin)))
+        search_path = project.search_path([sys.executable])
+    else:
+        search_path = project.search_path(script.words)
+    return project.inputs(words, taken, search_path, left_out, code)
+
+
+def _require_seed(script: Script, code: Sequence[str]) -> None:
+    texts = [*script.words, *(script.replace or {}).values(), *code]
     if not (
         script.unseeded
         or "seed" in placeholders.taken(script)
@@ -97,60 +138,91 @@ def _words(script: Script) -> list[str]:
     return ["env", *words] if words and _ASSIGNMENT.match(words[0]) else words
 
 
-def _editable_installs(script: Script, origins: list[Path]) -> list[str]:
-    """Where the script's Python would find the user's own files, past the run's copy of them."""
-    named = (word for word in script.words if re.fullmatch(r"python[\d.]*", Path(word).name))
-    code = "import os, sys; print(os.pathsep.join(sys.path))"
-    try:
-        found = subprocess.check_output([next(named, "python"), "-c", code], text=True, timeout=60)
-    except (OSError, subprocess.SubprocessError):  # The script may not be Python at all.
-        return []
-    paths = [Path(path) for path in found.strip().split(os.pathsep) if path]
-    return [
-        str(path)
-        for path in paths
-        for origin in origins
-        if path.is_relative_to(origin)
-        and not any(
-            map(is_not_source, (origin / up for up in path.relative_to(origin).parents[:-1]))
+def _holding(old: str, texts: Mapping[Path, str], origin: Path) -> list[Path]:
+    """The sources in which `old` stands by itself."""
+    paths = [path for path, text in texts.items() if placeholders.finder(old).search(text)]
+    if not paths:
+        raise InputError(
+            f"The text to replace, {secrets.masked(old)!r}, is not in the sources under {origin}. "
+            "Give it exactly as the script has it, with whole names and numbers."
         )
-    ]
+    return paths
+
+
+def _real_place(origin: Path, name: str) -> Path:
+    """Where a source belongs. One that was reached through a link belongs behind that link."""
+    folder = (origin / name).parent.resolve()
+    return origin / name if folder.is_relative_to(origin) else folder / Path(name).name
+
+
+def _search_path(script: Script, inputs: Inputs, origins: Sequence[Path]) -> list[str]:
+    """What Python searches, with the editable installs that would lead past the snapshot."""
+    given = sys.path if callable(script.command) else os.environ.get("PYTHONPATH", "").split(":")
+    editable = [str(path) for path in inputs.search_path if any(map(path.is_relative_to, origins))]
+    return list(dict.fromkeys(os.path.abspath(path) for path in [*given, *editable] if path))
+
+
+def _read_only(paths: sources.Paths, origin: Path) -> tuple[Path, ...]:
+    places = [origin / os.path.expanduser(path) for path in sources.as_list(paths)]
+    if missing := [place for place in places if not place.exists()]:
+        raise InputError(f"--read-only names {missing[0]}, which does not exist. Check the path.")
+    return tuple(place.resolve() for place in places)
 
 
 def prepare(
-    script: Script, store: RunStore, options: RunnerOptions, metric: str
-) -> tuple[Launch, Snapshot, str]:
-    """How to launch the script's runs, its snapshot, and a hash of all that they compute from."""
+    script: Script, dispatcher: Dispatcher, options: ScriptOptions, metric: str
+) -> Prepared:
+    """How to launch the script's runs. It raises if its saved ones could be stale."""
+    words = _words(script)
     if isinstance(script, FrozenScript):
-        snapshot, hidden, aliases = script.snapshot, script.hidden, script.aliases
+        taken, later, inputs, aliases, unseen = script.frozen
     else:
-        inside = code_named(script, store.origin)
-        snapshot = store.snapshot(script.sources or options.sources, inside)
-        hidden, aliases = frozenset(), ()
-    origin, function = snapshot.origin, None
-    origins, alias = [origin, *aliases], Path(os.environ.get("PWD", origin))
-    origins = list(dict.fromkeys([*origins, *[alias] * (alias.resolve() == origin)]))
-    named = (path for path in _files_named(script, origin) if path.suffix in CODE)
-    outside = [path.read_bytes() for path in named if not any(map(path.is_relative_to, origins))]
-    search_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    search_path += [] if callable(script.command) else _editable_installs(script, origins)
+        patterns = sources.as_list(script.sources or options.sources)
+        taken, later, outputs = dispatcher.pins.sources(patterns, script.words)
+        inputs = inputs_of(script, dispatcher.project, taken, later | outputs)
+        aliases = unseen = ()
+    origin = inputs.reach.origin
+    origins = [origin, *aliases]
+    if (alias := Path(os.environ.get("PWD", origin))).resolve() == origin:
+        origins.append(alias)
+    outside = _programs_outside(script, origins)
+    function = None
     if callable(script.command):
-        outside.append(_CLASS_ID.sub(b"", pickled := _pickled(script.command, origin)))
-        (file := store.live / f"function-{digest(pickled)}").write_bytes(pickled)
-        function, search_path = (file, frozenset(placeholders.taken(script)), metric), sys.path
-    _require_seed(script, snapshot, outside)
-    texts = guards.mentioned(snapshot, script.words)
-    launch = Launch(
-        words=_words(script),
-        function=function,
-        edits=[(old, new, snapshot.holding(old)) for old, new in (script.replace or {}).items()],
-        origins=origins,
-        snapshot=snapshot.folder,
-        search_path=[os.path.abspath(path) for path in search_path if path],
-        mentioned=frozenset(part for text in texts for part in text.split("/")) - {"", ".", ".."},
-        timeout=script.timeout or options.timeout,
-        lease=store.live / "lease",
-        owner=(socket.gethostname(), os.getpid()),
-        hidden=hidden,
+        pickled = _pickled(script.command, origin)
+        outside.append(_CLASS_ID.sub(b"", pickled))
+        file = dispatcher.live / f"function-{digest(pickled)}"
+        with explained(f"write in {dispatcher.folder}"):
+            file.write_bytes(pickled)
+        function = file, frozenset(placeholders.taken(script)), metric
+    places = {name: _real_place(origin, name) for name in taken}
+    texts = {places[name]: text for name, text in snapshot.texts(taken).items()}
+    _require_seed(script, [*texts.values(), *map(str, outside)])
+    hidden = frozenset({dispatcher.folder, *unseen, *(_real_place(origin, name) for name in later)})
+    bounds = Bounds(
+        inputs.reach,
+        hidden,
+        frozenset(places.values()),
+        _read_only(options.read_only, origin),
+        dispatcher.live.name,
     )
-    return launch, snapshot, digest(script.words, script.replace, snapshot.hashes, outside)
+    edits = (script.replace or {}).items()
+    launch = Launch(
+        words=words,
+        function=function,
+        sources={places[name]: source for name, source in taken.items()},
+        edits=[(old, new, _holding(old, texts, origin)) for old, new in edits],
+        bounds=bounds,
+        origins=list(dict.fromkeys(origins)),
+        naming_origin=[
+            path for path, text in texts.items() if any(str(one) in text for one in origins)
+        ],
+        search_path=_search_path(script, inputs, origins),
+        timeout=script.timeout or options.timeout,
+        lease=dispatcher.live / "lease",
+        owner=(socket.gethostname(), os.getpid()),
+    )
+    unwatched = {*hidden, *places.values(), *(one / name for one in origins for name in taken)}
+    code = digest(script.words, script.replace, snapshot.behaviour(taken), outside)
+    is_frozen = isinstance(script, FrozenScript)
+    stamp = stamps.summary(inputs.stamp if is_frozen else dispatcher.pins.stamp(code, inputs.stamp))
+    return Prepared(launch, code, stamp, SharedFiles(inputs.mentions, origin, unwatched))

@@ -4,8 +4,9 @@ import dataclasses
 import math
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
-from jaxbench.runners.scripts import placeholders
+from jaxbench.runners.scripts import dispatch, placeholders
 from jaxbench.runners.scripts.runner import ScriptRunner
 from jaxbench.runners.scripts.scoring import Scoring
 from jaxbench.runners.scripts.script import Script
@@ -107,6 +108,9 @@ class ScriptTask(Task):
         if model is not None or steps is not None:
             raise InputError("A script chooses its own model and steps. Leave those out.")
         return ScriptTask(self.objective, epochs or self.epochs)
+
+    def require_folder(self, out: Path) -> None:
+        dispatch.require_apart(out)
 
     def require_knobs(self, arm: Script, names: Collection[str]) -> None:
         self.space(arm)

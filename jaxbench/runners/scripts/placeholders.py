@@ -41,6 +41,13 @@ def fill(text: str, values: Mapping[str, object]) -> str:
     return _PLACEHOLDER.sub(filled, text)
 
 
+def finder(old: str) -> re.Pattern[str]:
+    """Finds `old`, but not `seed = 42` inside `data_seed = 42` or `seed = 421`."""
+    before = r"(?<!\w)" if re.match(r"\w", old) else ""
+    after = r"(?!\w|\.\d)" if re.match(r"\w", old[-1]) else ""
+    return re.compile(before + re.escape(old) + after)
+
+
 def _named_in(text: str) -> set[str]:
     return {name for _, name in _PLACEHOLDER.findall(text) if name}
 

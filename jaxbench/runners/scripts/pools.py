@@ -59,6 +59,14 @@ def _job_is_ending() -> bool:
     return False
 
 
+def _as_job(request: Request) -> Outcome | InputError:
+    """Submitit gives back only the text of an error, so one for the user is returned."""
+    try:
+        return execute(request, None, _job_is_ending)
+    except InputError as error:
+        return error
+
+
 @contextlib.contextmanager
 def _submitit(executor: Any) -> Iterator[Submit]:
     """Submitit's jobs as futures. Without SLURM's accounts, a cancelled job never says that it is
@@ -68,6 +76,7 @@ def _submitit(executor: Any) -> Iterator[Submit]:
 
     def settle(future: Future[Outcome], lost: bool) -> None:
         job = jobs.pop(future)
+        job.paths.submitted_pickle.unlink(missing_ok=True)  # It holds the command's secrets.
         with contextlib.suppress(InvalidStateError):
             try:
                 if lost:
@@ -75,6 +84,8 @@ def _submitit(executor: Any) -> Iterator[Submit]:
                         f"Job {job.job_id} ended with no result: see {job.paths.stderr}"
                     )
                 outcome = job.result()
+                if isinstance(outcome, InputError):
+                    raise outcome
             except Exception as error:
                 future.set_exception(error)
             else:
@@ -99,7 +110,7 @@ def _submitit(executor: Any) -> Iterator[Submit]:
         with lock:
             if stop.is_set():
                 raise InputError("The experiment has stopped.")
-            jobs[future] = executor.submit(execute, request, None, _job_is_ending)
+            jobs[future] = executor.submit(_as_job, request)
         return future
 
     watcher = threading.Thread(target=watch, name="jaxbench-jobs", daemon=True)
@@ -111,6 +122,7 @@ def _submitit(executor: Any) -> Iterator[Submit]:
             stop.set()
         for job in reversed(list(jobs.values())):  # The waiting ones first, or they would start.
             job.cancel(check=False)
+            job.paths.submitted_pickle.unlink(missing_ok=True)
 
 
 def opened(executor: Any) -> contextlib.AbstractContextManager[Submit]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import shlex
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,16 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxbench.project.stamps import digest
 from jaxbench.protocol import search
 from jaxbench.runners.scripts import execute, guards, launch, placeholders, scoring
+from jaxbench.runners.scripts.dispatch import Dispatcher
 from jaxbench.runners.scripts.execute import Launch, Outcome, Request
 from jaxbench.runners.scripts.scoring import Result, Scoring
 from jaxbench.runners.scripts.script import Script, require_timeout
-from jaxbench.runners.scripts.snapshot import FrozenScript
-from jaxbench.runners.scripts.store import RunStore, digest
+from jaxbench.runners.scripts.shared_files import SharedFiles
 from jaxbench.scores.names import says_higher
+from jaxbench.spec import secrets
 from jaxbench.spec.budget import Budget
-from jaxbench.spec.errors import InputError, listing
+from jaxbench.spec.errors import InputError, explained, listing
 from jaxbench.spec.events import Notice, RunsEnded, RunsTrained, StageStarted
 from jaxbench.spec.runner import ArmDescription, Identity, Runner, RunnerOptions, Setup, Task
 from jaxbench.spec.runs import Configs, Jobs, Runs
@@ -32,15 +33,18 @@ class _ArmState:
     """What has been learned about an arm so far.
 
     Attributes:
-        fingerprint: A hash of what its runs compute from, but for their seed and knobs.
+        code: A hash of its command and its sources.
+        fingerprint: A hash of all that its runs could read, but for their seed and knobs.
         worked_before: Whether one of its runs succeeded in an earlier command.
         works: Whether one has in this command.
     """
 
     name: str
     launch: Launch
+    code: str
     fingerprint: str
-    shared_files: guards.SharedFiles
+    secret_values: Sequence[str]
+    shared_files: SharedFiles
     seeds: guards.SeedWatch
     worked_before: bool
     works: bool = False
@@ -59,13 +63,13 @@ class ScriptRunner(Runner):
     separate_runs = True
 
     def __init__(self, task: Task, reading: Scoring, options: RunnerOptions) -> None:
-        require_timeout(options.timeout)
+        require_timeout(options.of_scripts.timeout)
         if options.precision or options.points:
             raise InputError("precision and points are the JAX engine's. A script chooses its own.")
         sibling = next((one for one in options.siblings if isinstance(one, ScriptRunner)), None)
         self.task, self._scoring, self._options = task, reading, options
-        self._store: RunStore = sibling._store if sibling else RunStore(options)
-        self._owns_store, self._lock, self._waiting = sibling is None, threading.RLock(), 0
+        self._dispatcher: Dispatcher = sibling._dispatcher if sibling else Dispatcher(options)
+        self._owns_dispatcher, self._lock, self._waiting = sibling is None, threading.RLock(), 0
         self._seen: set[Path] = set()
         self._arms: dict[Script, _ArmState] = {}
         metric, higher, one_score = (
@@ -86,8 +90,8 @@ class ScriptRunner(Runner):
         )
 
     def __exit__(self, *exception: object) -> None:
-        if self._owns_store:
-            self._store.close()
+        if self._owns_dispatcher:
+            self._dispatcher.close()
 
     def _warn(self, code: str, message: str) -> None:
         """Say it now, while the experiment can still be stopped, and again in the report."""
@@ -98,21 +102,42 @@ class ScriptRunner(Runner):
                 )
                 self._options.listener(Notice(f"warning: {message}"))
 
+    def _prepared(self, arm: Script) -> _ArmState:
+        dispatcher = self._dispatcher
+        ready = launch.prepare(arm, dispatcher, self._options.of_scripts, self._scoring.metric)
+        name = arm.name or f"script {len(self._arms) + 1}"
+        twins = sum(other.code == ready.code for other in self._arms.values())
+        fingerprint = digest(ready.code, twins, ready.stamp)
+        if changed := dispatcher.pins.overlooked:
+            self._warn(
+                "changed_inputs",
+                f"The saved runs are kept although this has changed: {listing(changed, 5)}.",
+            )
+        if message := dispatcher.notes.note(f"shared-{fingerprint}"):
+            self._withhold("shared_file", message)
+        return _ArmState(
+            name=name,
+            launch=ready.launch,
+            code=ready.code,
+            fingerprint=fingerprint,
+            secret_values=[value for _, value in arm.secrets],
+            shared_files=ready.shared_files,
+            seeds=guards.SeedWatch(name, self._scoring),
+            worked_before=dispatcher.notes.note(f"works-{fingerprint}") is not None,
+        )
+
+    def _withhold(self, code: str, message: str) -> None:
+        """Say now that there will be no verdict, and again in the report."""
+        with self._lock:
+            if code not in self.setup.faults:
+                faults = {**self.setup.faults, code: message}
+                self.setup = dataclasses.replace(self.setup, faults=faults)
+                self._options.listener(Notice(f"The verdict will be withheld. {message}"))
+
     def _state(self, arm: Script) -> _ArmState:
         with self._lock:
             if arm not in self._arms:
-                ready, snapshot, own = launch.prepare(
-                    arm, self._store, self._options, self._scoring.metric
-                )
-                twins = sum(other.fingerprint.startswith(own) for other in self._arms.values())
-                shared = guards.SharedFiles(
-                    snapshot, guards.mentioned(snapshot, arm.words), self._store.home
-                )
-                name = arm.name or f"script {len(self._arms) + 1}"
-                key = f"{own}-{twins}" + (arm.data if isinstance(arm, FrozenScript) else "")
-                worked = (self._store.folder / f"works-{key}").exists()
-                watch = guards.SeedWatch(name, self._scoring)
-                self._arms[arm] = _ArmState(name, ready, key, shared, watch, worked)
+                self._arms[arm] = self._prepared(arm)
             return self._arms[arm]
 
     def describe(self, arm: Script, config: Config | None = None) -> ArmDescription:
@@ -125,7 +150,9 @@ class ScriptRunner(Runner):
                 f"{taken} is taken to be better, but the name {metric!r} suggests the opposite. "
                 f"{fix} --higher-is-better if so: tuning and the verdict both depend on it.",
             )
-        what = arm.command if isinstance(arm.command, str) else " ".join(arm.words) or "a function"
+        what = " ".join(secrets.masked_words(arm.words)) or "a function"
+        if isinstance(arm.command, str):
+            what = secrets.masked(arm.command)
         budget = Budget(epochs, 0, (epochs,)) if epochs else None
         return ArmDescription(
             what, None, None, budget, {k: ["script"] for k in space}, state.seeds.checks
@@ -136,10 +163,10 @@ class ScriptRunner(Runner):
         seed = Seed(self._options.root, 0, tuning=bool(space))
         values = self._run(self._state(arm), search.middle(space), seed).request.values
         called = f"{arm.name}({', '.join(f'{k}={v!r}' for k, v in values.items())})"
-        return [shlex.join(placeholders.fill(word, values) for word in arm.words) or called]
+        return [execute.shown(arm.words, values) or called]
 
     def identify(self, arm: Script) -> Identity:
-        own = digest(self._state(arm).fingerprint.partition("-")[0], arm.space, arm.retune)
+        own = digest(self._state(arm).code, arm.space, arm.retune)
         return Identity(own, "scripts", own)
 
     def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
@@ -167,8 +194,8 @@ class ScriptRunner(Runner):
                 run.arm.seeds.note([(run.config, result)])
         for own in filter(None, queues):
             own[0].arm.seeds.note((run.config, results[run.request.folder]) for run in own)
-            self._watch_files(own[0].arm)
-        home = self._store.home if self._store.kept else None
+            self._watch_files(own[0].arm, own[0].arm.shared_files.changed())
+        home = self._dispatcher.home if self._dispatcher.kept else None
         in_order = ([results[run.request.folder] for run in own] for own in planned)
         return [scoring.as_runs(own, self._scoring, home) for own in in_order]
 
@@ -189,7 +216,7 @@ class ScriptRunner(Runner):
     def _run(self, arm: _ArmState, config: Config, seed: Seed) -> _Run:
         length = {"epochs": self.task.epochs} if self.task.epochs else {}
         values = {"seed": placeholders.seed_number(seed), **length, **config}
-        folder = self._store.folder / "runs" / digest(arm.fingerprint, config_key(values))
+        folder = self._dispatcher.store.root / digest(arm.fingerprint, config_key(values))
         script = next(script for script, state in self._arms.items() if state is arm)
         job = Jobs(
             script, Configs.of([config]), Seeds(seed.root, np.array([seed.number]), seed.tuning)
@@ -223,14 +250,16 @@ class ScriptRunner(Runner):
             self._seen.update(distinct)
             self._waiting += len(missing)
             self._options.listener(StageStarted(stage, self._waiting))
-        for request, outcome in self._store.carry_out(missing):
+        for request, outcome in self._dispatcher.carry_out(missing):
             with self._lock:
                 self._waiting -= 1
             self._options.listener(RunsTrained(1))
-            yield (run := distinct[request.folder]), self._read(run, outcome)
+            run = distinct[request.folder]
+            run.arm.shared_files.note_run(outcome.seconds)
+            yield run, self._read(run, outcome)
 
     def _read(self, run: _Run, outcome: Outcome, resumed: bool = False) -> Result:
-        result = scoring.read(outcome, run.request.folder, self._scoring)
+        result = scoring.read(outcome, run.request.folder, self._scoring, run.arm.secret_values)
         if run.request.folder not in self._seen or not resumed:
             runs = scoring.as_runs([result], self._scoring, None)
             self._options.listener(RunsEnded(self.task.name, run.job, runs, resumed=resumed))
@@ -241,7 +270,7 @@ class ScriptRunner(Runner):
         ended = [result for result in firsts if result]
         if good := next((result for result in ended if not result.error), None):
             arm.works = True
-            (self._store.folder / f"works-{arm.fingerprint}").touch()
+            self._note(f"works-{arm.fingerprint}")
             for name, lines in good.lines.items():
                 self._options.listener(
                     Notice(
@@ -256,13 +285,19 @@ class ScriptRunner(Runner):
                         "that is the wrong one, use --pattern.",
                     )
         elif ended and len(ended) == len(firsts):
-            raise guards.broken(arm.name, ended)
+            raise guards.broken(arm.name, ended, arm.secret_values)
 
-    def _watch_files(self, arm: _ArmState) -> None:
-        if changed := arm.shared_files.changed():
-            self._warn(
-                "shared_file",
-                f"{listing(changed, 3)} changed while the runs were going. If they write it, they "
-                "all write to one file, and may read each other's. Have each write in its own "
-                f"{{dir}}.",
+    def _note(self, name: str, text: str = "") -> None:
+        with explained(f"write in {self._dispatcher.home}"):
+            self._dispatcher.notes.add_note(name, text)
+
+    def _watch_files(self, arm: _ArmState, changed: Sequence[Path]) -> None:
+        """The saved runs stay tainted, so a later command on them must find this too."""
+        if changed:
+            message = (
+                f"{listing(changed, 3)} changed while the runs were going, so they may have read "
+                "each other's work, or other input. Have each write in its own {dir} or by a "
+                "relative path, and pass --if-changed restart."
             )
+            self._note(f"shared-{arm.fingerprint}", message)
+            self._withhold("shared_file", message)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxbench.runners.scripts.execute import LOG, Outcome
 from jaxbench.scores import printed
+from jaxbench.spec import secrets
 from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import Runs
 from jaxbench.storage import folders
@@ -93,18 +94,21 @@ def _error(outcome: Outcome, log: Path, missing: Sequence[str]) -> str | None:
     return f"It printed no {missing[0]}. {hint} Choose one of its names, or give a --pattern."
 
 
-def read(outcome: Outcome, folder: Path, scoring: Scoring) -> Result:
-    """The scores in the log of the run in `folder`."""
+def read(outcome: Outcome, folder: Path, scoring: Scoring, secret_values: Sequence[str]) -> Result:
+    """The scores in the log of the run in `folder`. What is quoted from it holds no secret."""
+
+    def scrubbed(text: str) -> str:
+        return secrets.scrubbed(text, secret_values)
+
     log = folder / LOG
     found = {name: printed.values(log, name, scoring.patterns.get(name)) for name in scoring.names}
     error = _error(outcome, log, [name for name, own in found.items() if not own])
     named = (name for name in scoring.names if name not in scoring.patterns)
-    later = {name: line for name in named if (line := printed.passed_over(log, name))}
+    later = {name: scrubbed(line) for name in named if (line := printed.passed_over(log, name))}
     _shorten(log, scoring)
     values = {name: [one.value for one in own] for name, own in found.items()}
-    return Result(
-        outcome, folder, values, {k: _shapes(own) for k, own in found.items()}, error, later
-    )
+    lines = {name: list(map(scrubbed, _shapes(each))) for name, each in found.items()}
+    return Result(outcome, folder, values, lines, error and scrubbed(error), later)
 
 
 def _shapes(found: Sequence[printed.Printed]) -> list[str]:

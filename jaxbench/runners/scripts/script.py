@@ -1,16 +1,17 @@
 """What a user writes to have their own training judged: its arms, and where they run."""
 
 import dataclasses
-import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from jaxbench.spec import knobs
-from jaxbench.spec.errors import InputError, require_count, unknown
+from jaxbench.project.reach import Inputs
+from jaxbench.project.snapshot import Snapshot
+from jaxbench.project.sources import Paths
+from jaxbench.spec import knobs, secrets
+from jaxbench.spec.errors import InputError, encodable, require_count, unknown
 from jaxbench.spec.space import as_space, is_number
-
-Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 
 def require_timeout(timeout: object) -> None:
@@ -47,7 +48,7 @@ class Script:
     retune: Sequence[str] = ()
     unseeded: bool = False
     timeout: float | None = None
-    sources: Sources = None
+    sources: Paths = None
 
     def __post_init__(self) -> None:
         if not (callable(self.command) or self.words):
@@ -64,11 +65,26 @@ class Script:
             raise InputError(
                 f"{{{taken[0]}}} is filled in by jaxbench. Call the knob something else."
             )
+        for name, axis in space.items():
+            pinned = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else None
+            if isinstance(pinned, str) and secrets.is_secret(name, pinned):
+                raise InputError(
+                    f"The knob {name} looks like a secret, and reports list every knob. Put it in "
+                    "the command or in the environment, or call it something else."
+                )
         retune = (self.retune,) if isinstance(self.retune, str) else tuple(self.retune)
         for name in set(retune) - space.keys():
             raise unknown("axis to retune", name, space)
         called = self.name or knobs.name_of(self.command, "") or None
-        vars(self).update(space=space, retune=retune, replace=dict(edits), name=called)
+        vars(self).update(
+            space=space, retune=retune, replace=dict(edits), name=called and encodable(called)
+        )
+
+    @property
+    def secrets(self) -> list[tuple[str, str]]:
+        """The variable and the value of each secret in the command and in the replacements."""
+        edits = secrets.values_in(list((self.replace or {}).values()), holds_commands=True)
+        return [*secrets.values_in(self.words), *edits]
 
     @property
     def words(self) -> list[str]:
@@ -79,6 +95,29 @@ class Script:
             return shlex.split(self.command.replace("\\\n", " "))
         except ValueError as error:
             raise InputError(f"The command cannot be split into words: {error}.") from None
+
+
+class Frozen(NamedTuple):
+    """A script's sources at one moment, and what it could read beside them.
+
+    Attributes:
+        later: The sources that its folder has gained since, and that its runs must not see.
+        aliases: Other folders by which the command may mean that folder.
+        unseen: The folders of other runs, which its own must not see either.
+    """
+
+    snapshot: Snapshot
+    later: frozenset[str]
+    inputs: Inputs
+    aliases: Sequence[Path]
+    unseen: Sequence[Path]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class FrozenScript(Script):
+    """A script that brings a snapshot of its own, in place of one of the current folder."""
+
+    frozen: Frozen
 
 
 @dataclasses.dataclass(frozen=True)

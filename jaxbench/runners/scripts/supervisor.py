@@ -1,13 +1,15 @@
 """A program that runs one command, and sees to it that none of its descendants outlives the run.
 
-    python -I -S supervisor.py PSUTIL_FOLDER TIMEOUT LEASE OWNER WORD...
+    python -I -S supervisor.py PSUTIL_FOLDER TIMEOUT LEASE OWNER ORDERS WORD...
 
 The command's output goes to this program's standard error. On standard output it prints how the
-run ended: an exit status, "timeout" or "interrupted". It ends the run early when its standard
+run ended: an exit status, "timeout", "interrupted", or "unconfined" and why the machine refused
+the ORDERS, a file that says how to keep the run apart. It ends the run early when its standard
 input closes, when the file LEASE is removed, or when the process OWNER (0 for none) is gone. So
 it works even when jaxbench is killed. It starts once for every run, and so imports very little.
 """
 
+import marshal
 import os
 import select
 import signal
@@ -91,7 +93,37 @@ def _wait(child: int, woken: int, timeout: float, lease: str, owner: int) -> str
     return "timeout"
 
 
-def main(psutil_folder: str, timeout: str, lease: str, owner: str, *words: str) -> None:
+def _become(orders_file: str, words: tuple[str, ...], refusal: int) -> None:
+    """In the new process, follow the orders and start the command. It returns if that fails."""
+    os.setpgid(0, 0)
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ, *_STOPS):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        with open(orders_file, "rb") as file:
+            orders = marshal.load(file)
+        sys.path.append(os.path.dirname(__file__))
+        import confine  # type: ignore[import-not-found]
+
+        if "mount" in orders:
+            confine.mount(*orders["mount"])
+        if "deny" in orders:
+            confine.deny_writes(*orders["deny"])
+        os.chdir(orders["folder"])
+    except OSError as error:
+        os.write(refusal, ascii(str(error)).encode())
+        return
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    try:
+        os.execvp(words[0], words)
+    except OSError as error:
+        print(f"Cannot start {words[0]}: {error.strerror}.", file=sys.stderr, flush=True)
+
+
+def main(
+    psutil_folder: str, timeout: str, lease: str, owner: str, orders: str, *words: str
+) -> None:
     """Run the command, clean up after it, and print how it ended."""
     _adopt_orphans()
     woken, wake = os.pipe()
@@ -99,23 +131,17 @@ def main(psutil_folder: str, timeout: str, lease: str, owner: str, *words: str) 
     signal.set_wakeup_fd(wake)
     for number in (signal.SIGCHLD, *_STOPS):
         signal.signal(number, lambda *_: None)
-    streams = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), (os.POSIX_SPAWN_DUP2, 2, 1)]
-    try:
-        child = os.posix_spawnp(
-            words[0],
-            words,
-            os.environ,
-            file_actions=streams,
-            setpgroup=0,
-            setsigdef=[signal.SIGPIPE],
-        )
-    except OSError as error:
-        print(f"Cannot start {words[0]}: {error.strerror}.", file=sys.stderr)
-        ending = "127"
-    else:
-        ending = _wait(child, woken, float(timeout), lease, int(owner))
-        _kill_descendants(child, psutil_folder)
-    print(ending)
+    refused, refusal = os.pipe()
+    if not (child := os.fork()):
+        try:
+            _become(orders, words, refusal)
+        finally:
+            os._exit(127)
+    os.close(refusal)
+    ending = _wait(child, woken, float(timeout), lease, int(owner))
+    _kill_descendants(child, psutil_folder)
+    reason = os.read(refused, 4096).decode()
+    print(f"unconfined {reason}" if reason else ending)
 
 
 if __name__ == "__main__":

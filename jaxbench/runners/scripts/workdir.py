@@ -1,94 +1,112 @@
-"""A run's own working folder: a copy of the sources, with everything else still within reach."""
+"""Building a run's view in its temporary folder.
+
+root/       stands in for the root folder
+layers/N/   what one overlay adds to the real folder: the sources, and then the run's writes
+machine/    comes to show the real root folder, for reading only
+"""
 
 import contextlib
-import itertools
 import os
 import shutil
-from collections.abc import Collection
+import stat
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from jaxbench.runners.scripts.snapshot import is_not_source
-
-_SMALL_FOLDER, _MOST_IN_SMALL_FOLDERS, _LARGEST_FOLDER, _MOST_SIBLINGS = 200, 2_000, 20_000, 2_000
-_SMALL_FILE, _MOST_SMALL_BYTES, _MOST_CHECKPOINT_BYTES = 4e6, 32e6, 512e6
-_CHECKPOINTS = {".pt", ".pth", ".ckpt", ".pkl", ".msgpack", ".h5", ".keras", ".safetensors"}
-
-
-def _entries(folder: Path, most: int) -> list[Path]:
-    """Up to one more than `most` of a folder's entries, so that a huge one is not listed whole."""
-    with contextlib.suppress(OSError), os.scandir(folder) as found:
-        return sorted(Path(entry) for entry in itertools.islice(found, most + 1))
-    return []
+from jaxbench.project import snapshot
+from jaxbench.project.snapshot import Source
+from jaxbench.project.survey import is_the_systems
+from jaxbench.runners.scripts.view import View
 
 
-def _fill_in(origin: Path, copy: Path, mentioned: frozenset[str], hidden: set[Path]) -> None:
-    """Add what is not a source, the shallowest first.
+class Workdir:
+    """The folder `work`, laid out as `view` says."""
 
-    Writing through a link would change the user's own file, and let runs read each other's. So
-    small files and checkpoints are copied, and small folders are made anew. So is a larger folder
-    that holds a checkpoint or a file that the sources mention, but only those are copied from it.
+    def __init__(self, work: Path, view: View) -> None:
+        self.work = work
+        self.machine = work / "machine"
+        self._view = view
+        self._layers = {top: work / "layers" / str(k) for k, top in enumerate(view.overlays)}
+
+    def stand_in(self, real: Path) -> Path:
+        """Where the run sees a real path."""
+        return self.work / "root" / real.relative_to("/")
+
+    @property
+    def overlays(self) -> list[tuple[str, str]]:
+        """Each layer's folder, and where it is to be mounted."""
+        return [(str(layer), str(self.stand_in(top))) for top, layer in self._layers.items()]
+
+    def _place(self, real: Path) -> Path:
+        """Where to put what the run is to see at a real path. Its folder is made."""
+        place = self.stand_in(real)
+        for top, layer in self._layers.items():
+            if real.is_relative_to(top):
+                place = layer / "upper" / real.relative_to(top)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        return place
+
+    def _link(self, real: Path, target: str) -> None:
+        leads_away = os.path.isabs(target) and not is_the_systems(target)
+        self._place(real).symlink_to(self.stand_in(Path(target)) if leads_away else target)
+
+    def _hide(self, real: Path) -> None:
+        """In an overlay, a device numbered 0 hides the file of that name."""
+        if any(map(real.is_relative_to, self._layers)) and os.path.lexists(real):
+            os.mknod(self._place(real), stat.S_IFCHR, 0)
+
+    def _put(self, real: Path, source: Source) -> None:
+        if snapshot.LINK in source.marks:
+            self._link(real, os.fsdecode(source.read()))
+        else:
+            snapshot.write_one(source, self._place(real))
+
+    def build(self, sources: Mapping[Path, Source], hidden: Collection[Path] = ()) -> None:
+        """Lay the view out, with `sources` in place of the files that have their real paths."""
+        view = self._view
+        for top, layer in self._layers.items():
+            for folder in (layer / "upper", layer / "work", self.stand_in(top), self.machine):
+                folder.mkdir(parents=True, exist_ok=True)
+            (layer / "lower").symlink_to(top)
+        for real, source in sources.items():
+            self._put(real, source)
+        # Python would take the bytecode of today's sources for the snapshot's, by its time.
+        caches = {real.with_name("__pycache__") for real in sources if real.suffix == ".py"}
+        covered = {*sources, *hidden}
+        holders = {parent for real in sources for parent in real.parents}
+
+        def is_free(real: Path) -> bool:
+            return real not in sources and covered.isdisjoint(real.parents)
+
+        def is_open(real: Path) -> bool:
+            return is_free(real) and real not in holders and real not in hidden
+
+        for real in filter(is_free, {*hidden, *caches} - holders):
+            self._hide(real)
+        for real in filter(is_open, view.folders):
+            self._place(real).mkdir(exist_ok=True)
+        for real in filter(is_open, view.copies):
+            with contextlib.suppress(FileNotFoundError):  # The user may be deleting files.
+                shutil.copy2(real, self._place(real))
+        for real in filter(is_open, view.shown):
+            is_mounted = bool(self._layers)
+            self._place(real).symlink_to(
+                self.machine / real.relative_to("/") if is_mounted else real
+            )
+        for real in filter(is_open, view.links):
+            self._link(real, view.links[real])
+
+
+def beside(origin: Path, sources: snapshot.Snapshot, work: Path) -> Path:
+    """A stand-in for `origin` that has these sources, and links to all else. It protects nothing.
+
+    It is for an idea file, which runs in this process as the user's own program does.
     """
-    folders, entries_left = [(origin, copy)], _MOST_IN_SMALL_FOLDERS
-    room = {False: _MOST_SMALL_BYTES, True: _MOST_CHECKPOINT_BYTES}
-
-    def may_be_written(path: Path) -> bool:
-        return path.suffix in _CHECKPOINTS or path.name in mentioned
-
-    def is_made_anew(folder: Path) -> bool:
-        nonlocal entries_left
-        if folder.is_symlink() or is_not_source(folder):
-            return False
-        most = _LARGEST_FOLDER if folder.name in mentioned else _SMALL_FOLDER
-        inside = _entries(folder, most)
-        if len(inside) <= min(entries_left, _SMALL_FOLDER):
-            entries_left -= len(inside)
-            return True
-        written = sum(map(may_be_written, inside))
-        return len(inside) <= most and 0 < written <= _SMALL_FOLDER
-
-    def is_copied(file: Path) -> bool:
-        size, is_checkpoint = file.stat().st_size, file.suffix in _CHECKPOINTS
-        fits = size <= room[is_checkpoint] and (is_checkpoint or size <= _SMALL_FILE)
-        room[is_checkpoint] -= size * fits
-        return fits
-
-    for source, target in folders:
-        paths = _entries(source, 10**6)
-        for path in (path for path in paths if path.name != "__pycache__" and path not in hidden):
-            own, wanted = target / path.name, len(paths) <= _SMALL_FOLDER or may_be_written(path)
-            with contextlib.suppress(OSError):  # The user may be deleting files meanwhile.
-                if own.is_dir() or (path.is_dir() and is_made_anew(path)):
-                    own.mkdir(exist_ok=True)
-                    folders.append((path, own))
-                elif own.exists():
-                    continue
-                elif wanted and path.is_file() and is_copied(path):
-                    shutil.copy2(path, own)
-                else:
-                    own.symlink_to(path)
-
-
-def make(
-    origin: Path,
-    snapshot: Path,
-    root: Path,
-    mentioned: frozenset[str],
-    hidden: Collection[str] = (),
-) -> Path:
-    """Build the stand-in for `origin` under `root`, and return it.
-
-    It lies as deep as `origin` does, and each folder above it links to the real one's other
-    entries, so that `../data` leads where it did. Of a huge folder, only the entries whose names
-    the sources have `mentioned` are linked. The `hidden` files of `origin` are left out.
-    """
-    copy = root / origin.relative_to(origin.anchor)
-    shutil.copytree(snapshot, copy)
-    _fill_in(origin, copy, mentioned, {origin / name for name in hidden})
-    for real, own in zip(origin.parents, copy.parents, strict=False):
-        siblings = _entries(real, _MOST_SIBLINGS)
-        if len(siblings) > _MOST_SIBLINGS:
-            siblings = [real / name for name in mentioned if os.path.lexists(real / name)]
-        for path in siblings:
-            with contextlib.suppress(FileExistsError):
-                os.symlink(path, own / path.name)
-    return copy
+    placed = {origin / name: source for name, source in sources.items()}
+    holders = {parent for real in placed for parent in real.parents}
+    entries = []
+    for folder in holders:
+        with contextlib.suppress(OSError):
+            entries += [path for path in folder.iterdir() if path.name != "__pycache__"]
+    workdir = Workdir(work, View(shown=entries))
+    workdir.build(placed)
+    return workdir.stand_in(origin)

@@ -1,7 +1,6 @@
 """What a training script printed, read as the script runner reads it."""
 
 import re
-import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pandas as pd
 from jaxbench.scores import printed
 from jaxbench.scores.sources.base import Log
 from jaxbench.spec.errors import InputError
+from jaxbench.storage import scratch
 from jaxbench.tables import files
 
 _COUNTER = re.compile(r"(?i)(?<![a-z])(epoch|step|iter(?:ation)?)['\"]?[\s:=\[]*(\d+(?:\.\d+)?)")
@@ -57,7 +57,7 @@ def _rows(path: Path, name: str, source: Path) -> "pd.DataFrame":
 def read(source: Path, wanted: Collection[str]) -> Log:
     """The values of these scores."""
     content = files.decode(files.read_bytes(source, expand=True), source)
-    with tempfile.TemporaryDirectory() as folder:  # A script's own log is always plain UTF-8.
+    with scratch.folder() as folder:  # A script's own log is always plain UTF-8.
         (path := Path(folder, "log")).write_bytes(content.encode())
         frames = [rows for name in wanted if len(rows := _rows(path, name, source))]
         last = printed.last_lines(path, 20)

@@ -1,4 +1,4 @@
-"""Saved work in a run folder, so that an interrupted or extended experiment carries on.
+"""The engine's entries in the store of runs, from which an experiment carries on.
 
     checkpoints/<computation>/done-<random>.npz           finished runs
     checkpoints/<computation>/live-<step>-<random>.npz    long runs, part of the way through
@@ -11,6 +11,7 @@ runs that it was batched with, so any later call can take up any saved row.
 """
 
 import contextlib
+import itertools
 import threading
 import uuid
 import warnings
@@ -26,6 +27,7 @@ from jaxbench.spec.runs import Runs
 from jaxbench.storage import checkpoints, columns, folders, orbax_chunks
 from jaxbench.storage.checkpoints import Columns
 from jaxbench.storage.columns import Progress
+from jaxbench.storage.runs import RunStore
 
 _DROPPED = "weights dropped"
 FOLDER = "checkpoints"
@@ -51,11 +53,12 @@ def _step(path: Path) -> int:
     return DONE if path.name.startswith("done") else int(path.name.split("-")[1])
 
 
-class Store:
+class EngineRuns:
     """The checkpoints of one run folder. Safe to share among threads."""
 
     def __init__(self, folder: Path) -> None:
         self._root = folder / FOLDER
+        self._store = RunStore(self._root)
         self._places: dict[str, dict[str, _Place]] = {}
         self._needed_by: dict[Path, set[str]] = {}
         self._lock = threading.Lock()
@@ -64,17 +67,21 @@ class Store:
         self._frozen_saved: set[str] = set()
 
     @classmethod
-    def beside(cls, folder: Path) -> "Store":
+    def beside(cls, folder: Path) -> "EngineRuns":
         """The checkpoints of a result that lies in `folder`, which may be one in `earlier/`."""
         folder = folder.absolute()
         return cls(folder.parents[1] if folder.parent.name == folders.EARLIER else folder)
+
+    def remove_drafts(self) -> None:
+        """Remove what a killed command was saving."""
+        self._store.remove_drafts()
 
     def _index(self, computation: str) -> dict[str, _Place]:
         """The furthest that earlier commands got with each run."""
         if computation not in self._places:
             places = self._places[computation] = {}
-            folder = self._root / computation
-            for path in sorted([*folder.glob("live-*.npz"), *folder.glob("done-*.npz")], key=_step):
+            patterns = f"{computation}/live-*.npz", f"{computation}/done-*.npz"
+            for path in sorted(itertools.chain(*map(self._store.entries, patterns)), key=_step):
                 ids, step = _ids(checkpoints.load(path, "ids".__eq__, verify=True)), _step(path)
                 places.update({run: _Place(step, path, row) for row, run in enumerate(ids)})
                 self._supersede(ids, path)
@@ -116,7 +123,7 @@ class Store:
 
     def weights(self, run_id: str) -> Weights | None:
         """The final weights of a saved run, from this release or an earlier one."""
-        for path in sorted((self._root / _computation(run_id)).glob("done-*")):
+        for path in self._store.entries(f"{_computation(run_id)}/done-*"):
             if path.is_dir():
                 table = orbax_chunks.load(path)
             elif run_id in _ids(checkpoints.load(path, "ids".__eq__)):
@@ -124,25 +131,22 @@ class Store:
             else:
                 continue
             if table and run_id in _ids(table) and _DROPPED not in table:
-                frozen = self._frozen(path.parent)
+                frozen = self._frozen(_computation(run_id))
                 row = _ids(table).index(run_id)
                 return None if frozen is None else columns.to_weights(table, row, frozen)
         return None
 
-    def _frozen(self, computation: Path) -> Columns | None:
+    def _frozen(self, computation: str) -> Columns | None:
         """A computation's frozen weights: empty if it has none, and None if they are damaged."""
-        if not (note := computation / "frozen").exists():
+        if (name := self._store.note(f"{computation}/frozen")) is None:
             return {}
-        return checkpoints.load(self._root / "frozen" / f"{note.read_text()}.npz", lambda _: True)
+        return checkpoints.load(self._root / "frozen" / f"{name}.npz", lambda _: True)
 
     def save_frozen(
         self, run_id: str, name: str, arrays: Mapping[str, np.ndarray], like: Weights
     ) -> None:
         """Keep the frozen weights of a run, unless they are there. `like` has None for each."""
-        path, note = (
-            self._root / "frozen" / f"{name}.npz",
-            self._root / _computation(run_id) / "frozen",
-        )
+        path = self._root / "frozen" / f"{name}.npz"
         with self._lock, self._writing():
             if not self._writable:
                 return
@@ -150,12 +154,9 @@ class Store:
                 name not in self._frozen_saved
                 and checkpoints.load(path, lambda _: False, verify=True) is None
             ):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                checkpoints.save(path, columns.of_frozen(arrays, like))
+                self._add(f"frozen/{path.name}", columns.of_frozen(arrays, like))
             self._frozen_saved.add(name)
-            note.parent.mkdir(parents=True, exist_ok=True)
-            with folders.replacing(note) as file:
-                file.write(name.encode())
+            self._store.add_note(f"{_computation(run_id)}/frozen", name)
 
     def keep_weights_of(self, chosen: Collection[str]) -> None:
         """Drop the weights that were saved since the last call, but for the chosen runs'."""
@@ -171,7 +172,8 @@ class Store:
             scores = {k: array for k, array in table.items() if not k.startswith(columns.WEIGHT)}
             with self._writing():
                 if self._writable:
-                    checkpoints.save(path, scores | {_DROPPED: np.ones(len(ids), bool)})
+                    name = path.relative_to(self._root).as_posix()
+                    self._add(name, scores | {_DROPPED: np.ones(len(ids), bool)})
 
     def save_finished(self, runs: Runs, weights: Weights | None) -> None:
         """Keep finished runs, in place of their earlier states."""
@@ -193,13 +195,17 @@ class Store:
             if _step(newer) != DONE:
                 self._needed_by[newer] = set(ids)
 
+    def _add(self, name: str, table: Columns) -> Path:
+        with self._store.drafting() as draft:
+            checkpoints.save(draft, table)
+            return self._store.add(draft, name)
+
     def _save(self, kind: str, ids: list[str], table: Columns) -> Path | None:
-        path = self._root / _computation(ids[0]) / f"{kind}-{uuid.uuid4().hex}.npz"
         with self._writing():
             if self._writable:
-                path.parent.mkdir(parents=True, exist_ok=True)
                 names = np.frombuffer(" ".join(ids).encode(), np.uint8)
-                checkpoints.save(path, {"ids": names, **table})
+                name = f"{_computation(ids[0])}/{kind}-{uuid.uuid4().hex}.npz"
+                path = self._add(name, {"ids": names, **table})
                 self._supersede(ids, path)
                 return path
         return None

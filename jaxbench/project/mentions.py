@@ -1,0 +1,90 @@
+"""The paths that a command and its sources name."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxbench.project.survey import is_the_systems, is_within
+
+_QUOTED = re.compile(r"""["']([^"'\n\0]{1,300})["']""")
+_BARE_PATH = re.compile(r"(?<![\w.:/~<*-])[\w.~+-]*/[\w.~/+-]+")
+_PATTERN_PART = re.compile(r"[^/]*[{}%*?$].*")
+_GOES_UP = re.compile(r"""["'/\s]\.\.["'/\s]|\.parents?\b|dirname|pardir""")
+_PROGRAMS_OWN = ("/bin", "/sbin", "/lib", "/usr", "/etc", "/run", "/var/run")
+_LEVELS_UP = 2
+
+
+class Mentions(NamedTuple):
+    """What a script names. The paths are absolute, and need not exist.
+
+    Attributes:
+        texts: Every word and quoted text that could be a path, or a part of one.
+        commanded: The paths that the command names.
+        relative: The paths that lead from the project's folder.
+        absolute: The paths that lead from the root, or from the user's home.
+    """
+
+    texts: frozenset[str]
+    commanded: Sequence[Path]
+    relative: Sequence[Path]
+    absolute: Sequence[Path]
+
+
+def _texts_in(code: str) -> set[str]:
+    """Of a pattern such as `data/{name}.csv`, the folder counts too."""
+    texts = {*_QUOTED.findall(code), *_BARE_PATH.findall(code)}
+    return (texts | {_PATTERN_PART.sub("", text) for text in texts}) - {""}
+
+
+def _texts_of_command(words: Iterable[str]) -> set[str]:
+    texts = set()
+    for word in words:
+        texts |= {word, word.partition("=")[2], *re.split(r"[=,:\s]", word), *_texts_in(word)}
+    return {_PATTERN_PART.sub("", text) for text in texts if "\0" not in text} - {""}
+
+
+def _beside(origin: Path, texts: Iterable[str]) -> Iterator[Path]:
+    """What a script may reach as `os.path.join("..", "data")`, or from its own file's place."""
+    names = {text.partition("/")[0] for text in texts}
+    for above in origin.parents[:-1][:_LEVELS_UP]:
+        with contextlib.suppress(OSError):
+            yield from (above / name for name in names.intersection(os.listdir(above)))
+
+
+def _usable(paths: Iterable[Path | str], origin: Path) -> list[Path]:
+    """Without the system's folders, and those so wide that they would hold everything."""
+    wide = (str(origin), os.path.expanduser("~"), tempfile.gettempdir())
+    usable = []
+    for path in sorted(set(map(os.path.abspath, paths))):
+        is_wide = any(is_within(inner, path) for inner in wide) or path.startswith("//")
+        is_programs = any(is_within(path, top) for top in _PROGRAMS_OWN)
+        is_near = is_within(path, str(origin.parent)) and origin.parent != Path("/")
+        if not (is_wide or is_the_systems(path) or (is_programs and not is_near)):
+            usable.append(Path(path))
+    return usable
+
+
+def of(words: Sequence[str], code: Mapping[str, str], origin: Path) -> Mentions:
+    """What the command's `words` name, and the `code` by its paths within `origin`."""
+    commanded = _texts_of_command(words)
+    texts = set(commanded)
+    relative: set[Path] = set()
+    for name, text in code.items():
+        named = _texts_in(text)
+        texts |= named
+        folder = (origin / name).parent
+        relative |= {folder / one for one in named if one.startswith("../")}
+        if _GOES_UP.search(text):
+            relative |= set(_beside(origin, named))
+    absolute = {os.path.expanduser(text) for text in texts if text.startswith(("/", "~/"))}
+    relative |= {origin / text for text in texts if not text.startswith(("/", "~/"))}
+    return Mentions(
+        frozenset(texts),
+        _usable((origin / os.path.expanduser(text) for text in commanded), origin),
+        _usable(relative, origin),
+        _usable(absolute, origin),
+    )

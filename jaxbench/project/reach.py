@@ -1,0 +1,178 @@
+"""All that a script's runs can reach besides their snapshot, and the state that it is in."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxbench.project import kinds, mentions, packages, snapshot, stamps, survey
+from jaxbench.project.mentions import Mentions
+from jaxbench.project.snapshot import Snapshot
+from jaxbench.project.survey import Link, Survey
+from jaxbench.spec.errors import explained
+
+
+class Reach(NamedTuple):
+    """Where a run's folder leads. Every path is a real one.
+
+    Attributes:
+        origin: The project's folder.
+        outside: What lies elsewhere, and is linked to or named by a relative path.
+        links: The links in all that, and those near the project.
+        foreign: The folders in it that have another owner or group than the user's.
+        unneeded: The environments, the results and the history in it that nothing names.
+    """
+
+    origin: Path
+    outside: tuple[Path, ...] = ()
+    links: tuple[Link, ...] = ()
+    foreign: tuple[str, ...] = ()
+    unneeded: tuple[Path, ...] = ()
+
+
+class Inputs(NamedTuple):
+    """What a script's runs could read.
+
+    Attributes:
+        search_path: The folders of loose code that its Python imports from.
+        stamp: The state of its data, of the files that it names, and of its packages.
+    """
+
+    reach: Reach
+    mentions: Mentions
+    search_path: Sequence[Path]
+    stamp: stamps.Stamp
+
+
+class Project:
+    """A project's folder as one command finds it. Each place is walked only once."""
+
+    def __init__(self, origin: Path) -> None:
+        self.origin = origin
+        self._surveys: dict[Path, Survey] = {}
+        self._search_paths: dict[str, list[str]] = {}
+        self._near: list[Link] | None = None
+
+    def survey(self, folder: Path | None = None) -> Survey:
+        """What a folder holds; by default the project's own."""
+        folder = folder or self.origin
+        if folder not in self._surveys:
+            self._surveys[folder] = survey.of(folder)
+        return self._surveys[folder]
+
+    def search_path(self, words: Sequence[str]) -> list[str]:
+        """Where the command's Python looks for modules."""
+        python = packages.interpreter_in(words)
+        if python not in self._search_paths:
+            program = str(self.origin / python) if "/" in python else python
+            self._search_paths[python] = packages.search_path_of(program)
+        return self._search_paths[python]
+
+    def _named_data(self, paths: Iterable[Path]) -> list[Path]:
+        """Those of the paths that exist, and that the project's own survey does not cover."""
+        whole = self.survey()
+        aside = tuple(f"{folder}/" for folder in whole.asides)
+        named = []
+        for path in filter(os.path.exists, paths):
+            is_covered = path.is_relative_to(self.origin) and not f"{path}/".startswith(aside)
+            if is_covered and path.is_file():
+                is_covered = path.relative_to(self.origin).as_posix() in whole.files
+                is_covered |= path.resolve() != path
+            if not (is_covered or kinds.environment_of(path)):
+                named.append(path)
+        return stamps.outermost(named)
+
+    def _stamp_of_named(self, paths: Iterable[Path], named: Mentions) -> dict[str, str]:
+        stamp = {}
+        for path in paths:
+            is_near = path.is_relative_to(self.origin.parent)
+            label = os.path.relpath(path, self.origin) if is_near else str(path)
+            if path.is_file():
+                stamp[label] = stamps.of_file(path, path.stat())
+            elif path.is_dir():
+                there = self.survey(path.resolve())
+                stamp |= stamps.of_files(there, stamps.data_in(there, (), named), f"{label}/")
+                stamp |= stamps.of_links(there, (), f"{label}/")
+        return stamp
+
+    def _stamp_of_code(self, installed: packages.Installed) -> dict[str, str]:
+        """Packages count by their versions, and loose code outside the project by its programs."""
+        stamp = {stamps.PACKAGE + name: version for name, version in installed.versions.items()}
+        loose = [*installed.search_path, *installed.editable]
+        ours = Path(__file__).parents[2]
+        for folder in stamps.outermost(path.resolve() for path in loose if path.is_dir()):
+            if folder.is_relative_to(self.origin) or folder == ours:
+                continue
+            there = self.survey(folder)
+            programs = [
+                name
+                for name in there.files
+                if name.endswith(".py") and not (folder / name).is_relative_to(self.origin)
+            ]
+            stamp |= stamps.of_files(there, programs, f"{folder}/")
+        return stamp
+
+    def _reach(self, named: Mentions) -> Reach:
+        whole = self.survey()
+        above = [path for path in named.relative if not path.is_relative_to(self.origin)]
+        places = [path.resolve() for path in above if os.path.exists(path)]
+        folders = (path for path in places if path.is_dir() and not kinds.environment_of(path))
+        surveys = [whole, *map(self.survey, stamps.outermost(folders))]
+        exits = {Path(target) for one in surveys for target in one.exits.values()}
+        parents = {path.parent for path in above if path.parent not in self.origin.parents}
+        outside = {*places, *exits, *(path.resolve() for path in parents if os.path.isdir(path))}
+        existing = filter(os.path.exists, named.relative)
+        environments = {path.resolve() for path in map(kinds.environment_of, existing) if path}
+        outside |= environments
+        if self._near is None:
+            self._near = survey.links_near(self.origin)
+        links = {*self._near, *(link for one in surveys for link in one.links)}
+        for path in above:
+            for step in filter(os.path.islink, (path, *path.parents)):
+                links.add(Link(str(step.parent.resolve() / step.name), os.path.realpath(step)))
+        apart = (
+            path
+            for path in outside
+            if not (path.is_relative_to(self.origin) or self.origin.is_relative_to(path))
+        )
+        on_the_way = {step for path in named.relative for step in path.parents}
+        needed = {*environments, *named.relative, *on_the_way}
+        if any(re.match(r"git\b", text) for text in named.texts):
+            needed.add(self.origin / ".git")
+        optional = [*whole.environments, *whole.asides, self.origin / ".git"]
+        return Reach(
+            self.origin,
+            tuple(stamps.outermost(apart)),
+            tuple(sorted(links)),
+            tuple(folder for one in surveys for folder in one.foreign),
+            tuple(path for path in optional if path not in needed and path.resolve() not in needed),
+        )
+
+    def inputs(
+        self,
+        words: Sequence[str],
+        sources: Snapshot,
+        search_path: Sequence[str],
+        left_out: Collection[str] = (),
+        more_code: Iterable[str] = (),
+    ) -> Inputs:
+        """What a command could read, given its sources and any `more_code` that it runs.
+
+        The project's files that are `left_out` of the stamp are hidden from it, or its own output.
+        """
+        code = snapshot.texts(sources) | {f"code {k}": text for k, text in enumerate(more_code)}
+        named = mentions.of(words, code, self.origin)
+        with explained("read the script's data"):
+            whole = self.survey()
+            paths = [*named.relative, *named.absolute]
+            launchers = [Path(path) for path in map(shutil.which, words[:1]) if path]
+            places = [*whole.environments, *launchers, *filter(os.path.exists, paths)]
+            installed = packages.installed(search_path, places)
+            skipped = {*sources, *left_out}
+            stamp = stamps.of_files(whole, stamps.data_in(whole, skipped, named))
+            stamp |= stamps.of_links(whole, skipped)
+            stamp |= self._stamp_of_named(self._named_data(paths), named)
+            stamp |= self._stamp_of_code(installed)
+            return Inputs(self._reach(named), named, installed.search_path, stamp)
