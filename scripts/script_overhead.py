@@ -51,7 +51,7 @@ def starts_in_a_huge_project(folder: Path) -> tuple[float, float]:
     sweep = jb.sweep
     with contextlib.chdir(folder):
         called = time.time()
-        starts = sorted(sweep(jb.Objective("started"), script, seeds=20).test[0])
+        starts = sorted(sweep(jb.Objective("started"), script, seeds=20, out="runs/a").test[0])
     return starts[0] - called, (starts[-1] - starts[0]) / (len(starts) - 1)
 
 

@@ -43,13 +43,17 @@ _PRIVATE = _any_of(
     *("*token", "*token.txt", "*token.json", "kaggle.json"),
 )
 _PRIVATE_FOLDERS = {".ssh", ".aws", ".gnupg", ".kube", ".kaggle", "secrets", ".secrets"}
-_BY_PRODUCTS = _any_of("*.log", "*.out", "*.ipynb", ".*.swp", ".DS_Store", "*.jaxbench")
+_BY_PRODUCTS = (".log", ".out", ".ipynb", ".swp", ".DS_Store", ".jaxbench")
 
 
 def by_name(name: str) -> Kind:
     """The kind that a file's name shows."""
-    base = name.rpartition("/")[2]
-    return _by_ending(base[base.rfind(".") :] if "." in base else base)
+    return _by_ending(_ending(name))
+
+
+def _ending(name: str) -> str:
+    """A file's suffix, or its whole name if it has none."""
+    return name[max(name.rfind("."), name.rfind("/") + 1) :]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -98,7 +102,7 @@ def umask() -> int:
 
 def is_by_product(name: str) -> bool:
     """Whether a file is a log, a notebook or an editor's, which change by themselves."""
-    return bool(_BY_PRODUCTS.match(name.rpartition("/")[2]))
+    return name.endswith(_BY_PRODUCTS)
 
 
 def is_environment(folder: Path) -> bool:

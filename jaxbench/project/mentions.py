@@ -13,7 +13,8 @@ from jaxbench.project.survey import is_the_systems, is_within
 _QUOTED = re.compile(r"""["']([^"'\n\0]{1,300})["']""")
 _BARE_PATH = re.compile(r"(?<![\w.:/~<*-])[\w.~+-]*/[\w.~/+-]+")
 _PATTERN_PART = re.compile(r"[^/]*[{}%*?$].*")
-_GOES_UP = re.compile(r"""["'/\s]\.\.["'/\s]|\.parents?\b|dirname|pardir""")
+_GOES_UP = re.compile(r"""["'/=\s]\.\.["'/\s]|\.parents?\b|dirname|pardir""")
+_JOINS_UP = re.compile(r"""["'](\.\./?)+["']|\.parents?\b|dirname|pardir""")
 _PROGRAMS_OWN = ("/bin", "/sbin", "/lib", "/usr", "/etc", "/run", "/var/run")
 _LEVELS_UP = 2
 
@@ -26,12 +27,14 @@ class Mentions(NamedTuple):
         commanded: The paths that the command names.
         relative: The paths that lead from the project's folder.
         absolute: The paths that lead from the root, or from the user's home.
+        goes_up: Whether anything in it looks above its own folder.
     """
 
     texts: frozenset[str]
     commanded: Sequence[Path]
     relative: Sequence[Path]
     absolute: Sequence[Path]
+    goes_up: bool
 
 
 def _texts_in(code: str) -> set[str]:
@@ -78,7 +81,7 @@ def of(words: Sequence[str], code: Mapping[str, str], origin: Path) -> Mentions:
         texts |= named
         folder = (origin / name).parent
         relative |= {folder / one for one in named if one.startswith("../")}
-        if _GOES_UP.search(text):
+        if _JOINS_UP.search(text):
             relative |= set(_beside(origin, named))
     absolute = {os.path.expanduser(text) for text in texts if text.startswith(("/", "~/"))}
     relative |= {origin / text for text in texts if not text.startswith(("/", "~/"))}
@@ -87,4 +90,5 @@ def of(words: Sequence[str], code: Mapping[str, str], origin: Path) -> Mentions:
         _usable((origin / os.path.expanduser(text) for text in commanded), origin),
         _usable(relative, origin),
         _usable(absolute, origin),
+        any(map(_GOES_UP.search, [f" {' '.join(words)} ", *code.values()])),
     )

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import urllib.parse
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -42,7 +43,12 @@ def search_path_of(python: str) -> list[str]:
 
 
 def interpreter_in(words: Sequence[str]) -> str:
-    """The Python that a command names, or else the one that a launcher would find."""
+    """The Python that a command names, or else the one that a launcher would find.
+
+    A function has no words, and is run by this one.
+    """
+    if not words:
+        return sys.executable
     named = (word for word in words if re.fullmatch(r"python[\d.]*", Path(word).name))
     return next(named, "python" if shutil.which("python") else "python3")
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,10 @@ from jaxbench.project.mentions import Mentions
 from jaxbench.project.snapshot import Snapshot
 from jaxbench.project.survey import Link, Survey
 from jaxbench.spec.errors import explained
+
+_MOST_NEAR = 5_000
+_FEWEST_NEAR = 100
+"""How many entries around the project are searched for links that would leave a run's view."""
 
 
 class Reach(NamedTuple):
@@ -52,8 +57,7 @@ class Project:
     def __init__(self, origin: Path) -> None:
         self.origin = origin
         self._surveys: dict[Path, Survey] = {}
-        self._search_paths: dict[str, list[str]] = {}
-        self._near: list[Link] | None = None
+        self._search_paths: dict[str, Future[list[str]]] = {}
 
     def survey(self, folder: Path | None = None) -> Survey:
         """What a folder holds; by default the project's own."""
@@ -62,12 +66,14 @@ class Project:
             self._surveys[folder] = survey.of(folder)
         return self._surveys[folder]
 
-    def search_path(self, words: Sequence[str]) -> list[str]:
-        """Where the command's Python looks for modules."""
+    def search_path(self, words: Sequence[str]) -> Future[list[str]]:
+        """Where the command's Python looks for modules. It is asked while other work goes on."""
         python = packages.interpreter_in(words)
         if python not in self._search_paths:
             program = str(self.origin / python) if "/" in python else python
-            self._search_paths[python] = packages.search_path_of(program)
+            thread = ThreadPoolExecutor(1)
+            self._search_paths[python] = thread.submit(packages.search_path_of, program)
+            thread.shutdown(wait=False)
         return self._search_paths[python]
 
     def _named_data(self, paths: Iterable[Path]) -> list[Path]:
@@ -126,9 +132,9 @@ class Project:
         existing = filter(os.path.exists, named.relative)
         environments = {path.resolve() for path in map(kinds.environment_of, existing) if path}
         outside |= environments
-        if self._near is None:
-            self._near = survey.links_near(self.origin)
-        links = {*self._near, *(link for one in surveys for link in one.links)}
+        looks_around = named.goes_up or any(map(self.origin.is_relative_to, exits))
+        links = set(survey.links_near(self.origin, _MOST_NEAR if looks_around else _FEWEST_NEAR))
+        links.update(link for one in surveys for link in one.links)
         for path in above:
             for step in filter(os.path.islink, (path, *path.parents)):
                 links.add(Link(str(step.parent.resolve() / step.name), os.path.realpath(step)))
@@ -154,22 +160,22 @@ class Project:
         self,
         words: Sequence[str],
         sources: Snapshot,
-        search_path: Sequence[str],
         left_out: Collection[str] = (),
         more_code: Iterable[str] = (),
+        more_words: Iterable[str] = (),
     ) -> Inputs:
-        """What a command could read, given its sources and any `more_code` that it runs.
+        """What a command could read, given its sources and its other code and words.
 
         The project's files that are `left_out` of the stamp are hidden from it, or its own output.
         """
         code = snapshot.texts(sources) | {f"code {k}": text for k, text in enumerate(more_code)}
-        named = mentions.of(words, code, self.origin)
+        named = mentions.of([*words, *more_words], code, self.origin)
         with explained("read the script's data"):
             whole = self.survey()
             paths = [*named.relative, *named.absolute]
             launchers = [Path(path) for path in map(shutil.which, words[:1]) if path]
             places = [*whole.environments, *launchers, *filter(os.path.exists, paths)]
-            installed = packages.installed(search_path, places)
+            installed = packages.installed(self.search_path(words).result(), places)
             skipped = {*sources, *left_out}
             stamp = stamps.of_files(whole, stamps.data_in(whole, skipped, named))
             stamp |= stamps.of_links(whole, skipped)

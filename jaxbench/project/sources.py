@@ -3,8 +3,9 @@
 import collections
 import contextlib
 import fcntl
+import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -34,13 +35,13 @@ def as_list(paths: Paths) -> list[str]:
 
 def own_output(survey: Survey) -> set[str]:
     """The files that this process has open only to write to, as when its output is redirected."""
-    streams = set()
+    streams = {}
     for descriptor in map(int, os.listdir("/dev/fd")):
         with contextlib.suppress(OSError):
             if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY:
                 status = os.fstat(descriptor)
-                streams.add((status.st_ino, status.st_dev))
-    return {name for name, file in survey.files.items() if (file.st_ino, file.st_dev) in streams}
+                streams[status.st_ino] = status.st_dev
+    return {name for name, file in survey.files.items() if streams.get(file.st_ino) == file.st_dev}
 
 
 def _matching(survey: Survey, patterns: Iterable[str]) -> Iterator[str]:
@@ -61,36 +62,44 @@ def _matching(survey: Survey, patterns: Iterable[str]) -> Iterator[str]:
                 yield place
 
 
-def _without_crowds(names: Collection[str]) -> list[str]:
+def _is_program(name: str) -> bool:
+    return kinds.by_name(name) is Kind.PROGRAM
+
+
+def _without_crowds(names: Iterable[str]) -> list[str]:
     """The programs, and the other files unless their part of the tree is crowded with them.
 
     A file's part is the highest folder above it that has no program, or else its own folder.
     """
-    programs = [name for name in names if kinds.by_name(name) is Kind.PROGRAM]
-    with_programs = {parent.as_posix() for name in programs for parent in Path(name).parents}
     by_folder = collections.defaultdict(list)
-    for name in set(names).difference(programs):
+    for name in names:
         by_folder[name.rpartition("/")[0]].append(name)
-    parts: dict[str, list[str]] = collections.defaultdict(list)
-    for folder, inside in by_folder.items():
-        places = [
-            place.as_posix() for place in (*reversed(Path(folder).parents[:-1]), Path(folder))
-        ]
-        parts[next((place for place in places if place not in with_programs), folder)] += inside
+    programs: list[str] = []
+    for inside in by_folder.values():
+        # In a folder of data, one file of each suffix shows that none is a program.
+        samples = {name.rpartition(".")[2]: name for name in inside}
+        if any(map(_is_program, samples.values())):
+            programs += filter(_is_program, inside)
+            inside[:] = itertools.filterfalse(_is_program, inside)
+    with_programs = {parent for name in programs for parent in Path(name).parents}
+    parts: dict[Path, list[str]] = collections.defaultdict(list)
+    for name, inside in by_folder.items():
+        places = (*reversed(Path(name).parents[:-1]), Path(name))
+        parts[next((one for one in places if one not in with_programs), Path(name))] += inside
     few = (part for part in parts.values() if len(part) <= _MOST_SETTINGS_TOGETHER)
     return [*programs, *(name for part in few for name in part)]
 
 
 def _usual(survey: Survey, listing: git.Listing | None) -> Iterator[str]:
     """What git tracks, the other text that it does not ignore, and else code and settings."""
-    names = {*survey.files, *survey.inner_links}
+    names = [*survey.files, *survey.inner_links]
     if listing:
         listed = listing.tracked | listing.untracked
         exits = tuple(f"{name}/" for name in survey.exits if name in listed)
-        names = {name for name in names if name in listed or name.startswith(exits)}
-    else:
-        names = {name for name in names if "/." not in "/" + name.rpartition("/")[0]}
+        names = [name for name in names if name in listed or name.startswith(exits)]
     for name in _without_crowds(names):
+        if not listing and "/." in "/" + name.rpartition("/")[0]:
+            continue  # It lies in a hidden folder.
         if name in survey.inner_links:
             yield name
         elif os.access(survey.top / name, os.R_OK):

@@ -1,11 +1,14 @@
 """A stamp: the state of all that a run could read besides its sources, by names to show."""
 
-import collections
 import hashlib
+import itertools
+import operator
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
+
+import numpy as np
 
 from jaxbench.project import kinds, snapshot
 from jaxbench.project.mentions import Mentions
@@ -29,8 +32,7 @@ def summary(stamp: Stamp) -> str:
     return digest(sorted(stamp.items()))
 
 
-def _times(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+_times = operator.attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 def of_file(path: Path, status: os.stat_result) -> str:
@@ -45,25 +47,33 @@ def of_files(survey: Survey, names: Collection[str], prefix: str = "") -> dict[s
     """The stamp of some of a folder's files. Very many are summed up by the folders at its top."""
     if len(names) <= _MOST_NAMED:
         return {prefix + name: of_file(survey.top / name, survey.files[name]) for name in names}
-    groups = collections.defaultdict(list)
-    for name in names:
-        folder, slash, _ = name.partition("/")
-        label = prefix + folder + "/" if slash else f"a file in {prefix or './'}"
-        groups[label].append((name, _times(survey.files[name])))
-    return {label: digest(states) for label, states in groups.items()}
+    stamp: dict[str, str] = {}
+    for top, group in itertools.groupby(sorted(names), lambda name: name[: name.find("/") + 1]):
+        inside = list(group)
+        times = list(map(_times, map(survey.files.__getitem__, inside)))
+        label = prefix + top if top else f"a file in {prefix or './'}"
+        content = (
+            os.fsencode("\0".join([stamp.get(label, ""), *inside])) + np.array(times).tobytes()
+        )
+        stamp[label] = hashlib.sha256(content).hexdigest()[:24]
+    return stamp
 
 
 def data_in(survey: Survey, left_out: Collection[str], mentions: Mentions) -> list[str]:
     """A folder's files, less those `left_out`. A log or a notebook counts only if it is named."""
     endings = {os.path.splitext(text)[1] or text for text in mentions.texts}
 
-    def counts(name: str) -> bool:
-        if not kinds.is_by_product(name) or os.path.splitext(name)[1] in endings:
+    def is_named(name: str) -> bool:
+        if os.path.splitext(name)[1] in endings:
             return True
         folders = (parent.name for parent in Path(name).parents[:-1])
         return any(folder in mentions.texts or f"{folder}/" in mentions.texts for folder in folders)
 
-    return [name for name in survey.files if name not in left_out and counts(name)]
+    return [
+        name
+        for name in survey.files
+        if name not in left_out and (not kinds.is_by_product(name) or is_named(name))
+    ]
 
 
 def of_links(survey: Survey, left_out: Collection[str], prefix: str = "") -> dict[str, str]:

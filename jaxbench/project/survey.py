@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import stat
 from collections.abc import Collection
@@ -64,15 +65,23 @@ def is_the_systems(path: str) -> bool:
     return not is_within(path, "/dev/shm") and any(is_within(path, top) for top in _SYSTEM)
 
 
-def _entries(folder: str) -> dict[str, os.DirEntry[str]]:
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        return {entry.name: entry for entry in entries}
-    return {}
+def _entries(folder: str) -> dict[str, os.stat_result]:
+    """The status of each entry. The user may be deleting files meanwhile."""
+    entries = {}
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        descriptor = os.open(folder, os.O_RDONLY)  # It spares the system a path for each entry.
+        stack.callback(os.close, descriptor)
+        for name in sorted(os.listdir(descriptor)):
+            try:
+                entries[name] = os.lstat(name, dir_fd=descriptor)
+            except OSError:
+                continue
+    return entries
 
 
 def _ours(folder: str, names: Collection[str]) -> list[str]:
     """Those of a folder's entries that are the results of jaxbench."""
-    has_results = not {ownership.LOCK, "report.json", "ledger.jsonl", "locks"}.isdisjoint(names)
+    has_results = any(sign in names for sign in (ownership.LOCK, "report.json", "locks"))
     return [name for name in names if ownership.is_ours(Path(folder, name))] if has_results else []
 
 
@@ -94,7 +103,7 @@ def _follow(survey: Survey, name: str, path: str, followed: set[str]) -> str | N
 
 
 def of(top: Path) -> Survey:
-    """Walk a folder. The user may be deleting files meanwhile."""
+    """Walk a folder."""
     survey = Survey(top)
     me = os.geteuid(), os.getegid()
     temporary = str(scratch.home())
@@ -105,38 +114,39 @@ def of(top: Path) -> Survey:
         if prefix and kinds.is_environment(Path(folder)):
             survey.environments.append(Path(folder))
             continue
-        if prefix and entries.keys() & {"CACHEDIR.TAG", ownership.EXPORT_MARK}:
+        if prefix and ("CACHEDIR.TAG" in entries or ownership.EXPORT_MARK in entries):
             survey.asides.append(Path(folder))
             continue
         if prefix and ".git" in entries:
             survey.repositories.append(prefix[:-1])
         ours = _ours(folder, entries)
         survey.asides += [Path(folder, name) for name in ours]
-        for entry in map(entries.__getitem__, sorted(entries.keys() - {*ours, *_NEVER_READ})):
-            name = prefix + entry.name
-            try:
-                status = entry.stat(follow_symlinks=False)
-                if stat.S_ISREG(status.st_mode):
-                    survey.files[name] = status
-                elif stat.S_ISDIR(status.st_mode) and entry.path != temporary:
-                    waiting.append((f"{name}/", entry.path))
-                    if (status.st_uid, status.st_gid) != me:
-                        survey.foreign.append(entry.path)
-                elif entry.is_symlink() and (inside := _follow(survey, name, entry.path, followed)):
-                    waiting.append((f"{name}/", inside))
-            except OSError:
+        for name in (*ours, *_NEVER_READ):
+            entries.pop(name, None)
+        for name, status in entries.items():
+            if stat.S_ISREG(status.st_mode):
+                survey.files[prefix + name] = status
                 continue
+            path = os.path.join(folder, name)
+            if stat.S_ISDIR(status.st_mode) and path != temporary:
+                waiting.append((f"{prefix}{name}/", path))
+                if (status.st_uid, status.st_gid) != me:
+                    survey.foreign.append(path)
+            elif stat.S_ISLNK(status.st_mode):
+                with contextlib.suppress(OSError):
+                    if inside := _follow(survey, prefix + name, path, followed):
+                        waiting.append((f"{prefix}{name}/", inside))
     return survey
 
 
-def links_near(folder: Path, most: int = 5_000) -> list[Link]:
+def links_near(folder: Path, most: int) -> list[Link]:
     """The links among the first `most` entries around a folder, the nearest first."""
     links: list[Link] = []
     seen = {str(folder), str(scratch.home())}
     for above in folder.parents[:-1]:
         waiting = [str(above)]
         seen.add(str(above))
-        for place in waiting:
+        for place in itertools.filterfalse(lambda one: kinds.is_environment(Path(one)), waiting):
             with contextlib.suppress(OSError), os.scandir(place) as entries:
                 for entry in entries:
                     if (most := most - 1) < 0:

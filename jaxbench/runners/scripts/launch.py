@@ -94,17 +94,14 @@ def inputs_of(
     """What the script's runs could read besides the snapshot."""
     code = list(map(os.fsdecode, _programs_outside(script, [project.origin])))
     code += (script.replace or {}).values()
-    words = script.words
+    values: list[str] = []
     for name, axis in (script.space or {}).items():
         for value in axis if isinstance(axis, tuple) else ():
             filled = (placeholders.fill(word, {name: value}) for word in script.words)
-            words += [value, *filled] if isinstance(value, str) else filled
+            values += [value, *filled] if isinstance(value, str) else filled
     if callable(script.command):
         code.append(_texts_in(_pickled(script.command, project.origin)))
-        search_path = project.search_path([sys.executable])
-    else:
-        search_path = project.search_path(script.words)
-    return project.inputs(words, taken, search_path, left_out, code)
+    return project.inputs(script.words, taken, left_out, code, values)
 
 
 def _require_seed(script: Script, code: Sequence[str]) -> None:
@@ -177,6 +174,7 @@ def prepare(
     if isinstance(script, FrozenScript):
         taken, later, inputs, aliases, unseen = script.frozen
     else:
+        dispatcher.project.search_path(script.words)
         patterns = sources.as_list(script.sources or options.sources)
         taken, later, outputs = dispatcher.pins.sources(patterns, script.words)
         inputs = inputs_of(script, dispatcher.project, taken, later | outputs)

@@ -25,6 +25,7 @@ class Workdir:
         self.work = work
         self.machine = work / "machine"
         self._view = view
+        self._made: set[Path] = set()
         self._layers = {top: work / "layers" / str(k) for k, top in enumerate(view.overlays)}
 
     def stand_in(self, real: Path) -> Path:
@@ -42,7 +43,9 @@ class Workdir:
         for top, layer in self._layers.items():
             if real.is_relative_to(top):
                 place = layer / "upper" / real.relative_to(top)
-        place.parent.mkdir(parents=True, exist_ok=True)
+        if place.parent not in self._made:
+            place.parent.mkdir(parents=True, exist_ok=True)
+            self._made.add(place.parent)
         return place
 
     def _link(self, real: Path, target: str) -> None:
