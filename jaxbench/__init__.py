@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from jaxbench.campaign.status import Attempt
     from jaxbench.exports.export import Export
     from jaxbench.learners.learner import Batch, Learner, Problem
+    from jaxbench.learners.muon import muon
     from jaxbench.learners.optim import Step, from_optax
+    from jaxbench.learners.standard import standard
     from jaxbench.loading import load
     from jaxbench.models.base import Weights
     from jaxbench.models.networks import model
@@ -45,8 +47,8 @@ __all__ = [
     "Arm", "Attempt", "Batch", "Campaign", "Check", "Experiment", "Export", "FinishedRun",
     "InputError", "Learner", "Local", "Objective", "Plan", "Problem", "Report", "Rerun", "Script",
     "Splits", "Status", "Step", "Sweep", "Track", "Weights", "__version__", "ablate", "audit",
-    "compare", "from_optax", "linear", "load", "log", "model", "plan", "race", "rerun", "run",
-    "stats", "status", "suite", "sweep", "testing",
+    "compare", "from_optax", "linear", "load", "log", "model", "muon", "plan", "race", "rerun",
+    "run", "standard", "stats", "status", "suite", "sweep", "testing",
 ]  # fmt: skip
 
 _MODULES = {
@@ -69,6 +71,8 @@ _MODULES = {
     "models.base": ["Weights"],
     "models.networks": ["model"],
     "learners.optim": ["Step", "from_optax"],
+    "learners.muon": ["muon"],
+    "learners.standard": ["standard"],
     "api.race": ["race"],
     "report.report": ["Report"],
     "report.sweep": ["Sweep"],

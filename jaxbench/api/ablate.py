@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from jaxbench.api import recipe, starts, workspace
@@ -65,7 +65,7 @@ def ablate(
     out: str | os.PathLike[str] | None = None,
     protocol: str = "retune",
     alpha: float = 0.05,
-    margin: float = 0.01,
+    margin: float | None = None,
     precision: str | None = None,
     max_seeds: int | None = None,
     trials: int | None = None,
@@ -80,6 +80,7 @@ def ablate(
     read_only: Paths = None,
     on_run: OnRun | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
+    accept: str | Sequence[str] = (),
 ) -> Report:
     """Switch off each part of an arm, tune every variant afresh, and test what each part gains.
 
@@ -108,8 +109,10 @@ def ablate(
     named = _variants(arm, off, design, task)
     tests = max(len(design.parts), len(design.pairs))
     count = ranking.default_seeds(tests) if seeds is None else seeds
-    settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs)
-    given = vars(settings) | {"epochs": epochs, "steps": steps, "precision": precision}
+    settings = Settings(
+        count, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs, accept
+    )
+    given = settings.given() | {"epochs": epochs, "steps": steps, "precision": precision}
     given |= {"factorial": factorial or None, "model": quoted(model)}
     subject = f"arm, {{{', '.join(f'{name!r}: ...' for name in off)}}}, {written(quoted(track))}"
     call = how_to_run("ablate", subject, **given, start_from=quoted(start_from))
@@ -117,8 +120,8 @@ def ablate(
     of_scripts = ScriptOptions(executor, timeout, sources, from_snapshot, if_changed, read_only)
     options = RunnerOptions(seed, precision=precision, of_scripts=of_scripts)
     with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
-        settings = workspace.fitted([(runner, named)], settings, listener)
-        studies = grow(runner, named, settings, earlier)
+        settings, _, (ids,) = workspace.fitted([(runner, named)], settings, listener, [out])
+        studies = grow(runner, named, settings, earlier, arm_ids=ids)
         done = until_decided(ablation.Ablation(design, study) for study in studies)
         document = records.of(done, call, time.perf_counter() - started)
         workspace.hand_over(done.study, runner, listener, out)

@@ -12,8 +12,10 @@ import msgspec
 
 from jaxbench.api.invocation import how_to_run, quoted, written
 from jaxbench.judge import suite, verdict
+from jaxbench.judge.audit import require_known
 from jaxbench.judge.decisions import Decision, decide
 from jaxbench.judge.evidence import Evidence, Finding
+from jaxbench.protocol.settings import as_codes
 from jaxbench.report import records, serial
 from jaxbench.report.document import Document, Front, Reach
 from jaxbench.report.report import Report, issue
@@ -22,6 +24,7 @@ from jaxbench.report.suites.document import Suite
 from jaxbench.scores import reports
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.space import is_number
+from jaxbench.stats.significance import RowLuck
 from jaxbench.tables import files
 
 _LIMITS = "Only the report was read. Its code and data were not seen or rerun."
@@ -52,9 +55,9 @@ def _not_checked(decisions: Sequence[Decision]) -> list[str]:
     return list(dict.fromkeys(line for one in decisions for line in one.not_checked))
 
 
-def _of_arms(name: str, call: str, stored: Mapping[str, Any]) -> Document:
+def _of_arms(name: str, call: str, stored: Mapping[str, Any], accept: Sequence[str]) -> Document:
     """The audit of a run, a race or a comparison."""
-    (first, *more), body, assumed, looks = reports.read(stored)
+    (first, *more), body, assumed, looks = reports.read(stored, accept)
     if not more:
         findings = [*first.findings, *_misreported(first, body.get("comparison"))]
         first = dataclasses.replace(first, findings=findings)
@@ -73,7 +76,7 @@ def _of_arms(name: str, call: str, stored: Mapping[str, Any]) -> Document:
     return dataclasses.replace(document, reach=Reach(assumed, untested + _not_checked(decisions)))
 
 
-def _of_suite(name: str, call: str, stored: Mapping[str, Any]) -> Suite:
+def _of_suite(name: str, call: str, stored: Mapping[str, Any], accept: Sequence[str]) -> Suite:
     """Every cell's audit, and the verdict that their scores give together."""
     try:
         stated = msgspec.convert(stored, Suite)
@@ -84,9 +87,11 @@ def _of_suite(name: str, call: str, stored: Mapping[str, Any]) -> Suite:
     }:
         raise InputError(f"The suite's cells lack the scores of its {stated.n_seeds} seeds.")
     shared = {**stored, "mechanism_signature": {"math_check": {"pass": stated.math_passed}}}
-    alone = [decide(reports.read({**shared, **cell}).family)[0] for cell in stored["cells"]]
+    alone = [decide(reports.read({**shared, **cell}, accept).family)[0] for cell in stored["cells"]]
     places = [cell.place for cell in stated.cells]
-    pooled = suite.judge([suite.Cell(p, *one[:2]) for p, one in zip(places, alone, strict=True)])
+    luck = stated.comparison and stated.comparison.row_luck
+    cells = [suite.Cell(place, *one[:2]) for place, one in zip(places, alone, strict=True)]
+    pooled = suite.judge(cells, RowLuck(*luck) if luck else None)
     own = [cell.metric for cell in stated.cells], [cell.step_sizes for cell in stated.cells]
     found = suite_records.of(
         pooled,
@@ -132,6 +137,7 @@ def audit(
     report: Report | Mapping[str, Any] | str | os.PathLike[str],
     *,
     out: str | os.PathLike[str] | None = None,
+    accept: str | Sequence[str] = (),
 ) -> Report:
     """Recompute a report's statistics from its per-seed scores, and apply every audit rule.
 
@@ -139,14 +145,17 @@ def audit(
         report: A report, a dict, a run folder, or a file that holds a report or a bare
             `bench_report` as JSON, with or without text around it.
         out: A folder for the audit's own report.
+        accept: The codes of findings that are not to block the verdict.
 
-    >>> claim = jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]}).to_dict()
+    >>> losses = {"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]}
+    >>> claim = jb.compare(losses, metric="loss").to_dict()
     >>> claim["comparison"]["p_value"] = 0.0001
     >>> "misreported" in str(jb.audit(claim))
     True
     """
+    require_known(codes := as_codes(accept))
     name, stored = _load(report)
     call = how_to_run("audit", written(quoted(report)))
     return issue(
-        (_of_suite if stored.get("kind") == "suite" else _of_arms)(name, call, stored), out
+        (_of_suite if stored.get("kind") == "suite" else _of_arms)(name, call, stored, codes), out
     )

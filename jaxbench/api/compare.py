@@ -6,8 +6,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxbench.api import looking
 from jaxbench.api.invocation import how_to_run
-from jaxbench.judge.evidence import FILE_FINDINGS
+from jaxbench.judge.audit import require_known
 from jaxbench.report import compare as compare_records
 from jaxbench.report.document import Document
 from jaxbench.report.report import Report, issue
@@ -18,13 +19,6 @@ from jaxbench.scores.advice import Options, advised
 from jaxbench.spec.errors import InputError, require_fraction, unknown
 from jaxbench.spec.space import is_number
 from jaxbench.tables import reader
-
-
-class _Default(float):
-    """A default that can be told from the same number given by the caller."""
-
-
-_UNSET_MARGIN = _Default(0.01)
 
 
 def _is_path(source: object) -> bool:
@@ -39,9 +33,7 @@ def _metric(arms: Sequence[arm_rows.ArmRows]) -> str | None:
 
 def _check(options: Options, sources: int) -> None:
     against = options["against"]
-    for code in options["accept"]:
-        if code not in FILE_FINDINGS:
-            raise unknown("finding to accept:", code, FILE_FINDINGS)
+    require_known(options["accept"])
     for name, known in (("take", ("last", "best", "mean")), ("unit", units.UNITS)):
         if options[name] not in (None, *known):
             raise unknown(f"value of --{name}:", options[name], known)
@@ -61,15 +53,20 @@ def _check(options: Options, sources: int) -> None:
         )
 
 
-def _document(sources: reading.Sources, call: str, options: Options) -> Document | Suite:
+def _document(
+    sources: reading.Sources, call: str, out: looking.Out, options: Options
+) -> Document | Suite:
     """Read, pair and test."""
     asked = {name: options[name] for name in roles.Request._fields}
     asked["where"] = tuple((name, str(value)) for name, value in options["where"].items())
     request, against = roles.Request(**asked), options["against"]
-    arms = sources.arms(request, options["higher_is_better"], alone=against is not None)
+    arms, higher = sources.arms(request, options["higher_is_better"], alone=against is not None)
     label = _metric(arms) or request.metric or "score"
-    terms = comparisons.Terms(**{k: options[k] for k in comparisons.Terms._fields})
-    terms = terms._replace(metric=label)
+    given = {
+        name: options[name] for name in ("alpha", "margin", "unpaired", "keep_failed", "accept")
+    }
+    seen = looking.seen_in_scores(out, options["alpha"])
+    terms = comparisons.Terms(higher, metric=label, seen=seen, **given)
     notes = [reading.described(arms, label), *(note for runs in arms for note in runs.table.notes)]
     if against is not None:
         found = [comparisons.against(float(against), arms[0], terms)]
@@ -88,7 +85,7 @@ def compare(
     baseline: str | None = None,
     idea: str | None = None,
     metric: str | None = None,
-    higher_is_better: bool = False,
+    higher_is_better: bool | None = None,
     where: Mapping[str, object] | None = None,
     unpaired: bool = False,
     keep_failed: bool = False,
@@ -104,7 +101,7 @@ def compare(
     decimal: str | None = None,
     separator: str | None = None,
     alpha: float = 0.05,
-    margin: float = _UNSET_MARGIN,
+    margin: float | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Test per-seed scores. More than two methods are ranked, unless you name two.
@@ -117,7 +114,8 @@ def compare(
         baseline: Its column or method name; with two sources, what to call it.
         idea: Likewise.
         metric: The column of scores, or what to call them.
-        higher_is_better: The metric's direction.
+        higher_is_better: The metric's direction. By default its name tells, and if it does not, the
+            verdict is withheld.
         where: Keep only the rows that have these values in these columns.
         unpaired: Use the two-sample test, for runs that share no seeds.
         keep_failed: Count a blank score, or a run that is marked as failed, as the worst score.
@@ -130,18 +128,18 @@ def compare(
         take: Which of a run's scores counts: "last", "best", or "mean" if its rows are test items.
         select: A validation score, by which each run's best step or setting is chosen.
         against: A fixed target to beat, in place of a baseline. The test is one-sided.
-        accept: The codes of findings about the file that are not to block the verdict.
+        accept: The codes of findings that are not to block the verdict.
         decimal: "." or ",", for files in which that is ambiguous.
         separator: Likewise: ",", ";", "|", "tab", "spaces" (two or more), "space" or "none".
         alpha: The level of the test.
         margin: The share of what the baseline has left to gain within which a difference is
-            negligible. Unless you give one, a significant difference is never negligible.
+            negligible. By default there is none.
         out: A folder for the report.
 
-    >>> jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]})
-    <Report: Helps: new beats old, with 27.3% lower score (p = 0.031).>
+    >>> jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]}, metric="loss")
+    <Report: Helps: new beats old, with 27.3% lower loss (p = 0.031).>
     """
-    require_fraction("margin", margin, zero=True)
+    require_fraction("margin", margin or 0, zero=True)
     require_fraction("alpha", alpha)
     given = [source] if second is None else [source, second]
     options: dict[str, Any] = {
@@ -164,14 +162,18 @@ def compare(
         "decimal": decimal,
         "separator": separator,
         "alpha": alpha,
-        "margin": None if margin is _UNSET_MARGIN else float(margin),
+        "margin": None if margin is None else float(margin),
     }
     _check(options, len(given))
     subject = ", ".join(repr(str(one)) if _is_path(one) else "scores" for one in given)
-    shown = {k: v if k in ("margin", "against") else v or None for k, v in options.items()}
+    shown = {
+        k: v if k in ("margin", "against", "higher_is_better") else v or None
+        for k, v in options.items()
+    }
     work = functools.partial(
         _document,
         reading.Sources(given, reader.Notation(decimal, separator)),
         how_to_run("compare", subject, **shown),
+        out,
     )
     return issue(advised(work, options), out)

@@ -22,7 +22,7 @@ def plan(experiment: Any, *arguments: Any, **options: Any) -> Plan:
         **options: Likewise. With `tracks`, `widths` or `epochs`, an experiment is a suite.
 
     >>> sgd, adam = jb.Arm(optax.sgd), jb.Arm(optax.adam)
-    >>> jb.plan(jb.Experiment("tabular", sgd, adam, epochs=2), seeds=16).runs
+    >>> jb.plan(jb.Experiment("tabular", sgd, adam, epochs=2), seeds=16, standard=False).runs
     (206, 238)
     """
     function: Callable[..., object] = run

@@ -31,7 +31,7 @@ class Plan:
         commands: For scripts, a first command of each arm.
 
     >>> jb.plan(["sgd", "adam"], epochs=2).runs
-    (126, 158)
+    (126, 417)
     """
 
     runs: tuple[int, int]

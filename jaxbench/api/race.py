@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from jaxbench.api import recipe, starts, workspace
+from jaxbench.api import against_standard, recipe, starts, workspace
 from jaxbench.api.invocation import how_to_run, quoted, written
 from jaxbench.api.watching import OnRun, Watch
 from jaxbench.judge.looks import until_decided
@@ -54,7 +54,7 @@ def race(
     out: str | os.PathLike[str] | None = None,
     protocol: str = "retune",
     alpha: float = 0.05,
-    margin: float = 0.01,
+    margin: float | None = None,
     precision: str | None = None,
     max_seeds: int | None = None,
     trials: int | None = None,
@@ -71,6 +71,8 @@ def race(
     steps: int | None = None,
     on_run: OnRun | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
+    accept: str | Sequence[str] = (),
+    standard: bool = True,
 ) -> Report:
     """Tune several arms alike, rank them, and test each against the first.
 
@@ -92,17 +94,27 @@ def race(
     started, task = time.perf_counter(), as_task(track, model, epochs, steps)
     named = _named(arms, task, second_knob)
     count = ranking.default_seeds(len(named) - 1) if seeds is None else seeds
-    settings = Settings(count, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs)
-    given = vars(settings) | {"epochs": epochs, "steps": steps, "precision": precision}
-    given |= {"second_knob": second_knob or None, "model": quoted(model)}
+    settings = Settings(
+        count, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs, accept
+    )
+    given = settings.given() | {"epochs": epochs, "steps": steps, "precision": precision}
+    given |= {
+        "second_knob": second_knob or None,
+        "standard": None if standard else False,
+        "model": quoted(model),
+    }
     subject = f"{written(list(map(quoted, arms)))}, {written(quoted(track))}"
     call = how_to_run("race", subject, **given, start_from=quoted(start_from))
     earlier = starts.of_arms(start_from, named)
     of_scripts = ScriptOptions(executor, timeout, sources, from_snapshot, if_changed, read_only)
     options = RunnerOptions(seed, precision=precision, of_scripts=of_scripts)
     with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
-        settings = workspace.fitted([(runner, named)], settings, listener)
-        study = workspace.with_seen(until_decided(grow(runner, named, settings, earlier)), out)
+        usual = against_standard.arm_for(task, named) if standard else None
+        settings, usual, (ids,) = workspace.fitted(
+            [(runner, named)], settings, listener, [out], usual
+        )
+        study = until_decided(grow(runner, named, settings, earlier, arm_ids=ids))
         document = training.of_race(study, call, time.perf_counter() - started)
+        document = against_standard.added(document, study, runner, usual)
         workspace.hand_over(study, runner, listener, out)
         return workspace.publish(document, task, out)

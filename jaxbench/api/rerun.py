@@ -13,6 +13,7 @@ import cloudpickle
 import numpy as np
 
 from jaxbench.api import calls, recipe
+from jaxbench.api.data_files import with_earlier_guesses
 from jaxbench.api.recipe import Recipe
 from jaxbench.project import snapshot
 from jaxbench.report import report as reports
@@ -72,6 +73,20 @@ def _words(kept: Recipe, folder: Path, origin: Path, work: Path) -> Iterator[str
             yield word.replace(f"{kept.origin}/", f"{origin}/")
 
 
+def _earlier_defaults(kept: Recipe) -> Iterator[str]:
+    """The flags that say what release 0.3.0 took for granted in a command."""
+    flags = {word.partition("=")[0] for word in kept.words or ()}
+    if kept.format_version > 1:
+        return
+    if "script" in flags and "--higher-is-better" not in flags:
+        yield "--lower-is-better"
+    if "--data" in flags:
+        guesses = with_earlier_guesses({}, kept.data)
+        yield from (f"--drop={name}" for name in guesses["drop"])
+        if guesses["task"] and "--task" not in flags:
+            yield f"--task={guesses['task']}"
+
+
 def _command(
     kept: Recipe, folder: Path, origin: Path, out: Path, tracks: Sequence[object], work: Path
 ) -> list[str]:
@@ -84,7 +99,8 @@ def _command(
             else "track= is for a track that came from arrays in memory. Leave it out."
         )
     if kept.words:
-        return ["-m", "jaxbench", *_words(kept, folder, origin, work), "--out", str(out)]
+        words = [*_words(kept, folder, origin, work), *_earlier_defaults(kept)]
+        return ["-m", "jaxbench", *words, "--out", str(out)]
     for variable in kept.variables:
         secrets.require(variable)
     if gone := sorted(kept.files.keys() - recipe.hashes(kept.files, origin).keys()):

@@ -2,9 +2,10 @@
 
 import os
 import time
+from collections.abc import Sequence
 from typing import Literal
 
-from jaxbench.api import checks, recipe, starts, workspace
+from jaxbench.api import against_standard, checks, recipe, starts, workspace
 from jaxbench.api.invocation import how_to_run, quoted
 from jaxbench.api.watching import OnRun, Watch
 from jaxbench.judge.looks import until_decided
@@ -27,7 +28,7 @@ def run(
     out: str | os.PathLike[str] | None = None,
     protocol: str = "retune",
     alpha: float = 0.05,
-    margin: float = 0.01,
+    margin: float | None = None,
     precision: str | None = None,
     max_seeds: int | None = None,
     trials: int | None = None,
@@ -42,20 +43,22 @@ def run(
     read_only: Paths = None,
     on_run: OnRun | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
+    accept: str | Sequence[str] = (),
+    standard: bool = True,
 ) -> Report:
     """Tune both arms alike, train them on paired seeds, test, audit and report.
 
     Args:
         experiment: What to compare.
         seeds: The number of pairs, or "auto" to add them until the verdict is decided. Raising
-            a number keeps the earlier pairs, but is unsound once their verdict has been seen.
+            a number keeps the earlier pairs, and in the same `out` is held to a stricter level.
         seed: The root of every random stream.
         out: A folder for the report and for checkpoints, from which the same call carries on.
         protocol: "retune" tunes again in every seed. "fixed" trains only the located
             configuration, which is cheaper but does not cover tuning luck.
         alpha: The level of the test.
         margin: The share of what the baseline has left to gain within which a difference is
-            negligible.
+            negligible. By default it is 0.01 if the ideal score is known, and else there is none.
         precision: Of the products in training: "float32", "tensorfloat32", or "bfloat16" with
             float32 weights and optimizer. By default "tensorfloat32" where the device has it.
         max_seeds: Where "auto" gives up; 128 by default.
@@ -78,29 +81,48 @@ def run(
             the machine can neither give each run an overlay nor deny it writes.
         on_run: A function that is given each `jb.FinishedRun`, one at a time, as it ends.
         tensorboard: A folder for event files of every run's validation curve.
+        accept: The codes of findings that are not to block the verdict.
+        standard: Whether an optimizer that beats another baseline also meets `jb.standard()`.
 
     >>> report = jb.run(jb.Experiment("tabular", jb.Arm(optax.sgd), jb.Arm(optax.adam)))
     >>> report
     <Report: Helps: adam beats sgd, with ...% lower MSE (p = ...).>
     """
     started, arms = time.perf_counter(), named_arms(experiment)
-    settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs)
+    settings = Settings(
+        seeds, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs, accept
+    )
     task = as_task(experiment.track, experiment.model, experiment.epochs, experiment.steps)
     call = how_to_run(
-        "run", "experiment", **vars(settings), precision=precision, start_from=quoted(start_from)
+        "run",
+        "experiment",
+        **settings.given(),
+        precision=precision,
+        standard=None if standard else False,
+        start_from=quoted(start_from),
     )
     earlier = starts.of_arms(start_from, arms)
     of_scripts = ScriptOptions(executor, timeout, sources, from_snapshot, if_changed, read_only)
     options = RunnerOptions(seed, precision=precision, of_scripts=of_scripts)
     with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
-        settings = workspace.fitted([(runner, arms)], settings, listener)
+        usual = against_standard.arm_for(task, arms) if standard else None
+        settings, usual, (ids,) = workspace.fitted(
+            [(runner, arms)], settings, listener, [out], usual
+        )
         math = checks.math_check(experiment.math_check, task)
         study = until_decided(
-            grow(runner, arms, settings, earlier, math_passed=math.passed if math else None)
+            grow(
+                runner,
+                arms,
+                settings,
+                earlier,
+                math_passed=math.passed if math else None,
+                arm_ids=ids,
+            )
         )
         seconds = time.perf_counter() - started
         study, mechanism = checks.mechanism_check(experiment.mechanism_check, study)
-        study = workspace.with_seen(study, out)
         document = training.of_run(study, experiment.name, call, (math, mechanism), seconds)
+        document = against_standard.added(document, study, runner, usual)
         workspace.hand_over(study, runner, listener, out)
         return workspace.publish(document, task, out)

@@ -135,7 +135,7 @@ def suite(
     out: str | os.PathLike[str] | None = None,
     protocol: str = "retune",
     alpha: float = 0.05,
-    margin: float = 0.01,
+    margin: float | None = None,
     precision: str | None = None,
     max_seeds: int | None = None,
     trials: int | None = None,
@@ -150,6 +150,7 @@ def suite(
     read_only: Paths = None,
     on_run: OnRun | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
+    accept: str | Sequence[str] = (),
 ) -> Report:
     """Run an experiment in every cell of a grid, each tuned by itself, and give one verdict.
 
@@ -172,7 +173,9 @@ def suite(
     [2, 30]
     """
     started, named = time.perf_counter(), named_arms(experiment)
-    settings = Settings(seeds, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs)
+    settings = Settings(
+        seeds, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs, accept
+    )
     axes = (
         _axis("tracks", tracks, experiment.track),
         _axis("widths", widths, None),
@@ -185,7 +188,7 @@ def suite(
         for (name, own), values in zip(asked.items(), axes, strict=True)
         if own is not None
     }
-    options = vars(settings) | {"precision": precision}
+    options = settings.given() | {"precision": precision}
     call = how_to_run("suite", "experiment", **given, **options, start_from=quoted(start_from))
     earlier = starts.of_cells(start_from, named, [plan.place for plan in plans])
     folders = [None if out is None else Path(out, folder_of(plan.place)) for plan in plans]
@@ -204,19 +207,24 @@ def suite(
             opening = shared._replace(folder=folder, listener=listener, siblings=runners, home=home)
             runners.append(stack.enter_context(plan.task.runner(opening)))
         work = list(map(_work, plans, runners))
-        settings = workspace.fitted(
-            [(r, p.arms) for r, p in zip(runners, plans, strict=True)], settings, listener
+        settings, _, arm_ids = workspace.fitted(
+            [(r, p.arms) for r, p in zip(runners, plans, strict=True)], settings, listener, folders
         )
         math = checks.math_check(experiment.math_check, first)
         passed, as_written = math.passed if math else None, in_campaign.get()
         growing = [
-            grow(runner, plan.arms, settings, own, math_passed=passed, in_campaign=as_written)
-            for plan, runner, own in zip(plans, runners, earlier, strict=True)
+            grow(
+                runner,
+                plan.arms,
+                settings,
+                own,
+                math_passed=passed,
+                in_campaign=as_written,
+                arm_ids=ids,
+            )
+            for plan, runner, own, ids in zip(plans, runners, earlier, arm_ids, strict=True)
         ]
         done = until_decided(SuiteStudy(places, one) for one in _in_step(growing, work, listener))
-        done = dataclasses.replace(
-            done, studies=list(map(workspace.with_seen, done.studies, folders))
-        )
         name, cells = experiment.name or done.studies[0].arms[1].name, list[Report]()
         alone = f"This is one of {len(plans)} cells, and is not corrected for the others."
         for study, place, folder in zip(done.studies, places, folders, strict=True):

@@ -2,14 +2,15 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from jaxbench.api import planning, recipe
+from jaxbench.api import looking, planning, recipe
 from jaxbench.api.watching import Watch, watched
+from jaxbench.judge.audit import require_known
 from jaxbench.judge.study import Study
 from jaxbench.protocol import cost
 from jaxbench.protocol.settings import Settings
@@ -60,35 +61,55 @@ def opened(
         yield runner, listener
 
 
+class Fitted(NamedTuple):
+    """What will be trained.
+
+    Attributes:
+        settings: With as many seeds as `max_runs` pays for, and with the folder's earlier looks.
+        standard: The standard baseline, if it may be trained too.
+        arm_ids: For each cell, what a later look will know its arms by.
+    """
+
+    settings: Settings
+    standard: AnyArm | None
+    arm_ids: Sequence[Sequence[str]]
+
+
 def fitted(
-    cells: Sequence[tuple[Runner, Mapping[str, AnyArm]]], settings: Settings, listener: Listener
-) -> Settings:
-    """The settings that fit under `max_runs`. If runs are costly or capped, announce them."""
+    cells: Sequence[tuple[Runner, Mapping[str, AnyArm]]],
+    settings: Settings,
+    listener: Listener,
+    folders: Sequence[Out],
+    standard: AnyArm | None = None,
+) -> Fitted:
+    """Fit the cells, each with its folder, under `max_runs`. If runs are dear, announce them."""
+    require_known(settings.accept)
     for runner, arms in cells:
+        runner.task.require_direction()
         for arm in arms.values():
             runner.describe(arm)  # An arm that cannot be trained is refused before any is.
     fitting, runs = cost.fitted([(runner, list(arms.values())) for runner, arms in cells], settings)
+    if standard is not None:
+        with_standard = cost.with_extra(runs, cells[0][0], standard, fitting)
+        if with_standard.most <= (settings.max_runs or math.inf):
+            runs = with_standard
+        else:
+            standard = None
+            listener(Notice("max_runs leaves no room for the standard baseline."))
     if planning.only_planning.get():
         raise planning.Ready(planning.of_cells(cells, fitting, runs))
+    ids = []
+    seen: list[int] = []
+    for (runner, arms), folder in zip(cells, folders, strict=True):
+        ids.append([] if folder is None else looking.arm_ids(runner, arms.values()))
+        seen = max(seen, looking.seen_by_training(folder, list(arms), ids[-1], fitting), key=len)
     names = {arm: name for _, arms in cells for name, arm in arms.items()}
+    names |= {standard: "standard"} if standard else {}
     listener(Planned(names, *runs, {r.setup.track: r.setup.higher_is_better for r, _ in cells}))
     if cells[0][0].separate_runs or settings.max_runs:
         seeds = "as many seeds as it takes" if fitting.seeds == "auto" else f"{fitting.seeds} seeds"
         listener(Notice(f"This takes {runs} runs, on {seeds}."))
-    return fitting
-
-
-def with_seen(study: Study, out: Out) -> Study:
-    """Note on how many of the study's first seeds the folder already has a verdict."""
-    ours, counts = np.array([arm.confirmed.chosen.test for arm in study.arms]), set()
-    for document in () if out is None else report.documents_in(Path(out)):
-        if document.training and document.training.seed == study.settings.seed:
-            count = document.training.n_seeds
-            theirs = np.array([arm.full.per_seed for arm in document.arms], float)
-            if count < study.seeds and len(theirs) == len(ours):
-                alike = np.isclose(theirs, ours[:, :count], rtol=1e-6, equal_nan=True)
-                counts |= {count} if alike.all() else set()
-    return dataclasses.replace(study, seen=sorted(counts)) if counts else study
+    return Fitted(dataclasses.replace(fitting, seen=seen), standard, ids)
 
 
 def hand_over(study: Study, runner: Runner, listener: Listener, out: Out) -> None:

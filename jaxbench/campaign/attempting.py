@@ -332,6 +332,8 @@ class Attempting:
         with _on_the_campaigns_account():
             ledger = self._log.ledger
             rivals, settings = self._rivals(ledger, required=False), ledger.next_confirmation()
+            accept = [*settings.accept, *self._record.begin.accept]
+            settings = dataclasses.replace(settings, accept=accept)
             arms = [*(self._arms.named(k, self._tree) for k in rivals), idea]
             self._log.add(events.Confirm(ledger.next_alpha, settings.seed, number, rivals))
         with training.runner(training.runs_folder(number), sealed=True) as runner:

@@ -25,7 +25,9 @@ from jaxbench.campaign.roster import Roster
 from jaxbench.campaign.sources import Idea, Pending
 from jaxbench.campaign.status import Attempt
 from jaxbench.exports.export import Export
+from jaxbench.judge.audit import require_known
 from jaxbench.project.sources import Paths, as_list
+from jaxbench.protocol.settings import as_codes
 from jaxbench.report import report, serial
 from jaxbench.runners.scripts.objective import Objective, ScriptTask
 from jaxbench.runners.scripts.script import Script, require_timeout
@@ -84,6 +86,8 @@ class Campaign:
         margin: As in `jb.run`. A gain that lies within it is not kept.
         trials: As in `jb.run`, for confirmations.
         protect: Patterns of the files in the working tree that no attempt may change.
+        unprotected: Whether a campaign on a script may start with nothing protected.
+        accept: The codes of findings that are not to block any attempt.
         timeout: The seconds after which a script's run has failed. By default ten times the
             baseline's, and at least a minute.
         executor: Where scripts run, as in `jb.run`. It may differ each time.
@@ -118,13 +122,21 @@ class Campaign:
         timeout: float | None = None,
         executor: object = None,
         read_only: Paths = None,
+        unprotected: bool = False,
+        accept: str | Sequence[str] | None = None,
     ) -> None:
         self.folder = Path(folder).resolve()
         self._log = log = LedgerFile(self.folder)
         of_scripts = ScriptOptions(executor, read_only=as_list(read_only))
         self._arms = Roster(log, of_scripts)
-        rules = {"alpha": alpha, "budget": budget, "max_seeds": max_seeds, "seed": seed}
+        rules: dict[str, Any] = {
+            "alpha": alpha,
+            "budget": budget,
+            "max_seeds": max_seeds,
+            "seed": seed,
+        }
         rules |= {"max_cost": max_cost, "margin": margin, "trials": trials}
+        rules["accept"] = list(as_codes(accept)) or None
         rules = {name: value for name, value in rules.items() if value is not None}
         champions = champion if isinstance(champion, list | tuple) else [champion] * bool(champion)
         patterns = [protect] if isinstance(protect, str) else list(map(os.fspath, protect))
@@ -144,6 +156,11 @@ class Campaign:
         if task and first and not log.started:
             tree = None
             if isinstance(task, ScriptTask):
+                if not (patterns or unprotected):
+                    raise InputError(
+                        "An attempt could win by editing how it is scored. Name the scoring code "
+                        "and the data with --protect (protect=), or pass --unprotected."
+                    )
                 tree = starting.tree_rules(task, patterns, timeout, as_list(read_only), self.folder)
             by_name = isinstance(track, str | None) and isinstance(model, str | None)
             starting.require_startable(
@@ -194,6 +211,7 @@ class Campaign:
         time_limit: float | None = None,
         on_time_limit: Callable[[Attempt], object] | None = None,
         no_worse: float | None = None,
+        accept: str | Sequence[str] = (),
     ) -> Attempt:
         """Screen an idea, confirm it if it looks better, and keep it if it is.
 
@@ -211,7 +229,9 @@ class Campaign:
             on_time_limit: Called with that attempt just before, from another thread.
             no_worse: Keep the idea if it is shown to lose less than this share, such as 0.02, to
                 the best champion so far. It is for an idea that is simpler or cheaper.
+            accept: The codes of findings that are not to block it. The ledger records them.
         """
+        require_known(as_codes(accept))
         if no_worse is not None:
             require_fraction("no_worse", no_worse)
         task, tree = self._arms.training.task, None
@@ -231,6 +251,7 @@ class Campaign:
             None,
             pending.stored,
             share,
+            accept=as_codes(accept),
         )
         return self._carry_out(begin, pending.load, tree, math_check, time_limit, on_time_limit)
 
@@ -255,6 +276,7 @@ class Campaign:
         *,
         time_limit: float | None = None,
         on_time_limit: Callable[[Attempt], object] | None = None,
+        accept: str | Sequence[str] = (),
     ) -> Attempt:
         """Screen an earlier attempt's idea on more seeds, against today's champion.
 
@@ -264,7 +286,9 @@ class Campaign:
             attempt: The earlier attempt's number.
             time_limit: As in `attempt`.
             on_time_limit: Likewise.
+            accept: Likewise.
         """
+        require_known(as_codes(accept))
         was, ledger = self._log.arm(attempt), self._log.ledger
         if attempt == ledger.champion or not isinstance(was, Begin):
             what = "is the champion" if attempt == ledger.champion else "is the first baseline"
@@ -279,7 +303,16 @@ class Campaign:
         if was.stored.tree is not None:
             tree = trees.place_of(was.stored, self.folder, [self._arms.first_tree])
         begin = Begin(
-            now(), was.name, was.note, None, was.source, None, was.stored, was.no_worse, attempt
+            now(),
+            was.name,
+            was.note,
+            None,
+            was.source,
+            None,
+            was.stored,
+            was.no_worse,
+            attempt,
+            accept=as_codes(accept),
         )
         return self._carry_out(
             begin, lambda: self._arms.idea(attempt, tree), tree, None, time_limit, on_time_limit
@@ -342,7 +375,12 @@ class Campaign:
         """Arguments for an experiment on the champion, with a folder and seeds of its own."""
         ledger = self._log.ledger
         start, number = ledger.start, ledger.champion
-        own = {"budget": start.budget, "margin": start.margin, "trials": start.trials}
+        own: dict[str, Any] = {
+            "budget": start.budget,
+            "margin": start.margin,
+            "trials": start.trials,
+        }
+        own["accept"] = start.accept
         own |= {"seed": first_root(start.seed) + first_seed + number}
         own |= {"out": self.folder / kind / str(number), **self._arms.training.of_scripts._asdict()}
         return own | {name: value for name, value in given.items() if value is not None}

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbench.judge import suite
 from jaxbench.judge.decisions import Decision, decide
-from jaxbench.judge.evidence import ArmEvidence, Evidence, compare_scores
+from jaxbench.judge.evidence import ArmEvidence, Evidence, with_test
 from jaxbench.judge.looks import Look
 from jaxbench.judge.study import Study
 from jaxbench.spec.experiment import told_apart
@@ -65,7 +65,10 @@ class Contest:
         """`[seed]`: the idea's lead where it is least, with the margin of `no_worse` added."""
         setup, each = self.study.setup, []
         for pair in self._required:
-            a, b = (ArmEvidence("", tuple(arm.confirmed.chosen.test.tolist())) for arm in pair.arms)
+            a, b = (
+                ArmEvidence("", tuple(runs.test.tolist()), lost=list(runs.errors))
+                for runs in (arm.confirmed.chosen for arm in pair.arms)
+            )
             untested = Evidence(a, b, setup.higher_is_better, None, ideal=setup.ideal)
             each.append(suite.gains(_eased(untested, self.no_worse or 0.0)))
         return min(each, key=np.mean)
@@ -82,10 +85,8 @@ class Contest:
             return self.pairs[0].decisions
         found = []
         for pair in self.pairs:
-            own = _eased(pair.evidence[0], self.no_worse)
-            scores = own.baseline.scores, own.idea.scores
-            test = compare_scores(*scores, own.higher_is_better, own.alpha, share=own.share)
-            found += decide([dataclasses.replace(own, comparison=test)])
+            eased = _eased(pair.evidence[0], self.no_worse)
+            found += decide([with_test(eased, eased.alpha)])
         return found
 
     @property

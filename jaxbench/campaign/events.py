@@ -91,6 +91,7 @@ class Start(Event, frozen=True):
     trials: int | None = None
     max_cost: float | None = None
     tree: TreeRules | None = None
+    accept: Sequence[str] = ()
 
 
 class Upgrade(Event, frozen=True):
@@ -115,6 +116,7 @@ class Begin(Event, frozen=True):
     no_worse: float | None = None
     again: int | None = None
     data: str | None = None
+    accept: Sequence[str] = ()
 
 
 class Confirm(Event, frozen=True):

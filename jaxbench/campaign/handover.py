@@ -68,7 +68,13 @@ def source(log: LedgerFile, event: Start | Begin, out: Path | None) -> str:
     found = editable(log.folder, event)
     if out is not None:
         numbers = range(len(log.ledger.entries), -1, -1)
-        files.restore(found, out, (files.contents(log.folder, log.arm(k)) for k in numbers))
+        linked = {k for k in found if any((out / up).is_symlink() for up in Path(k).parents[:-1])}
+        now = {name: snapshot.of_file(out / name) for name in linked if (out / name).is_file()}
+        if differing := snapshot.changed({name: found[name] for name in linked}, now):
+            said = f"Nothing is written through a link, so {listing(differing, 8)} still differs."
+            warnings.warn(said, stacklevel=1)
+        within = {name: source for name, source in found.items() if name not in linked}
+        files.restore(within, out, (files.contents(log.folder, log.arm(k)) for k in numbers))
         if event.stored.tree and (extra := trees.left_over(event.stored, survey.of(out.resolve()))):
             said = f"The tree also has {listing(extra, 8)}, which {event.name} lacks."
             warnings.warn(said, stacklevel=1)

@@ -101,6 +101,7 @@ class Ledger:
             margin=start.margin,
             trials=stopping.SCREEN_TRIALS,
             budget=start.budget,
+            accept=start.accept,
             dear=dear,
         )
 
@@ -120,6 +121,7 @@ class Ledger:
             max_seeds=start.max_seeds,
             trials=start.trials,
             budget=start.budget,
+            accept=start.accept,
         )
 
     def total_root(self, number: int) -> int:
@@ -139,7 +141,9 @@ class Ledger:
                 return entry if entry.number == self.champion else None
             diverged = entry.end.status == "invalid" and entry.end.score is None
             judged = entry.end.seeds and (diverged or entry.end.status in ("discarded", "unproven"))
-            if judged and (entry.begin.no_worse, entry.begin.data) == (begin.no_worse, begin.data):
+            is_same = (entry.begin.no_worse, entry.begin.data) == (begin.no_worse, begin.data)
+            withheld = {one.code for one in entry.end.findings if one.severity == "blocking"}
+            if judged and is_same and withheld.isdisjoint(begin.accept):
                 return entry
         return None
 

@@ -36,6 +36,8 @@ def figures(study: Study) -> tuple[Figures, float | None]:
     ends, champion = test.ci, np.array(evidence.baseline.scores)
     if not (study.settings.narrow or test.on_ranks) and np.all(champion * champion[0] > 0):
         ends = proportional_interval(champion, evidence.idea.scores, test.alpha * evidence.share)
+        if test.row_luck or evidence.rounding:  # The proportional interval allows for neither.
+            ends = min(ends[0], test.ci[0]), max(ends[1], test.ci[1])
     low, high = sorted(unit * end + 0.0 for end in ends)
     spread = None if test.on_ranks else float(np.std(test.diffs, ddof=1) * abs(unit))
     return Figures(study.seeds, unit * test.estimate + 0.0, (low, high), *scores), spread
@@ -67,7 +69,7 @@ def _never_finite(evidence: Evidence) -> bool:
 def is_negligible(contest: Contest) -> bool:
     """Whether a screen's gain is so plainly within the margin that it could not be kept."""
     mean, sd, seeds = contest.summary
-    return not contest.no_worse and 0 < mean + 3 * sd / seeds**0.5 < contest.study.settings.margin
+    return not contest.no_worse and 0 < mean + 3 * sd / seeds**0.5 < contest.study.margin
 
 
 def of_screen(contest: Contest, least_gain: float) -> End:
@@ -75,12 +77,12 @@ def of_screen(contest: Contest, least_gain: float) -> End:
     mean, sd, seeds = contest.summary
     if _never_finite(contest.pairs[0].evidence[0]):
         return events.ended("invalid", "None of its runs gave a finite score.")
-    needed = max(least_gain * sd, 0.0 if contest.no_worse else contest.study.settings.margin)
+    needed = max(least_gain * sd, 0.0 if contest.no_worse else contest.study.margin)
     near_miss = mean > 0 and mean + 2 * sd / seeds**0.5 > needed
     if not contest.gains.any():
         reason = f"It scored exactly as the champion did, on {seeds} seeds."
-    elif is_negligible(contest) and mean > -contest.study.settings.margin:
-        margin, near_miss = f"{100 * contest.study.settings.margin:g}%", False
+    elif is_negligible(contest) and mean > -contest.study.margin:
+        margin, near_miss = f"{100 * contest.study.margin:g}%", False
         reason = f"{_standing(contest)}, which is within the campaign's margin of {margin}."
     elif contest.no_worse:
         why = "The seeds vary too much" if mean > 0 else "That is too low"

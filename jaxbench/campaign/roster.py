@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxbench.api.data_files import with_earlier_guesses
 from jaxbench.campaign import sources, trees
 from jaxbench.campaign.events import Begin, Start, Stored
 from jaxbench.campaign.log import LedgerFile
@@ -60,7 +61,10 @@ class Roster:
     def open(self, task: Task, baseline: AnyArm, champions: Sequence[AnyArm]) -> None:
         """Check a task and arms that the user gave against the ledger, and train with those."""
         ledger = self.log.ledger
-        if not same_track(task.facts(), ledger.start.track):
+        facts = task.facts()
+        # Before format 3, the copies of test rows stayed among the training rows.
+        had_copies = ledger.start.format_version < 3 and "copies of" in " ".join(facts.notes)
+        if not (same_track(facts, ledger.start.track) or had_copies):
             raise self._another_track()
         self._training = CampaignTraining(task, ledger.start, self.log, self._of_scripts)
         if baseline and not self._adopt(baseline, [0, *ledger.unbeaten]):
@@ -91,7 +95,10 @@ class Roster:
                     "alone it is opened for reading: give its track and baseline too."
                 )
             first = self._rebuild(0)
-            task = sources.task_of(start.flags, folder, first)
+            flags = start.flags
+            if start.format_version < 3 and flags.get("data"):
+                flags = with_earlier_guesses(flags, start.track)
+            task = sources.task_of(flags, folder, first)
             made = CampaignTraining(task, start, self.log, self._of_scripts)
             if not same_track(task.facts(), start.track):
                 if made.identify(first.arm).software == start.identity.software:

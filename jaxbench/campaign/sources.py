@@ -24,6 +24,10 @@ from jaxbench.tables.files import read_text
 NAMED = "optimizer"
 """The key of the source of an optimizer that was given by name."""
 
+_RECORDED_AS = {"muon": "jb.muon"}
+_MEANING_OF = {"jb.muon": "muon", "muon": "optax_muon"}
+"""In a ledger, "muon" has always meant optax's, so today's has another name there."""
+
 
 class Idea(NamedTuple):
     """An arm to try.
@@ -79,7 +83,8 @@ def load(name: str, role: str = "idea") -> Idea:
     if not idea_files.is_file(name):
         from jaxbench.learners import optimizers
 
-        return Idea(optimizers.named(name), {NAMED: name})
+        arm = optimizers.named(name)
+        return Idea(arm, {NAMED: _RECORDED_AS.get(name.lower(), name)})
     file = IdeaFile(path := idea_files.locate(name))
     with file.watched():
         names = file.run()
@@ -107,7 +112,7 @@ def pending(given: AnyArm | str, task: Task) -> Pending:
 def optimizer_in(event: Start | Begin) -> str | None:
     """The optimizer's name, if the arm was given as one."""
     name = event.source.get(NAMED, "\n")
-    return None if "\n" in name else name
+    return None if "\n" in name else _MEANING_OF.get(name.lower(), name)
 
 
 def can_rebuild(event: Start | Begin) -> bool:

@@ -14,7 +14,8 @@ from jaxbench.campaign.ledger import Ledger
 from jaxbench.campaign.log import LedgerFile, now
 from jaxbench.campaign.sources import Idea, task_of
 from jaxbench.campaign.training import CampaignTraining, Named
-from jaxbench.protocol.settings import MAX_SEEDS, Settings
+from jaxbench.judge.audit import require_known
+from jaxbench.protocol.settings import MAX_SEEDS, Settings, margin_for
 from jaxbench.protocol.stages import most_flops
 from jaxbench.report import report
 from jaxbench.runners.scripts.objective import ScriptTask
@@ -40,6 +41,7 @@ def _checked(task: Task, rules: Mapping[str, Any]) -> Settings:
     given = {name: value for name, value in rules.items() if name != "max_cost"}
     settings = Settings("auto", **{"max_seeds": most, **given})
     require_count("max_seeds", settings.max_seeds, least=_LEAST_SEEDS)
+    require_known(settings.accept)
     return settings
 
 
@@ -95,6 +97,7 @@ def require_startable(
     """Refuse what can be refused before anything is written."""
     _checked(task, rules)
     task.space(baseline.arm)
+    task.require_direction()
     if (folder / report.FILES[0]).exists():
         raise InputError(f"{folder} holds a report. Give the campaign a folder of its own.")
     names = [*ownership.CAMPAIGN, *(name for name in ("data", "test") if flags.get(name))]
@@ -127,7 +130,7 @@ def begin(
         identity=Identity("", "", ""),
         source={},
         flags=flags,
-        margin=float(own.margin),
+        accept=own.accept,
         trials=own.trials and int(own.trials),
         max_cost=rules.get("max_cost") and float(rules["max_cost"]),
         tree=tree,
@@ -142,11 +145,12 @@ def begin(
     training = CampaignTraining(task, start, log, of_scripts)
     with training.runner() as runner, baseline.watched():
         identity, flops = runner.identify(arm), most_flops(runner, arm)
+        margin = margin_for(own.margin, runner.setup.ideal)
         if own.budget == "compute":
             runner.equalise(flops)
     kept, facts = baseline.kept_in(folder), replace(facts, notes=[*facts.notes, *training.notes])
     found = {"identity": identity, "flops": flops, "source": kept.source, "stored": kept.stored}
-    training.start = replace(start, track=facts, **found)
+    training.start = replace(start, track=facts, margin=margin, **found)
     if baseline.file:
         _require_rebuilt(training.start, task, training, folder)
     if tree:

@@ -37,6 +37,7 @@ class Seeds(NamedTuple):
     ] = None
     seed: Annotated[int | None, Option(help="Their root; by default a fresh one.")] = None
     max_seeds: Annotated[int | None, Option(help="Where --seeds auto gives up.")] = None
+    accept: o.Accept = None
 
     def given(self) -> dict[str, Any]:
         """These flags as arguments."""
@@ -57,10 +58,9 @@ class Rules(NamedTuple):
     max_cost: Annotated[
         float | None, Option(metavar="RATIO", help="Of a run, against the first baseline's.")
     ] = None
-    margin: Annotated[
-        float | None, Option(help="A gain within this share is not kept.  [default: 0.01]")
-    ] = None
+    margin: o.Margin = None
     trials: Annotated[int | None, Option(help="On each seed of a confirmation.")] = None
+    accept: o.Accept = None
 
 
 class Result(NamedTuple):
@@ -71,6 +71,7 @@ class Result(NamedTuple):
     ] = None
     as_json: o.Json = False
     check: Annotated[bool, Option("--check", help="Exit with status 1 unless it is kept.")] = False
+    accept: o.Accept = None
 
 
 @contextlib.contextmanager
@@ -109,6 +110,9 @@ def start(
     protect: Annotated[
         list[str] | None, Option(metavar="GLOB", help="Files that must not change. Repeatable.")
     ] = None,
+    unprotected: Annotated[
+        bool, Option("--unprotected", help="Let attempts change even the scoring code.")
+    ] = False,
     scores: s.Scores,
     arms: s.Arms,
     width: Annotated[int | None, Option(metavar="N", help="Fills {width}.")] = None,
@@ -118,7 +122,9 @@ def start(
     as_json: o.Json = False,
 ) -> None:
     """Start a campaign. Its first champion is the baseline, or with --script the current folder."""
-    of_scripts = scores != s.Scores() or any((*arms, *where, protect, width, timeout, sources))
+    of_scripts = scores != s.Scores() or any(
+        (*arms, *where, protect, unprotected, width, timeout, sources)
+    )
     if (baseline is None) == (script is None):
         raise jb.InputError('Give one baseline: a file, an optimizer, or --script "COMMAND".')
     if of_scripts if script is None else any((track, *table, steps, model)):
@@ -134,11 +140,11 @@ def start(
             campaign = jb.Campaign(folder, track, baseline, **given)
         else:
             tune = [*(arms.tune or ()), *[f"width={width}"] * (width is not None)]
-            (arm,) = s.Arms(arms.name, tune, arms.replace, arms.unseeded).scripts([script])
+            (arm,) = arms._replace(tune=tune).scripts([script])
             first = dataclasses.replace(arm, sources=sources)
             with where.executor(folder / "attempts") as executor:
                 given |= {"protect": protect or (), "timeout": timeout, "executor": executor}
-                given["read_only"] = where.read_only
+                given |= {"read_only": where.read_only, "unprotected": unprotected}
                 campaign = jb.Campaign(folder, scores.objective(), first, **given)
             if any(where):
                 folders.put(folder / WORKERS, json.dumps(where.changed(secrets.masked)._asdict()))
@@ -162,7 +168,9 @@ def _attempt(folder: Path, where: s.Workers, to: Result, make: "Callable[..., jb
         open(os.dup(1), "w", encoding="utf-8") as stdout,
         opened(folder, where, to.as_json) as campaign,
     ):
-        text, code = shown(make(campaign, time_limit=to.time_limit, on_time_limit=expired))
+        text, code = shown(
+            make(campaign, accept=to.accept or (), time_limit=to.time_limit, on_time_limit=expired)
+        )
     print(text)
     sys.exit(code)
 

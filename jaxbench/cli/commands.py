@@ -59,6 +59,7 @@ def run(
     table: o.DataFlags,
     distributed: o.Distributed = False,
     dry_run: o.DryRun = False,
+    standard: o.Standard = True,
 ) -> None:
     """Judge an idea against its tuned baseline."""
     path, count = idea_files.locate(idea), o.seed_count(seeds)
@@ -66,7 +67,9 @@ def run(
         chosen = chosen_track(track, table._asdict())
         experiment = idea_files.load(path, track=chosen, epochs=epochs, steps=steps, model=model)
         deliver(
-            (jb.plan if dry_run else jb.run)(experiment, seeds=count, out=to.out, **how._asdict())
+            (jb.plan if dry_run else jb.run)(
+                experiment, seeds=count, out=to.out, standard=standard, **how._asdict()
+            )
         )
 
 
@@ -128,6 +131,7 @@ def race(
     table: o.DataFlags,
     distributed: o.Distributed = False,
     dry_run: o.DryRun = False,
+    standard: o.Standard = True,
 ) -> None:
     """Rank tuned optimizers and ideas, and test each against the first."""
     given = {
@@ -135,6 +139,7 @@ def race(
         "epochs": epochs,
         "steps": steps,
         "model": model,
+        "standard": standard,
         **how._asdict(),
     }
     with output.delivering(to, distributed) as deliver:
@@ -213,11 +218,14 @@ def compare(
 @app.command()
 @o.grouped
 def audit(
-    report: Annotated[Path, Argument(help="A report file or a run folder.")], *, to: o.Output
+    report: Annotated[Path, Argument(help="A report file or a run folder.")],
+    *,
+    to: o.Output,
+    accept: o.Accept = None,
 ) -> None:
     """Recompute a report and look for faults in its experiment."""
     with output.delivering(to) as deliver:
-        deliver(jb.audit(report, out=to.out))
+        deliver(jb.audit(report, out=to.out, accept=accept or ()))
 
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that --out named.")]

@@ -36,6 +36,20 @@ Off = Annotated[
     list[str] | None, Option(metavar="NAME=VALUE", help="What switches a part off. Repeatable.")
 ]
 Factorial = Annotated[bool, Option("--factorial", help="Train every combination of the parts.")]
+Accept = Annotated[
+    list[str] | None, Option(metavar="CODE", help="A finding that is not to block. Repeatable.")
+]
+Direction = Annotated[
+    bool | None,
+    Option("--higher-is-better/--lower-is-better", help="If the metric's name does not say."),
+]
+Margin = Annotated[
+    float | None,
+    Option(help="The negligible share of what is left to gain. By default 0.01 if that is known."),
+]
+Standard = Annotated[
+    bool, Option("--standard/--no-standard", help="Set a winner against the standard baseline too.")
+]
 
 
 class Output(NamedTuple):
@@ -52,9 +66,7 @@ class Training(NamedTuple):
     seed: Annotated[int, Option(help="The root of every random stream.")] = 0
     protocol: Annotated[str, Option(help="retune, or fixed to tune only once.")] = "retune"
     alpha: Alpha = 0.05
-    margin: Annotated[
-        float, Option(help="The share of what is left to gain that is negligible.")
-    ] = 0.01
+    margin: Margin = None
     precision: Annotated[str | None, Option(help="float32, tensorfloat32 or bfloat16.")] = None
     max_seeds: Annotated[
         int | None, Option(help="Where --seeds auto gives up.  [default: 128]")
@@ -68,6 +80,7 @@ class Training(NamedTuple):
         None
     )
     tensorboard: Tensorboard = None
+    accept: Accept = None
 
 
 class DataFlags(NamedTuple):
@@ -100,7 +113,7 @@ class ScoreFlags(NamedTuple):
     baseline: Annotated[str | None, Option(metavar="NAME", help="Its column or method.")] = None
     idea: Annotated[str | None, Option(metavar="NAME", help="Its column or method.")] = None
     metric: Annotated[str | None, Option(metavar="COLUMN", help="The column of scores.")] = None
-    higher_is_better: Annotated[bool, Option("--higher-is-better", help="As for accuracy.")] = False
+    higher_is_better: Direction = None
     where: Annotated[
         list[str] | None, Option(metavar="COLUMN=VALUE", help="Keep these rows. Repeatable.")
     ] = None
@@ -130,9 +143,7 @@ class ScoreFlags(NamedTuple):
     against: Annotated[
         float | None, Option(metavar="SCORE", help="A fixed target, in place of a baseline.")
     ] = None
-    accept: Annotated[
-        list[str] | None, Option(metavar="CODE", help="A finding that is not to block. Repeatable.")
-    ] = None
+    accept: Accept = None
     decimal: Decimal = None
     separator: Separator = None
     alpha: Alpha = 0.05

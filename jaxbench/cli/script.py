@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 import jaxbench as jb
 from jaxbench.cli import options as o
 from jaxbench.cli import output
-from jaxbench.spec.errors import InputError
+from jaxbench.spec.errors import InputError, unknown
 from jaxbench.storage import scratch
 
 _SUBMITITS_OWN = (
@@ -37,11 +37,12 @@ ReadOnly = Annotated[
 
 
 class WithPairs(TyperCommand):
-    """Typer has no way to declare a repeatable flag that takes two values."""
+    """Typer has no way to declare a repeatable flag that takes several values."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        next(option for option in self.params if option.name == "replace").nargs = 2
+        for option in self.params:
+            option.nargs = {"replace": 2, "replace_in": 3}.get(option.name or "", option.nargs)
 
 
 class Scores(NamedTuple):
@@ -53,7 +54,7 @@ class Scores(NamedTuple):
     select: Annotated[str | None, Option(metavar="NAME", help="The score that tuning goes by.")] = (
         None
     )
-    higher_is_better: Annotated[bool, Option("--higher-is-better", help="As for accuracy.")] = False
+    higher_is_better: o.Direction = None
     ideal: Annotated[float | None, Option(metavar="SCORE", help="The best possible one.")] = None
     pattern: Annotated[
         list[str] | None, Option(metavar="NAME=REGEX", help="Its group is that score. Repeatable.")
@@ -64,6 +65,9 @@ class Scores(NamedTuple):
         Option(
             "--select-higher-is-better/--select-lower-is-better", help="If its name does not say."
         ),
+    ] = None
+    take: Annotated[
+        str | None, Option(metavar="last|best", help="Which of each run's checkpoints counts.")
     ] = None
 
     def objective(self) -> "jb.Objective":
@@ -93,10 +97,29 @@ class Arms(NamedTuple):
         ),
     ] = None
     unseeded: Annotated[bool, Option("--unseeded", help="The script draws its own seed.")] = False
+    replace_in: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ARM OLD NEW",
+            parser=lambda words: words,
+            help="Like --replace, for the arm of this name or number. Repeatable.",
+        ),
+    ] = None
+
+    def _edits(self, names: Sequence[str | None]) -> list[dict[str, str]]:
+        """The replacements of each arm."""
+        edits = [{pair[0]: pair[1] for pair in self.replace or ()} for _ in names]
+        places = {str(k + 1): k for k in range(len(names))}
+        places |= {name: k for k, name in enumerate(names) if name}
+        for words in self.replace_in or ():
+            if words[0] not in places:
+                raise unknown("arm for --replace-in:", words[0], places)
+            edits[places[words[0]]][words[1]] = words[2]
+        return edits
 
     def scripts(self, commands: list[str]) -> "list[jb.Script]":
         """A knob belongs to the commands that name it, and to all if a replacement does."""
-        names, edits = self.name or [None] * len(commands), dict[str, str](self.replace or ())  # type: ignore[arg-type, list-item]
+        names: Sequence[str | None] = self.name or [None] * len(commands)
         if len(names) != len(commands):
             raise InputError(
                 f"There are {len(commands)} commands. Give as many of --name, or none."
@@ -106,7 +129,7 @@ class Arms(NamedTuple):
             for k, text in o.assignments("--tune", "KNOB=VALUES", self.tune).items()
         }
         arms = []
-        for command, name in zip(commands, names, strict=True):
+        for command, name, edits in zip(commands, names, self._edits(names), strict=True):
             own = {
                 k: axis
                 for k, axis in space.items()

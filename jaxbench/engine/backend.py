@@ -12,7 +12,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxbench.engine import choices
-from jaxbench.spec.errors import InputError, unknown
+from jaxbench.spec.errors import MachineError, unknown
 
 LAYOUTS = ("wide", "loop")
 
@@ -75,9 +75,9 @@ class Backend:
             raise too_large(f"needs about {needed / 1e9:.1f} GB of {self.memory / 1e9:.1f} GB")
 
 
-def too_large(how: str) -> InputError:
+def too_large(how: str) -> MachineError:
     """The error for a run that does not fit in memory."""
-    return InputError(
+    return MachineError(
         f"One run does not fit in memory: it {how}. Use a smaller model or batch, fewer epochs "
         "or smaller probes."
     )

@@ -3,6 +3,7 @@
 Unless the runs are long, the host makes three dispatches and waits only for the final scores.
 """
 
+import dataclasses
 import itertools
 import threading
 import time
@@ -26,6 +27,7 @@ from jaxbench.spec.runs import Runs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.storage.columns import Progress
 from jaxbench.storage.engine_runs import EngineRuns
+from jaxbench.tracks import luck
 from jaxbench.tracks.source import TEST, VALIDATION
 from jaxbench.tracks.track import Score, Track, in_units_of_training, score_outputs
 
@@ -43,7 +45,8 @@ class Call(NamedTuple):
 
 
 class CallContext(NamedTuple):
-    """What the calls of one request share."""
+    """What the calls of one request share. With `blocking`, they find the parts of the test
+    rows."""
 
     track: Track
     backend: Backend
@@ -51,6 +54,7 @@ class CallContext(NamedTuple):
     keep_weights: bool
     stop: threading.Event
     listener: Listener
+    blocking: luck.Blocking | None = None
 
 
 def _pieces(budget: Budget, step: int, length: int) -> Iterator[tuple[int, int]]:
@@ -76,6 +80,7 @@ def _unflatten(executable: Executable, leaves: list[jax.Array]) -> Tree:
 def _end(call: Call, slots: Slots, context: CallContext, loss: Tree, final: Tree) -> _Ending:
     weights, probes = final
     test = _unflatten(call.program.test, slots.apply(call.program.test, weights, TEST))
+    test = test if context.blocking else test._replace(rows=None)
     kept = weights if context.keep_weights and context.store else None
     return _Ending(*slots.fetch((slots.units, loss, test, probes, kept)))
 
@@ -219,6 +224,27 @@ def _reported(call: Call, track: Track, record: Progress, ending: _Ending) -> Ru
     return Runs(curves, loss, test, record.seconds, call.ids, probes | ending.probes, extras)
 
 
+def _blocks(call: Call, context: CallContext, ending: _Ending) -> np.ndarray | None:
+    """`[run, block]`: what each block of test rows added to each run's score."""
+    track = context.track
+    if not context.blocking or ending.test.rows is None:
+        return None
+    parts = np.full((len(call.seeds), luck.BLOCKS), np.nan)
+    for k, (seed, rows) in enumerate(zip(call.seeds.each(), ending.test.rows, strict=True)):
+        if not np.isfinite(rows).all():
+            continue
+        draw = call.feed.data.draw(seed)
+        blocks = context.blocking(draw)
+        if rows.ndim == 1:
+            parts[k] = luck.parts_of_mean(rows, blocks)
+        else:
+            outputs = unpacked(rows, call.program.run.test.result.layout)
+            parts[k] = luck.parts_of_metric(track, draw, outputs, blocks, seed)
+    if in_units_of_training(track, call.feed.shapes.draw, track.metric or track.loss):
+        parts *= call.feed.source.scale * ending.units.astype(np.float64)[:, None]
+    return parts
+
+
 def train_call(call: Call, context: CallContext) -> Runs | None:
     """The call's results; None if it was asked to stop, in which case its progress is saved."""
     train = call.program.train
@@ -230,6 +256,7 @@ def train_call(call: Call, context: CallContext) -> Runs | None:
     if trained is None:
         return None
     runs = _reported(call, context.track, *trained)
+    runs = dataclasses.replace(runs, blocks=_blocks(call, context, trained[1]))
     if context.store:
         if (frozen := call.feed.frozen) and (weights := trained[1].weights):
             context.store.save_frozen(runs.ids[0], frozen.fingerprint, frozen.arrays, weights)

@@ -1,5 +1,6 @@
 """Scoring weights on a held-out split, inside a trace."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -31,12 +32,14 @@ class Scores(NamedTuple):
     Attributes:
         extras: The track's other metrics, if they were asked for.
         layout: The outputs with no rows, if a user's function is given them; otherwise None.
+        rows: On the test split, the metric of each row if it is a mean, and else the outputs.
     """
 
     metric: jax.Array
     loss: jax.Array
     extras: Mapping[str, jax.Array]
     layout: Tree
+    rows: jax.Array | None = None
 
 
 def _packed(outputs: Tree) -> jax.Array:
@@ -132,6 +135,10 @@ class Scorer(NamedTuple):
             each = {
                 k: jax.vmap(value, (None, 0, 0, 0))(k, *alone) for k, ok in enumerate(by_row) if ok
             }
+            if 0 not in each and calls_model(functions[0]):
+                # It has no outputs to resample, so each row by itself shows its part, if it can.
+                with contextlib.suppress(Exception):
+                    each[0] = jax.vmap(value, (None, 0, 0, 0))(0, *alone)
             finite = [
                 jnp.isfinite(a).reshape(len(a), -1).all(axis=1) for a in jax.tree.leaves(outputs)
             ]
@@ -143,7 +150,7 @@ class Scorer(NamedTuple):
             real = jnp.arange(rows) < draw.size(VALIDATION)
             # What the host scores is traced in any case, so that saved runs are keyed on it.
             values = [
-                jnp.mean(each[k], where=real) if k in each else value(k, outputs, y, x)
+                jnp.mean(each[k], where=real) if by_row[k] else value(k, outputs, y, x)
                 for k in range(len(functions))
             ]
         values = [
@@ -156,4 +163,8 @@ class Scorer(NamedTuple):
             lambda v: jnp.where(sound, v, jnp.nan).astype(jnp.float32), values
         )
         layout = jax.tree.map(lambda a: jnp.zeros((0, *a.shape[1:])), outputs)
-        return Scores(metric, loss, dict(zip(others, rest, strict=True)), layout)
+        if 0 in each:
+            by_rows = each[0].reshape(rows)
+        else:
+            by_rows = None if outputs is None or calls_model(functions[0]) else _packed(outputs)
+        return Scores(metric, loss, dict(zip(others, rest, strict=True)), layout, by_rows)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import math
 import threading
@@ -24,6 +25,7 @@ from jaxbench.spec.runner import RunnerOptions
 from jaxbench.spec.runs import Jobs, Runs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.storage.engine_runs import DONE, EngineRuns
+from jaxbench.tracks import luck
 from jaxbench.tracks.track import Track
 
 _XLA_ERRORS = (jax.errors.JaxRuntimeError, ValueError)
@@ -76,10 +78,16 @@ class Trainer:
         self.budget = self.data.budget(track, options.points)
         self.tracer = Tracer(track, self.data, self.budget, self.precision)
         self.resumed = 0
+        self._root = options.root
+        self._blocking: luck.Blocking | None = None
         self._store, self._listener, self._workers = store, options.listener, self.backend.workers
         self._widest: dict[str, float] = collections.defaultdict(lambda: math.inf)
         self._widths: dict[str, set[int]] = collections.defaultdict(set)
         self._compiler = ThreadPoolExecutor(self.backend.cores, "jaxbench-compile")
+
+    @functools.cached_property
+    def _row_blocks(self) -> luck.Blocking | None:
+        return luck.blocking(self.track, self.data.draw, self._root)
 
     def close(self) -> None:
         """Stop the threads that compile."""
@@ -94,6 +102,8 @@ class Trainer:
     ) -> list[Runs]:
         """The runs of each request, in its order. `meanwhile` runs here as the devices train."""
         self._require_agreement(requests)
+        # Only a verdict needs to know the luck of the rows.
+        self._blocking = self._row_blocks if stage == "confirming" else None
         count = sum(len(hosts.own_share(len(jobs))) for jobs in requests)
         self._listener(StageStarted(stage, count))
         results: list[_Result] = []
@@ -134,6 +144,7 @@ class Trainer:
             jax.__version__,
             generator,
             keep_weights,
+            *(["by rows"] if self._blocking else []),
             *group.traced.distinctions,
         )
         computation = identity.of_text(group.traced.written.fingerprint, *facts)[:24]
@@ -234,7 +245,13 @@ class Trainer:
         ready = [[(k, *one) for one in calls] for k, calls in enumerate(by_group) if not failed[k]]
         stop, workers, x64 = threading.Event(), self._workers, jax.config.values["jax_enable_x64"]
         context = CallContext(
-            self.track, self.backend, self._store, keep_weights, stop, self._listener
+            self.track,
+            self.backend,
+            self._store,
+            keep_weights,
+            stop,
+            self._listener,
+            self._blocking,
         )
 
         def attempt(call: Call) -> Runs | None:

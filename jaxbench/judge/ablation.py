@@ -49,19 +49,27 @@ class Ablation:
 
     def _between(self, without: ArmEvidence, including: ArmEvidence) -> Evidence:
         pair = dataclasses.replace(self.study.evidence[0], baseline=without, idea=including)
-        return with_test(pair, self.study.settings.alpha)
+        return with_test(dataclasses.replace(pair, findings=()), self.study.settings.alpha)
+
+    def _variants(self, without: frozenset[str], including: frozenset[str]) -> Evidence:
+        """Two of the arms that were trained, with what was found in their runs."""
+        trained = dict(zip(self.design.variants, self.study.arms, strict=True))
+        return self.study.between(trained[without], trained[including])
 
     def _mean(self, is_counted: Callable[[frozenset[str]], bool]) -> ArmEvidence:
         """Each seed's mean over some variants. It has diverged if any of them has."""
-        scores = np.mean([a.scores for off, a in self._arms.items() if is_counted(off)], axis=0)
-        return ArmEvidence("", tuple(scores.tolist()), float(scores.mean()))
+        arms = [arm for off, arm in self._arms.items() if is_counted(off)]
+        scores = np.mean([arm.scores for arm in arms], axis=0)
+        known = [arm.blocks for arm in arms if arm.blocks is not None]
+        blocks = np.mean(known, axis=0) if known else None
+        return ArmEvidence("", tuple(scores.tolist()), float(scores.mean()), blocks=blocks)
 
     def _findings(self, part: str) -> list[Finding]:
         """What the audit finds in each two variants that differ in this part alone."""
         found = []
-        for off, including in self._arms.items():
-            if part not in off and (without := self._arms.get(off | {part})):
-                pair = self._between(without, including)
+        for off in self._arms:
+            if part not in off and off | {part} in self._arms:
+                pair = self._variants(off | {part}, off)
                 found += [
                     dataclasses.replace(one, arm=pair.arms[one.arm or "baseline"].name)
                     for one in audit.examine(pair)[0]
@@ -71,7 +79,7 @@ class Ablation:
 
     def _gain(self, part: str) -> Evidence:
         if not self.design.factorial:
-            return self._between(self._arms[frozenset({part})], self._arms[frozenset()])
+            return self._variants(frozenset({part}), frozenset())
         return self._between(
             self._mean(lambda off: part in off), self._mean(lambda off: part not in off)
         )

@@ -1,11 +1,13 @@
 """Applying every rule. To add one, write a function and list it here."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from jaxbench.judge.evidence import Evidence, Finding
+from jaxbench.judge.evidence import FILE_FINDINGS, Evidence, Finding
 from jaxbench.judge.rules import cliffs, ranges, scores, training, tuning
 from jaxbench.judge.rules.base import Fault, Rule
+from jaxbench.spec.errors import unknown
 
 RULES: tuple[Rule, ...] = (
     scores.math_check_failed,
@@ -13,6 +15,7 @@ RULES: tuple[Rule, ...] = (
     scores.not_learned,
     scores.below_linear,
     training.undertrained,
+    scores.failed_runs,
     scores.diverged,
     scores.diverged_later,
     tuning.edge_optimum,
@@ -27,6 +30,7 @@ RULES: tuple[Rule, ...] = (
     scores.capacity_mismatch,
     scores.unequal_batch,
     scores.unequal_spread,
+    scores.shared_rows,
     scores.underpowered,
     training.optional_stopping,
 )
@@ -41,6 +45,25 @@ _HOW_AN_ARM_IS_WRITTEN = (
     tuning.unequal_budget,
 )
 """A campaign only claims that an idea beats the champion as written, so there these only warn."""
+
+
+def require_known(codes: Iterable[str]) -> None:
+    """Insist that each of these is the code of a finding."""
+    known = dict.fromkeys([*(rule.__name__ for rule in RULES), *FILE_FINDINGS])
+    for code in codes:
+        if code not in known:
+            raise unknown("finding to accept:", code, known)
+
+
+def _weighed(finding: Finding, accepted: Collection[str]) -> Finding:
+    """A blocking finding says how to go on, and only warns once the user has done so."""
+    way_on = f" If you know better, pass --accept {finding.code}."
+    message = finding.message.removesuffix(way_on)
+    if finding.severity != "blocking":
+        return finding
+    if finding.code in accepted:
+        return dataclasses.replace(finding, severity="warning", message=message)
+    return dataclasses.replace(finding, message=message + way_on)
 
 
 class Audit(NamedTuple):
@@ -66,4 +89,5 @@ def examine(evidence: Evidence) -> Audit:
                 findings.append(Finding(rule.__name__, severity, result.arm, result.message))  # type: ignore[arg-type]
             else:
                 not_checked.append(f"{rule.__name__}: {result.reason}.")
-    return Audit(blocking_first(findings), not_checked)
+    weighed = (_weighed(finding, evidence.accepted) for finding in findings)
+    return Audit(blocking_first(weighed), not_checked)

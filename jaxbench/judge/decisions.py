@@ -40,7 +40,8 @@ class Decision(NamedTuple):
         already significant stays blocked, since the unsettled seeds would go on counting in it.
         """
         blocking = {finding.code for finding in self.findings if finding.severity == "blocking"}
-        return blocking <= {"unsettled"} and verdict.practical(self.evidence) == "inconclusive"
+        is_open = verdict.practical(self.evidence) == "inconclusive"
+        return blocking <= {"unsettled"} and is_open and not verdict.needs_rows(self.evidence)
 
     @property
     def worked(self) -> bool:

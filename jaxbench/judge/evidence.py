@@ -11,6 +11,8 @@ from jaxbench import stats
 from jaxbench.protocol.search import Trial
 from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import Config
+from jaxbench.stats import rounding, rows
+from jaxbench.stats.significance import RowLuck
 
 FILE_FINDINGS = (
     "failed_runs",
@@ -28,8 +30,15 @@ FILE_FINDINGS = (
     "shared_folds",
     "direction",
     "paired_by_row",
+    "best_checkpoints",
+    "ambiguous_score",
+    "shared_file",
+    "changed_inputs",
 )
-"""The codes of what `compare` finds in a file. A user who knows better can accept any of them."""
+"""The codes of what is found in a file or in a script's runs. An audit sees neither."""
+
+SHARED_ROWS = "shared_rows"
+"""Accepting this leaves the rows' luck out of the test, which is then about those rows alone."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +108,8 @@ class ArmEvidence:
         windows: Those runs' validation scores on each seed, by rising step size.
         curves: The chosen runs' validation scores during training.
         ranges: How each logarithmic or linear axis was tuned.
+        lost: The seeds on which a run failed without diverging, or the machine failed a trial.
+        blocks: `[seed, block]`: what each block of test rows added, if the seeds share them.
     """
 
     name: str
@@ -112,6 +123,8 @@ class ArmEvidence:
     windows: Sequence[Sequence[float]] = ()
     curves: Sequence[Sequence[float]] = ()
     ranges: Mapping[str, RangeEvidence] = dataclasses.field(default_factory=dict)
+    lost: Sequence[int] = ()
+    blocks: np.ndarray | None = dataclasses.field(default=None, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,7 +141,7 @@ class Evidence:
         tuned_apart: Whether tuning is known to have used only validation data and other seeds.
         margin_binds: Whether even a significant difference is negligible inside the margin.
         share: The part of alpha that this look at the seeds was given.
-        seen: The smaller numbers of these seeds on which a verdict had been seen before.
+        seen: The seeds of each earlier look at the same question.
         shared_offsets: Whether the arms' trials may have shared their offsets, as in release 0.1.0.
         relative: Whether pairs differ so in scale that each counts by its ratio.
         target: Whether the baseline is a fixed figure, against which the test is one-sided.
@@ -136,6 +149,10 @@ class Evidence:
         mechanism_confirmed: The result of the idea's mechanism check, if it has one.
         retuned: Whether every seed tuned both arms again, so that tuning luck is covered.
         findings: What is already known to be wrong, such as faults in a file of scores.
+        accepted: The codes of the findings that are not to block.
+        rounding: The step to which the scores were rounded, or 0.
+        row_luck: What shared test rows add, where that is known but the arms' `blocks` are not.
+        as_written: Whether the kit trained both arms and had nothing to tune in either.
     """
 
     baseline: ArmEvidence
@@ -144,7 +161,7 @@ class Evidence:
     comparison: stats.Comparison | None
     references: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
     ideal: float | None = None
-    margin: float = 0.01
+    margin: float = 0.0
     math_passed: bool | None = None
     rivals: int = 1
     tuned_apart: bool = False
@@ -158,6 +175,10 @@ class Evidence:
     mechanism_confirmed: bool | None = None
     retuned: bool = False
     findings: Sequence[Finding] = ()
+    accepted: Sequence[str] = ()
+    rounding: float = 0.0
+    row_luck: RowLuck | None = None
+    as_written: bool = False
 
     @property
     def arms(self) -> dict[str, ArmEvidence]:
@@ -209,6 +230,19 @@ class Evidence:
         return self.alpha * (1 + self.target) * self.share / self.rivals
 
     @property
+    def lost(self) -> list[int]:
+        """The seeds that either arm lost to a failure."""
+        return sorted({*self.baseline.lost, *self.idea.lost})
+
+    @property
+    def block_differences(self) -> np.ndarray | None:
+        """`[seed, block]`: what each block of shared test rows added to each difference."""
+        first, second = self.baseline.blocks, self.idea.blocks
+        if first is None or second is None or SHARED_ROWS in self.accepted:
+            return None
+        return np.asarray(second - first)
+
+    @property
     def in_logs(self) -> bool:
         """Whether the differences are log ratios, which takes scores above zero."""
         return self.relative and not any(s <= 0 for s in (*self.baseline.scores, *self.idea.scores))
@@ -221,14 +255,17 @@ def compare_scores(
     alpha: float,
     paired: bool = True,
     share: float = 1.0,
+    luck: RowLuck | None = None,
 ) -> stats.Comparison:
     """Test two arms' scores, counting any that is not finite as the worst possible.
 
     One of several looks is tested at its `share` of alpha, and its p-value is scaled to match.
+    With the `luck` of test rows that the seeds share, the difference must stand out from that too.
     """
     worst = -math.inf if higher_is_better else math.inf
     a, b = (np.where(np.isfinite(scores), scores, worst) for scores in (baseline, idea))
     test = (stats.paired_test if paired else stats.unpaired_test)(a, b, alpha=alpha * share)
+    test = rows.with_rows(test, luck)
     p = min(test.p_value / share, alpha if test.significant else 1.0)
     return dataclasses.replace(test, p_value=p, alpha=alpha)
 
@@ -242,7 +279,12 @@ def with_test(evidence: Evidence, alpha: float, paired: bool = True) -> Evidence
         size = np.nan_to_num((abs(a) + abs(b)) / 2)
         a, b = (scores / np.where(size > 0, size, 1) for scores in (a, b))
     share = evidence.share * (1 + evidence.target)
-    test = compare_scores(a.tolist(), b.tolist(), evidence.higher_is_better, alpha, paired, share)
+    parts = evidence.block_differences
+    luck = evidence.row_luck if parts is None else rows.luck_of(parts)
+    higher = evidence.higher_is_better
+    test = compare_scores(a.tolist(), b.tolist(), higher, alpha, paired, share, luck)
+    if not evidence.relative:
+        test = rounding.with_rounding(test, evidence.rounding)
     if evidence.target and evidence.sign * test.estimate > 0:  # Only a two-sided test shows harm.
         harms = 2 * test.p_value <= alpha
         test = dataclasses.replace(test, p_value=2 * test.p_value if harms else 1 - test.p_value)

@@ -13,16 +13,18 @@ from jaxbench.judge.evidence import (
     Evidence,
     Finding,
     RangeEvidence,
-    compare_scores,
+    with_test,
 )
 from jaxbench.judge.looks import Look
-from jaxbench.protocol.settings import Settings
+from jaxbench.judge.rules import runs
+from jaxbench.protocol.settings import Settings, margin_for
 from jaxbench.protocol.stages import TrainedArm, most_flops, train_arms
 from jaxbench.protocol.walls import Found
 from jaxbench.spec.runner import Runner, Setup
-from jaxbench.spec.runs import AnyArm
+from jaxbench.spec.runs import AnyArm, Course
 from jaxbench.spec.seeds import Seed
 from jaxbench.spec.space import Log, Range, ranges, step_size_in, step_size_of
+from jaxbench.stats import rounding
 
 
 def _range_evidence(arm: TrainedArm, name: str, axis: Range) -> RangeEvidence:
@@ -61,6 +63,8 @@ def arm_evidence(arm: TrainedArm) -> ArmEvidence:
         windows=arm.by_step_size(confirmed.validation).tolist() if arm.tuning.retuned else (),
         curves=confirmed.chosen.curves.tolist(),
         ranges={name: _range_evidence(arm, name, axis) for name, axis in ranges(space).items()},
+        lost=sorted({*confirmed.chosen.errors, *np.flatnonzero(confirmed.spoiled).tolist()}),
+        blocks=confirmed.chosen.blocks,
     )
 
 
@@ -73,7 +77,7 @@ class Study:
         resumed: How many runs were read from a folder, and so not trained.
         math_passed: The result of the idea's math check, if it has one.
         mechanism_confirmed: The result of its mechanism check, if it has one.
-        seen: The smaller numbers of these seeds on which a verdict had been seen before.
+        arm_ids: A hash of each arm, by which a later look knows it.
         looks: Every look at the seeds, once the study has ended.
         in_campaign: Whether the claim is only about the arms as written, with their limits.
     """
@@ -85,7 +89,7 @@ class Study:
     resumed: int = 0
     math_passed: bool | None = None
     mechanism_confirmed: bool | None = None
-    seen: Sequence[int] = ()
+    arm_ids: Sequence[str] = ()
     looks: Sequence[Look] = ()
     in_campaign: bool = False
 
@@ -98,46 +102,63 @@ class Study:
     def _planned(self) -> Mapping[int, float]:
         return self.settings.looks(len(self.arms) - 1)
 
-    def _known_findings(self) -> list[Finding]:
-        """What the runner warned of, and the scored runs that failed rather than diverged."""
-        found = list(self.setup.warnings.items())
-        for arm in self.arms:
-            if errors := arm.confirmed.chosen.errors:
-                message = (
-                    f"{len(errors)} of the scored runs of {arm.name} failed, and are counted as if "
-                    f"they had diverged. The first: {' '.join(errors[min(errors)].split())}"
-                )
-                found.append(("failed_runs", message))
-        faults = [Finding(code, "blocking", None, text) for code, text in self.setup.faults.items()]
-        return [*faults, *(Finding(code, "warning", None, message) for code, message in found)]
+    @property
+    def share(self) -> float:
+        """The part of alpha that each planned look has."""
+        return next(iter(self._planned.values()))
+
+    @property
+    def margin(self) -> float:
+        """The share of what is left to gain within which a difference is negligible."""
+        return margin_for(self.settings.margin, self.setup.ideal)
+
+    def _of_the_runner(self) -> list[Finding]:
+        setup = self.setup
+        faults = [Finding(code, "blocking", None, text) for code, text in setup.faults.items()]
+        return faults + [Finding(k, "warning", None, text) for k, text in setup.warnings.items()]
+
+    def _of_printed_runs(self, evidence: Evidence, pair: Sequence[TrainedArm]) -> list[Finding]:
+        """Scripts' runs get the checks that logs do. A campaign's attempt may change the length."""
+        chosen = [arm.confirmed.chosen for arm in pair]
+        courses = [[one.courses.get(k, Course()) for k in range(len(one))] for one in chosen]
+        skipped = ["unequal_length"] if self.in_campaign else []
+        if self.setup.take:
+            skipped.append("best_checkpoints")
+        return runs.findings(
+            runs.Scored(evidence, self.settings.alpha, True, courses), skipped=skipped
+        )
+
+    def between(self, baseline: TrainedArm, idea: TrainedArm) -> Evidence:
+        """The evidence of any two of the arms."""
+        pair = arm_evidence(baseline), arm_evidence(idea)
+        retuned = all(arm.tuning.retuned or not arm.not_retuned for arm in self.arms)
+        is_printed = any(arm.confirmed.chosen.courses for arm in (baseline, idea))
+        untested = Evidence(
+            *pair,
+            higher_is_better=self.setup.higher_is_better,
+            comparison=None,
+            references=self.references,
+            ideal=self.setup.ideal,
+            margin=self.margin,
+            math_passed=self.math_passed,
+            tuned_apart=True,
+            share=self.share,
+            seen=self.settings.seen,
+            in_campaign=self.in_campaign,
+            mechanism_confirmed=self.mechanism_confirmed,
+            retuned=retuned and self.settings.protocol != "fixed",
+            accepted=self.settings.accept,
+            rounding=rounding.step_of([*pair[0].scores, *pair[1].scores]) if is_printed else 0.0,
+            as_written=not (baseline.varied or idea.varied),
+        )
+        evidence = with_test(untested, self.settings.alpha)
+        printed = self._of_printed_runs(evidence, [baseline, idea]) if is_printed else []
+        return dataclasses.replace(evidence, findings=[*self._of_the_runner(), *printed])
 
     @functools.cached_property
     def evidence(self) -> list[Evidence]:
         """Each later arm as the idea, against the baseline."""
-        baseline, *ideas = map(arm_evidence, self.arms)
-        higher, alpha = self.setup.higher_is_better, self.settings.alpha
-        share = 1 / len(self._planned)
-        retuned = all(arm.tuning.retuned or not arm.not_retuned for arm in self.arms)
-        return [
-            Evidence(
-                baseline,
-                idea,
-                higher,
-                compare_scores(baseline.scores, idea.scores, higher, alpha, share=share),
-                self.references,
-                self.setup.ideal,
-                self.settings.margin,
-                self.math_passed,
-                tuned_apart=True,
-                share=share,
-                seen=self.seen,
-                in_campaign=self.in_campaign,
-                mechanism_confirmed=self.mechanism_confirmed,
-                retuned=retuned and self.settings.protocol != "fixed",
-                findings=self._known_findings(),
-            )
-            for idea in ideas
-        ]
+        return [self.between(self.arms[0], idea) for idea in self.arms[1:]]
 
     @functools.cached_property
     def decisions(self) -> list[Decision]:
@@ -157,7 +178,7 @@ class Study:
     def look(self) -> Look:
         """What the seeds so far say."""
         least = min(t.p_value for one in self.decisions if (t := one.evidence.comparison))
-        spent = self.settings.alpha / len(self._planned)
+        spent = self.settings.alpha * self.share
         return Look(self.seeds, spent, least, [one.practical for one in self.decisions])
 
 
@@ -171,6 +192,7 @@ def grow(
     references: bool = True,
     math_passed: bool | None = None,
     in_campaign: bool = False,
+    arm_ids: Sequence[str] = (),
 ) -> Iterator[Study]:
     """Carry out the protocol on `runner`, and yield the study after each batch of seeds.
 
@@ -190,4 +212,4 @@ def grow(
             scores += runner.references(listed, [Seed(settings.seed, number) for number in new])
         by_name = {name: [own[name] for own in scores] for one in scores[:1] for name in one}
         known = runner.setup, settings, trained, by_name, runner.resumed, math_passed
-        yield Study(*known, in_campaign=in_campaign)
+        yield Study(*known, in_campaign=in_campaign, arm_ids=arm_ids)

@@ -15,8 +15,10 @@ from jaxbench.judge.evidence import Evidence, Finding, compare_scores
 from jaxbench.judge.looks import Look
 from jaxbench.judge.study import Study
 from jaxbench.spec.errors import listing
+from jaxbench.stats import rows
 from jaxbench.stats.family import step_down
 from jaxbench.stats.power import fewest_pairs
+from jaxbench.stats.significance import RowLuck
 
 MIXED = "mixed"
 _DIVERGED = 2.0
@@ -77,16 +79,42 @@ class Pooled(NamedTuple):
     findings: Sequence[Finding]
 
 
+def _scale(evidence: Evidence) -> float:
+    scores = np.array([evidence.baseline.scores, evidence.idea.scores], float)
+    finite = scores[np.isfinite(scores)]
+    return float(evidence.left_to_gain(finite).mean() if len(finite) else 0) or 1.0
+
+
 def gains(evidence: Evidence) -> np.ndarray:
     """`[seed]`: how much better the idea is, as a share of what both arms have left to gain.
 
-    Swapping the arms on a seed only changes its sign, which a sign-flip test needs.
+    Swapping the arms on a seed only changes its sign, which a sign-flip test needs. A seed that
+    was lost to a failure says nothing either way.
     """
     scores = np.array([evidence.baseline.scores, evidence.idea.scores], float)
     failed = ~np.isfinite(scores)
-    scale = evidence.left_to_gain(scores[~failed]).mean() if not failed.all() else 1.0
-    gap = evidence.sign * np.subtract(*np.where(failed, 0, scores)) / (scale or 1.0)
-    return np.where(failed.any(axis=0), _DIVERGED * np.subtract(*failed.astype(float)), gap)
+    gap = evidence.sign * np.subtract(*np.where(failed, 0, scores)) / _scale(evidence)
+    each = np.where(failed.any(axis=0), _DIVERGED * np.subtract(*failed.astype(float)), gap)
+    each[evidence.lost] = 0
+    return each
+
+
+def row_luck(cells: Sequence[Evidence], shares: Sequence[float] | np.ndarray) -> RowLuck | None:
+    """What shared test rows add to a weighted sum of the cells' gains.
+
+    Cells on one table have the same blocks, and those of different tables do not vary together. A
+    stored report has only each cell's own error, and those are taken to add up.
+    """
+    parts, errors = [], []
+    for evidence, share in zip(cells, shares, strict=True):
+        unit = evidence.sign * share / _scale(evidence)
+        if (blocks := evidence.block_differences) is not None:
+            parts.append(unit * np.nan_to_num(blocks))
+        elif evidence.row_luck:
+            errors.append(evidence.row_luck._replace(error=abs(unit) * evidence.row_luck.error))
+    if errors:
+        return RowLuck(sum(one.error for one in errors), min(one.blocks for one in errors))
+    return rows.luck_of(np.sum(parts, axis=0)) if parts else None
 
 
 def weights(each: np.ndarray, least: float) -> np.ndarray:
@@ -99,10 +127,17 @@ def weights(each: np.ndarray, least: float) -> np.ndarray:
     return np.asarray(shares / shares.sum())
 
 
-def flip_test(each: np.ndarray, evidence: Evidence, looks: bool = True) -> stats.Comparison:
+def flip_test(
+    each: np.ndarray, evidence: Evidence, luck: RowLuck | None, looks: bool = True
+) -> stats.Comparison:
     """The sign-flip test on one gain for each seed, at the level of `evidence`."""
     share = evidence.share if looks else 1.0
-    return compare_scores([0.0] * len(each), each.tolist(), True, evidence.alpha, share=share)
+    return compare_scores([0.0] * len(each), each.tolist(), True, evidence.alpha, True, share, luck)
+
+
+def cell_test(evidence: Evidence, looks: bool = True) -> stats.Comparison:
+    """The test on one cell's gains, by itself."""
+    return flip_test(gains(evidence), evidence, row_luck([evidence], [1.0]), looks)
 
 
 def _side(test: stats.Comparison) -> str:
@@ -131,15 +166,20 @@ def _gathered(cells: Sequence[Cell]) -> Iterator[Finding]:
         yield dataclasses.replace(first, message=f"[{place}] {first.message}{also}")
 
 
-def judge(cells: Sequence[Cell]) -> Pooled:
-    """The verdict on these cells."""
+def judge(cells: Sequence[Cell], stated_luck: RowLuck | None = None) -> Pooled:
+    """The verdict on these cells. A stored report states the luck of its rows."""
     first, each = cells[0].evidence, np.array([gains(cell.evidence) for cell in cells])
     decisions, findings = list(_corrected(cells, each)), list(_gathered(cells))
     sound, shares = np.array([not cell.blocked for cell in cells]), np.zeros(len(cells))
     if not sound.any():
         return Pooled(cells, decisions, each, shares, None, verdict.NOT_JUDGED, (), findings)
     shares[sound] = weights(each[sound], first.margin)
-    test = flip_test(shares @ each, first)
+
+    def pooled_test(shares: np.ndarray) -> stats.Comparison:
+        luck = stated_luck or row_luck([cell.evidence for cell in cells], shares)
+        return flip_test(shares @ each, first, luck)
+
+    test = pooled_test(shares)
     outcome, own = _side(test), {decision.practical for decision in decisions}
 
     def warn(code: str, message: str) -> None:
@@ -149,9 +189,7 @@ def judge(cells: Sequence[Cell]) -> Pooled:
         outcome = MIXED
     elif own <= {"negligible", verdict.NOT_JUDGED}:
         outcome = "negligible"
-    elif (
-        test.significant and _side(flip_test(weights(each, first.margin) @ each, first)) != outcome
-    ):
+    elif test.significant and _side(pooled_test(weights(each, first.margin))) != outcome:
         # Some rules block only the arm that is behind, so leaving those cells out would take sides.
         warn(
             "blocked_cells", "The verdict would depend on leaving out the blocked cells. Mend them."
@@ -160,8 +198,10 @@ def judge(cells: Sequence[Cell]) -> Pooled:
     opposite = {"helps": "harms", "harms": "helps"}.get(outcome)
     dissent = [
         cell.place
-        for cell, gain in zip(cells, each, strict=True)
-        if opposite and not cell.blocked and _side(flip_test(gain, first, looks=False)) == opposite
+        for cell in cells
+        if opposite
+        and not cell.blocked
+        and _side(cell_test(cell.evidence, looks=False)) == opposite
     ]
     if dissent:
         warn(
@@ -203,6 +243,8 @@ class SuiteStudy:
         """Whether there is a verdict that no cell goes against, or every cell stays blocked."""
         if self.pooled.practical == verdict.NOT_JUDGED:
             return not any(cell.needs_seeds for cell in self.pooled.decisions)
+        if all(verdict.needs_rows(cell.evidence) for cell in self.pooled.cells):
+            return True
         return self.pooled.practical != "inconclusive" and not self.pooled.dissent
 
     def look(self) -> Look:
@@ -213,7 +255,10 @@ class SuiteStudy:
 
 
 def slope(
-    cells: Sequence[Cell], values: np.ndarray, axis: Callable[[Place], tuple[int | None, object]]
+    cells: Sequence[Cell],
+    values: np.ndarray,
+    axis: Callable[[Place], tuple[int | None, object]],
+    of_gains: bool = False,
 ) -> stats.Comparison | None:
     """How `[cell, seed]` values change for each doubling, among cells that are otherwise alike.
 
@@ -230,7 +275,9 @@ def slope(
         centred[list(rows)] = np.subtract(logs, np.mean(logs))
     if not centred.any():
         return None
-    return flip_test(centred @ np.nan_to_num(values) / (centred @ centred), cells[0].evidence)
+    shares = centred / (centred @ centred)
+    luck = row_luck([cell.evidence for cell in cells], shares) if of_gains else None
+    return flip_test(shares @ np.nan_to_num(values), cells[0].evidence, luck)
 
 
 def by_width(place: Place) -> tuple[int | None, object]:

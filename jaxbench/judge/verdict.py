@@ -13,6 +13,9 @@ WORSE = "idea worse (significant)"
 NO_DIFFERENCE = "no significant difference"
 NOT_JUDGED = "not judged"
 
+_FOUND_MOSTLY = 2.8
+"""An effect of this many standard errors is significant four times in five."""
+
 
 def leader(evidence: Evidence) -> str | None:
     """The role that is ahead, significantly or not; None if neither is known to be."""
@@ -38,7 +41,13 @@ def statistical(evidence: Evidence) -> str:
 def within_margin(evidence: Evidence) -> bool:
     """Whether the whole interval lies inside the margin. It never does if a run diverged."""
     test = evidence.comparison
-    return bool(test and not test.on_ranks and max(map(abs, test.ci)) <= evidence.negligible_within)
+    has_margin = evidence.margin > 0
+    return bool(
+        has_margin
+        and test
+        and not test.on_ranks
+        and max(map(abs, test.ci)) <= evidence.negligible_within
+    )
 
 
 def practical(evidence: Evidence) -> str:
@@ -50,10 +59,21 @@ def practical(evidence: Evidence) -> str:
     return {BETTER: "helps", WORSE: "harms", NO_DIFFERENCE: "inconclusive"}[statistical(evidence)]
 
 
+def needs_rows(evidence: Evidence) -> bool:
+    """Whether the luck of shared test rows hides the difference, however many seeds are added."""
+    test = evidence.comparison
+    if not (test and test.row_luck) or test.significant or test.on_ranks:
+        return False
+    of_seeds = float(np.std(test.diffs, ddof=1)) / math.sqrt(len(test.diffs))
+    reachable = 2 * test.row_luck.error
+    return abs(test.estimate) + 2 * of_seeds < reachable and reachable > evidence.negligible_within
+
+
 def seeds_to_settle(evidence: Evidence) -> tuple[int, float] | None:
     """The paired seeds that would detect the observed effect, or the margin if that is larger.
 
-    Also returns that effect. None if the spread of the differences is unknown.
+    Also returns that effect. None if the spread of the differences is unknown, or if the luck
+    of shared rows hides it.
     """
     test = evidence.comparison
     if test is None or test.on_ranks or not test.diffs:
@@ -61,5 +81,9 @@ def seeds_to_settle(evidence: Evidence) -> tuple[int, float] | None:
     effect = max(abs(test.delta_mean), evidence.negligible_within)
     if not effect > 0:
         return None
+    # What the rows' luck leaves of the effect is what the seeds must detect.
+    clear = effect**2 - (_FOUND_MOSTLY * test.row_luck.error) ** 2 if test.row_luck else effect**2
+    if not clear > 0:
+        return None
     sd, alpha = float(np.std(test.diffs, ddof=1)), test.alpha / evidence.rivals
-    return max(len(test.diffs) + 1, stats.seeds_needed(sd, effect, alpha=alpha)), effect
+    return max(len(test.diffs) + 1, stats.seeds_needed(sd, clear**0.5, alpha=alpha)), effect

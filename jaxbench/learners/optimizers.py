@@ -6,6 +6,7 @@ from typing import Any
 
 import optax
 
+from jaxbench.learners.muon import muon as muon
 from jaxbench.spec.errors import unknown
 from jaxbench.spec.experiment import Arm
 from jaxbench.spec.knobs import parameters_of
@@ -21,17 +22,30 @@ def _normalised(grads: Any, params: Any) -> Any:
     return optax.tree.scale(1 / (optax.tree.norm(grads) + 1e-12), grads)
 
 
-def _sam(learning_rate: float) -> Any:
+def _with_sam(inner: Any) -> Any:
     ascent = optax.chain(optax.stateless(_normalised), optax.sgd(0.05))
-    return optax.contrib.sam(optax.adam(learning_rate), ascent, opaque_mode=True)
+    return optax.contrib.sam(inner, ascent, opaque_mode=True)
+
+
+def _with_lookahead(inner: Any) -> Any:
+    return optax.lookahead(inner, sync_period=5, slow_step_size=0.5)
+
+
+def _sam(learning_rate: float) -> Any:
+    return _with_sam(optax.adam(learning_rate))
 
 
 def _lookahead(learning_rate: float) -> Any:
-    return optax.lookahead(optax.adam(learning_rate), sync_period=5, slow_step_size=0.5)
+    return _with_lookahead(optax.adam(learning_rate))
 
+
+WRAPPERS: dict[object, Callable[[Any], Any]] = {_sam: _with_sam, _lookahead: _with_lookahead}
+"""The optimizers that go round another."""
 
 _RECIPES: dict[str, Callable[..., Any]] = {
     "momentum": _momentum,
+    "muon": muon,
+    "optax_muon": optax.contrib.muon,
     "sam": _sam,
     "lookahead": _lookahead,
     "schedule_free": optax.contrib.schedule_free_adamw,
@@ -63,10 +77,14 @@ def available() -> dict[str, Callable[..., Any]]:
 def as_source(name: str) -> tuple[str, str]:
     """What a file that imports optax needs for this optimizer: definitions, and its function."""
     function = available()[name]
+    if function is muon:
+        return "", "jb.muon"
     if function.__module__ != __name__:
         module = "optax" if getattr(optax, name, None) is function else "optax.contrib"
         return "", f"{module}.{function.__name__ if name in _RECIPES else name}"
-    parts = [inspect.getsource(_normalised)] * (function is _sam) + [inspect.getsource(function)]
+    helpers: list[Callable[..., Any]] = [_normalised] if function is _sam else []
+    helpers += [WRAPPERS[function]] if function in WRAPPERS else []
+    parts = map(inspect.getsource, [*helpers, function])
     return "\n\n".join(["from typing import Any\n", *parts, ""]), function.__name__
 
 

@@ -32,7 +32,7 @@ def _set_mode(train: bool, call: Callable[..., Any], args: Any, kwargs: Any, con
     fields = [flag for flag in _FLAGS if flag in layer.__dataclass_fields__]
     if not fields or context.method_name != "__call__":
         return call(*args, **kwargs)
-    flag, signature = fields[0], inspect.signature(layer.__call__)
+    flag, signature = fields[0], inspect.signature(context.orig_method)
     if flag not in signature.parameters:
         return call(*args, **kwargs)
     given, own = signature.bind_partial(*args, **kwargs), getattr(layer, flag)

@@ -7,6 +7,7 @@ change to it is noticed.
 import enum
 import fnmatch
 import functools
+import json
 import os
 import re
 import stat
@@ -29,6 +30,7 @@ _BY_TAG = (
     (Kind.UNKNOWN, {"markdown", "rst", "tex", "html"}),
     (Kind.SETTINGS, {"json", "yaml", "toml", "ini", "xml", "plain-text"}),
 )
+_MOST_ROWS = 20
 _UNTAGGED = {".gin": Kind.SETTINGS, ".jsonl": Kind.DATA}
 
 
@@ -37,10 +39,18 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 _PRIVATE = _any_of(
-    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".npmrc", ".pgpass"),
+    *(".env*", "*.env", ".netrc", ".pypirc", ".npmrc", ".pgpass"),
     *("*.pem", "*.key", "*.p12", "*.pfx", "id_rsa*", "id_ecdsa*", "id_ed25519*"),
     *("*credential*", "*secret*", "*password*", "*api[_-]key*", "*service[_-]account*"),
-    *("*token", "*token.txt", "*token.json", "kaggle.json"),
+    *(
+        "*token",
+        "*token.txt",
+        "*token.json",
+        "kaggle.json",
+        "*[_.-]key",
+        "*[_.-]key.txt",
+        "*[_.-]key.json",
+    ),
 )
 _PRIVATE_FOLDERS = {".ssh", ".aws", ".gnupg", ".kube", ".kaggle", "secrets", ".secrets"}
 _BY_PRODUCTS = (".log", ".out", ".ipynb", ".swp", ".DS_Store", ".jaxbench")
@@ -74,6 +84,26 @@ def of_file(path: Path) -> Kind:
     if b"\0" in head:
         return Kind.DATA
     return Kind.PROGRAM if head.startswith(b"#!") else Kind.UNKNOWN
+
+
+def _longest_list(value: object) -> int:
+    if isinstance(value, dict):
+        return max(map(_longest_list, value.values()), default=0)
+    return len(value) if isinstance(value, list) else 0
+
+
+def holds_rows(path: Path) -> bool:
+    """Whether a small file of text has more than a few records, and so is no file of settings."""
+    tags = identify.tags_from_filename(path.name)
+    if tags & {"yaml", "toml", "ini", "markdown", "rst"} or path.suffix == ".gin":
+        return False
+    content = path.read_bytes()
+    try:
+        return _longest_list(json.loads(content)) > _MOST_ROWS
+    except (ValueError, RecursionError):
+        lines = [line for line in content.splitlines() if line.strip()]
+    assigning = sum(bool(re.match(rb"\s*(#|\[|[\w.-]+\s*[=:<>]|--\w)", line)) for line in lines)
+    return len(lines) - assigning > _MOST_ROWS
 
 
 def has_private_name(name: str) -> bool:

@@ -13,6 +13,9 @@ from jaxbench.project.survey import is_the_systems, is_within
 _QUOTED = re.compile(r"""["']([^"'\n\0]{1,300})["']""")
 _BARE_PATH = re.compile(r"(?<![\w.:/~<*-])[\w.~+-]*/[\w.~/+-]+")
 _PATTERN_PART = re.compile(r"[^/]*[{}%*?$].*")
+_AFTER_A_VARIABLE = re.compile(r"(?:\}|\$\w+)/([\w.~/+-]+)")
+_IMPORTED = re.compile(r"^\s*(?:from|import)\s+(\w+)|; *(?:from|import) +(\w+)", re.MULTILINE)
+_JOINS_HOME = re.compile(r"""\.home\(\)|\bHOME\b|["']~/?["']""")
 _GOES_UP = re.compile(r"""["'/=\s]\.\.["'/\s]|\.parents?\b|dirname|pardir""")
 _JOINS_UP = re.compile(r"""["'](\.\./?)+["']|\.parents?\b|dirname|pardir""")
 _PROGRAMS_OWN = ("/bin", "/sbin", "/lib", "/usr", "/etc", "/run", "/var/run")
@@ -28,6 +31,7 @@ class Mentions(NamedTuple):
         relative: The paths that lead from the project's folder.
         absolute: The paths that lead from the root, or from the user's home.
         goes_up: Whether anything in it looks above its own folder.
+        from_home: Whether it builds the way to the project from the user's home, in parts.
     """
 
     texts: frozenset[str]
@@ -35,11 +39,13 @@ class Mentions(NamedTuple):
     relative: Sequence[Path]
     absolute: Sequence[Path]
     goes_up: bool
+    from_home: bool = False
 
 
 def _texts_in(code: str) -> set[str]:
-    """Of a pattern such as `data/{name}.csv`, the folder counts too."""
-    texts = {*_QUOTED.findall(code), *_BARE_PATH.findall(code)}
+    """Of a pattern such as `data/{name}.csv`, the folder counts too. So does the end of
+    `${root}/../data`, since such a variable usually holds the project's folder."""
+    texts = {*_QUOTED.findall(code), *_BARE_PATH.findall(code), *_AFTER_A_VARIABLE.findall(code)}
     return (texts | {_PATTERN_PART.sub("", text) for text in texts}) - {""}
 
 
@@ -50,12 +56,12 @@ def _texts_of_command(words: Iterable[str]) -> set[str]:
     return {_PATTERN_PART.sub("", text) for text in texts if "\0" not in text} - {""}
 
 
-def _beside(origin: Path, texts: Iterable[str]) -> Iterator[Path]:
-    """What a script may reach as `os.path.join("..", "data")`, or from its own file's place."""
+def _entries_named(folders: Iterable[Path], texts: Iterable[str]) -> Iterator[Path]:
+    """What a script may reach by joining a folder to a name, as in `os.path.join("..", "data")`."""
     names = {text.partition("/")[0] for text in texts}
-    for above in origin.parents[:-1][:_LEVELS_UP]:
+    for folder in folders:
         with contextlib.suppress(OSError):
-            yield from (above / name for name in names.intersection(os.listdir(above)))
+            yield from (folder / name for name in names.intersection(os.listdir(folder)))
 
 
 def _usable(paths: Iterable[Path | str], origin: Path) -> list[Path]:
@@ -76,14 +82,19 @@ def of(words: Sequence[str], code: Mapping[str, str], origin: Path) -> Mentions:
     commanded = _texts_of_command(words)
     texts = set(commanded)
     relative: set[Path] = set()
+    in_home: set[Path] = set()
     for name, text in code.items():
         named = _texts_in(text)
         texts |= named
         folder = (origin / name).parent
         relative |= {folder / one for one in named if one.startswith("../")}
         if _JOINS_UP.search(text):
-            relative |= set(_beside(origin, named))
+            imported = {"".join(groups) for groups in _IMPORTED.findall(text)}
+            relative.update(_entries_named(origin.parents[:-1][:_LEVELS_UP], named | imported))
+        if _JOINS_HOME.search(text):
+            in_home.update(_entries_named([Path(os.path.expanduser("~"))], named))
     absolute = {os.path.expanduser(text) for text in texts if text.startswith(("/", "~/"))}
+    absolute |= {str(path) for path in in_home if not path.name.startswith(".")}
     relative |= {origin / text for text in texts if not text.startswith(("/", "~/"))}
     return Mentions(
         frozenset(texts),
@@ -91,4 +102,25 @@ def of(words: Sequence[str], code: Mapping[str, str], origin: Path) -> Mentions:
         _usable(relative, origin),
         _usable(absolute, origin),
         any(map(_GOES_UP.search, [f" {' '.join(words)} ", *code.values()])),
+        any(map(origin.is_relative_to, in_home)),
     )
+
+
+def led_to(words: Sequence[str], code: Mapping[Path, str]) -> set[Path]:
+    """The sources that a command names, those that they import or name, and so on."""
+
+    def names_in(text: str) -> set[str]:
+        imports = re.findall(r"(?m)^\s*(?:from|import)\s.*", text)
+        files = re.findall(r"[\w-]+(?=\.\w)", text)
+        return {*files, *re.findall(r"[\w-]+", " ".join([*imports, *_texts_in(text)]))}
+
+    waiting = list(set(re.findall(r"[\w-]+", " ".join(words))))
+    reached: set[Path] = set()
+    for name in waiting:
+        for path, text in code.items():
+            is_settings = path.suffix != ".py" and path.parent.name == name
+            in_package = path.name == "__init__.py" and path.parent.name == name
+            if path not in reached and (path.stem == name or is_settings or in_package):
+                reached.add(path)
+                waiting += names_in(text).difference(waiting)
+    return reached

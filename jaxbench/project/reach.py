@@ -1,9 +1,10 @@
 """All that a script's runs can reach besides their snapshot, and the state that it is in."""
 
+import contextlib
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from jaxbench.project.snapshot import Snapshot
 from jaxbench.project.survey import Link, Survey
 from jaxbench.spec.errors import explained
 
+_MOST_SETTINGS = 200
+_LARGEST_SETTINGS = 20_000
 _MOST_NEAR = 5_000
 _FEWEST_NEAR = 100
 """How many entries around the project are searched for links that would leave a run's view."""
@@ -28,6 +31,7 @@ class Reach(NamedTuple):
         links: The links in all that, and those near the project.
         foreign: The folders in it that have another owner or group than the user's.
         unneeded: The environments, the results and the history in it that nothing names.
+        is_bypassed: Whether the script may find the real folder by a way that cannot be rewritten.
     """
 
     origin: Path
@@ -35,6 +39,7 @@ class Reach(NamedTuple):
     links: tuple[Link, ...] = ()
     foreign: tuple[str, ...] = ()
     unneeded: tuple[Path, ...] = ()
+    is_bypassed: bool = False
 
 
 class Inputs(NamedTuple):
@@ -43,12 +48,14 @@ class Inputs(NamedTuple):
     Attributes:
         search_path: The folders of loose code that its Python imports from.
         stamp: The state of its data, of the files that it names, and of its packages.
+        settings: The text of each small file of settings that is no source, such as `.env`.
     """
 
     reach: Reach
     mentions: Mentions
     search_path: Sequence[Path]
     stamp: stamps.Stamp
+    settings: Mapping[str, str]
 
 
 class Project:
@@ -75,6 +82,20 @@ class Project:
             self._search_paths[python] = thread.submit(packages.search_path_of, program)
             thread.shutdown(wait=False)
         return self._search_paths[python]
+
+    def _local_settings(self, skipped: Collection[str]) -> dict[str, str]:
+        """Settings that are private or ignored may name data as well. The outermost come first."""
+        files = self.survey().files
+        shallow = sorted(name for name in files if name.count("/") < 3 and name not in skipped)
+        texts: dict[str, str] = {}
+        for name in sorted(shallow, key=lambda name: name.count("/")):
+            is_settings = kinds.by_name(name) is kinds.Kind.SETTINGS or ".env" in name
+            if is_settings and files[name].st_size <= _LARGEST_SETTINGS:
+                with contextlib.suppress(OSError):
+                    texts[name] = os.fsdecode((self.origin / name).read_bytes())
+            if len(texts) == _MOST_SETTINGS:
+                break
+        return texts
 
     def _named_data(self, paths: Iterable[Path]) -> list[Path]:
         """Those of the paths that exist, and that the project's own survey does not cover."""
@@ -154,6 +175,7 @@ class Project:
             tuple(sorted(links)),
             tuple(folder for one in surveys for folder in one.foreign),
             tuple(path for path in optional if path not in needed and path.resolve() not in needed),
+            named.from_home,
         )
 
     def inputs(
@@ -169,16 +191,24 @@ class Project:
         The project's files that are `left_out` of the stamp are hidden from it, or its own output.
         """
         code = snapshot.texts(sources) | {f"code {k}": text for k, text in enumerate(more_code)}
-        named = mentions.of([*words, *more_words], code, self.origin)
+        skipped = {*sources, *left_out}
         with explained("read the script's data"):
             whole = self.survey()
+            # A script's own output, such as a run's config.json, names much that it never reads.
+            in_sources = mentions.of([*words, *more_words], code, self.origin).texts
+            names = {Path(text).stem for text in in_sources} | {".env"}
+            settings = {
+                name: text
+                for name, text in self._local_settings(skipped).items()
+                if Path(name).stem in names or not name.endswith((".json", ".txt", ".xml"))
+            }
+            named = mentions.of([*words, *more_words], code | settings, self.origin)
             paths = [*named.relative, *named.absolute]
             launchers = [Path(path) for path in map(shutil.which, words[:1]) if path]
             places = [*whole.environments, *launchers, *filter(os.path.exists, paths)]
             installed = packages.installed(self.search_path(words).result(), places)
-            skipped = {*sources, *left_out}
             stamp = stamps.of_files(whole, stamps.data_in(whole, skipped, named))
             stamp |= stamps.of_links(whole, skipped)
             stamp |= self._stamp_of_named(self._named_data(paths), named)
             stamp |= self._stamp_of_code(installed)
-            return Inputs(self._reach(named), named, installed.search_path, stamp)
+            return Inputs(self._reach(named), named, installed.search_path, stamp, settings)

@@ -110,7 +110,10 @@ def _usual(survey: Survey, listing: git.Listing | None) -> Iterator[str]:
             elif listing and name in listing.tracked:
                 is_wanted = True
             is_small = survey.files[name].st_size <= _LARGEST_SETTINGS
-            if kind is Kind.PROGRAM or (is_wanted and is_small):
+            is_tracked = listing is not None and name in listing.tracked
+            if kind is Kind.PROGRAM or (
+                is_wanted and is_small and (is_tracked or not kinds.holds_rows(survey.top / name))
+            ):
                 yield name
 
 

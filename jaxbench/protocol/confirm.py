@@ -47,6 +47,7 @@ class Confirmed(NamedTuple):
         chosen: Its run.
         seconds: The training time of all the trials.
         rescored: How many more runs were trained to score the chosen trials.
+        spoiled: `[seed]`: whether the machine failed any of its trials.
     """
 
     knobs: trials.Columns
@@ -54,6 +55,7 @@ class Confirmed(NamedTuple):
     best: np.ndarray
     chosen: Runs
     seconds: float
+    spoiled: np.ndarray
     rescored: int = 0
 
     @property
@@ -74,6 +76,7 @@ class Confirmed(NamedTuple):
             np.concatenate([part.best for part in parts]),
             Runs.join([part.chosen for part in parts]),
             sum(part.seconds for part in parts),
+            np.concatenate([part.spoiled for part in parts]),
             sum(part.rescored for part in parts),
         )
 
@@ -112,7 +115,9 @@ def _choose(
     validation, seconds = runs.validation.reshape(seeds, -1), float(runs.seconds.sum())
     rows = np.arange(len(runs)).reshape(seeds, -1)
     numbers = rows - rows[:, :1]
+    spoiled = np.asarray(np.isin(rows, list(runs.mishaps)).any(axis=1))
     if earlier:
+        spoiled |= earlier.spoiled
         rows = np.column_stack([len(runs) + np.arange(seeds), rows])
         numbers = np.column_stack([earlier.best, numbers + earlier.validation.shape[1]])
         runs, seconds = Runs.join([runs, earlier.chosen]), seconds + earlier.seconds
@@ -123,7 +128,7 @@ def _choose(
     chosen = runs.take(rows[best])  # NaN sorts last.
     test = np.where(np.isnan(chosen.validation), np.nan, chosen.test)
     return Confirmed(
-        knobs, validation, numbers[best], dataclasses.replace(chosen, test=test), seconds
+        knobs, validation, numbers[best], dataclasses.replace(chosen, test=test), seconds, spoiled
     )
 
 
@@ -195,7 +200,10 @@ def _tune_and_rescore(
                 scored.chosen, test=np.where(np.isnan(own.chosen.test), np.nan, scored.chosen.test)
             )
             scored = own._replace(
-                chosen=chosen_runs, seconds=own.seconds + scored.seconds, rescored=len(runs)
+                chosen=chosen_runs,
+                seconds=own.seconds + scored.seconds,
+                spoiled=own.spoiled | scored.spoiled,
+                rescored=len(runs),
             )
         results.append(scored)
     return results

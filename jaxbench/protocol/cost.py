@@ -75,11 +75,19 @@ def run_count(runner: Runner, arms: Sequence[AnyArm], settings: Settings) -> Run
         for pair in zip(arms, spaces, strict=True)
     ]
     tuning = sum(trials.rounds(max(map(len, retuned)), settings.trials)) + runner.setup.one_score
-    per_seed, looks = sum(tuning if own else 1 for own in retuned), settings.looks(len(arms) - 1)
+    per_seed, looks = (
+        sum(tuning if own else 1 for own in retuned),
+        settings.looks(max(1, len(arms) - 1)),
+    )
     axes = max(len(ranges(space)) for space in spaces)
     locating = [_locating(space, axes, settings, apart) for space in spaces]
     confirming = RunCount(per_seed * min(looks), per_seed * max(looks))
     return _total([*locating, confirming, RunCount(0, checking_runs(spaces, apart))])
+
+
+def with_extra(runs: RunCount, runner: Runner, arm: AnyArm, settings: Settings) -> RunCount:
+    """`runs`, and those of an arm that may be trained alone afterwards."""
+    return RunCount(runs.least, runs.most + run_count(runner, [arm], settings).most)
 
 
 def fitted(

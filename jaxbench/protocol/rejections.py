@@ -99,7 +99,8 @@ class Tolerant:
         try:
             return train([jobs])[0]
         except Exception as error:
-            if not ranges(self._spaces[jobs.arm]):
+            is_the_machines = isinstance(error, errors.MachineError | MemoryError | OSError)
+            if is_the_machines or not ranges(self._spaces[jobs.arm]):
                 raise
             reason = errors.summary(error)
         if len(jobs) > 1:

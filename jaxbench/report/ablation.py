@@ -57,6 +57,8 @@ def of(done: Ablation, call: str, seconds: float) -> d.Document:
         for k, phrase in _PHRASES.items()
     }
     headline = " ".join(f"{phrase}: {listing(own)}." for phrase, own in named.items() if own)
+    if not any(arm.varied for arm in study.arms):
+        headline += f" That is for each variant{prose.AS_WRITTEN}."
     headline += prose.assumption(findings, basis.higher_is_better)
     how = "averaged over the other parts on and off" if design.factorial else "with the others on"
     method = (

@@ -18,7 +18,9 @@ _LIMITS = (
 
 
 def _notes(compared: Sequence[Compared], terms: Terms, notes: Sequence[str]) -> list[str]:
-    stated = f"Assumed that {records.direction(terms.higher_is_better)}."
+    stated = f"Assumed that {records.direction(bool(terms.higher_is_better))}."
+    if terms.higher_is_better is None:
+        stated = "It is not known which way is better."
     return list(
         dict.fromkeys(
             [*notes[:1], stated, *notes, *(note for one in compared for note in one.notes)]
@@ -63,7 +65,7 @@ def of_data_sets(
         *notes,
         "Seeds are the unit. For a claim about data sets like these, pass --unit task.",
     ]
-    headline = found.headline + prose.assumption(found.findings, terms.higher_is_better)
+    headline = found.headline + prose.assumption(found.findings, bool(terms.higher_is_better))
     return dataclasses.replace(
         found,
         headline=headline,

@@ -80,6 +80,9 @@ class Basis:
     target: Number = None
     in_campaign: bool = False
     diff: str | UnsetType = UNSET
+    accepted: Sequence[str] = ()
+    rounding: float = 0.0
+    share: float | None = None
 
     @property
     def higher_is_better(self) -> bool:
@@ -106,6 +109,7 @@ class Test:
     mde_rel_pct: Number
     verdict: str
     system_worked: bool
+    row_luck: tuple[float, int] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,6 +168,7 @@ class Chosen:
     trial_knobs: Mapping[str, Sequence[Sequence[object]]] = dataclasses.field(default_factory=dict)
     extra_metrics: Mapping[str, Extra] = dataclasses.field(default_factory=dict)
     began: Began = "ranges"
+    fixed: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,6 +185,7 @@ class ArmRecord:
     per_seed_trials: Sequence[Numbers] = ()
     ranges: Mapping[str, RangeEvidence] = dataclasses.field(default_factory=dict)
     chosen: Chosen | None = None
+    lost_seeds: Sequence[int] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -202,6 +208,8 @@ class Training:
     layout: str | None = None
     budget: str = "steps"
     selected_by: str | UnsetType = UNSET
+    seeds_asked: str | None = None
+    arm_ids: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -244,6 +252,25 @@ class Part:
 
 
 @dataclasses.dataclass(frozen=True)
+class AgainstStandard:
+    """How the arm that won stands against the standard baseline, on the same seeds.
+
+    Attributes:
+        gain: As a share of the standard baseline's score. Above zero is better.
+        standard: The standard baseline's own scores.
+    """
+
+    arm: str
+    practical_verdict: str
+    p_value: float
+    gain: Number
+    ci: tuple[Number, Number]
+    standard: Summary
+    best_cfg: Knobs | None
+    runs: int
+
+
+@dataclasses.dataclass(frozen=True)
 class CheckRecord:
     """What one of an idea's own checks found."""
 
@@ -276,6 +303,7 @@ class Document:
     reach: Reach | None = None
     parts: Sequence[Part] = ()
     interactions: Sequence[Part] = ()
+    against_standard: AgainstStandard | None = None
 
     @property
     def tuned_by(self) -> str:

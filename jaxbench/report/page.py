@@ -89,6 +89,9 @@ def _results(document: Document) -> Table:
         ]
         for arm in document.arms
     ]
+    if against := document.against_standard:
+        located = describe(against.best_cfg or {})
+        rows.append(["(standard)", _mean(against.standard), str(against.standard.n), located])
     rows += [
         [f"({name} predictor)", number(scores.mean), "", ""]
         for name, scores in basis.references.items()
@@ -200,6 +203,15 @@ def _knobs(document: Document) -> Table:
     return Table("Knobs", ["arm", "knob", "axis", "taken by", "tuned", "chosen"], rows)
 
 
+def _fixed(document: Document) -> Table:
+    """Each arm's settings that no knob varies, side by side, with those that differ first."""
+    settings = [arm.chosen.fixed if arm.chosen else {} for arm in document.arms]
+    names = dict.fromkeys(name for fixed in settings for name in fixed)
+    rows = [[name, *(fixed.get(name, "") for fixed in settings)] for name in names]
+    rows.sort(key=lambda row: len(set(row[1:])) == 1)
+    return Table("Fixed settings", ["setting", *(arm.name for arm in document.arms)], rows)
+
+
 def _side(wall: float | None, limit: float | None, searched: float) -> str:
     if wall is not None:
         return number(wall, digits=2)
@@ -309,6 +321,7 @@ def of(document: Document) -> Page:
     details = [
         *ranked,
         _knobs(document),
+        _fixed(document),
         _walls(document),
         looks(document.basis.looks, document.basis.alpha),
         _per_seed(document),

@@ -10,7 +10,10 @@ from jaxbench.judge.decisions import Decision
 from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding
 from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import finite_mean
-from jaxbench.stats.significance import needs_welch
+from jaxbench.stats.significance import Comparison, needs_welch
+
+AS_WRITTEN = " as written"
+"""What a verdict adds if nothing was tuned, since it is then about no more than those settings."""
 
 
 def number(value: float | None, sign: str = "", missing: str = "n/a", digits: int = 4) -> str:
@@ -47,12 +50,20 @@ def score(arm: ArmEvidence) -> str:
 
 
 def assumption(findings: Sequence[Finding], higher_is_better: bool) -> str:
-    """What a headline adds if the metric's name speaks against its direction."""
-    doubted = any(finding.code == "direction" for finding in findings)
-    return (
-        f" That takes {'higher' if higher_is_better else 'lower'} to be better, against the "
-        "metric's name." * doubted
-    )
+    """What a headline adds if its direction is in doubt."""
+    if any((one.code, one.severity) == ("direction", "warning") for one in findings):
+        return f" That takes {'higher' if higher_is_better else 'lower'} to be better."
+    return ""
+
+
+def allowances(evidence: Evidence, test: Comparison) -> str:
+    """What else a test allows for than the seeds' luck, as a clause that follows its name."""
+    what = ["the luck of the rows"] if test.row_luck else []
+    if evidence.seen and evidence.share < 1:
+        what.append("the earlier looks")
+    elif evidence.share < 1:
+        what.append(f"{round(1 / evidence.share)} looks")
+    return f", allowing for {' and '.join(what)}" if what else ""
 
 
 def headline(judged: Decision, metric: str) -> str:
@@ -64,6 +75,8 @@ def _outcome(judged: Decision, metric: str) -> str:
     evidence, findings = judged.evidence, judged.findings
     idea, baseline, test = evidence.idea.name, evidence.baseline.name, evidence.comparison
     blocking = dict.fromkeys(f.code for f in findings if f.severity == "blocking")
+    if list(blocking) == ["direction"]:
+        return f"Not judged: it is unclear whether a higher or a lower {metric} is better."
     if blocking:
         return (
             f"Not judged: the comparison of {idea} with {baseline} is faulty ({listing(blocking)})."
@@ -72,6 +85,7 @@ def _outcome(judged: Decision, metric: str) -> str:
         return (
             f"Not judged: the report lacks the per-seed scores to test {idea} against {baseline}."
         )
+    baseline += AS_WRITTEN if evidence.as_written else ""
     p = f"(p = {test.p_value:.2g})"
     margin = f"the margin of {number(evidence.negligible_within, digits=2)} in {metric}"
     margin = f"the margin of {100 * evidence.margin:g}%" if evidence.relative else margin
@@ -95,6 +109,22 @@ def _outcome(judged: Decision, metric: str) -> str:
     return f"{opening} {baseline}, with {size} {side} {metric} {p}."
 
 
+def against_standard(decision: Decision, gain: float | None) -> str:
+    """How an arm stands against the standard baseline, in one sentence."""
+    name = decision.evidence.idea.name
+    test = decision.evidence.comparison
+    assert test
+    standard = "the standard baseline, AdamW with a schedule"
+    figures = f"(gain {percent(gain)}, p = {test.p_value:.2g})"
+    return {
+        "helps": f"{name} also beats {standard} {figures}.",
+        "harms": f"But {name} loses to {standard} {figures}.",
+        "negligible": f"But {name} is level with {standard} {figures}.",
+        "inconclusive": f"But {name} is not shown to beat {standard} {figures}.",
+        verdict.NOT_JUDGED: f"It could not be judged against {standard}.",
+    }[decision.practical]
+
+
 def effect(evidence: Evidence) -> str:
     """The difference, its interval and the test, in a sentence or two."""
     test = evidence.comparison
@@ -108,9 +138,9 @@ def effect(evidence: Evidence) -> str:
     ):
         name = "the more cautious of the permutation test and Welch's"
     name += ", one-sided" * evidence.target
-    name += f", allowing for {round(1 / evidence.share)} looks" if evidence.share < 1 else ""
+    name += allowances(evidence, test)
     what = "Median shift" if test.on_ranks else "Mean difference"
-    name += " on ranks, because runs diverged" if test.on_ranks else ""
+    name += " on ranks, because runs have no score" if test.on_ranks else ""
     what += " as a share of each pair's size" * evidence.relative
     text = (
         f"{what}, idea minus baseline: {number(test.estimate, '+')}, {level} {interval(test.ci)} "

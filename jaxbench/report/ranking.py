@@ -40,9 +40,8 @@ def _headline(ranking: Sequence[Standing], family: Sequence[Evidence], metric: s
     }
     if len(groups[verdict.NOT_JUDGED]) == len(family):
         return f"Not judged: every comparison with {first.name} is faulty."
-    parts = [
-        f"{phrases[k]} {first.name}: {listing(names)}." for k, names in groups.items() if names
-    ]
+    baseline = first.name + (prose.AS_WRITTEN if all(one.as_written for one in family) else "")
+    parts = [f"{phrases[k]} {baseline}: {listing(names)}." for k, names in groups.items() if names]
     return " ".join([f"{top.name} ranks first ({metric} {prose.score(top)}).", *parts])
 
 

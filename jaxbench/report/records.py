@@ -54,7 +54,13 @@ def arm(evidence: ArmEvidence) -> d.ArmRecord:
         cost=evidence.cost,
         per_seed_trials=evidence.windows,
         ranges=evidence.ranges,
+        lost_seeds=evidence.lost,
     )
+
+
+def row_luck(test: stats.Comparison) -> tuple[float, int] | None:
+    """The standard error that shared test rows add, and the blocks that it was found from."""
+    return (test.row_luck.error, test.row_luck.blocks) if test.row_luck else None
 
 
 def comparison(decision: Decision) -> d.Test | None:
@@ -79,6 +85,7 @@ def comparison(decision: Decision) -> d.Test | None:
         mde_rel_pct=100 * test.mde / evidence.scale if evidence.scale else None,
         verdict=verdict.statistical(evidence),
         system_worked=decision.worked,
+        row_luck=row_luck(test),
     )
 
 
@@ -101,6 +108,9 @@ def basis(decisions: Sequence[Decision], metric: str, ranked: bool = False) -> d
         target=evidence.baseline.mean if evidence.target else None,
         in_campaign=evidence.in_campaign,
         environment=environment(),
+        accepted=evidence.accepted,
+        rounding=evidence.rounding,
+        share=evidence.share,
     )
 
 

@@ -254,8 +254,9 @@ def load(path: Path) -> Report:
 
 
 def documents_in(folder: Path) -> Iterator[Document]:
-    """The readable runs and races that have been written to `folder`, replaced ones included."""
-    for place in (folder, *(folder / folders.EARLIER).glob("*")):
+    """The readable reports that have been written to `folder`, from the first on."""
+    earlier = (place for place in (folder / folders.EARLIER).glob("*") if place.name.isdigit())
+    for place in (*sorted(earlier, key=lambda place: int(place.name)), folder):
         with contextlib.suppress(InputError):
             if isinstance(document := load(place)._document, Document):
                 yield document

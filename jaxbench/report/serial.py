@@ -73,6 +73,8 @@ def to_json(document: AnyDocument) -> Json:
         return _flat(document)
     kind, arms = document.front.kind, [_arm(arm) for arm in document.arms]
     top = _flat(document.front, document.outcome)
+    if kind in ("run", "race"):
+        top["against_standard"] = _flat(document.against_standard) or None
     body = _flat(document.training, document.basis, document.reach)
     if document.ranking:
         return top | body | {"ranking": list(map(_flat, document.ranking)), "arms": arms}
@@ -128,5 +130,6 @@ def from_json(stored: Json) -> AnyDocument:
         mechanism_check=_read_check("confirmed", signature),
         reach=_if_there("assumed", stored, d.Reach),
         parts=msgspec.convert(body.get("parts", ()), Sequence[d.Part]),
+        against_standard=msgspec.convert(stored.get("against_standard"), d.AgainstStandard | None),
         interactions=msgspec.convert(body.get("interactions", ()), Sequence[d.Part]),
     )

@@ -15,7 +15,7 @@ from jaxbench.protocol.confirm import TUNING_SEEDS
 from jaxbench.protocol.settings import MAX_SEEDS, MOST_SEEDS, Settings
 from jaxbench.protocol.stages import TrainedArm
 from jaxbench.report import document as d
-from jaxbench.report import ranking, records
+from jaxbench.report import prose, ranking, records
 from jaxbench.spec.errors import listing
 from jaxbench.spec.space import Axis, Log, describe
 
@@ -67,6 +67,7 @@ def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
         trial_knobs={k: arm.by_step_size(values).tolist() for k, values in confirmed.knobs.items()},
         extra_metrics={k: _extra(values, baseline[k], alpha) for k, values in runs.metrics.items()},
         began=located.began,
+        fixed=description.fixed,
     )
 
 
@@ -91,6 +92,8 @@ def with_training(document: d.Document, study: Study, seconds: float | None) -> 
         layout=setup.layout,
         budget=settings.budget,
         selected_by=setup.selected_by or UNSET,
+        seeds_asked=settings.asked,
+        arm_ids=study.arm_ids,
     )
     machine, looks = {**document.basis.environment, **setup.environment}, study.looks
     basis = dataclasses.replace(document.basis, environment=machine, notes=setup.notes, looks=looks)
@@ -132,7 +135,8 @@ def of_race(study: Study, call: str, seconds: float) -> d.Document:
     rivals, share = len(study.decisions), study.evidence[0].share
     method = f"Rivals are tested against {study.arms[0].name} on {study.seeds} paired seeds."
     if share < 1:
-        method += f" The p-values and intervals allow for {round(1 / share)} looks."
+        looks = "the earlier looks" if study.settings.seen else f"{round(1 / share)} looks"
+        method += f" The p-values and intervals allow for {looks}."
     if rivals > 1:
         method += (
             f" Holm's correction for {rivals} rivals applies to the p-values, not the "
@@ -146,11 +150,51 @@ def of_race(study: Study, call: str, seconds: float) -> d.Document:
     return with_training(made, study, seconds)
 
 
+def with_standard(document: d.Document, pair: Study) -> d.Document:
+    """Add how the second arm of `pair`, which has won, stands against the standard baseline."""
+    (decision,) = decide(pair.evidence, waived=["unequal_budget"])  # It has two knobs to tune.
+    evidence = decision.evidence
+    test = evidence.comparison
+    assert test
+    unit = -evidence.sign / (evidence.scale or 1.0)
+    low, high = sorted(unit * end for end in test.ci)
+    record = d.AgainstStandard(
+        arm=evidence.idea.name,
+        practical_verdict=decision.practical,
+        p_value=test.p_value,
+        gain=unit * test.estimate,
+        ci=(low, high),
+        standard=records.summary(evidence.baseline.scores),
+        best_cfg=evidence.baseline.best,
+        runs=pair.arms[0].runs,
+    )
+    front = document.front
+    headline = f"{front.headline} {prose.against_standard(decision, record.gain)}"
+    told = headline + front.verdict.removeprefix(front.headline)
+    front = dataclasses.replace(front, headline=headline, verdict=told)
+    return dataclasses.replace(document, front=front, against_standard=record)
+
+
+def without_standard(document: d.Document, reason: str) -> d.Document:
+    """Say why the arm that won was not set against the standard baseline."""
+    front = document.front
+    headline = f"{front.headline} It was not set against the standard baseline."
+    front = dataclasses.replace(
+        front,
+        headline=headline,
+        verdict=headline + front.verdict.removeprefix(front.headline),
+        limitations=f"{front.limitations}\nThe standard baseline was not trained: {reason}",
+    )
+    return dataclasses.replace(document, front=front)
+
+
 def advice(looks: Sequence[Look], settings: Settings, decisions: Sequence[Decision] = ()) -> str:
     """What to do about an inconclusive result. Adding to seeds that were seen would be unsound."""
     if "inconclusive" not in looks[-1].verdicts:
         return ""
-    undecided = (one.evidence for one in decisions if one.practical == "inconclusive")
+    undecided = [one.evidence for one in decisions if one.practical == "inconclusive"]
+    if undecided and all(map(verdict.needs_rows, undecided)):
+        return " To settle it takes more rows."
     needed = [found[0] for found in map(verdict.seeds_to_settle, undecided) if found]
     # Sharing alpha among the looks takes up to twice the seeds of a single test.
     most = min(max([4 * looks[-1].seeds, *(2 * seeds for seeds in needed)]), MOST_SEEDS)
@@ -168,7 +212,8 @@ def limitations(study: Study) -> list[str]:
         f"batch size {own.batch}. Other data, models or lengths may change the ranking."
         if own and setup.budget
         else "Only these scripts were tested, on the data and for the length that they choose. "
-        "That they get the same data and budget is not checked."
+        "Their test rows cannot be seen, so the verdict is about those rows, and not about others "
+        "like them."
     ]
     if setup.one_score and any(arm.varied for arm in study.arms):
         lines.append(

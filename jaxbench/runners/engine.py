@@ -17,12 +17,13 @@ from jaxbench.engine import choices, estimates, hosts, identity, memo, portable
 from jaxbench.engine.precision import products_in
 from jaxbench.engine.tracing import Traced
 from jaxbench.engine.trainer import Trainer
+from jaxbench.learners import standard
 from jaxbench.protocol import search
 from jaxbench.protocol.rejections import first_accepted
 from jaxbench.runners import models
-from jaxbench.spec import errors, experiment, knobs
+from jaxbench.spec import errors, experiment, knobs, secrets
 from jaxbench.spec.experiment import Arm
-from jaxbench.spec.model import name_of
+from jaxbench.spec.model import AS_BUILT, Unset, name_of
 from jaxbench.spec.runner import (
     ArmDescription,
     Estimate,
@@ -72,7 +73,7 @@ class TrackTask(Task):
             track.outputs,
             track.ideal,
         )
-        outline, higher = repr((*sizes, [a.shape for a in arrays])), track.higher_is_better
+        outline, higher = repr((*sizes, [a.shape for a in arrays])), bool(track.higher_is_better)
         filled = [np.atleast_1d(array) for array in arrays if array.size]
         sums, by_cell = ([_weighted_sum(array, flag) for array in filled] for flag in (False, True))
         notes = list(track.notes)
@@ -106,6 +107,12 @@ class TrackTask(Task):
                 if errors.is_users(inspect.getfile(part := getattr(arm, field.name))):
                     found[field.name] = inspect.getsource(part)
         return found
+
+    def standard_for(self, baseline: Arm, idea: Arm) -> Arm | None:
+        is_an_optimizer = idea.optimizer != baseline.optimizer
+        if not is_an_optimizer or standard.is_standard(baseline) or standard.is_standard(idea):
+            return None
+        return standard.in_place_of_optimizer(baseline, self.track.model)
 
     def require_knobs(self, arm: object, names: Collection[str]) -> None:
         receivers = experiment.receivers(experiment.require_arm(arm), self.track.model)
@@ -148,6 +155,28 @@ class TrackTask(Task):
     @property
     def is_primary(self) -> bool:
         return hosts.is_primary()
+
+
+def _fixed_settings(
+    arm: Arm, receivers: Mapping[str, knobs.Receiver], tuned: Collection[str]
+) -> dict[str, str]:
+    """The plain defaults of the arm's functions, and those of its own fields that it sets."""
+    settings = {}
+    for role, receiver in receivers.items():
+        for name, default in receiver.defaults.items():
+            value = (
+                getattr(arm.model, name, default)
+                if role == "model" and default is AS_BUILT
+                else default
+            )
+            is_plain = isinstance(value, int | float | str) and not isinstance(value, Unset)
+            if is_plain and name not in tuned and not secrets.is_secret(name, str(value)):
+                settings[f"{role}.{name}"] = secrets.scrubbed(repr(value))[:80]
+    for field in dataclasses.fields(arm):
+        value = getattr(arm, field.name)
+        if field.name in ("average", "batch_size", "accumulate", "keep") and value != field.default:
+            settings[field.name] = repr(value)
+    return settings
 
 
 def _weighted_sum(array: np.ndarray, by_column: bool) -> float:
@@ -202,7 +231,7 @@ class EngineRunner(Runner):
         self.setup = Setup(
             track=track.name,
             metric=track.metric_name,
-            higher_is_better=track.higher_is_better,
+            higher_is_better=bool(track.higher_is_better),
             ideal=track.ideal,
             epochs=task.epochs,
             budget=trainer.budget,
@@ -250,7 +279,10 @@ class EngineRunner(Runner):
         routes = method.routes.items()
         takers = {k: [role for role, own in routes if k in own] for k in self.task.space(arm)}
         model = name_of(method.model_spec)
-        return ArmDescription(model, run.parameters, traced.step_flops, feed.budget, takers)
+        fixed = _fixed_settings(arm, method.receivers, takers)
+        return ArmDescription(
+            model, run.parameters, traced.step_flops, feed.budget, takers, fixed=fixed
+        )
 
     def _sample(self, arm: Arm) -> list[Traced]:
         """The programs of the arm's starting configurations."""

@@ -30,11 +30,11 @@ class TableArm:
     Attributes:
         scores: `(knobs, rows) -> (validation, test)`. Every array has one entry for each run.
             `knobs` holds each knob's values and the table's "epochs". `rows` holds the row of the
-            table that stands for each run's seed.
+            table that stands for each run's seed. A third array may give each run's `Runs.blocks`.
         name: It also tells the arm from the others in a campaign.
     """
 
-    scores: Callable[[Mapping[str, Any], np.ndarray], tuple[Any, Any]]
+    scores: Callable[[Mapping[str, Any], np.ndarray], tuple[Any, ...]]
     space: Mapping[str, Any] | None = None
     name: str | None = None
     retune: Sequence[str] = ()
@@ -95,11 +95,12 @@ class _TableRunner(Runner):
         order, knobs = _shuffled(self.task.rows, jobs.seeds.root), jobs.configs.columns
         rows = (order[::-1] if jobs.seeds.tuning else order)[jobs.seeds.numbers]
         both = np.zeros((2, len(jobs)))
-        both[0], both[1] = jobs.arm.scores({**knobs, "epochs": self.task.epochs}, rows)
+        both[0], both[1], *blocks = jobs.arm.scores({**knobs, "epochs": self.task.epochs}, rows)
         validation, test = np.where(np.isfinite(both), both, np.nan)
         self._listener(RunsTrained(len(jobs)))
         loss, unnamed = -validation if self.task.higher_is_better else validation, [""] * len(jobs)
         runs = Runs(validation[:, None], loss, test, np.zeros(len(jobs)), np.array(unnamed), {})
+        runs = dataclasses.replace(runs, blocks=next(iter(blocks), None))
         self._listener(RunsEnded(self.task.name, jobs, runs))
         return runs
 

@@ -10,6 +10,7 @@ import pandas as pd
 from jaxbench.scores import names, reshape, roles, summaries
 from jaxbench.scores.roles import Request
 from jaxbench.scores.sources.base import Logs
+from jaxbench.spec import direction
 from jaxbench.spec.errors import InputError, listing, unknown
 from jaxbench.tables.cells import folded
 from jaxbench.tables.columns import Column
@@ -115,7 +116,7 @@ def _arms(offered: Sequence[str], request: Request, source: str) -> list[str]:
         )
     if (given := baseline or idea) is not None:
         own = [n for n in offered if n == given] or [
-            n for n in offered if names.words(n) == names.words(given)
+            n for n in offered if direction.words(n) == direction.words(given)
         ]
         if not own:
             raise unknown(f"method in {source}:", given, offered)

@@ -15,6 +15,7 @@ from jaxbench.scores.sources.base import Logs
 from jaxbench.scores.sources.identity import NUMBER
 from jaxbench.scores.sources.paths import FILE, FOLDER
 from jaxbench.scores.sources.text import LINE
+from jaxbench.spec import direction
 from jaxbench.spec.errors import listing
 from jaxbench.tables.columns import Column
 
@@ -45,7 +46,7 @@ def is_step(column: Column) -> bool:
     if column.numbers is None or names.is_a(names.TRIAL, column.name):
         return False
     known = column.numbers[np.isfinite(column.numbers)]
-    counts = np.all(known == known.round()) or " " not in names.words(column.name)
+    counts = np.all(known == known.round()) or " " not in direction.words(column.name)
     return bool(counts) and names.is_a(names.PROGRESS, column.name)
 
 
@@ -106,7 +107,7 @@ def _doubt_settings(rows: ArmRows, settings: Sequence[Column], whole: ArmRows) -
     ways = [
         Way("To score each seed's best setting by validation, pass {}.", {"select": name})
         for name in others
-        if re.search(r"\b(val|valid|validation|dev)\b", names.words(name))
+        if re.search(r"\b(val|valid|validation|dev)\b", direction.words(name))
         and not names.is_a(names.PROGRESS, name)
     ]
     return Unclear(

@@ -8,23 +8,29 @@ import numpy as np
 from scipy import special
 
 from jaxbench.judge.evidence import Evidence, Finding, with_test
-from jaxbench.judge.rules.base import Fault, Results
-from jaxbench.scores import names, pairing
+from jaxbench.judge.rules import runs as run_rules
+from jaxbench.judge.rules.base import Results
+from jaxbench.judge.rules.runs import arm_of
+from jaxbench.protocol.settings import share_after
+from jaxbench.scores import names, pairing, reading
 from jaxbench.scores.arms import ArmRows
 from jaxbench.scores.rules import metadata, patterns
-from jaxbench.scores.rules.base import Case, arm_of
+from jaxbench.scores.rules.base import Case
 from jaxbench.scores.sources.base import Logs
+from jaxbench.spec import direction
 from jaxbench.spec.errors import InputError, listing
+from jaxbench.stats import rounding
 
-RULES = (
+RULES: Sequence[Callable[[Case], Results]] = (
     metadata.failed_runs,
-    patterns.sentinel,
-    patterns.two_scales,
+    run_rules.sentinel,
+    run_rules.two_scales,
     patterns.many_scales,
-    patterns.repeated_scores,
+    run_rules.repeated_scores,
     patterns.trend,
     metadata.settings_as_seeds,
-    metadata.unequal_length,
+    run_rules.unequal_length,
+    run_rules.best_checkpoints,
     metadata.unequal_items,
     metadata.best_of_many,
     metadata.unlike_arms,
@@ -33,15 +39,20 @@ RULES = (
 
 
 class Terms(NamedTuple):
-    """How the user wants the scores judged. A margin of None was not given."""
+    """How the user wants the scores judged. None stands for what is unknown or was not given.
 
-    higher_is_better: bool
+    Attributes:
+        seen: From the arms' scores to the sizes of the earlier looks at them.
+    """
+
+    higher_is_better: bool | None
     alpha: float
     margin: float | None
     unpaired: bool
     keep_failed: bool
     accept: Collection[str]
     metric: str
+    seen: Callable[[Sequence[Sequence[float]]], list[int]]
 
 
 class Compared(NamedTuple):
@@ -56,39 +67,29 @@ def _evidence(
     called: Sequence[str], scores: Sequence[np.ndarray], terms: Terms, paired: bool, **design: bool
 ) -> Evidence:
     baseline, idea = map(arm_of, called, scores)
-    margin = 0.01 if terms.margin is None else terms.margin
+    seen = terms.seen([baseline.scores, idea.scores])
     plain = Evidence(
         baseline,
         idea,
-        terms.higher_is_better,
+        bool(terms.higher_is_better),
         None,
-        margin=margin,
-        margin_binds=terms.margin is not None,
+        margin=terms.margin or 0.0,
+        share=share_after(len(seen)),
+        seen=seen,
+        accepted=tuple(terms.accept),
+        rounding=rounding.step_of([*baseline.scores, *idea.scores]),
     )
     return with_test(dataclasses.replace(plain, **design), terms.alpha, paired)  # type: ignore[arg-type]
 
 
 def _direction(runs: Sequence[ArmRows], terms: Terms) -> Iterator[Finding]:
-    """A warning if the first name that suggests a direction suggests the other one."""
-    stated = [
-        c.distinct() for c in runs[-1].table.columns if names.is_a("metric|measure|tag", c.name)
-    ]
-    hints = [
-        terms.metric,
-        *(one.scores for one in runs),
-        *(own[0] for own in stated if len(own) == 1),
-        *(one.table.source for one in runs),
-    ]
-    name = next((name for name in hints if names.says_higher(name) is not None), None)
-    if (
-        name
-        and names.says_higher(name) != terms.higher_is_better
-        and "direction" not in terms.accept
-    ):
-        assumed, fix = ("Higher", "Leave out") if terms.higher_is_better else ("Lower", "Pass")
+    """Nothing tells which way is better, or the names tell the opposite of what the user has."""
+    if terms.higher_is_better is None:
+        yield Finding("direction", "blocking", None, direction.ask(terms.metric))
+    elif reading.direction_of(runs, terms.metric) not in (None, terms.higher_is_better):
+        stated = "Higher" if terms.higher_is_better else "Lower"
         message = (
-            f"{assumed} was taken to be better, but the name {name!r} suggests "
-            f"the opposite. {fix} --higher-is-better if so: it reverses the verdict."
+            f"{stated} was said to be better, but the name {terms.metric!r} suggests otherwise."
         )
         yield Finding("direction", "warning", None, message)
 
@@ -101,25 +102,18 @@ def _compared(
     rules: Sequence[Callable[[Case], Results]] = RULES,
 ) -> Compared:
     """Count the runs that failed as asked, and apply every rule."""
-    notes, findings = list(notes), []
+    notes = list(notes)
     for code in ("failed_runs", "sentinel") if terms.keep_failed else ():
         masks = (
             metadata.marked_failed(case)[0]
             if code == "failed_runs"
-            else patterns.stand_ins(case, True)
+            else run_rules.stand_ins(case, True)
         )
         if code not in terms.accept and any(map(np.any, masks)):
             notes.append(f"These runs were taken to have failed: {case.where(masks)}.")
             case = case.failing(masks)
-    for rule in rules:
-        for fault in rule(case):
-            assert isinstance(fault, Fault)
-            code = rule.__name__
-            if fault.blocks and code not in terms.accept:
-                way_on = f"{fault.message} If you know better, pass --accept {code}."
-                findings.append(Finding(code, "blocking", None, way_on))
-            else:
-                findings.append(Finding(code, "warning", None, fault.message))
+    case = dataclasses.replace(case, courses=metadata.courses(case))
+    findings = run_rules.findings(case, rules)
     findings += _direction(case.runs, terms)
     if case.paired and not (labels or case.evidence.target):
         message = (
@@ -180,7 +174,9 @@ def of_pair(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
             "--across gives each its own."
         )
     evidence = _evidence([baseline.name, idea.name], scores, terms, paired, relative=relative)
-    return _compared(Case(evidence, matched[:2], terms.alpha, paired), terms, matched.labels, notes)
+    return _compared(
+        Case(evidence, terms.alpha, paired, runs=matched[:2]), terms, matched.labels, notes
+    )
 
 
 def against(target: float, runs: ArmRows, terms: Terms) -> Compared:
@@ -196,7 +192,7 @@ def against(target: float, runs: ArmRows, terms: Terms) -> Compared:
             f"Their mean is {scores.mean():.6g}. A one-sided t-test gives t = {t:.4f} and p = "
             f"{special.stdtr(len(scores) - 1, evidence.sign * t):.5g}."
         )
-    return _compared(Case(evidence, [runs], terms.alpha, True), terms, labels, notes)
+    return _compared(Case(evidence, terms.alpha, runs=[runs]), terms, labels, notes)
 
 
 def _within(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
@@ -205,7 +201,7 @@ def _within(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
     for runs in pair:
         pairing.seeds_of(runs)
     a, b = (arm_of(runs.name, pairing.scores_of(runs, terms.keep_failed)) for runs in pair)
-    case = Case(Evidence(a, b, terms.higher_is_better, None), pair, terms.alpha, paired=False)
+    case = Case(Evidence(a, b, bool(terms.higher_is_better), None), terms.alpha, False, runs=pair)
     masks, said = metadata.marked_failed(case)
     if said and "failed_runs" not in terms.accept:
         if not terms.keep_failed:
@@ -221,16 +217,21 @@ def _within(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
     if min(len(a.scores), len(b.scores)) < 2:
         return Compared(evidence, None, metadata.unused(case))
     rules = (
-        patterns.sentinel,
-        patterns.two_scales,
+        run_rules.sentinel,
+        run_rules.two_scales,
         metadata.settings_as_seeds,
-        metadata.unequal_length,
+        run_rules.unequal_length,
+        run_rules.best_checkpoints,
         metadata.unequal_items,
         metadata.best_of_many,
         metadata.unlike_arms,
     )
     return _compared(
-        case._replace(evidence=with_test(evidence, terms.alpha, False)), terms, None, [], rules
+        dataclasses.replace(case, evidence=with_test(evidence, terms.alpha, False)),
+        terms,
+        None,
+        [],
+        rules,
     )
 
 

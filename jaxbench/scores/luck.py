@@ -8,7 +8,7 @@ from scipy import special
 
 from jaxbench.scores import names, pairing
 from jaxbench.scores.arms import ArmRows
-from jaxbench.scores.runs import ITEMS, LAST
+from jaxbench.scores.runs import BEST, ITEMS, LAST
 from jaxbench.tables.columns import Column
 
 _MANY_TASKS = 20
@@ -71,6 +71,6 @@ def by_seed(runs: ArmRows, seeds: list[str], geometric: bool) -> ArmRows:
         return column._replace(given=pd.Series(means), numbers=means, faults=None)
 
     gone = {*runs.keys, ITEMS} - set(seeds)
-    columns = [averaged(c) if c.name in (runs.scores, LAST) else c for c in table.columns]
+    columns = [averaged(c) if c.name in (runs.scores, LAST, BEST) else c for c in table.columns]
     kept = [column for column in columns if column.name not in gone]
     return runs._replace(table=dataclasses.replace(table, columns=kept), keys=seeds)

@@ -5,9 +5,11 @@ read backwards in blocks, so its size costs no memory.
 """
 
 import functools
+import itertools
+import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,9 +31,11 @@ _SEPARATOR = r"""['"\]]?(?:\s*[:=|│┃]\s*|\s+(?:is\s+|of\s+)?)"""
 _WRAPPERS = r"""(?:[A-Za-z_][\w.]*\(|['"]|\s)*+"""
 _AFTER_NAME = (
     rf"{_SEPARATOR}{_WRAPPERS}(?:\[(?P<list>(?:[\[,]?{_WRAPPERS}{_NUMBER}['\")]*)++)\s*\]"
-    rf"|(?:{_NUMBER}\s*(?:--?>|→)\s*)?(?P<value>{_NUMBER})(?:\s*\(\s*(?P<mean>{_NUMBER})\s*\))?)"
+    rf"|(?:{_NUMBER}\s*(?:--?>|→)\s*)?(?P<value>{_NUMBER}|(?:null|None)\b)"
+    rf"(?:\s*(?:/|out of)\s*(?P<total>[1-9][\d,]*+)(?![./]\d)|\s*\(\s*(?P<mean>{_NUMBER})\s*\))?)"
 )
-"""A list of numbers, or one number. That may have an old value before it, or a mean after it."""
+"""A list of numbers, or one number. That may have an old value before it, and a total or a
+mean after it."""
 
 _IN_A_LIST = re.compile(rf"(?<![\w.]){_NUMBER}")
 _NAME_STARTS = r"(?<![\w/@.-])"
@@ -44,14 +48,19 @@ _QUALIFIER = re.compile(
 )
 """After such a word a name is part of a longer one, so `val loss` is not `loss`."""
 
-_HELD_OUT = re.compile(r"(?i)\b(val(id|idation)?|dev|test|eval) $")
+_SPLIT = re.compile(r"(?i)(?<![a-z])(train|val|dev|test|eval)(?:ing|id|idation|uation)?(?![a-z])")
+_PROGRESS = re.compile(
+    r"""(?i)(?<![a-z])(?<!best.)(?<!per.)(?<!max.)(epoch|step|iter)(?:ation|_num)?['"]?[\s:=\[#]{0,4}(\d[\d,]*+)(?![.]\d)"""
+)
+_LOST_LOSS = re.compile(rf"(?i)loss{_SEPARATOR}{_WRAPPERS}[-+]?(nan|inf)\b")
 
 
 class Printed(NamedTuple):
-    """One value of a score, and the line that it was read from."""
+    """One value of a score, and the line that it was read from. A null is NaN."""
 
     value: float
     line: str
+    is_null: bool = False
 
 
 def _blocks_backwards(path: Path, end: int | None = None) -> Iterator[str]:
@@ -92,18 +101,40 @@ def _is_qualified(match: re.Match[str]) -> bool:
     return bool(_QUALIFIER.search(match.string[max(0, match.start() - 12) : match.start()]))
 
 
+def _read(match: re.Match[str]) -> list[Printed]:
+    """The values after one mention of a name. A count out of a total is a share."""
+    line = match.string
+    shown = line[max(0, match.start() - 300) : match.end() + 300]
+    if match["list"]:
+        return [Printed(_as_float(text), shown) for text in _IN_A_LIST.findall(match["list"])]
+    if match["value"] in ("null", "None"):
+        return [Printed(math.nan, shown, is_null=True)]
+    value = _as_float(match["mean" if match["mean"] and _COUNTER.search(line) else "value"])
+    if match["total"] and value.is_integer() and 0 <= value <= _as_float(match["total"]):
+        value /= _as_float(match["total"])
+    return [Printed(value, shown)]
+
+
+def _without_gaps(latest_first: Sequence[Printed]) -> list[Printed]:
+    """Some logs write null for a step that was not scored. More nulls than that at the end are
+    JSON's way of writing NaN."""
+    groups = itertools.groupby(latest_first, lambda one: one.is_null)
+    nulls = [len(list(group)) if is_null else 0 for is_null, group in groups]
+    scored = [one for one in latest_first if not one.is_null]
+    has_diverged = scored and nulls[0] > max(nulls[1:-1], default=0)
+    return [latest_first[0], *scored] if has_diverged else scored
+
+
 def _by_name(path: Path, name: str) -> list[Printed]:
-    whole, qualified = list[Printed](), list[Printed]()
+    whole: list[Printed] = []
+    qualified: list[Printed] = []
     for line in _lines_backwards(path, _clue(name)):
         for match in reversed(list(_finder(name).finditer(line))):
-            texts = [match["mean" if match["mean"] and _COUNTER.search(line) else "value"]]
             found = qualified if _is_qualified(match) else whole
-            shown = line[max(0, match.start() - 300) : match.end() + 300]
-            for text in reversed(_IN_A_LIST.findall(match["list"]) if match["list"] else texts):
-                found += [Printed(_as_float(text), shown)] * (len(found) < MOST_VALUES)
+            found += _read(match)[::-1][: MOST_VALUES - len(found)]
         if len(whole) == MOST_VALUES:
             break
-    return whole or qualified
+    return _without_gaps(whole) or _without_gaps(qualified)
 
 
 def _by_pattern(path: Path, pattern: str) -> list[Printed]:
@@ -126,18 +157,40 @@ def values(path: Path, name: str, pattern: str | None = None) -> list[Printed]:
     return (_by_pattern(path, pattern) if pattern else _by_name(path, name))[::-1]
 
 
-def passed_over(path: Path, name: str) -> str | None:
-    """A line after the score's last value that gives its name a null, or a test score's prefix."""
-    spelled = _finder(name).pattern.removesuffix(_AFTER_NAME)
-    null = re.compile(rf"{spelled}{_SEPARATOR}['\"]?(null|None)\b")
-    doubtful = None
+def rival_lines(path: Path, name: str) -> list[str]:
+    """If the name fits a held-out score and another, a line of each; otherwise none."""
+    lines: dict[str, str] = {}
+    for line in (
+        () if _SPLIT.search(name) else itertools.islice(_lines_backwards(path, _clue(name)), 500)
+    ):
+        for match in _finder(name).finditer(line):
+            before = _SPLIT.findall(line[: match.start()])
+            if not _QUALIFIER.search(line[: match.start()]) or _SPLIT.search(
+                line[: match.start()][-12:]
+            ):
+                lines.setdefault(before[-1].lower() if before else "train", line.strip()[:200])
+    return list(lines.values()) if len(lines) > 1 else []
+
+
+def ends_diverged(path: Path, last_scored: str) -> bool:
+    """Whether the last loss of any kind is NaN, and came after the line of the last score."""
     for line in reversed(last_lines(path, 200)):
-        matches = list(_finder(name).finditer(line))
-        if not all(map(_is_qualified, matches)):
-            return doubtful
-        held_out = any(_HELD_OUT.search(line[: match.start()]) for match in matches)
-        doubtful = doubtful or (line.strip() if held_out or null.search(line) else None)
-    return None
+        if last_scored in line or last_scored.startswith(line[:600]):
+            return False
+        if _LOST_LOSS.search(line):
+            return True
+        if any("loss" in name.lower() for name in names_in(line)):
+            return False
+    return False
+
+
+def progress(path: Path) -> tuple[float, str] | None:
+    """The last count of epochs near the end of a log, or else of steps."""
+    latest: dict[str, float] = {}
+    for line in last_lines(path, 300):
+        for unit, count in _PROGRESS.findall(line):
+            latest["epoch" if unit.lower() == "epoch" else "step"] = _as_float(count)
+    return next(((latest[unit], unit) for unit in ("epoch", "step") if unit in latest), None)
 
 
 def lines_with(path: Path, patterns: Mapping[str, str | None], end: int) -> list[str]:
@@ -155,7 +208,11 @@ def lines_with(path: Path, patterns: Mapping[str, str | None], end: int) -> list
 
 def names_in(line: str) -> list[str]:
     """The names that a number follows in this line."""
-    return [match["name"] for match in _ANY_NAME.finditer(line)]
+    return [
+        match["name"]
+        for match in _ANY_NAME.finditer(line)
+        if match["value"] not in ("null", "None")
+    ]
 
 
 def last_lines(path: Path, count: int) -> list[str]:

@@ -15,6 +15,7 @@ from jaxbench.scores.roles import Request
 from jaxbench.scores.sources import arrays, folder, mlflow
 from jaxbench.scores.sources.base import Logs
 from jaxbench.scores.sources.logs import SUFFIX
+from jaxbench.spec import direction
 from jaxbench.spec.errors import InputError
 from jaxbench.tables import files, reader
 from jaxbench.tables.table import Table
@@ -81,8 +82,13 @@ class Sources:
             needs = request._replace(baseline=None, idea=None, take=None)
         return arm_rows.filtered(self._tables(k, needs), dict(request.where))
 
-    def arms(self, request: Request, higher_is_better: bool, alone: bool) -> list[ArmRows]:
-        """The baseline's runs and its rivals', or those of one method `alone`."""
+    def arms(
+        self, request: Request, higher_is_better: bool | None, alone: bool
+    ) -> tuple[list[ArmRows], bool | None]:
+        """The baseline's runs and its rivals', or those of one method `alone`.
+
+        It also gives the direction: as stated, or else as the input tells, or else None.
+        """
         first, called = self._sources[0], self._names()
         is_named = request.method_column or request.baseline or request.idea
         if isinstance(first, Path) and first.is_dir() and not (alone or called[1:] or is_named):
@@ -103,7 +109,30 @@ class Sources:
             found = [
                 arm_rows.in_own_table(*own, request) for own in zip(tables, called, strict=True)
             ]
-        return [runs.reduced(rows, request, higher_is_better) for rows in found]
+        if higher_is_better is None:
+            higher_is_better = direction_of(found, request.metric)
+        return [
+            runs.reduced(one, request, bool(higher_is_better)) for one in found
+        ], higher_is_better
+
+
+def direction_of(arms: Sequence[ArmRows], metric: str | None) -> bool | None:
+    """Whether higher is better, by the nearest names that tell it and agree for all arms."""
+    table = arms[-1].table
+    stated = [c.distinct() for c in table.columns if names.is_a("metric|measure|tag", c.name)]
+    has_timesteps = all(rows.table.find("timesteps") for rows in arms)
+    if has_timesteps and {rows.scores for rows in arms} == {"results"}:
+        return True  # Stable-Baselines3's evaluations are episode rewards.
+    for hints in (
+        [metric or ""],
+        [rows.scores for rows in arms],
+        *(values for values in stated if len(values) == 1),
+        [os.path.basename(rows.table.source) for rows in arms if metric is None],
+    ):
+        said = set(map(direction.says_higher, hints))
+        if said in ({True}, {False}):
+            return said.pop()
+    return None
 
 
 def described(arms: Sequence[ArmRows], metric: str) -> str:

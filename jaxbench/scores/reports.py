@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, get_args
 
 import msgspec
@@ -24,8 +24,11 @@ from jaxbench.judge.evidence import (
 )
 from jaxbench.judge.looks import Look
 from jaxbench.protocol.search import Stage, Trial
+from jaxbench.protocol.settings import margin_for
+from jaxbench.spec import direction
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.space import is_number, step_size_in
+from jaxbench.stats.significance import RowLuck
 
 T = TypeVar("T")
 
@@ -178,6 +181,11 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
         windows=_rows(record.get("per_seed_trials")),
         curves=_rows(record.get("curves")),
         ranges=_converted(record.get("ranges"), dict[str, RangeEvidence], {}),
+        lost=[
+            k
+            for k in _converted(record.get("lost_seeds"), list[int], [])
+            if k in range(len(scores))
+        ],
     )
 
 
@@ -209,12 +217,17 @@ def _references(
     return {}
 
 
-def _higher_is_better(body: Mapping[str, Any], assumed: list[str]) -> bool:
-    direction = str(body.get("metric_direction", "")).lower()
-    higher, lower = (bool(re.search(words, direction)) for words in ("high|max", "low|min"))
-    if higher == lower:
-        assumed.append("The report gives no clear `metric_direction`; lower is taken to be better.")
-    return higher and not lower
+def _higher_is_better(body: Mapping[str, Any], assumed: list[str]) -> bool | None:
+    """By what the report states, or else by its metric's name. None if neither tells."""
+    stated = str(body.get("metric_direction", "")).lower()
+    higher, lower = (bool(re.search(words, stated)) for words in ("high|max", "low|min"))
+    if higher != lower:
+        return higher
+    is_friedman = str(body.get("track")).strip().lower() == "tabular"
+    named = direction.says_higher(str(body.get("metric", "MSE" if is_friedman else "")))
+    way = "higher" if named else "lower"
+    assumed.append(f"The report gives no clear `metric_direction`; {way} is taken to be better.")
+    return named
 
 
 def _fraction(record: Mapping[str, Any], name: str, default: float) -> float:
@@ -254,14 +267,22 @@ def _tuned_apart(body: Mapping[str, Any], arms: list[ArmEvidence]) -> bool:
     )
 
 
-def _file_findings(body: Mapping[str, Any], idea: str) -> list[Finding]:
-    """What `compare` found in a file that the audit cannot see, and so must take on trust."""
+def _file_findings(body: Mapping[str, Any], idea: ArmEvidence) -> list[Finding]:
+    """What was found in a file or in logs that the audit cannot see, and so takes on trust."""
     stated = _converted(body.get("findings"), list[Finding], [])
-    own = [one for one in stated if one.code in FILE_FINDINGS and one.arm in (None, idea)]
-    return [dataclasses.replace(one, arm=None) for one in own]
+    codes = set(FILE_FINDINGS) - ({"failed_runs"} if "seeds_asked" in body else set())
+    kept = [one for one in stated if one.code in codes and one.arm in (None, idea.name)]
+    return [dataclasses.replace(one, arm=None) for one in kept]
 
 
-def read(document: Mapping[str, Any]) -> Reading:
+def _row_luck(body: Mapping[str, Any], idea: str) -> RowLuck | None:
+    """What the report states of its shared test rows, for this rival."""
+    entries = (entry for entry in map(_mapping, _listed(body.get("ranking"))))
+    holder = next((entry for entry in entries if entry.get("name") == idea), body)
+    return _converted(_mapping(holder.get("comparison")).get("row_luck"), RowLuck, None)
+
+
+def read(document: Mapping[str, Any], accept: Sequence[str] = ()) -> Reading:
     """The evidence in a whole report or a bare `bench_report`, with its statistics recomputed."""
     body, assumed = _mapping(document.get("bench_report", document)), list[str]()
     listed = body.get("arms")
@@ -269,11 +290,12 @@ def read(document: Mapping[str, Any]) -> Reading:
     if len(records) < 2:
         raise InputError("The report has fewer than two arms, so there is nothing to audit.")
     arms = [_arm("idea" if k else "baseline", record, body) for k, record in enumerate(records)]
-    higher, looks, alpha = (
-        _higher_is_better(body, assumed),
-        _looks(body),
-        _fraction(body, "alpha", 0.05),
-    )
+    stated = _higher_is_better(body, assumed)
+    higher = bool(stated)
+    looks = _looks(body)
+    alpha = _fraction(body, "alpha", 0.05)
+    share = looks[-1].alpha / alpha if looks and 0 < looks[-1].alpha < alpha else 1.0
+    ideal = body["ideal"] if is_number(body.get("ideal")) else None
     signature = _mapping(body.get("mechanism_signature"))
     math_check, confirmed = (
         _mapping(signature.get("math_check")).get("pass"),
@@ -285,12 +307,12 @@ def read(document: Mapping[str, Any]) -> Reading:
         higher,
         comparison=None,
         references=_references(body, higher, assumed),
-        ideal=body["ideal"] if is_number(body.get("ideal")) else None,
-        margin=_fraction(body, "margin", 0.01),
+        ideal=ideal,
+        margin=_fraction(body, "margin", margin_for(None, ideal)),
         math_passed=bool(math_check) if isinstance(math_check, int) else None,
         tuned_apart=_tuned_apart(body, arms),
         margin_binds=body.get("margin_binds") is not False,
-        share=looks[-1].alpha / alpha if looks and 0 < looks[-1].alpha < alpha else 1.0,
+        share=min(1.0, _fraction(body, "share", share)) or 1.0,
         seen=[n for n in _listed(body.get("seeds_seen")) if isinstance(n, int)],
         shared_offsets=not looks,
         relative=body.get("relative") is True,
@@ -298,9 +320,20 @@ def read(document: Mapping[str, Any]) -> Reading:
         in_campaign=body.get("in_campaign") is True,
         mechanism_confirmed=None if confirmed is None else bool(confirmed),
         retuned=body.get("protocol") == "retune",
+        accepted=[*_converted(body.get("accepted"), list[str], []), *accept],
+        rounding=_fraction(body, "rounding", 0.0),
+        as_written=body.get("tuned_on") == "validation"
+        and not any(arm.ranges or arm.sweep[1:] for arm in arms),
     )
+    unclear = "The report does not say which way is better, so give it a `metric_direction`."
+    doubts = [Finding("direction", "blocking", None, unclear)] if stated is None else []
     family = [
-        dataclasses.replace(shared, idea=idea, findings=_file_findings(body, idea.name))
+        dataclasses.replace(
+            shared,
+            idea=idea,
+            findings=[*doubts, *_file_findings(body, idea)],
+            row_luck=_row_luck(body, idea.name),
+        )
         for idea in arms[1:]
     ]
     compared = [dataclasses.replace(e, comparison=_comparison(e, body)) for e in family]

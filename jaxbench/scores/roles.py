@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxbench.scores import names
 from jaxbench.scores.advice import Unclear, Way
+from jaxbench.spec import direction
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.tables.cells import folded
 from jaxbench.tables.columns import Column
@@ -183,7 +184,7 @@ def method_columns(table: Table, taken: Sequence[str]) -> list[str]:
     offered = [column.name for column in table.columns if column.name in chosen]
     methods = [name for name in offered if not names.is_only_a_metric(name)]
     likely = methods if methods[1:] else offered
-    if offered[1:] and (not methods or {True, False} <= set(map(names.says_higher, likely))):
+    if offered[1:] and (not methods or {True, False} <= set(map(direction.says_higher, likely))):
         raise InputError(
             f"{' and '.join(offered)} look like two metrics, not two methods. "
             "Give the other method's scores too, and name one metric with --metric."

@@ -14,11 +14,16 @@ from jaxbench.scores.arms import ArmRows
 from jaxbench.scores.axes import Axes
 from jaxbench.scores.roles import Request
 from jaxbench.scores.sources.base import Logs
+from jaxbench.spec import direction
 from jaxbench.spec.errors import InputError, listing
+from jaxbench.spec.runs import has_settled
 from jaxbench.tables.columns import Column
 
 LAST, ITEMS = "its last score", "its number of items"
 """Columns that are added for the audit: where the best score was taken, and where items were."""
+
+BEST, SETTLED = "its best score", "whether it had settled"
+"""Columns that are added where the last score was taken unasked."""
 
 
 class _Curve(NamedTuple):
@@ -43,6 +48,8 @@ class _Score(NamedTuple):
     row: int
     items: int
     points: int
+    best: float = np.nan
+    has_settled: bool = False
 
 
 def _groups(codes: np.ndarray) -> list[np.ndarray]:
@@ -109,7 +116,9 @@ def _taken(curve: _Curve, take: str | None, higher_is_better: bool) -> _Score:
     k = _best(curve.values, higher_is_better) if take == "best" else -1
     value = np.average(curve.values, weights=curve.counts) if take == "mean" else curve.values[k]
     count = curve.counts.sum() if take == "mean" else curve.counts[k]
-    return _Score(value, curve.values[-1], curve.rows[-1], count, len(curve.values))
+    best = curve.values[_best(curve.values, higher_is_better)]
+    is_flat = has_settled(-curve.values if higher_is_better else curve.values)
+    return _Score(value, curve.values[-1], curve.rows[-1], count, len(curve.values), best, is_flat)
 
 
 def _matched(curve: _Curve, guide: _Curve, found: Axes, request: Request) -> tuple[Any, Any]:
@@ -235,7 +244,7 @@ def _reading(found: Axes, scores: Sequence[_Score], request: Request, rises: boo
 
 def _with_scores(rows: ArmRows, found: Axes, scores: Sequence[_Score], request: Request) -> ArmRows:
     """A row for each run, with the columns that describe it as a whole."""
-    values, last, picked, items, _ = map(np.array, zip(*scores, strict=True))
+    values, last, picked, items, points, best, settled = map(np.array, zip(*scores, strict=True))
     table, steps = rows.table.select(picked), {column.name for column in found.steps}
     gone = {c.name for c in found.varying if c.is_numeric and c.name not in steps}
     gone |= {c.name for c in (*found.settings, *found.items)}
@@ -243,6 +252,9 @@ def _with_scores(rows: ArmRows, found: Axes, scores: Sequence[_Score], request: 
     added = {ITEMS: items} if found.items else {}
     if request.take == "best" or (request.select and table.column(request.select).name == own.name):
         added[LAST] = last
+    if points.max() > 1 and not request.select:
+        added[SETTLED] = settled.astype(float)
+        added |= {} if request.take else {BEST: best}
     columns = [own if c.name == own.name else c for c in table.columns if c.name not in gone]
     columns += [Column.read(name, pd.Series(cells)) for name, cells in added.items()]
     return rows._replace(
@@ -289,7 +301,7 @@ def reduced(rows: ArmRows, request: Request, higher_is_better: bool) -> ArmRows:
     curves = curves_of(values)
     _require_one_try(rows, found, [curve for curve in curves if len(curve.steps)])
     guides = curves_of(table.numbers(table.column(request.select))) if request.select else curves
-    said = names.says_higher(request.select or "")
+    said = direction.says_higher(request.select or "")
     rises = higher_is_better if said is None else said
     scores = []
     for own in _groups(run[[one[0] for one in trials]]):

@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxbench.scores import names, roles
 from jaxbench.scores.roles import Request
+from jaxbench.spec import direction
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.tables.columns import Column
 from jaxbench.tables.table import Table
@@ -17,7 +18,7 @@ _IN_A_LABEL = rf"\b({names.STATISTIC}|best|worst|ci|stddev|standard (deviation|e
 def _by_label(column: Column, pattern: str) -> np.ndarray:
     """The rows in whose label `pattern` is found."""
     codes, labels = pd.factorize(column.labels())
-    return np.array([*(bool(re.search(pattern, names.words(k))) for k in labels), False])[codes]
+    return np.array([*(bool(re.search(pattern, direction.words(k))) for k in labels), False])[codes]
 
 
 def _among_numbers(table: Table, column: Column) -> np.ndarray:

@@ -37,6 +37,10 @@ MODELS = {
     "gpt": Entry("jaxbench.models.networks:GPT", "a GPT-2 style decoder: two blocks, width 64"),
 }
 
+BASELINES = {
+    "standard": Entry("jaxbench.learners.standard:baseline_for", "jb.standard() on an idea's model")
+}
+
 
 def resolve(kind: str, name: str, entries: Mapping[str, Entry]) -> Any:
     """Import the entry called `name`."""

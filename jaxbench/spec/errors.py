@@ -126,7 +126,8 @@ def is_users(filename: str) -> bool:
     """Whether a file is the user's own, and not a library's."""
     if filename.startswith(("<frozen", "<string>")) or filename.endswith((".pyx", ".pxi")):
         return False
-    return not os.path.realpath(filename).startswith(_library_roots())
+    path = os.path.realpath(filename)
+    return not (path.startswith(_library_roots()) or re.search(r"/(site|dist)-packages/", path))
 
 
 def user_traceback(error: BaseException) -> TracebackType | None:

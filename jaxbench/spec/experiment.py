@@ -146,7 +146,7 @@ class Experiment:
 
     Attributes:
         track: A name or a `jb.Track`; or for `jb.Script` arms, a `jb.Objective`.
-        baseline: The arm to beat.
+        baseline: The arm to beat; by default `jb.standard()`, on the idea's model.
         idea: The arm on trial.
         model: The model of arms that bring none, in place of the track's.
         epochs: The length of training, in place of the track's.
@@ -156,12 +156,12 @@ class Experiment:
         name: Shown in reports.
         steps: The length of training, in place of `epochs`.
 
-    >>> experiment = jb.Experiment("tabular", jb.Arm(optax.adam), jb.Arm(optax.lion), epochs=10)
+    >>> experiment = jb.Experiment("tabular", idea=jb.standard("lion"), epochs=10)
     """
 
     track: Any
-    baseline: AnyArm
-    idea: AnyArm
+    baseline: AnyArm = None
+    idea: AnyArm = None
     _: dataclasses.KW_ONLY
     model: ModelSpec = None
     epochs: int | None = None
@@ -176,6 +176,13 @@ class Experiment:
         other = isinstance(self.track, Task) or models.comes_from("jaxbench.runners", self.track)
         track = None if other else require_track(self.track)
         require_length(self.epochs, self.steps)
+        if self.idea is None or (self.baseline is None and not track):
+            lacking = "an idea, given as idea=" if self.idea is None else "a baseline script"
+            raise InputError(f"The experiment needs {lacking}.")
+        if self.baseline is None and track:
+            standard = catalog.resolve("baseline", "standard", catalog.BASELINES)
+            model = track.model if self.model is None else self.model
+            object.__setattr__(self, "baseline", standard(require_arm(self.idea), model))
         for arm in (self.baseline, self.idea):
             if track:  # Another kind of task checks its arms when it is asked for their spaces.
                 search_space(require_arm(arm), track.model if self.model is None else self.model)

@@ -12,6 +12,9 @@ from jaxbench.spec.errors import InputError
 ModelSpec: TypeAlias = Any
 """A name, a linen module, an NNX or Equinox constructor, an `(init, apply)` pair."""
 
+AS_BUILT = object()
+"""The default of a built module's field, which keeps the value that the module has."""
+
 
 class Unset(int):
     """A size that stands in a module's field until the track gives its own."""
@@ -34,7 +37,9 @@ def factory(spec: ModelSpec) -> Callable[..., Any]:
         make = catalog.resolve("model", spec, catalog.MODELS)
     elif comes_from("flax.linen", spec):
         fields = [field.name for field in dataclasses.fields(spec) if field.init]
-        defaults = {k: None if isinstance(getattr(spec, k, None), Unset) else () for k in fields}
+        defaults = {
+            k: None if isinstance(getattr(spec, k, None), Unset) else AS_BUILT for k in fields
+        }
         make = functools.partial(spec.clone)
         make.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
             [

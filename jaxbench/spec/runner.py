@@ -18,7 +18,7 @@ from jaxbench.spec.budget import Budget
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.runs import AnyArm, Jobs, Runs
 from jaxbench.spec.seeds import Seed
-from jaxbench.spec.space import Config, Space
+from jaxbench.spec.space import Config, Space, with_floats
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Setup:
         selected_by: The name of the score that tuning goes by, if it is not simply the metric's
             value on validation data.
         one_score: Whether the validation score and the test score are one and the same.
+        take: Which of a script's printed scores the user has said is to count, if they have.
         warnings: What the runner has found doubtful so far: a message for each finding's code.
         faults: Likewise, what it has found that withholds the verdict.
     """
@@ -46,6 +47,7 @@ class Setup:
     environment: Mapping[str, str | int] = dataclasses.field(default_factory=dict)
     selected_by: str | None = None
     one_score: bool = False
+    take: str | None = None
     warnings: Mapping[str, str] = dataclasses.field(default_factory=dict)
     faults: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
@@ -57,6 +59,7 @@ class ArmDescription(NamedTuple):
         step_flops: The arithmetic of an average training step.
         takers: For each knob, which of the arm's functions receive it.
         extra_runs: How many runs the runner has made of its own accord, to check the arm.
+        fixed: The settings that no knob varies, such as its functions' defaults, as text.
     """
 
     model: str
@@ -65,6 +68,7 @@ class ArmDescription(NamedTuple):
     budget: Budget | None
     takers: Mapping[str, Sequence[str]]
     extra_runs: int = 0
+    fixed: Mapping[str, str] = {}
 
     @property
     def steps(self) -> int | None:
@@ -240,14 +244,24 @@ class Task(abc.ABC):
         """This task with another default model or length. None keeps its own."""
 
     def with_values(self, arm: AnyArm, values: Mapping[str, Any]) -> AnyArm:
-        """The arm with each of these knobs held at one value."""
-        space = {**self.space(arm), **{name: [value] for name, value in values.items()}}
+        """The arm with each of these knobs held at one value. A knob of floats stays one."""
+        space: dict[str, Any] = dict(self.space(arm))
+        for name, value in values.items():
+            axis = space.get(name, ())
+            space[name] = with_floats([value, *(axis if isinstance(axis, tuple) else [0.0])])[:1]
         retune = [name for name in arm.retune if name not in values]
         return dataclasses.replace(arm, space=space, retune=retune)
 
     def sources(self, arm: AnyArm) -> Mapping[str, str]:
         """The source text of the arm's parts, by name, where it is known."""
         return {}
+
+    def standard_for(self, baseline: AnyArm, idea: AnyArm) -> AnyArm | None:
+        """The standard baseline, if the idea is an optimizer and is set against another."""
+        return None
+
+    def require_direction(self) -> None:
+        """Raise unless it is known which way the metric is better."""
 
     def require_folder(self, out: Path) -> None:
         """Raise unless `out` can serve as the output folder. Nothing has been written yet."""

@@ -5,7 +5,7 @@ import enum
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -79,6 +79,26 @@ class Jobs:
         return type(self)(self.arm, self.configs.take(rows), self.seeds.take(rows))
 
 
+class Course(NamedTuple):
+    """How a run that printed or logged its scores went.
+
+    Attributes:
+        length: How far it got, in `unit`; NaN if that is unknown.
+        best: Its score at its best checkpoint; NaN if that is unknown.
+        has_settled: Whether it had stopped improving, as it has if it was stopped early on purpose.
+    """
+
+    length: float = math.nan
+    unit: str = ""
+    best: float = math.nan
+    has_settled: bool = False
+
+
+def has_settled(errors: Sequence[float] | np.ndarray) -> bool:
+    """Whether a curve, on which lower is better, has had two points or more since its best."""
+    return len(errors) > 2 and int(np.argmin(np.nan_to_num(errors, nan=np.inf))) < len(errors) - 2
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Runs:
     """Trained runs. Scores are in the track's reported units, and NaN where a run diverged.
@@ -94,6 +114,9 @@ class Runs:
         errors: For each run that failed, by its position, the reason. Its scores are NaN too.
         best: 0 if the runs are scored at their end. If they are scored at the best point of their
             curve, 1 where that is the highest and -1 where it is the lowest.
+        blocks: `[run, block]`: what each block of test rows added to `test`, if seeds share them.
+        courses: For each run that a script printed, by its position, how it went.
+        mishaps: The positions of the runs that the machine failed, and not their method.
     """
 
     curves: np.ndarray
@@ -105,6 +128,9 @@ class Runs:
     metrics: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     errors: Mapping[int, str] = dataclasses.field(default_factory=dict)
     best: int = 0
+    blocks: np.ndarray | None = None
+    courses: Mapping[int, Course] = dataclasses.field(default_factory=dict)
+    mishaps: frozenset[int] = frozenset()
 
     def __len__(self) -> int:
         return len(self.test)
@@ -129,9 +155,21 @@ class Runs:
         """The runs at the positions `rows`."""
         curves, loss, test, seconds, ids = (array[rows] for array in self._arrays())
         probes, metrics = ({k: own[k][rows] for k in own} for own in (self.probes, self.metrics))
-        listed = rows.tolist() if self.errors else ()
-        errors = {k: self.errors[row] for k, row in enumerate(listed) if row in self.errors}
-        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors, self.best)
+        listed = list(enumerate(rows.tolist())) if self.errors or self.courses else []
+        return Runs(
+            curves,
+            loss,
+            test,
+            seconds,
+            ids,
+            probes,
+            metrics,
+            errors={k: self.errors[row] for k, row in listed if row in self.errors},
+            best=self.best,
+            blocks=None if self.blocks is None else self.blocks[rows],
+            courses={k: self.courses[row] for k, row in listed if row in self.courses},
+            mishaps=frozenset(k for k, row in listed if row in self.mishaps),
+        )
 
     def failed(self, reason: str) -> "Runs":
         """As many runs of the same shapes, which all failed for this reason."""
@@ -143,7 +181,8 @@ class Runs:
         curves, loss, test = map(blank, self._arrays()[:3])
         seconds, ids = np.zeros(len(self)), np.full(len(self), "")
         errors = dict.fromkeys(range(len(self)), reason)
-        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors, self.best)
+        blocks = None if self.blocks is None else blank(self.blocks)
+        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors, self.best, blocks)
 
     def with_points(self, points: int) -> "Runs":
         """The runs with curves this long. A run that stopped sooner keeps its last score."""
@@ -164,9 +203,22 @@ class Runs:
             if all(name in p.probes and p.probes[name].shape[1:] == first.shape[1:] for p in parts)
         }
         metrics = {k: np.concatenate([part.metrics[k] for part in parts]) for k in parts[0].metrics}
-        placed = zip(itertools.accumulate(map(len, parts), initial=0), parts, strict=False)
-        errors = {first + k: reason for first, part in placed for k, reason in part.errors.items()}
-        return Runs(curves, loss, test, seconds, ids, probes, metrics, errors, parts[0].best)
+        placed = list(zip(itertools.accumulate(map(len, parts), initial=0), parts, strict=False))
+        blocks = [part.blocks for part in parts if part.blocks is not None]
+        return Runs(
+            curves,
+            loss,
+            test,
+            seconds,
+            ids,
+            probes,
+            metrics,
+            errors={first + k: why for first, part in placed for k, why in part.errors.items()},
+            best=parts[0].best,
+            blocks=np.concatenate(blocks) if len(blocks) == len(parts) else None,
+            courses={first + k: one for first, part in placed for k, one in part.courses.items()},
+            mishaps=frozenset(first + k for first, part in placed for k in part.mishaps),
+        )
 
     @staticmethod
     def none() -> "Runs":

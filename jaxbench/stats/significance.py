@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +10,13 @@ from numpy.typing import ArrayLike
 from jaxbench.spec.errors import InputError, listing, require_fraction
 from jaxbench.stats import pivots, ranks
 from jaxbench.stats.power import detectable, detectable_in_pairs
+
+
+class RowLuck(NamedTuple):
+    """The standard error that shared test rows give a mean difference, and from how many blocks."""
+
+    error: float
+    blocks: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +35,7 @@ class Comparison:
             infinite if the pairs are too few to reach `alpha`.
         on_ranks: Whether infinite scores moved the test to ranks.
         exact: Whether every relabelling was counted, or a seeded random sample of them.
+        row_luck: If the seeds share test rows, the standard error that those add, and its blocks.
 
     >>> paired_test([3, 4, 5, 6, 7, 8], [2, 2, 4, 4, 6, 6]).ci
     (-2.0, -1.0)
@@ -42,6 +51,7 @@ class Comparison:
     mde_80: float
     on_ranks: bool
     exact: bool
+    row_luck: RowLuck | None = None
 
     @property
     def significant(self) -> bool:

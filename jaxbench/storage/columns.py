@@ -35,6 +35,8 @@ def of_runs(runs: Runs, weights: Weights | None) -> Columns:
     paths = jax.tree.leaves_with_path(weights)
     leaves = {json.dumps([_step(entry) for entry in path]): leaf for path, leaf in paths}
     scores = {name: getattr(runs, name) for name in _SCORES}
+    if runs.blocks is not None:
+        scores["blocks"] = runs.blocks
     named = _prefixed(_PROBE, runs.probes) | _prefixed(_METRIC, runs.metrics)
     return scores | named | _prefixed(WEIGHT, leaves)
 
@@ -50,7 +52,7 @@ def to_runs(columns: Columns, ids: np.ndarray) -> Runs:
     """The reverse of `of_runs`."""
     probes, metrics = under(_PROBE, columns), under(_METRIC, columns)
     curves, loss, test, seconds = (columns[name] for name in _SCORES)
-    return Runs(curves, loss, test, seconds, ids, probes, metrics)
+    return Runs(curves, loss, test, seconds, ids, probes, metrics, blocks=columns.get("blocks"))
 
 
 def of_progress(progress: Progress) -> Columns:

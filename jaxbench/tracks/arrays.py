@@ -49,6 +49,7 @@ class Dataset(NamedTuple):
         copies: A number that each row shares with its copies, which must stay together.
         encoding: How a table's columns became the features.
         cells: A table's targets, before they were read as numbers or as names.
+        test_groups: The group number of each row of a fixed test set, if it has them.
     """
 
     x: Tree
@@ -61,10 +62,22 @@ class Dataset(NamedTuple):
     copies: np.ndarray | None = None
     encoding: Encoding = Encoding()
     cells: np.ndarray | None = None
+    test_groups: np.ndarray | None = None
+
+    def without(self, dropped: np.ndarray) -> "Dataset":
+        """The examples less some that are not in the fixed test set, by a mask over all rows."""
+
+        def rest(array: Any) -> Any:
+            return array[~dropped[: len(array)]]
+
+        by_row = {
+            name: getattr(self, name) for name in ("x", "y", "groups", "times", "copies", "cells")
+        }
+        return self._replace(**jax.tree.map(rest, by_row))
 
 
 def infer_task(y: np.ndarray) -> tuple[str, str]:
-    """The likely task, and the reason."""
+    """The likely task, and the reason. It raises if that is in doubt."""
     if y.dtype.kind not in "iuf":
         return "classification", "the target is not numeric"
     values = np.unique(y)
@@ -73,6 +86,13 @@ def infer_task(y: np.ndarray) -> tuple[str, str]:
     whole = y.ndim == 1 and np.all(values == np.round(values))
     if whole and len(values) <= 20 and values[0] in (0, 1) and np.all(np.diff(values) == 1):
         return "classification", f"the target counts from {values[0]:g} to {values[-1]:g}"
+    could_be_codes = whole and len(values) <= min(20, len(y) / 4)
+    if could_be_codes and (np.any(np.diff(values) != 1) or values[0] > 20):
+        raise InputError(
+            f"The target has only the values {listing((f'{v:g}' for v in values), 20)}, which "
+            "could be classes or a quantity. Pass --task classification or --task regression "
+            "(task=)."
+        )
     return "regression", f"the target is numeric, with {len(values)} values"
 
 
@@ -180,7 +200,9 @@ def _rule(data: Dataset, y: Tree, known: int) -> tuple[splitting.Rule, str]:
         None if own is None else own[:known] for own in (data.groups, data.times, data.copies)
     )
     strata = y[:known] if stratified and groups is None else np.zeros(known)
-    rule = splitting.Rule(strata, copies if groups is None else groups, times, data.given_test)
+    rule = splitting.Rule(
+        strata, copies if groups is None else groups, times, data.given_test, data.test_groups
+    )
     if times is not None:
         return rule, "All seeds split the rows by time"
     if groups is not None:
@@ -222,6 +244,52 @@ def _unseen(y: np.ndarray, known: int) -> list[str]:
     return [f"{said}, so no model can get them right."]
 
 
+def with_copies(data: Dataset, rows: np.ndarray | None) -> tuple[Dataset, list[str]]:
+    """A model can learn a row by heart, so its copies must not be what it is tested on.
+
+    `rows` has a number for each row, which its copies share. Returns notes too.
+    """
+    if rows is None:
+        return data, []
+    data = data._replace(copies=rows)
+    known = len(rows) - data.given_test
+    notes = []
+    if (leaked := np.isin(rows[:known], rows[known:])).any():
+        notes.append(f"{leaked.sum()} training rows are copies of test rows, and were left out.")
+        data = data.without(np.append(leaked, np.zeros(data.given_test, bool)))
+        rows = rows[np.append(~leaked, np.ones(data.given_test, bool))]
+        known -= int(leaked.sum())
+    _, first, inverse = np.unique(rows[:known], return_index=True, return_inverse=True)
+    count = known - len(first)
+    apart = data.groups if data.times is None else data.times
+    if apart is not None:
+        if (strays := apart[:known] != apart[first][inverse]).any():
+            notes.append(
+                f"{strays.sum()} rows are copies of one in another group or time, and were left "
+                "out."
+            )
+            data = data.without(np.append(strays, np.zeros(data.given_test, bool)))
+    elif count and len(first) >= MIN_ROWS:
+        return data, [*notes, f"{count} rows repeat an earlier row. Copies stay in one split."]
+    return data._replace(copies=None), notes
+
+
+def _copies_in(examples: Examples) -> np.ndarray | None:
+    """A number for each example, which its copies share; None if there are none."""
+    leaves = [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(examples)]
+    numbers = [
+        np.unique(a, return_inverse=True)[1].reshape(a.shape) if a.dtype.kind in "US" else a
+        for a in leaves
+    ]
+    cells = np.hstack([np.ascontiguousarray(leaf).view(np.uint8) for leaf in numbers])
+    hashes = np.array([hash(row.tobytes()) for row in cells])
+    if len(np.unique(hashes)) == len(hashes):
+        return None
+    from jaxbench.tables import copies  # Imports pandas.
+
+    return copies.among(hashes, (column for leaf in numbers for column in leaf.T))
+
+
 def track_fields(data: Dataset, asked: Asked) -> dict[str, Any]:
     """The fields of a `Track` over `data`. Only single arrays of targets get a loss."""
     known = rows_of(data.x) - data.given_test
@@ -250,8 +318,8 @@ def track_fields(data: Dataset, asked: Asked) -> dict[str, Any]:
     rule, how = _rule(data, y, known)
     shares = "80/20, with the given test set" if data.given_test else "60/20/20"
     reach = (
-        f"{how} ({shares}). Seeds reuse the same {rows_of(data.x)} rows, so the verdict holds for "
-        "these rows, not for new data from their source."
+        f"{how} ({shares}). Seeds reuse the same {rows_of(data.x)} rows, so the test also allows "
+        "for the luck of those."
     )
     draw = _source(data, y, rule, known, task == "regression")
     return {
@@ -300,4 +368,6 @@ def from_arrays(
         examples = jax.tree.map(lambda *both: np.concatenate(both), examples, tested)
         given_test = rows_of(tested)
     ids = ids or not isinstance(examples[0], np.ndarray)
-    return track_fields(Dataset(*examples, given_test, ids=ids), asked)
+    data, copied = with_copies(Dataset(*examples, given_test, ids=ids), _copies_in(examples))
+    fields = track_fields(data, asked)
+    return fields | {"notes": (*fields["notes"], *copied)}

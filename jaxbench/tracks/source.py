@@ -113,6 +113,8 @@ class Source:
             that tests on just those, and their number.
         moves: For each of the pool's inputs, what was taken from it, and what it was divided by.
         encoding: How a table's rows and the labels became the pool.
+        units: If seeds share their test rows, a number for each row of the pool. Rows that are not
+            independent have the same.
         given: Where the pool came from, if it holds the user's rows.
     """
 
@@ -124,6 +126,7 @@ class Source:
     seal: "Callable[[np.ndarray], tuple[Source, Source, int]] | None" = None
     moves: Sequence[tuple[Array, Array]] = ()
     encoding: Encoding = dataclasses.field(default_factory=Encoding)
+    units: np.ndarray | None = None
     given: Given | None = None
 
     def __call__(self, rng: np.random.Generator) -> Splits:

@@ -31,6 +31,9 @@ class Splitter(NamedTuple):
 HELD_OUT = 0.2
 """The share of rows for validation, and again for the test unless that is given."""
 
+_STRETCHES = 16
+"""Rows that follow each other in time are not independent, so their luck is found in stretches."""
+
 
 def _cuts(count: int, held_out: int) -> list[int]:
     size = max(1, round(count * HELD_OUT))
@@ -107,12 +110,14 @@ class Rule(NamedTuple):
     """How rows are split: by time, else by group, else at random within each stratum.
 
     Each array has an entry for every row but the last `given_test`, which are a fixed test set.
+    Those have their own `test_groups`, if any.
     """
 
     strata: np.ndarray
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     given_test: int = 0
+    test_groups: np.ndarray | None = None
 
     def _among(self, rows: np.ndarray, test: np.ndarray | None) -> Splitter:
         """Splits of `rows`: three, or two and `test`."""
@@ -144,14 +149,30 @@ class Rule(NamedTuple):
             np.arange(known), known + np.arange(self.given_test) if self.given_test else None
         )
 
+    def units(self) -> np.ndarray:
+        """A number for each row, which it shares with its group, or with its neighbours in time."""
+        known = len(self.strata)
+        tested = np.arange(self.given_test) if self.test_groups is None else self.test_groups
+        if self.times is None:
+            return np.concatenate(
+                [np.arange(known) if self.groups is None else self.groups, tested]
+            )
+        stretch = max(1, round(HELD_OUT * known / _STRETCHES))
+        in_order = np.argsort(np.argsort(self.times, kind="stable")) // stretch
+        return np.concatenate([in_order, tested // max(1, self.given_test // _STRETCHES)])
+
     def source(self, make: Callable[[Splitter], Source]) -> Source:
         """What `make` gives for the default splits, with a way to seal one test split for good."""
+
+        def made(splitter: Splitter) -> Source:
+            return dataclasses.replace(make(splitter), units=units)
 
         def seal(key: np.ndarray) -> tuple[Source, Source, int]:
             parts, sizes = default.split(default.pool, key)
             sealed = parts[2][: sizes[2] if sizes else None]
             rest = np.setdiff1d(np.arange(len(self.strata)), sealed)
-            return make(self._among(rest, None)), make(self._among(rest, sealed)), len(sealed)
+            return made(self._among(rest, None)), made(self._among(rest, sealed)), len(sealed)
 
+        units = self.units()
         default = self.splitter()
-        return dataclasses.replace(make(default), seal=seal)
+        return dataclasses.replace(made(default), seal=seal)

@@ -1,5 +1,6 @@
 """Tracks over a user's table."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,9 @@ from jaxbench.tables import copies, features, reader, totals
 from jaxbench.tables.reader import Notation
 from jaxbench.tables.table import Table
 from jaxbench.tracks import arrays
+
+_FEW_REPEATS = 0.02
+"""So small a share of rows with a repeated identifier cannot sway a verdict."""
 
 
 class Roles(NamedTuple):
@@ -78,28 +82,31 @@ def _of_target(table: Table, target: str, y: np.ndarray, task: str | None) -> li
     return [f"The classes are text, such as {listing(examples, 4)}."] * bool(examples)
 
 
-def _with_copies(
-    data: arrays.Dataset, values: Sequence[np.ndarray]
-) -> tuple[arrays.Dataset, list[str]]:
-    """A model can learn a row by heart, so its copies must not be what it is tested on."""
-    if (found := copies.find(values)) is None:
-        return data, []
-    known, notes = len(found) - data.given_test, []
-    if leaked := np.isin(found[known:], found[:known]).sum():
-        notes.append(
-            f"{leaked} test rows are copies of training rows, which flatters a model that "
-            "memorises. Remove them."
-        )
-    if count := known - len(np.unique(found[:known])):
-        free = data.groups is None and data.times is None and known - count >= arrays.MIN_ROWS
-        fate = (
-            "Copies stay in one split."
-            if free
-            else "Copies may fall in different splits, which flatters a model that memorises."
-        )
-        notes.append(f"{count} rows repeat an earlier row. {fate}")
-        data = data._replace(copies=found) if free else data
-    return data, notes
+def _require_no_groups(table: Table, left_out: Sequence[str], rows: np.ndarray | None) -> None:
+    """An identifier that repeats marks rows that belong together, such as one patient's.
+
+    In different splits they would reward learning each by heart. `rows` numbers the plain copies.
+    """
+    count = len(table.lines)
+    is_first = np.ones(count, bool) if rows is None else ~pd.Series(rows[:count]).duplicated()
+    for name in left_out:
+        cells = table.column(name).given[np.asarray(is_first)].dropna()
+        repeats = int(cells[cells != ""].duplicated().sum())
+        if repeats > _FEW_REPEATS * count:
+            raise InputError(
+                f"{table.source}: {name!r} looks like an identifier, but {repeats:,} rows repeat "
+                f"one. If such rows belong together, pass --group {shlex.quote(name)} (group=). "
+                f"Otherwise pass --drop {shlex.quote(name)}."
+            )
+
+
+def _groups(tables: Sequence[Table], name: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """The group of each row, and of each row of the test file if that has the column."""
+    main, *tested = tables
+    groups = pd.factorize(_complete(main, name, main.column(name).labels()))[0]
+    if not (tested and (column := tested[0].find(name))):
+        return groups, None
+    return groups, pd.factorize(column.labels(), use_na_sentinel=False)[0]
 
 
 def from_table(
@@ -124,14 +131,18 @@ def from_table(
     cells = [own.column(target).given.to_numpy(object) for own in tables]
     data = data._replace(cells=np.concatenate(cells))
     if roles.group is not None:
-        column = main.column(roles.group)
-        data = data._replace(groups=pd.factorize(_complete(main, column.name, column.labels()))[0])
+        groups, test_groups = _groups(tables, main.column(roles.group).name)
+        data = data._replace(groups=groups, test_groups=test_groups)
     if roles.time is not None:
         column = main.column(roles.time)
         data = data._replace(times=_complete(main, column.name, features.times(main, column)))
-    data, copied = _with_copies(data, [*values, y])
+    rows = copies.find([*values, y])
+    if roles.group is None and roles.time is None:
+        used = {column.name for column in columns}
+        _require_no_groups(main, [name for name in names if name not in used], rows)
+    data, copied = arrays.with_copies(data, rows)
     fields = arrays.track_fields(data, asked)
     called = repr(target) if whole.has_header else f"column {target} (counting from 0)"
-    size = f"Predicting {called} from {x.shape[1]} features in {len(x):,} rows."
+    size = f"Predicting {called} from {x.shape[1]} features in {len(data.x):,} rows."
     name = Path(whole.source).stem
     return {**fields, "name": name, "notes": (size, *fields["notes"], *notes, *encoding, *copied)}

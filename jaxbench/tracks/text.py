@@ -49,7 +49,7 @@ def from_passages(tokens: np.ndarray, given_test: int = 0, most: int = PASSAGES)
 
     note = (
         f"The text is cut into {len(tokens)} passages that do not overlap. Each seed draws its own "
-        f"split of them and trains on {rows}, so the verdict holds for this text."
+        f"split of them and trains on {rows}, so the test also allows for the passages' luck."
     )
     return {
         "draw": rule.source(make),

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbench.spec import catalog, knobs
+from jaxbench.spec.direction import says_higher
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.spec.experiment import require_length
 from jaxbench.spec.model import ModelSpec
@@ -44,7 +45,7 @@ class Track:
         metric: Likewise, over a whole split. The loss by default. Where the kit standardises the
             targets for training, it sees them and the outputs in the targets' own units.
         metric_name: Shown in reports.
-        higher_is_better: The metric's direction.
+        higher_is_better: The metric's direction. By default its name tells, or it is a loss.
         model: The model of arms that bring none: anything that `Arm(model=)` takes.
         outputs: The size of the model's last axis: target columns, classes or tokens.
         epochs: Passes over the training split.
@@ -70,7 +71,7 @@ class Track:
     _: dataclasses.KW_ONLY
     metric: Score | None = None
     metric_name: str = "loss"
-    higher_is_better: bool = False
+    higher_is_better: bool | None = None
     model: ModelSpec = "mlp_tiny"
     outputs: int = 1
     epochs: int = 30
@@ -89,6 +90,11 @@ class Track:
             raise InputError("A track's draw, loss and metric must be functions.")
         if not (isinstance(self.metrics, Mapping) and all(map(callable, self.metrics.values()))):
             raise InputError("metrics must be a dict of functions, such as {'mae': my_function}.")
+        if self.higher_is_better is None:
+            name = (
+                knobs.name_of(self.metric, "") if self.metric_name == "loss" else self.metric_name
+            )
+            object.__setattr__(self, "higher_is_better", bool(self.metric and says_higher(name)))
         if self.higher_is_better and self.metric is None:
             raise InputError("A loss is minimised. Give metric= along with higher_is_better=True.")
 
@@ -281,7 +287,15 @@ def _overridden(found: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     if "loss" not in found | given:
         raise InputError("Targets that are None, a dict or a tuple have no usual loss. Give loss=.")
     own = given.get("metric") or (None if "metric" in found else given.get("loss"))
-    return found | ({"metric_name": knobs.name_of(own, "score")} if own else {}) | given
+    fields = found | ({"metric_name": knobs.name_of(own, "score")} if own else {}) | given
+    named = says_higher(fields.get("metric_name", "")) if given.get("metric") else None
+    if named is not None and given.get("higher_is_better") is None:
+        is_turned = named != found.get("higher_is_better", False)
+        fields |= {
+            "higher_is_better": named,
+            **({"ideal": given.get("ideal")} if is_turned else {}),
+        }
+    return fields
 
 
 def in_own_units(track: Track, draw: Draw, metric: Score, outputs: Tree, y: Tree) -> bool:

@@ -166,5 +166,5 @@ def build(name: str, path: Path) -> None:
         scores[split] = values.T.reshape(SEEDS, len(rates), len(knobs)).astype(np.float32)
     path.parent.mkdir(parents=True, exist_ok=True)
     np.savez_compressed(
-        path, lr=rates, knob=knobs, higher_is_better=track.higher_is_better, **scores
+        path, lr=rates, knob=knobs, higher_is_better=bool(track.higher_is_better), **scores
     )

@@ -207,3 +207,39 @@ def test_bytecode_of_a_later_edit_is_not_taken_for_the_snapshots(way):
     script = jb.Script(f"{PYTHON} train.py", unseeded=True)
     assert jb.sweep(LOSS, script, seeds=3, out="../out", from_snapshot=True).test[0, 2] == 1
     assert os.listdir("__pycache__")
+
+
+@pytest.mark.parametrize("form", ["{project}/count", "~/plain/count"])
+def test_a_path_into_the_project_from_local_settings_leads_to_the_runs_own(
+    way, form, tmp_path, monkeypatch
+):
+    project = tmp_path / "plain"
+    write({"count": "0", ".env": form.format(project=project)}, project)
+    monkeypatch.chdir(project)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    code = counting("").replace("open(''", "open(os.path.expanduser(open('.env').read())")
+    assert losses(f"import os\n{code}") == [0, 0]
+    assert Path("count").read_text() == "0"
+
+
+@pytest.mark.parametrize(
+    ("files", "code"),
+    [
+        ({".env": "../data"}, "open(open('.env').read() + '/n')"),
+        (
+            {"c.yaml": "${root}/../data"},
+            "open(open('c.yaml').read().replace('${root}', '.') + '/n')",
+        ),
+        ({}, "open(pathlib.Path.home() / 'data' / 'n')"),
+        ({}, "sys.path.append('..')\nfrom data import file\nfile"),
+    ],
+)
+def test_data_that_are_named_indirectly_count_for_staleness(files, code, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write({**files, "../data/n": "1", "../data/__init__.py": "file = open(__path__[0] + '/n')"})
+    *before, last = code.splitlines()
+    script = "\n".join(["import pathlib, sys", *before, f"print('loss', {last}.read())"])
+    assert losses(script, out=tmp_path / "out") == [1, 1]
+    write({"../data/n": "2"})
+    with pytest.raises(jb.InputError, match="data/n"):
+        losses(script, out=tmp_path / "out")

@@ -80,6 +80,7 @@ def commands(rng):
     yield "export", out, rng.choice(["../model", "../paper", "."])
 
 
+@pytest.mark.filterwarnings("ignore:The tree also has")
 @pytest.mark.parametrize("number", range(worlds.COUNT))
 def test_no_command_changes_the_users_files_and_no_run_sees_anothers_writes(
     number, world, cli, monkeypatch

@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from scripted import OBJECTIVE, command, write_script
 from worlds import commit, git, holding, write
 
 import jaxbench as jb
+from jaxbench.project import sources, survey
 from jaxbench.spec import secrets
 
 SECRET = "made-up-0123456789"
@@ -214,3 +216,13 @@ def test_an_idea_file_keeps_its_private_neighbours_to_itself(table, cli):
     assert cli("export", "../night", "../champion")[0] == 0
     assert holding(SECRET, "../out", "../again", "../model", "../night", "../champion") == []
     assert stat.S_IMODE(Path("../night/data/patients.csv").stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("name", ["train.json", "adult.data", "val.txt", "wandb_key.txt", ".env~"])
+def test_untracked_tables_and_keys_are_no_sources(project, name):
+    rows = [f"private {k}\t{k}" for k in range(30)]
+    content = json.dumps(rows) if name.endswith(".json") else "\n".join(rows)
+    Path(name).write_text(content if name[0] in "tav" else "private")
+    Path("settings.txt").write_text("\n".join(f"knob{k} = 1" for k in range(30)))
+    subprocess.run(["git", "init", "-q"], check=True)
+    assert sources.chosen(survey.of(project)).names == ["settings.txt", "train.py"]

@@ -1,13 +1,15 @@
 """Rules about the arms' final scores and costs."""
 
+import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
 from jaxbench.judge import verdict
-from jaxbench.judge.evidence import ArmEvidence, Evidence
+from jaxbench.judge.evidence import SHARED_ROWS, ArmEvidence, Evidence, with_test
 from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
+from jaxbench.judge.rules.runs import Scored
 from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import finite_mean
 from jaxbench.stats.power import fewest_pairs
@@ -68,10 +70,28 @@ def below_linear(evidence: Evidence) -> Results:
         )
 
 
+def failed_runs(evidence: Evidence) -> Results:
+    """Runs failed without diverging. That says nothing of a method, so no verdict may rest on
+    it."""
+    if not (evidence.lost and evidence.comparison):
+        return
+    masks = [np.isin(np.arange(len(arm.scores)), arm.lost) for arm in evidence.arms.values()]
+    test = evidence.comparison
+    alone = dataclasses.replace(evidence, row_luck=test.row_luck)
+    case = Scored(with_test(alone, test.alpha), test.alpha)
+    yield Fault(
+        None,
+        f"Some runs failed without diverging ({case.where(masks)}); the limitations give the first "
+        "reason. Mend the cause, and repeat the command: with --out, only those are trained again.",
+        blocks=case.depends_on(masks),
+    )
+
+
 def diverged(evidence: Evidence) -> Results:
     """A seed ended with no finite score. Tuning trials that diverge only rank last."""
     for role, arm in evidence.arms.items():
-        failed = [seed for seed, score in enumerate(arm.scores) if not math.isfinite(score)]
+        unscored = (seed for seed, score in enumerate(arm.scores) if not math.isfinite(score))
+        failed = [seed for seed in unscored if seed not in arm.lost]
         if not arm.scores:
             yield Unchecked(f"the {role}'s per-seed scores are not given")
         elif failed:
@@ -131,6 +151,7 @@ def identical_arms(evidence: Evidence) -> Results:
             "idea",
             "Both arms had the same scores in every tuning run, so they differ only by the luck "
             "of their trials. Check that the idea is wired in.",
+            blocks=verdict.practical(evidence) in ("helps", "harms"),
         )
 
 
@@ -193,7 +214,20 @@ def unequal_spread(evidence: Evidence) -> Results:
                 f"The spreads are unequal: {few.name} has sd {a.std(ddof=1):.3g} on {len(a)} "
                 f"runs, and {many.name} {b.std(ddof=1):.3g} on {len(b)}. {remedy}. Give both the "
                 "same number of runs.",
+                blocks=test.on_ranks and test.significant,
             )
+
+
+def shared_rows(evidence: Evidence) -> Results:
+    """The seeds share test rows, whose luck is too large to settle the question."""
+    test = evidence.comparison
+    if test and test.row_luck and verdict.needs_rows(evidence):
+        yield Fault(
+            None,
+            "The seeds share their test rows, whose luck alone could make a difference of "
+            f"{2 * test.row_luck.error:.3g}. More seeds cannot settle this, but more rows can. For "
+            f"a verdict about these very rows, pass --accept {SHARED_ROWS}.",
+        )
 
 
 def underpowered(evidence: Evidence) -> Results:
@@ -207,10 +241,11 @@ def underpowered(evidence: Evidence) -> Results:
     remedy = "Start afresh with more seeds."
     if settle:
         remedy = f"About {settle[0]} fresh seeds would detect a difference of {settle[1]:.3g}."
-    if test.significant:
+    if test.significant or verdict.needs_rows(evidence):
         return
     if count and count < least:
         family = f" after correcting for {evidence.rivals} rivals" if evidence.rivals > 1 else ""
+        family += " after the earlier looks" if evidence.seen else ""
         yield Fault(
             None,
             f"{count} pairs cannot reach p <= {test.alpha:g}{family}, whatever the scores; that "

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxbench.judge.evidence import Evidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked
+from jaxbench.protocol.settings import share_after
 from jaxbench.spec.errors import listing
 
 STEEP = math.log2(4 / 3)
@@ -39,13 +40,21 @@ def undertrained(evidence: Evidence) -> Results:
 
 
 def optional_stopping(evidence: Evidence) -> Results:
-    """Seeds were added after a verdict on the earlier ones had been seen."""
-    if evidence.seen and evidence.comparison:
-        times, alpha = len(evidence.seen) + 1, evidence.comparison.alpha
+    """The question had been looked at before. Reports before release 0.4 did not allow for that."""
+    test = evidence.comparison
+    if not (evidence.seen and test):
+        return
+    share = share_after(len(evidence.seen))
+    said = f"This question was already looked at, on {listing(evidence.seen)} seeds"
+    if evidence.share <= share * (1 + 1e-9):
         yield Fault(
             None,
-            f"A verdict on the first {listing(evidence.seen)} of these seeds was already seen. "
-            f"Adding seeds after looking makes the p-value too small, by up to {times} times: a "
-            f"useless idea can then be significant {min(1, times * alpha):.0%} of the time, not "
-            f'{alpha:.0%}. For a sound verdict, use seeds="auto" with a new root seed.',
+            f"{said}. So this look is held to {share:.2g} of alpha, and its p-value and interval "
+            'allow for that. Next time, seeds="auto" settles a question for less.',
+        )
+    else:
+        yield Fault(
+            None,
+            f"{said}, and the p-value does not allow for that.",
+            blocks=test.significant and test.p_value > share * test.alpha,
         )

@@ -155,13 +155,13 @@ def _configurations(evidence: Evidence) -> list[int]:
     An arm with a range is searched until it settles, so it never has too few.
     """
     arms = evidence.arms.values()
-    counts = [len(_counts(_staged(arm, "lists", "centre"))) for arm in arms]
+    counts = [len(_counts(_staged(arm, "lists", "centre"))) or 1 for arm in arms]
     return [max(counts) if arm.ranges else own for arm, own in zip(arms, counts, strict=True)]
 
 
 def unequal_budget(evidence: Evidence) -> Results:
     """The arms had different numbers of configurations."""
-    if not (evidence.baseline.sweep and evidence.idea.sweep):
+    if not (evidence.tuned_apart or (evidence.baseline.sweep and evidence.idea.sweep)):
         yield Unchecked("it needs the sweeps of both arms")
         return
     budgets = {
@@ -171,15 +171,17 @@ def unequal_budget(evidence: Evidence) -> Results:
     unequal = {what: counts for what, counts in budgets.items() if counts[0] != counts[1]}
     if unequal:
         more = any(idea > baseline for baseline, idea in unequal.values())
-        won = verdict.leader(evidence) == "idea" and (
-            evidence.comparison is None or evidence.comparison.significant
-        )
+        is_decided = evidence.comparison is None or evidence.comparison.significant
+        # A baseline that was tuned more is the harder to beat, unless the idea was not tuned at
+        # all.
+        is_untuned = all(counts[1] == 1 for counts in budgets.values())
+        favoured = "idea" if more else "baseline" if is_untuned else None
         facts = "; ".join(f"{a} against {b} {what}" for what, (a, b) in unequal.items())
         yield Fault(
             "idea" if more else "baseline",
             f"The baseline and the idea were not tuned alike: {facts}. Give each arm a jb.log "
             "or jb.linear axis, or equal lists.",
-            blocks=more and won,
+            blocks=bool(favoured and is_decided and verdict.leader(evidence) == favoured),
         )
 
 

@@ -28,6 +28,7 @@ class PooledTest(Estimate):
 
     per_seed: Numbers
     exact: bool
+    row_luck: tuple[float, int] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,6 +115,8 @@ class Suite:
     resumed_runs: int = 0
     notes: Sequence[str] = ()
     not_checked: Sequence[str] = ()
+    seeds_seen: Sequence[int] = ()
+    accepted: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not self.cells:

@@ -10,7 +10,7 @@ from jaxbench import stats
 from jaxbench.judge import speedup, suite, verdict
 from jaxbench.judge.looks import Look
 from jaxbench.judge.study import Study
-from jaxbench.report import records, training
+from jaxbench.report import prose, records, training
 from jaxbench.report.document import Numbers
 from jaxbench.report.prose import percent, percents
 from jaxbench.report.serial import FORMAT_VERSION
@@ -26,7 +26,7 @@ def _estimate(test: stats.Comparison | None) -> d.Estimate | None:
 
 def _cell(pooled: suite.Pooled, k: int, metric: str, steps: Mapping[str, Numbers]) -> d.CellRecord:
     (place, evidence, findings), decision = pooled.cells[k], pooled.decisions[k]
-    gain = suite.flip_test(pooled.gains[k], evidence)
+    gain = suite.cell_test(evidence)
     baseline, idea = (
         dataclasses.replace(records.arm(arm), per_seed_trials=()) for arm in evidence.arms.values()
     )
@@ -55,7 +55,8 @@ def _trends(pooled: suite.Pooled, step_sizes: Sequence[Mapping[str, Numbers]]) -
         if found := _estimate(suite.slope(pooled.cells, logs, suite.by_width)):
             moves[role] = found
     width, length = (
-        suite.slope(pooled.cells, pooled.gains, axis) for axis in (suite.by_width, suite.by_length)
+        suite.slope(pooled.cells, pooled.gains, axis, of_gains=True)
+        for axis in (suite.by_width, suite.by_length)
     )
     return d.Trends(_estimate(width), _estimate(length), moves)
 
@@ -73,6 +74,8 @@ def _headline(pooled: suite.Pooled, unit: str) -> str:
         f"(p = {pooled.test.p_value:.2g})",
         f", with {blocked} not judged." if blocked else ".",
     )
+    if all(cell.evidence.as_written for cell in pooled.cells):
+        baseline += prose.AS_WRITTEN
     if pooled.dissent:
         rest = f", though it may not in {len(pooled.dissent)}{rest}"
     sentences = {
@@ -90,8 +93,8 @@ def _headline(pooled: suite.Pooled, unit: str) -> str:
 def _detail(pooled: suite.Pooled, unit: str) -> str:
     if (test := pooled.test) is None:
         return "See the findings."
-    means, share = pooled.gains[pooled.weights > 0].mean(axis=1), pooled.cells[0].evidence.share
-    looks = f", allowing for {round(1 / share)} looks" if share < 1 else ""
+    means = pooled.gains[pooled.weights > 0].mean(axis=1)
+    looks = prose.allowances(pooled.cells[0].evidence, test)
     text = (
         f"The pooled gain is {percent(test.estimate)}, {100 * (1 - test.alpha):g}% interval "
         f"{percents(test.ci)} (sign-flip test on {len(test.diffs)} seeds{looks}). The {unit}s' own "
@@ -132,7 +135,9 @@ def of(
         verdict=f"{headline} {_detail(pooled, unit)}",
         worked=pooled.practical == "helps",
         practical_verdict=pooled.practical,
-        comparison=d.PooledTest(test.estimate, test.ci, test.p_value, test.diffs, test.exact)
+        comparison=d.PooledTest(
+            test.estimate, test.ci, test.p_value, test.diffs, test.exact, records.row_luck(test)
+        )
         if test
         else None,
         trends=_trends(pooled, step_sizes),
@@ -148,6 +153,8 @@ def of(
         margin_binds=first.margin_binds,
         math_passed=first.math_passed,
         looks=looks,
+        seeds_seen=first.seen,
+        accepted=first.accepted,
         how_to_run=how_to_run,
         limitations=limitations,
         environment=records.environment(),

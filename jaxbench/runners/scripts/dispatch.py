@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from jaxbench.project.reach import Project
-from jaxbench.runners.scripts import pools
+from jaxbench.runners.scripts import endings, pools
 from jaxbench.runners.scripts.execute import Outcome, Request
 from jaxbench.runners.scripts.pinning import Pins
 from jaxbench.spec.errors import InputError, MachineError, explained, summary
@@ -92,7 +92,8 @@ class Dispatcher:
         return future
 
     def carry_out(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Outcome]]:
-        """Send all the runs, and yield each as it ends. One that is interrupted is sent again."""
+        """Send all the runs, and yield each as it ends. One that the machine fails is sent
+        again."""
         ended: queue.SimpleQueue[tuple[Request, int, Future[Outcome]]] = queue.SimpleQueue()
 
         def send(request: Request, tries: int) -> None:
@@ -114,7 +115,7 @@ class Dispatcher:
                         "worker needs jaxbench installed, and room in the output folder."
                     ) from None
                 outcome = None
-            if outcome and (outcome.ending != "interrupted" or tries == _TRIES):
+            if outcome and (tries == _TRIES or not endings.is_mishap(outcome, request.folder)):
                 left -= 1
                 yield request, outcome
             else:

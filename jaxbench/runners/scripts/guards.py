@@ -1,5 +1,6 @@
 """Noticing early that a script is not doing what the experiment needs."""
 
+import fractions
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -50,8 +51,8 @@ def broken(name: str, failed: Sequence[Result], secret_values: Sequence[str]) ->
         hint = "\nA range gives fractions. List whole numbers instead, as in --tune width=16,32,64."
     kind = TimedOut if all(one.outcome.ending == "timeout" for one in failed) else InputError
     return kind(
-        f"The first {f'{count} runs' if count > 1 else 'run'} of {name} failed. {first.error}\n"
-        f"It ran: {what}\n"
+        f"The first {f'{count} runs' if count > 1 else 'run'} of {name} failed. "
+        f"{first.error or 'It diverged.'}\nIt ran: {what}\n"
         + (f"Its output ended:\n{tail}" if tail else "It printed nothing.")
         + hint
     )
@@ -63,10 +64,19 @@ def _curves(results: Iterable[Result]) -> list[object]:
     return [own for own in sound if all(math.isfinite(values[-1]) for values in own.values())]
 
 
+def _digits_of(value: float) -> int:
+    """Its significant digits. A ratio of counts, such as 350/360, has only its denominator's."""
+    printed_digits = len(f"{abs(value):.12e}".partition("e")[0].replace(".", "").strip("0"))
+    for most, tolerance in ((500, 6e-7), (100_000, 1e-13)) if math.isfinite(value) else ():
+        ratio = fractions.Fraction(value).limit_denominator(most)
+        if math.isclose(ratio, value, rel_tol=tolerance):
+            return min(printed_digits, len(str(ratio.denominator)))
+    return printed_digits
+
+
 def _digits(result: Result) -> int:
     """How many significant digits its distinct values have, in all."""
-    numbers = {f"{abs(value):.12e}" for values in result.values.values() for value in values}
-    return sum(len(text.partition("e")[0].replace(".", "").strip("0")) for text in numbers)
+    return sum(map(_digits_of, {value for values in result.values.values() for value in values}))
 
 
 class SeedWatch:
@@ -89,12 +99,25 @@ class SeedWatch:
         groups = [(list(own.values()), _curves(own.values())) for _, own in self._runs.values()]
         self._matters = any(one != curves[0] for _, curves in groups for one in curves)
         for results, curves in groups if not self._matters else ():
-            if max(1, _digits(results[0])) * (len(curves) - 1) >= _TELLING_DIGITS:
+            if len(curves) > 1 and _digits(results[0]) >= _TELLING_DIGITS:
                 raise InputError(
                     f"{self._name} printed the very same scores on {len(curves)} different seeds, "
                     "so it ignores its seed. Have it use {seed}, or if the seed is fixed in the "
                     "source, use --replace 'seed = 42' 'seed = {seed}'."
                 )
+
+    @property
+    def doubt(self) -> str | None:
+        """What to say if every check has tied, on too few digits to be sure of the cause."""
+        groups = [list(results.values()) for _, results in self._runs.values()]
+        tied = [results[0] for results in groups if len(_curves(results)) > SEED_CHECKS]
+        scores = {result.score(self._scoring.metric, self._scoring.last) for result in tied}
+        if self._matters or not self.checks or scores <= {0, 1, 100, self._scoring.ideal}:
+            return None
+        return (
+            f"{self._name} printed the same scores on {SEED_CHECKS + 1} seeds. Either it ignores "
+            "its seed, or rounding hides the difference. Print more digits."
+        )
 
     def next_check(self, root: int) -> tuple[Config, Seed] | None:
         """The best configuration so far and a new seed, unless seeds are known to matter.

@@ -54,10 +54,18 @@ def by_copies(bounds: Bounds) -> tuple[View, list[Path]]:
     """
     reach = bounds.reach
     plan = view.by_copies(reach, bounds.hidden, bounds.sources, bounds.read_only)
-    if not (exposed := view.unprotected(plan, bounds.read_only)):
+    exposed = view.unprotected(plan, bounds.read_only)
+    is_bypassed = reach.is_bypassed and reach.origin not in bounds.read_only
+    if not (exposed or is_bypassed):
         return plan, []
     if "landlock" in ways() and confine.can_deny_writes():
         return plan, [reach.origin, *reach.outside]
+    if not exposed:
+        raise MachineError(
+            "The script finds the project from the home folder, and this machine cannot keep it "
+            "from writing there. Use relative paths, or if it only reads, pass --read-only . "
+            "(read_only=)."
+        )
     names = sorted(os.path.relpath(path, reach.origin) for path in exposed)
     raise MachineError(
         f"This machine cannot keep the runs from writing to {listing(names, 5)}, and that is too "

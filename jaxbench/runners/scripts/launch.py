@@ -1,5 +1,6 @@
 """Getting a `Script` ready to run, and refusing one that could not give a sound result."""
 
+import contextlib
 import inspect
 import os
 import pickletools
@@ -13,10 +14,10 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from jaxbench.project import kinds, snapshot, sources, stamps
+from jaxbench.project import kinds, mentions, snapshot, sources, stamps
 from jaxbench.project.kinds import Kind
 from jaxbench.project.reach import Inputs, Project
-from jaxbench.project.snapshot import Snapshot
+from jaxbench.project.snapshot import Snapshot, Source
 from jaxbench.project.stamps import digest
 from jaxbench.runners.scripts import placeholders
 from jaxbench.runners.scripts.dispatch import Dispatcher
@@ -40,12 +41,14 @@ class Prepared(NamedTuple):
     Attributes:
         code: A hash of its command and its sources.
         stamp: A hash of all else that its runs could read.
+        edits_used: For each text to replace, whether it is in a source that the command leads to.
     """
 
     launch: Launch
     code: str
     stamp: str
     shared_files: SharedFiles
+    edits_used: Mapping[str, bool]
 
 
 def _pickled(function: Callable[..., Any], origin: Path) -> bytes:
@@ -184,6 +187,9 @@ def prepare(
     if (alias := Path(os.environ.get("PWD", origin))).resolve() == origin:
         origins.append(alias)
     outside = _programs_outside(script, origins)
+    with contextlib.suppress(ValueError):
+        if (from_home := origin.relative_to(os.path.realpath(os.path.expanduser("~")))).parts:
+            origins.append("~" / from_home)
     function = None
     if callable(script.command):
         pickled = _pickled(script.command, origin)
@@ -204,16 +210,24 @@ def prepare(
         dispatcher.live.name,
     )
     edits = (script.replace or {}).items()
+
+    def names_origin(text: str) -> bool:
+        return any(str(one) in text for one in origins)
+
+    # These may be private, so each worker reads them itself.
+    local = {
+        _real_place(origin, name): Source(f".{snapshot.PRIVATE}", origin / name)
+        for name, text in inputs.settings.items()
+        if names_origin(text)
+    }
     launch = Launch(
         words=words,
         function=function,
-        sources={places[name]: source for name, source in taken.items()},
+        sources={places[name]: source for name, source in taken.items()} | local,
         edits=[(old, new, _holding(old, texts, origin)) for old, new in edits],
         bounds=bounds,
         origins=list(dict.fromkeys(origins)),
-        naming_origin=[
-            path for path, text in texts.items() if any(str(one) in text for one in origins)
-        ],
+        naming_origin=[*local, *(path for path, text in texts.items() if names_origin(text))],
         search_path=_search_path(script, inputs, origins),
         timeout=script.timeout or options.timeout,
         lease=dispatcher.live / "lease",
@@ -223,4 +237,8 @@ def prepare(
     code = digest(script.words, script.replace, snapshot.behaviour(taken), outside)
     is_frozen = isinstance(script, FrozenScript)
     stamp = stamps.summary(inputs.stamp if is_frozen else dispatcher.pins.stamp(code, inputs.stamp))
-    return Prepared(launch, code, stamp, SharedFiles(inputs.mentions, origin, unwatched))
+    used = mentions.led_to(script.words, texts) if launch.edits else set()
+    edits_used = {old: not used or not used.isdisjoint(paths) for old, _, paths in launch.edits}
+    return Prepared(
+        launch, code, stamp, SharedFiles(inputs.mentions, origin, unwatched), edits_used
+    )

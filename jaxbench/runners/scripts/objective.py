@@ -10,8 +10,8 @@ from jaxbench.runners.scripts import dispatch, placeholders
 from jaxbench.runners.scripts.runner import ScriptRunner
 from jaxbench.runners.scripts.scoring import Scoring
 from jaxbench.runners.scripts.script import Script
-from jaxbench.scores.names import says_higher
 from jaxbench.scores.printed import MOST_VALUES
+from jaxbench.spec.direction import ask, says_higher
 from jaxbench.spec.errors import InputError, require_count, unknown
 from jaxbench.spec.runner import Runner, RunnerOptions, Task, TrackFacts
 from jaxbench.spec.space import Space, is_number
@@ -25,7 +25,7 @@ class Objective:
         metric: The name of the score that the verdict is about, such as "test_loss".
         select: The name of the score that tuning goes by, such as "val_loss". Without one, each
             seed's chosen configuration is trained once more on a fresh seed, and that is scored.
-        higher_is_better: The metric's direction.
+        higher_is_better: The metric's direction. It must be given unless the name tells it.
         ideal: The best score that any model can expect, if it is known.
         patterns: For a name that cannot be read as it is printed, a regular expression whose group
             is the value.
@@ -33,6 +33,8 @@ class Objective:
         select_higher_is_better: The direction of `select`. By default it is the metric's, unless
             the two names say otherwise, as "val_loss" does beside "test_accuracy".
         name: Shown in reports.
+        take: Which checkpoint counts: "last", or the "best" by `select`. By default it is the last,
+            and the verdict is withheld if the best ones would reverse it.
 
     >>> def train(seed, decay):
     ...     return {"loss": 1 - decay + np.random.default_rng(seed).uniform(0, 0.1)}
@@ -44,18 +46,23 @@ class Objective:
     metric: str
     select: str | None = None
     _: dataclasses.KW_ONLY
-    higher_is_better: bool = False
+    higher_is_better: bool | None = None
     ideal: float | None = None
     patterns: Mapping[str, str] | None = None
     last: int = 1
     select_higher_is_better: bool | None = None
     name: str = "scripts"
+    take: str | None = None
 
     def __post_init__(self) -> None:
         names = [self.metric, self.metric if self.select is None else self.select]
         if not all(isinstance(name, str) and name.strip(" _") for name in names):
             raise InputError("metric and select must be the names of scores, such as 'val_loss'.")
         require_count("last", self.last, most=MOST_VALUES)
+        if self.take not in (None, "last", "best"):
+            raise unknown("value of --take:", self.take, ("last", "best"))
+        if self.take == "best" and self.last > 1:
+            raise InputError("--last averages the final scores. Leave it out, or --take best.")
         if self.ideal is not None and not (is_number(self.ideal) and math.isfinite(self.ideal)):
             raise InputError(f"ideal must be a finite score, not {self.ideal!r}.")
         for name, pattern in (self.patterns or {}).items():
@@ -67,12 +74,15 @@ class Objective:
                 raise InputError(f"The pattern for {name} is not valid: {error}.") from None
 
 
+def _direction(objective: Objective) -> bool | None:
+    stated = objective.higher_is_better
+    return says_higher(objective.metric) if stated is None else stated
+
+
 def _scoring(objective: Objective) -> Scoring:
-    metric, higher, patterns = (
-        objective.metric,
-        objective.higher_is_better,
-        objective.patterns or {},
-    )
+    metric = objective.metric
+    higher = bool(_direction(objective))
+    patterns = objective.patterns or {}
     select = objective.select or metric
     if select.replace(" ", "_") == metric.replace(" ", "_") and select not in patterns:
         select = metric
@@ -80,7 +90,9 @@ def _scoring(objective: Objective) -> Scoring:
     if stated is None:
         stated = higher if named in (None, says_higher(metric)) else named
     negated = select != metric and stated != higher
-    return Scoring(metric, select, higher, negated, objective.ideal, patterns, objective.last)
+    return Scoring(
+        metric, select, higher, negated, objective.ideal, patterns, objective.last, objective.take
+    )
 
 
 class ScriptTask(Task):
@@ -99,7 +111,7 @@ class ScriptTask(Task):
 
     def facts(self) -> TrackFacts:
         own = _scoring(self.objective)
-        outline = repr((own, self.epochs))
+        outline = repr((own, self.epochs)).replace(", take=None", "")  # As ledgers have it.
         return TrackFacts(self.name, own.metric, own.higher_is_better, outline, (), ())
 
     def changed(
@@ -108,6 +120,10 @@ class ScriptTask(Task):
         if model is not None or steps is not None:
             raise InputError("A script chooses its own model and steps. Leave those out.")
         return ScriptTask(self.objective, epochs or self.epochs)
+
+    def require_direction(self) -> None:
+        if _direction(self.objective) is None:
+            raise InputError(ask(self.objective.metric))
 
     def require_folder(self, out: Path) -> None:
         dispatch.require_apart(out)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxbench.project import snapshot, sources, stamps
+from jaxbench.project import kinds, snapshot, sources, stamps
 from jaxbench.project.reach import Project
 from jaxbench.project.snapshot import Snapshot, Source
 from jaxbench.project.stamps import Stamp, digest
@@ -131,7 +131,9 @@ class Pins:
         _write(manifest, snapshot.ids(taken))
         return {name: Source(source.id, place / name) for name, source in taken.items()}
 
-    def _take(self, key: str, find: Callable[[], Sequence[str]]) -> tuple[Snapshot, frozenset[str]]:
+    def _take(
+        self, key: str, find: Callable[[], Sequence[str]], words: Sequence[str] = ()
+    ) -> tuple[Snapshot, frozenset[str]]:
         """The snapshot of this key, and the sources that have come since. It is checked once."""
         if key not in self._taken:
             manifest = self._folder / f"sources-{key}.json"
@@ -142,6 +144,8 @@ class Pins:
             kept = _kept(manifest)
             later = frozenset(names) - kept.keys()
             changed = sorted({*self._edited(kept), *later})
+            named = " ".join([*words, *snapshot.texts(kept).values()]) if changed else ""
+            changed = [k for k in changed if not kinds.is_by_product(k) or Path(k).name in named]
             if not changed or self._keeps_sources:
                 self._taken[key] = kept, later
             elif self._if_changed == "restart":
@@ -162,7 +166,7 @@ class Pins:
             # Release 0.3.0 put the programs that git ignores in the key.
             manifests = sorted(self._folder.glob("sources-????????.json"))
             key = manifests[0].stem.removeprefix("sources-") if len(manifests) == 1 else key
-        taken, later = self._take(key, lambda: sources.chosen(survey, patterns).names)
+        taken, later = self._take(key, lambda: sources.chosen(survey, patterns).names, words)
         whole = dict(taken)
         for name in sources.programs_named(words, survey.top):
             if name not in whole:

@@ -2,13 +2,15 @@
 
 import dataclasses
 import itertools
+import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxbench.judge.rules.runs import cut_short
 from jaxbench.project.stamps import digest
 from jaxbench.protocol import search
 from jaxbench.runners.scripts import execute, guards, launch, placeholders, scoring
@@ -17,13 +19,13 @@ from jaxbench.runners.scripts.execute import Launch, Outcome, Request
 from jaxbench.runners.scripts.scoring import Result, Scoring
 from jaxbench.runners.scripts.script import Script, require_timeout
 from jaxbench.runners.scripts.shared_files import SharedFiles
-from jaxbench.scores.names import says_higher
 from jaxbench.spec import secrets
 from jaxbench.spec.budget import Budget
+from jaxbench.spec.direction import says_higher
 from jaxbench.spec.errors import InputError, explained, listing
 from jaxbench.spec.events import Notice, RunsEnded, RunsTrained, StageStarted
 from jaxbench.spec.runner import ArmDescription, Identity, Runner, RunnerOptions, Setup, Task
-from jaxbench.spec.runs import Configs, Jobs, Runs
+from jaxbench.spec.runs import Configs, Course, Jobs, Runs
 from jaxbench.spec.seeds import Seed, Seeds
 from jaxbench.spec.space import Config, config_key
 
@@ -37,6 +39,7 @@ class _ArmState:
         fingerprint: A hash of all that its runs could read, but for their seed and knobs.
         worked_before: Whether one of its runs succeeded in an earlier command.
         works: Whether one has in this command.
+        courses: How each of its runs went, by its folder.
     """
 
     name: str
@@ -47,7 +50,9 @@ class _ArmState:
     shared_files: SharedFiles
     seeds: guards.SeedWatch
     worked_before: bool
+    edits_used: Mapping[str, bool]
     works: bool = False
+    courses: dict[Path, Course] = dataclasses.field(default_factory=dict)
 
 
 class _Run(NamedTuple):
@@ -87,6 +92,7 @@ class ScriptRunner(Runner):
             None,
             selected_by=selected_by,
             one_score=one_score,
+            take=reading.take,
         )
 
     def __exit__(self, *exception: object) -> None:
@@ -106,6 +112,14 @@ class ScriptRunner(Runner):
         dispatcher = self._dispatcher
         ready = launch.prepare(arm, dispatcher, self._options.of_scripts, self._scoring.metric)
         name = arm.name or f"script {len(self._arms) + 1}"
+        for other in self._arms.values():
+            for old in other.edits_used.keys() & ready.edits_used.keys():
+                if other.edits_used[old] != ready.edits_used[old]:
+                    raise InputError(
+                        f"The text to replace, {secrets.masked(old)!r}, is in no source that "
+                        f"{other.name if ready.edits_used[old] else name} runs, so only the other "
+                        "arm would change. Give each its own with --replace-in ARM OLD NEW."
+                    )
         twins = sum(other.code == ready.code for other in self._arms.values())
         fingerprint = digest(ready.code, twins, ready.stamp)
         if changed := dispatcher.pins.overlooked:
@@ -124,15 +138,18 @@ class ScriptRunner(Runner):
             shared_files=ready.shared_files,
             seeds=guards.SeedWatch(name, self._scoring),
             worked_before=dispatcher.notes.note(f"works-{fingerprint}") is not None,
+            edits_used=ready.edits_used,
         )
 
     def _withhold(self, code: str, message: str) -> None:
-        """Say now that there will be no verdict, and again in the report."""
+        """Say now what stands in the way of a verdict, and again in the report."""
         with self._lock:
             if code not in self.setup.faults:
                 faults = {**self.setup.faults, code: message}
                 self.setup = dataclasses.replace(self.setup, faults=faults)
-                self._options.listener(Notice(f"The verdict will be withheld. {message}"))
+                self._options.listener(
+                    Notice(f"Unless {code} is accepted, the verdict will be withheld. {message}")
+                )
 
     def _state(self, arm: Script) -> _ArmState:
         with self._lock:
@@ -144,18 +161,19 @@ class ScriptRunner(Runner):
         self.task.require_knobs(arm, space := self.task.space(arm))
         state, epochs, metric = self._state(arm), self.task.epochs, self._scoring.metric
         if says_higher(metric) not in (None, higher := self._scoring.higher_is_better):
-            taken, fix = ("Higher", "Leave out") if higher else ("Lower", "Pass")
-            self._warn(
-                "direction",
-                f"{taken} is taken to be better, but the name {metric!r} suggests the opposite. "
-                f"{fix} --higher-is-better if so: tuning and the verdict both depend on it.",
-            )
+            stated = "Higher" if higher else "Lower"
+            message = f"{stated} was said to be better, but the name {metric!r} suggests otherwise."
+            self._warn("direction", message)
         what = " ".join(secrets.masked_words(arm.words)) or "a function"
         if isinstance(arm.command, str):
             what = secrets.masked(arm.command)
+        edits = {
+            f"replace {secrets.masked(old)!r}": repr(secrets.masked(new))
+            for old, new in (arm.replace or {}).items()
+        }
         budget = Budget(epochs, 0, (epochs,)) if epochs else None
         return ArmDescription(
-            what, None, None, budget, {k: ["script"] for k in space}, state.seeds.checks
+            what, None, None, budget, {k: ["script"] for k in space}, state.seeds.checks, edits
         )
 
     def first_commands(self, arm: Script) -> list[str]:
@@ -179,12 +197,14 @@ class ScriptRunner(Runner):
         results: dict[Path, Result] = {}
         for run, result in self._carry_out(stage, turns):
             results[result.folder] = result
-            for name, line in result.passed_over.items():
-                self._warn(
-                    "ambiguous_score",
-                    f"{run.arm.name} printed {line[:120]!r} after the {name} that was read. If "
-                    "that line holds the score, name it in full, or print nan where it has none.",
-                )
+            for name, lines in result.rivals.items():
+                if lines:
+                    self._withhold(
+                        "ambiguous_score",
+                        f"{name!r} fits several scores that {run.arm.name} prints, such as "
+                        f"{lines[1][:120]!r} and {lines[0][:120]!r}. Name one in full, as in "
+                        f"--metric 'test {name}', or give a --pattern.",
+                    )
             if not run.arm.works:
                 probes = [
                     one.request.folder for some in firsts for one in some if one.arm is run.arm
@@ -194,6 +214,8 @@ class ScriptRunner(Runner):
                 run.arm.seeds.note([(run.config, result)])
         for own in filter(None, queues):
             own[0].arm.seeds.note((run.config, results[run.request.folder]) for run in own)
+            if doubt := own[0].arm.seeds.doubt:
+                self._withhold("repeated_scores", doubt)
             self._watch_files(own[0].arm, own[0].arm.shared_files.changed())
         home = self._dispatcher.home if self._dispatcher.kept else None
         in_order = ([results[run.request.folder] for run in own] for own in planned)
@@ -223,29 +245,42 @@ class ScriptRunner(Runner):
         )
         return _Run(arm, config, Request(arm.launch, values, folder), job)
 
-    def _saved(self, run: _Run) -> Outcome | None:
-        """The run as it was saved, unless it might now end otherwise.
+    def _may_end_otherwise(self, stage: str, run: _Run, saved: Result) -> bool:
+        """Whether a run that an earlier command saved is to be tried again.
 
-        That is so of one that was interrupted, one that now has another time limit, and one that
-        failed before anything had worked, since the user may have mended what was missing.
+        That is so of one that failed without diverging, or that was cut short. A search for walls
+        expects some values to fail, so there it takes a reason: the machine, another time limit,
+        or that nothing had worked, since the user may have mended what was missing.
         """
-        outcome = execute.saved(run.request.folder)
-        if outcome is None or outcome.ending == "0" or run.request.folder in self._seen:
-            return outcome
+        if stage != "tuning":
+            courses = run.arm.courses
+            is_short = dict(zip(courses, cut_short(list(courses.values())), strict=True))
+            return bool(saved.error or is_short.get(saved.folder))
+        outcome = saved.outcome
         more_time = outcome.ending == "timeout" and outcome.timeout != run.arm.launch.timeout
-        doubtful = more_time or outcome.ending == "interrupted" or not run.arm.worked_before
-        return None if doubtful else outcome
+        return outcome.ending != "0" and (more_time or saved.is_mishap or not run.arm.worked_before)
 
     def _carry_out(self, stage: str, runs: Sequence[_Run]) -> Iterator[tuple[_Run, Result]]:
         """Each distinct run with its result, as it ends. The saved ones come first."""
-        distinct, missing = {run.request.folder: run for run in runs}, []
+        distinct = {run.request.folder: run for run in runs}
+        saved = {
+            folder: self._read(run, outcome)
+            for folder, run in distinct.items()
+            if (outcome := execute.saved(folder))
+        }
+        missing = []
         for folder, run in distinct.items():
-            if outcome := self._saved(run):
-                with self._lock:
-                    self.resumed += folder not in self._seen
-                yield run, self._read(run, outcome, resumed=True)
-            else:
+            is_new = folder not in self._seen
+            if folder not in saved or (
+                is_new and self._may_end_otherwise(stage, run, saved[folder])
+            ):
                 missing.append(run.request)
+                continue
+            if is_new:
+                with self._lock:
+                    self.resumed += 1
+                self._announce(run, saved[folder], resumed=True)
+            yield run, saved[folder]
         with self._lock:
             self._seen.update(distinct)
             self._waiting += len(missing)
@@ -256,19 +291,24 @@ class ScriptRunner(Runner):
             self._options.listener(RunsTrained(1))
             run = distinct[request.folder]
             run.arm.shared_files.note_run(outcome.seconds)
-            yield run, self._read(run, outcome)
+            result = self._read(run, outcome)
+            self._announce(run, result, resumed=False)
+            yield run, result
 
-    def _read(self, run: _Run, outcome: Outcome, resumed: bool = False) -> Result:
+    def _read(self, run: _Run, outcome: Outcome) -> Result:
         result = scoring.read(outcome, run.request.folder, self._scoring, run.arm.secret_values)
-        if run.request.folder not in self._seen or not resumed:
-            runs = scoring.as_runs([result], self._scoring, None)
-            self._options.listener(RunsEnded(self.task.name, run.job, runs, resumed=resumed))
+        if math.isfinite(result.taken(self._scoring.metric, self._scoring)):
+            run.arm.courses[result.folder] = result.course(self._scoring)
         return result
+
+    def _announce(self, run: _Run, result: Result, resumed: bool) -> None:
+        runs = scoring.as_runs([result], self._scoring, None)
+        self._options.listener(RunsEnded(self.task.name, run.job, runs, resumed=resumed))
 
     def _require_working(self, arm: _ArmState, firsts: Sequence[Result | None]) -> None:
         """Stop if the arm's first runs have all failed. Otherwise show what was read from one."""
         ended = [result for result in firsts if result]
-        if good := next((result for result in ended if not result.error), None):
+        if good := next((one for one in ended if not one.error and one.lines), None):
             arm.works = True
             self._note(f"works-{arm.fingerprint}")
             for name, lines in good.lines.items():
@@ -277,7 +317,12 @@ class ScriptRunner(Runner):
                         f"{arm.name}: {name} = {good.values[name][-1]:g}, from: {lines[-1][:200]}"
                     )
                 )
-                if lines[1:] and name not in self._scoring.patterns and not arm.launch.function:
+                if (
+                    lines[1:]
+                    and not good.rivals.get(name)
+                    and name not in self._scoring.patterns
+                    and not arm.launch.function
+                ):
                     self._warn(
                         "ambiguous_score",
                         f"{arm.name} prints {name} in lines of different shapes, such as "

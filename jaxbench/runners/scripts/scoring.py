@@ -1,6 +1,7 @@
 """From a finished run's log to its scores."""
 
 import math
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxbench.runners.scripts import endings
 from jaxbench.runners.scripts.execute import LOG, Outcome
 from jaxbench.scores import printed
 from jaxbench.spec import secrets
 from jaxbench.spec.errors import listing
-from jaxbench.spec.runs import Runs
+from jaxbench.spec.runs import Course, Runs, has_settled
 from jaxbench.storage import folders
 
+_A_LENGTH = re.compile(r"(?i)epochs|steps|iter(ation)?s|time|seconds|patience")
 _MOST_POINTS = 200
 _LARGEST_LOG, _KEPT_TAIL = 16e6, 1 << 20
 
@@ -24,6 +27,7 @@ class Scoring(NamedTuple):
 
     Attributes:
         negated: Whether `select` points the other way, and so is used with its sign changed.
+        take: "last" or "best", if the user has said which checkpoint counts.
     """
 
     metric: str
@@ -33,6 +37,7 @@ class Scoring(NamedTuple):
     ideal: float | None
     patterns: Mapping[str, str]
     last: int
+    take: str | None = None
 
     @property
     def names(self) -> list[str]:
@@ -47,7 +52,9 @@ class Result(NamedTuple):
         values: Every printed value of each score.
         lines: For each score, the last line of each shape that it was read from. Its own is last.
         error: Why the run failed, if it did.
-        passed_over: For a score, a later line that may have been meant in place of the one read.
+        rivals: For a name that fits several scores, a line of each.
+        progress: The last count of epochs or steps in its log, and which of those it is.
+        is_mishap: Whether it was the machine that failed it.
     """
 
     outcome: Outcome
@@ -55,12 +62,40 @@ class Result(NamedTuple):
     values: Mapping[str, Sequence[float]]
     lines: Mapping[str, Sequence[str]]
     error: str | None
-    passed_over: Mapping[str, str]
+    rivals: Mapping[str, Sequence[str]]
+    progress: tuple[float, str] | None
+    is_mishap: bool
 
     def score(self, name: str, last: int) -> float:
         """The mean of the score's last values; NaN if the run failed or diverged."""
         final = self.values[name][-last:] if not self.error else [math.nan]
         return statistics.fmean(final) if all(map(math.isfinite, final)) else math.nan
+
+    def errors(self, scoring: Scoring) -> np.ndarray:
+        """The curve that tuning goes by, turned so that lower is better."""
+        rises = scoring.higher_is_better != scoring.negated
+        values = np.array(self.values[scoring.select])
+        return np.where(np.isfinite(values), -values if rises else values, np.inf)
+
+    def at_best(self, name: str, scoring: Scoring) -> float:
+        """The score at the best checkpoint, or at the end if it was not printed at each."""
+        errors = self.errors(scoring)
+        if self.error or len(self.values[name]) != len(errors) or not np.isfinite(errors).any():
+            return self.score(name, scoring.last)
+        return self.values[name][int(np.argmin(errors))]
+
+    def taken(self, name: str, scoring: Scoring) -> float:
+        """The score that counts."""
+        is_best = scoring.take == "best"
+        return self.at_best(name, scoring) if is_best else self.score(name, scoring.last)
+
+    def course(self, scoring: Scoring) -> Course:
+        """How it went. Its length says nothing where that is what is tuned or scored."""
+        length, unit = self.progress or (len(self.values[scoring.select]), "the count of scores")
+        if self.error or any(map(_A_LENGTH.search, [scoring.metric, *self.outcome.values])):
+            length = math.nan
+        best = self.at_best(scoring.metric, scoring)
+        return Course(length, unit, best, has_settled(self.errors(scoring)))
 
 
 def _shorten(log: Path, scoring: Scoring) -> None:
@@ -102,13 +137,22 @@ def read(outcome: Outcome, folder: Path, scoring: Scoring, secret_values: Sequen
 
     log = folder / LOG
     found = {name: printed.values(log, name, scoring.patterns.get(name)) for name in scoring.names}
-    error = _error(outcome, log, [name for name, own in found.items() if not own])
+    values = {name: [one.value for one in each] for name, each in found.items()}
+    error = _error(outcome, log, [name for name, each in found.items() if not each])
+    last_scored = next((each[-1].line for each in reversed(found.values()) if each), None)
+    stops_on_nan = outcome.ending == "0" and last_scored and printed.ends_diverged(log, last_scored)
+    if stops_on_nan or (endings.is_divergence(outcome, folder)):
+        values = {name: [*each, math.nan] for name, each in values.items()}
+        error = None
     named = (name for name in scoring.names if name not in scoring.patterns)
-    later = {name: scrubbed(line) for name in named if (line := printed.passed_over(log, name))}
+    rivals = {name: list(map(scrubbed, printed.rival_lines(log, name))) for name in named}
+    progress = printed.progress(log)
     _shorten(log, scoring)
-    values = {name: [one.value for one in own] for name, own in found.items()}
-    lines = {name: list(map(scrubbed, _shapes(each))) for name, each in found.items()}
-    return Result(outcome, folder, values, lines, error and scrubbed(error), later)
+    lines = {name: list(map(scrubbed, _shapes(each))) for name, each in found.items() if each}
+    is_mishap = endings.is_mishap(outcome, folder)
+    return Result(
+        outcome, folder, values, lines, error and scrubbed(error), rivals, progress, is_mishap
+    )
 
 
 def _shapes(found: Sequence[printed.Printed]) -> list[str]:
@@ -123,14 +167,14 @@ def as_runs(results: Sequence[Result], scoring: Scoring, home: Path | None) -> R
     """The results as arrays. A run's id is its folder within `home`, if that is kept."""
 
     def one_run(result: Result) -> Runs:
-        score = result.score(scoring.select, scoring.last)
+        score = result.taken(scoring.select, scoring)
         curve = np.array([*result.values[scoring.select][:-1], score])
         curve = curve[
             np.linspace(0, len(curve) - 1, min(len(curve), _MOST_POINTS)).round().astype(int)
         ]
         curve = np.where(np.isfinite(curve), -curve if scoring.negated else curve, np.nan)
         loss = -curve[-1:] if scoring.higher_is_better else curve[-1:]
-        test, seconds = result.score(scoring.metric, scoring.last), result.outcome.seconds
+        test, seconds = result.taken(scoring.metric, scoring), result.outcome.seconds
         name = result.folder.relative_to(home).as_posix() if home else ""
         errors = {0: result.error} if result.error else {}
         return Runs(
@@ -142,6 +186,8 @@ def as_runs(results: Sequence[Result], scoring: Scoring, home: Path | None) -> R
             {},
             {},
             errors,
+            courses={0: result.course(scoring)},
+            mishaps=frozenset([0] if result.is_mishap else []),
         )
 
     return Runs.join(list(map(one_run, results))) if results else Runs.none()

@@ -12,10 +12,12 @@ from jaxbench.judge import verdict
 from jaxbench.judge.rules.base import Fault, Results
 from jaxbench.scores import axes, names, roles
 from jaxbench.scores.rules.base import Case
-from jaxbench.scores.runs import ITEMS, LAST
+from jaxbench.scores.runs import BEST, ITEMS, LAST, SETTLED
 from jaxbench.scores.sources.identity import NUMBER
 from jaxbench.scores.sources.paths import FILE, FOLDER
+from jaxbench.spec import direction
 from jaxbench.spec.errors import listing
+from jaxbench.spec.runs import Course
 from jaxbench.tables.columns import Column
 
 _STATUS = r"(.* )?(status|state|result|outcome|reason)"
@@ -26,17 +28,16 @@ _UNFINISHED = (
 )
 _FLAGS_FAILURE = r"(.* )?(failed|crashed|diverged|oom|timed out|(exit|return) ?(code|status))"
 _FLAGS_SUCCESS = r"(is )?(ok|finished|completed?|converged|succeeded)"
-_LONGER = 1.2
 _PLACES = (FOLDER, FILE, NUMBER)
 
 
 def _others(case: Case) -> list[dict[str, Column]]:
     """For each arm, by name. In a wide table, `old_epochs` is the `epochs` of `old` alone."""
-    arms, found = [f" {names.words(runs.name)} " for runs in case.runs], []
+    arms, found = [f" {direction.words(runs.name)} " for runs in case.runs], []
     for arm, runs in zip(arms, case.runs, strict=True):
         own = {}
         for column in runs.table.columns:
-            said = f" {names.words(column.name)} "
+            said = f" {direction.words(column.name)} "
             owner = max(
                 (name for name in arms if case.is_wide and name in said), key=len, default=None
             )
@@ -66,7 +67,7 @@ def _failures(name: str, column: Column) -> np.ndarray:
     elif not plain:
         return np.zeros(len(column.given), bool)
     return np.array(
-        [bool(re.search(pattern, names.words(label or ""))) for label in column.labels()]
+        [bool(re.search(pattern, direction.words(label or ""))) for label in column.labels()]
     )
 
 
@@ -128,36 +129,24 @@ def settings_as_seeds(case: Case) -> Results:
         )
 
 
-def unequal_length(case: Case) -> Results:
-    """One arm trained for longer, or a few runs stopped early."""
+def courses(case: Case) -> list[list[Course]]:
+    """How far each run got, by the first counter that all arms have, and how it did on the way."""
+    lengths = [np.full(len(scores), np.nan) for scores in case.scores]
+    bests = _added(case, BEST) or lengths
+    settled = _added(case, SETTLED) or [np.zeros(len(scores)) for scores in case.scores]
+    unit = ""
     for name, columns in _shared(case, names.PROGRESS):
-        if not all(axes.is_step(c) and np.isfinite(np.array(c.numbers)).any() for c in columns):
-            continue
-        lengths = [np.array(column.numbers) for column in columns]
-        usual = [float(np.nanmedian(own)) for own in lengths]
-        short, long = np.argsort(usual)[[0, -1]]
-        stopped = [own * _LONGER < median for own, median in zip(lengths, usual, strict=True)]
-        if usual[long] > _LONGER * usual[short]:
-            leads = verdict.leader(case.evidence) == ("idea" if long else "baseline")
-            apart = np.nanquantile(lengths[short], 0.9) < np.nanquantile(lengths[long], 0.1)
-            yield Fault(
-                None,
-                f"The arms trained for unequal lengths: {name} is about {usual[short]:g} for "
-                f"{case.runs[short].name} and {usual[long]:g} for {case.runs[long].name}. Compare "
-                "them at the same length, unless each was stopped at its best.",
-                blocks=bool(leads and apart and case.is_decided),
-            )
-            return
-        if (
-            np.any(np.concatenate(stopped))
-            and np.mean(np.concatenate(lengths) == usual[long]) >= 0.5
-        ):
-            yield Fault(
-                None,
-                f"Most runs reach {name} {usual[long]:g}, but some stop early "
-                f"({case.where(stopped)}). Check that they did not crash.",
-            )
-            return
+        if all(axes.is_step(c) and np.isfinite(np.array(c.numbers)).any() for c in columns):
+            counted = [np.array(column.numbers) for column in columns]
+            if not unit or np.ptp(np.concatenate(lengths)) == 0:
+                lengths, unit = counted, name
+    return [
+        [
+            Course(length, unit, best, bool(is_flat))
+            for length, best, is_flat in zip(*arm, strict=True)
+        ]
+        for arm in zip(lengths, bests, settled, strict=True)
+    ]
 
 
 def _added(case: Case, name: str) -> list[np.ndarray] | None:
@@ -221,7 +210,7 @@ def shared_folds(case: Case) -> Results:
     if not (test and max(folds, default=0) > 1):
         return
     sizes = {
-        "test" in names.words(c.name): np.nanmean(c.numbers)
+        "test" in direction.words(c.name): np.nanmean(c.numbers)
         for c in table.columns
         if names.is_a(names.SIZE, c.name) and c.numbers is not None
     }

@@ -12,88 +12,10 @@ from jaxbench.judge.rules.base import Fault, Results
 from jaxbench.scores import names
 from jaxbench.scores.arms import ArmRows
 from jaxbench.scores.rules.base import Case
-from jaxbench.spec.errors import listing
 from jaxbench.stats.ranks import midranks
 
-_STAND_INS = [
-    0,
-    *(sign * n for sign in (1, -1) for k in range(3, 11) for n in (10**k - 1, 10 ** (k + 3))),
-    -1,
-    -99,
-    -100,
-]
 _RARELY = 0.001
 """How often independent runs may look like a trend, by each of two tests."""
-
-
-def stand_ins(case: Case, flattering: bool) -> list[np.ndarray]:
-    """Which scores are figures such as 0, -1 or 9999, far beyond the best or else the worst."""
-    pooled = np.concatenate(case.scores)
-    rest = np.unique(pooled[np.isfinite(pooled) & ~np.isin(pooled, _STAND_INS)])
-    found = []
-    for value in np.intersect1d(pooled, _STAND_INS) if len(rest) > 2 else ():
-        gap = max(rest[0] - value, value - rest[-1])
-        # Counts and rounded scores come in steps, and their next step is no stand-in.
-        apart = gap > max(8 * np.median(np.diff(rest)), (rest[-1] - rest[0]) / 4)
-        apart = apart or (value < 0 < rest[0] and gap > 10 and 0 not in pooled)
-        if apart and (case.evidence.sign * (value - rest[0]) < 0) == flattering:
-            found.append(value)
-    return [np.isin(scores, found) for scores in case.scores]
-
-
-def sentinel(case: Case) -> Results:
-    """A figure stands in for a run that has no score."""
-    for flattering in (True, False):
-        masks = stand_ins(case, flattering)
-        if values := sorted(
-            {f"{v:g}" for s, m in zip(case.scores, masks, strict=True) for v in s[m]}
-        ):
-            remedy = (
-                "They count as the best scores. If so, pass --keep-failed to count them as the "
-                "worst."
-                if flattering
-                else (
-                    "If so, leave them blank and pass --keep-failed, so that their size plays no "
-                    "part."
-                )
-            )
-            yield Fault(
-                None,
-                f"Scores of {listing(values)} lie far from the rest ({case.where(masks)}), and "
-                f"may mark runs that failed. {remedy}",
-                blocks=flattering and case.differs_from(case.failing(masks)),
-            )
-
-
-def two_scales(case: Case) -> Results:
-    """Some scores are about a hundred or a thousand times the others."""
-    sizes = [abs(scores) for scores in case.scores]
-    pooled = np.concatenate(case.scores)
-    ordered = np.sort(abs(pooled[np.isfinite(pooled) & (pooled != 0)]))
-    if case.evidence.relative or len(ordered) < 4 or np.nanmin(pooled) < 0 < np.nanmax(pooled):
-        return
-    cut = 1 + int(np.argmax(steps := ordered[1:] / ordered[:-1]))
-    ratio, large = (
-        np.median(ordered[cut:]) / np.median(ordered[:cut]),
-        [own >= ordered[cut] for own in sizes],
-    )
-    by_arm = all(
-        mask[own > 0].all() or not mask.any() for mask, own in zip(large, sizes, strict=True)
-    )
-    factor = 100 if ratio < 316 else 1_000
-    near = abs(math.log(ratio / factor)) < math.log(2 if by_arm else 1.25)
-    if steps.max() < 20 or not ((by_arm and ratio > 50) or (near and ordered[-1] <= 100)):
-        return
-    alike = [
-        np.where(mask, own / factor, own) for own, mask in zip(case.scores, large, strict=True)
-    ]
-    yield Fault(
-        None,
-        f"Some scores are about {ratio:.3g} times the others: near {np.median(ordered[cut:]):.4g} "
-        f"({case.where(large)}) against {np.median(ordered[:cut]):.4g}. If they are on two "
-        "scales, such as percent and fractions, put them on one.",
-        blocks=near and case.differs_from(case.rescored(alike)),
-    )
 
 
 def spans(scores: Sequence[np.ndarray], factor: float) -> bool:
@@ -117,39 +39,8 @@ def many_scales(case: Case) -> Results:
             f"ratios, p = {by_ratio.comparison.p_value:.2g}. If they are data sets, name them in "
             "a column and pass it to --across.",
             blocks=not case.is_keyed_by(names.SEED)
-            and case.differs_from(case._replace(evidence=by_ratio)),
+            and case.differs_from(dataclasses.replace(case, evidence=by_ratio)),
         )
-
-
-def repeated_scores(case: Case) -> Results:
-    """The seeds changed nothing, or the same runs were listed several times."""
-    count = len(case.scores[-1])
-    same = [runs.name for runs, own in zip(case.runs, case.scores, strict=True) if np.ptp(own) == 0]
-    advice = "Check that the seed reaches the data and the model, and list each run once."
-    if len(same) == len(case.runs):
-        yield Fault(
-            None,
-            f"Each arm has one score on all its seeds, so they count as one run. {advice}",
-            blocks=bool(case.scores[0][0] != case.scores[-1][0] or not case.runs[1:]),
-        )
-    elif same:
-        yield Fault(
-            None,
-            f"{same[0]} has one score on all its seeds, so any noise of its own is not covered. "
-            f"{advice}",
-        )
-    elif case.paired and len(case.runs) == 2:
-        copies = np.unique(np.transpose(case.scores), axis=0, return_counts=True)[1]
-        if (
-            1 < copies.min() == copies.max()
-            and count > 5
-            and len(np.unique(case.scores)) == 2 * len(copies)
-        ):
-            yield Fault(
-                None,
-                f"Every pair of scores appears {copies[0]} times. {advice}",
-                blocks=case.is_decided,
-            )
 
 
 def _follows_order(series: np.ndarray) -> bool:
@@ -201,7 +92,7 @@ def trend(case: Case) -> Results:
         return
     curved = any(len(own) > 5 and _levels_off(own) for own in each)
     in_order = list(map(_is_in_order, each))
-    # ArmRows may have been sorted by one score. Evenly spaced figures were typed in, not trained.
+    # Rows may have been sorted by one score. Evenly spaced figures were typed in, not trained.
     was_sorted = any(in_order) and not (case.paired and sum(in_order) == 2)
     typed = any(
         np.allclose(np.diff(own, 2), 0) and np.ptp(own) > 1e-6 for own in each if len(own) > 2

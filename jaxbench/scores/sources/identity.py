@@ -12,6 +12,7 @@ from jaxbench.scores.roles import Request
 from jaxbench.scores.sources import paths, text
 from jaxbench.scores.sources.base import Logs
 from jaxbench.scores.sources.paths import FILE, FOLDER
+from jaxbench.spec import direction
 from jaxbench.spec.errors import listing
 
 NUMBER = "folder_number"
@@ -63,14 +64,14 @@ def _stated(
     """The settings that differ between logs, or are asked for. Names of places are no settings."""
     frame = pd.DataFrame(list(settings), dtype=object)
     logged = {name for own in rows for name in own}
-    asked = {names.words(name) for name in request.columns}
+    asked = {direction.words(name) for name in request.columns}
     kept = [
         name
         for name in frame
         if name not in logged - {"seed"}
         and (
             names.is_a(names.SEED, name)
-            or names.words(name) in asked
+            or direction.words(name) in asked
             or (frame[name].nunique() > 1 and not names.is_a(names.PLACE, name))
         )
     ]
@@ -81,7 +82,7 @@ def _seed_names(about: "pd.DataFrame") -> list[str]:
     """The columns of seeds that vary, or else any, each once however many names it has."""
     found = sorted((k for k in about if names.is_a(names.SEED, k)), key=len)
     found = [name for name in found if about[name].nunique() > 1] or found[:1]
-    firsts = [name for name in found if names.words(name) == "seed"] or found[:1]
+    firsts = [name for name in found if direction.words(name) == "seed"] or found[:1]
     return firsts + [
         name
         for name in found

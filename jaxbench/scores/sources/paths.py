@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxbench.scores import names
 from jaxbench.scores.sources.logs import SUFFIX
+from jaxbench.spec import direction
 
 FOLDER, FILE = "folder", "path"
 """The columns for what is left of the names of a log's folders, and of its own."""
@@ -99,8 +100,8 @@ def columns(places: Sequence[PurePath], seeded: bool, arm: str) -> "pd.DataFrame
             homes = [rest.rpartition("/")[0] for rest in left]
             own, left = (homes, [rest.rpartition("/")[2] for rest in left])
             own, left = (own, left) if len(set(homes)) > 1 else (left, [""] * len(left))
-            words = [names.words(one).split() for one in own]
-            shared = set.intersection(*map(set, words)) | set(names.words(arm).split())
+            words = [direction.words(one).split() for one in own]
+            shared = set.intersection(*map(set, words)) | set(direction.words(arm).split())
             frame["run"] = [" ".join(w for w in one if w not in shared) or "0" for one in words]
     above, _, stems = zip(*(rest.rpartition("/") for rest in left), strict=True)
     return frame.assign(

@@ -39,11 +39,16 @@ def _labels(lines: Sequence[str], name: str, has_steps: bool) -> "pd.DataFrame":
 def _rows(path: Path, name: str, source: Path) -> "pd.DataFrame":
     """A score's values, with the counters that all of their lines give."""
     found = printed.values(path, name)
-    if found and (line := printed.passed_over(path, name)):
+    # Lines that each name their split become a column, by which one can be chosen.
+    has_splits = all(_SPLIT.search(one.line.rpartition(name)[0]) for one in found)
+    rivals = printed.rival_lines(path, name)
+    if rivals and not (has_splits and set(rivals) <= {one.line.strip()[:200] for one in found}):
         raise InputError(
-            f"{source}: it is unclear whether the last {name} is {found[-1].value:g}, or is in "
-            f"{line!r}. Give --metric the whole name."
+            f"{source}: it is unclear whether {name} is that in {rivals[1]!r} or in "
+            f"{rivals[0]!r}. Give --metric the whole name."
         )
+    if found and printed.ends_diverged(path, found[-1].line):
+        found.append(found[-1]._replace(value=np.nan))
     counters = pd.DataFrame(
         [{k.lower(): float(n) for k, n in _COUNTER.findall(one.line)} for one in found]
     ).dropna(axis=1)
