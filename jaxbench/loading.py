@@ -14,7 +14,8 @@ from jaxbench.report import report, sweep
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a `Report`, `Sweep`, `Campaign` or `Export` from its folder, or from its JSON file.
 
-    >>> _ = jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]}, out="scores")
+    >>> _ = jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]},
+    ...                metric="loss", out="scores")
     >>> jb.load("scores").worked
     True
     """

@@ -1,10 +1,12 @@
 """The track that the data flags describe. Importing this is cheap, so that `--help` is quick."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxbench.spec.errors import InputError
-from jaxbench.spec.runner import TrackFacts
+
+if TYPE_CHECKING:
+    from jaxbench.spec.runner import TrackFacts
 
 
 def chosen_track(name: object, data: Mapping[str, Any]) -> Any:
@@ -24,7 +26,7 @@ def chosen_track(name: object, data: Mapping[str, Any]) -> Any:
     return Track.from_file(path, **options)
 
 
-def with_earlier_guesses(data: Mapping[str, Any], recorded: TrackFacts) -> dict[str, Any]:
+def with_earlier_guesses(data: Mapping[str, Any], recorded: "TrackFacts") -> dict[str, Any]:
     """The flags of a stored table, with what release 0.3.0 guessed and today's would ask for."""
     said = "Left out, as they look like identifiers: "
     lists = [note.removeprefix(said).removesuffix(".") for note in recorded.notes if said in note]

@@ -30,8 +30,8 @@ class Plan:
         disk: The bytes of the output folder.
         commands: For scripts, a first command of each arm.
 
-    >>> jb.plan(["sgd", "adam"], epochs=2).runs
-    (126, 417)
+    >>> jb.plan(["sgd", "adam"], epochs=2, standard=False).runs
+    (126, 158)
     """
 
     runs: tuple[int, int]

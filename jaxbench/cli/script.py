@@ -106,7 +106,7 @@ class Arms(NamedTuple):
         ),
     ] = None
 
-    def _edits(self, names: Sequence[str | None]) -> list[dict[str, str]]:
+    def edits_of_each(self, names: Sequence[str | None]) -> list[dict[str, str]]:
         """The replacements of each arm."""
         edits = [{pair[0]: pair[1] for pair in self.replace or ()} for _ in names]
         places = {str(k + 1): k for k in range(len(names))}
@@ -129,7 +129,7 @@ class Arms(NamedTuple):
             for k, text in o.assignments("--tune", "KNOB=VALUES", self.tune).items()
         }
         arms = []
-        for command, name, edits in zip(commands, names, self._edits(names), strict=True):
+        for command, name, edits in zip(commands, names, self.edits_of_each(names), strict=True):
             own = {
                 k: axis
                 for k, axis in space.items()

@@ -178,7 +178,7 @@ class Study:
     def look(self) -> Look:
         """What the seeds so far say."""
         least = min(t.p_value for one in self.decisions if (t := one.evidence.comparison))
-        spent = self.settings.alpha * self.share
+        spent = float(f"{self.settings.alpha * self.share:.12g}")
         return Look(self.seeds, spent, least, [one.practical for one in self.decisions])
 
 

@@ -44,7 +44,7 @@ class Report:
     Attributes:
         folder: Where it was saved or loaded from; None if nowhere.
 
-    >>> report = jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]})
+    >>> report = jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]}, metric="loss")
     >>> report.worked, report.to_dict()["comparison"]["p_value"]
     (True, 0.03125)
     """

@@ -121,7 +121,9 @@ def _without_gaps(latest_first: Sequence[Printed]) -> list[Printed]:
     groups = itertools.groupby(latest_first, lambda one: one.is_null)
     nulls = [len(list(group)) if is_null else 0 for is_null, group in groups]
     scored = [one for one in latest_first if not one.is_null]
-    has_diverged = scored and nulls[0] > max(nulls[1:-1], default=0)
+    has_diverged = bool(scored) and nulls[0] > max(nulls[1:-1], default=0)
+    if has_diverged:  # A null in a line of another kind, such as a summary, is no checkpoint's.
+        has_diverged = set(names_in(latest_first[0].line)) <= set(names_in(scored[0].line))
     return [latest_first[0], *scored] if has_diverged else scored
 
 

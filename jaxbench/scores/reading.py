@@ -111,6 +111,10 @@ class Sources:
             ]
         if higher_is_better is None:
             higher_is_better = direction_of(found, request.metric)
+        if higher_is_better is None and request.metric is None:  # Each run may have a column.
+            told = [direction.says_higher(column.name) for column in tables[0].columns]
+            if told.count(None) < min(3, len(told) - 3) and len(set(told) - {None}) == 1:
+                higher_is_better = True in told
         return [
             runs.reduced(one, request, bool(higher_is_better)) for one in found
         ], higher_is_better

@@ -13,7 +13,7 @@ ERRORS = (
     r"loss(es)?|err|errors?|r?mse|mae|mape|perplexity|ppl|nll|bp[bcd]|[wc]er|fid|lpips|regret|"
     r"brier|crps|ece|deviance|cross entropy"
 )
-LOWER = rf"{ERRORS}|latency|(run|wall ?)?time|seconds|duration"
+LOWER = rf"{ERRORS}|latency|(run|wall ?)?time|seconds|duration|objective value"
 
 
 @functools.lru_cache(4096)

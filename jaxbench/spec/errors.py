@@ -122,6 +122,7 @@ def _library_roots() -> tuple[str, ...]:
     return tuple(os.path.realpath(root) + os.sep for root in [*roots, ours])
 
 
+@functools.lru_cache(maxsize=8192)
 def is_users(filename: str) -> bool:
     """Whether a file is the user's own, and not a library's."""
     if filename.startswith(("<frozen", "<string>")) or filename.endswith((".pyx", ".pxi")):

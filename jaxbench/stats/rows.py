@@ -15,15 +15,18 @@ from jaxbench.stats.significance import Comparison, RowLuck
 
 
 def luck_of(parts: np.ndarray) -> RowLuck | None:
-    """From `[seed, block]`: what each block added to each seed's difference, about its mean."""
+    """From `[seed, block]`: what each block added to each seed's difference."""
     parts = parts[np.isfinite(parts).all(axis=1)]
     seeds = len(parts)
     blocks = int(np.count_nonzero(parts.any(axis=0)))
     if seeds < 2 or blocks < 2:
         return None
     products = (parts.sum(axis=0) ** 2 - (parts**2).sum(axis=0)).sum()
-    variance = products / (seeds * (seeds - 1)) * blocks / (blocks - 1)
-    return RowLuck(math.sqrt(max(variance, 0.0)), blocks)
+    variance = products / (seeds * (seeds - 1))
+    # Where a few blocks make most of the variance, it is as uncertain as if there were fewer.
+    squares = parts.mean(axis=0) ** 2
+    as_if = 3 * squares.sum() ** 2 / (squares**2).sum() if squares.any() else blocks
+    return RowLuck(math.sqrt(max(variance, 0.0)), min(blocks, round(as_if)))
 
 
 def with_rows(test: Comparison, luck: RowLuck | None) -> Comparison:

@@ -65,9 +65,10 @@ def _by_hash(identify: Callable[[Draw], np.ndarray | None], draw: Draw) -> np.nd
 
 
 def parts_of_mean(values: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-    """`[block]`: how far the rows of each, with these `values`, move the mean of all."""
+    """`[block]`: how far the rows of each, with these `values`, move the mean of the others."""
     values = values[: len(blocks)].astype(np.float64)
-    return np.bincount(blocks, values - values.mean(), BLOCKS) / len(values)
+    others = len(values) - np.bincount(blocks, minlength=BLOCKS)
+    return np.bincount(blocks, values - values.mean(), BLOCKS) / np.maximum(others, 1)
 
 
 def resamples(blocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -110,11 +111,10 @@ def parts_of_metric(
     rng = np.random.default_rng(seed.keys().ravel().tolist())
     positions = np.vstack([np.arange(rows_of(pair)), resamples(blocks, rng)])
     whole, *without = np.asarray(_on_resamples(metric)(pair, positions), np.float64).ravel()
-    return parts_from(whole, np.array(without), blocks)
+    return parts_from(whole, np.array(without))
 
 
-def parts_from(whole: np.ndarray, without: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+def parts_from(whole: np.ndarray, without: np.ndarray) -> np.ndarray:
     """`[block]`: each one's part, from the metric on all rows and on each of the `resamples`."""
     # A resample may lack what the metric needs, such as one of two classes.
-    parts = np.nan_to_num(whole - without, nan=0.0, posinf=0.0, neginf=0.0)
-    return np.asarray(parts * (1 - np.bincount(blocks, minlength=BLOCKS) / len(blocks)))
+    return np.asarray(np.nan_to_num(whole - without, nan=0.0, posinf=0.0, neginf=0.0))

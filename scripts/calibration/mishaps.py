@@ -1,8 +1,10 @@
 """Experiments in which the user looks again, or the machine fails. Needs no JAX."""
 
 import dataclasses
+import functools
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -10,6 +12,7 @@ import jaxbench as jb
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import Study, grow
 from jaxbench.protocol.settings import Settings
+from jaxbench.report import report
 from jaxbench.runners.scripts import scoring
 from jaxbench.runners.scripts.execute import LOG, Outcome
 from jaxbench.runners.table import ScoreTable, TableArm
@@ -28,7 +31,8 @@ def four_looks(number: int) -> dict[str, float]:
     """Whether any of four looks at a placebo in one folder gives a verdict."""
     rng = np.random.default_rng([number, 3])
     experiment = jb.Experiment(ScoreTable(256), _noise(rng, "old"), _noise(rng, "new"))
-    with tempfile.TemporaryDirectory() as folder:
+    without_pages = mock.patch.object(report, "issue", functools.partial(report.issue, pages=False))
+    with tempfile.TemporaryDirectory() as folder, without_pages:
         reports = (jb.run(experiment, seeds=seeds, out=folder) for seeds in (8, 16, 32, 64))
         return {"any": any(one.to_dict()["practical_verdict"] in DECIDED for one in reports)}
 
@@ -47,7 +51,7 @@ def _log(rng: np.random.Generator, level: float, epochs: int, digits: int, patie
 
 def _judged(logs: list[list[tuple[str, str]]], seeds: int) -> Study:
     """Two arms' logs and endings, read and judged as a script's are."""
-    arms = {name: _noise(np.random.default_rng(0), name) for name in ("old", "new")}
+    arms = {name: _noise(np.random.default_rng(k), name) for k, name in enumerate(("old", "new"))}
     study = until_decided(grow(ScoreTable(256).runner(RunnerOptions()), arms, Settings(seeds)))
     trained = []
     with tempfile.TemporaryDirectory() as folder:

@@ -89,7 +89,7 @@ class Simulated:
         whole = _whole_metric(design.metric, outputs, y)
         rows = luck.resamples(blocks, rng)
         without = _whole_metric(design.metric, outputs[rows], y[rows])
-        return float(whole), luck.parts_from(whole, without, blocks)
+        return float(whole), luck.parts_from(whole, without)
 
     def arm(self, lacking: int) -> TableArm:
         """The arm, whose one knob is the feature that it lacks."""

@@ -19,13 +19,15 @@ EXPERIMENT = toy(jb.Arm(optax.adam))
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory):
     folder, seen = tmp_path_factory.mktemp("watched"), []
-    report = jb.run(EXPERIMENT, out=folder, on_run=seen.append, tensorboard=folder / "board")
+    report = jb.run(
+        EXPERIMENT, standard=False, out=folder, on_run=seen.append, tensorboard=folder / "board"
+    )
     return folder, report.to_dict()["bench_report"], seen
 
 
 def test_every_run_is_announced_once_and_the_plan_counted_them(watched):
     folder, report, seen = watched
-    plan = jb.plan(EXPERIMENT, out=folder / "unused")
+    plan = jb.plan(EXPERIMENT, standard=False, out=folder / "unused")
     assert len(seen) == report["baseline"]["cost"]["runs"] + report["idea"]["cost"]["runs"]
     assert plan.runs[0] <= len(seen) <= plan.runs[1] <= 2 * plan.runs[0]
     assert not (folder / "unused").exists()

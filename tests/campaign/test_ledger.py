@@ -54,7 +54,7 @@ def test_a_write_may_stop_at_any_byte(tmp_path):
         path.write_bytes(whole[:length])
         reader, writer = LedgerFile(tmp_path), LedgerFile(tmp_path)
         before = names(writer)
-        assert before == names(reader) == ["a", "b"][: whole[first:length].count(b"null}")]
+        assert before == names(reader) == ["a", "b"][: whole[first:length].count(b"[]}")]
         writer.add(events.Begin("", "c", "", None, {}))
         assert names(reader) == names(writer) == [*before, "c"]
         assert path.read_bytes().startswith(whole[:length])

@@ -67,11 +67,11 @@ def test_an_idea_with_a_far_start_is_kept_and_its_report_passes_an_audit(tmp_pat
     assert night.to_dict()["total"]["gain"] == pytest.approx(0.2, abs=0.03)
 
 
-def test_a_gain_within_the_margin_spends_no_alpha_unless_the_margin_is_lowered(tmp_path):
-    for margin, status in ((None, "discarded"), (0, "kept")):
+def test_a_gain_within_the_margin_spends_no_alpha_and_by_default_there_is_none(tmp_path):
+    for margin, status in ((0.01, "discarded"), (None, "kept")):
         night = jb.Campaign(tmp_path / status, TABLE, fixed(1.0, "first", 1e-4), margin=margin)
         attempt = night.attempt(fixed(0.996, "small", 1e-4))
-        assert (attempt.status, bool(attempt.alpha)) == (status, margin == 0)
+        assert (attempt.status, bool(attempt.alpha)) == (status, margin is None)
         assert (attempt.smallest_gain > 0.004) == (status == "discarded")
 
 

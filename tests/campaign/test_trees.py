@@ -33,6 +33,7 @@ START = (
     "seed = {seed}",
     "--metric",
     "val_loss",
+    "--unprotected",
 )
 
 

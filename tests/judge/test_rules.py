@@ -55,7 +55,7 @@ CASES = [
         {},
     ),
     ("unequal_budget", "idea", "blocking", toy(SGD, FIXED), {}),
-    ("unequal_budget", "baseline", "warning", toy(FIXED), {}),
+    ("unequal_budget", "baseline", "blocking", toy(FIXED), {}),
     ("diverged", "baseline", "blocking", toy(SGD, BROKEN), {}),
     ("diverged", "idea", "warning", toy(BROKEN), {}),
     ("identical_arms", "idea", "warning", toy(SGD), {"protocol": "fixed"}),
@@ -119,6 +119,8 @@ def test_every_rule_has_a_broken_case():
         "unsettled",
         "diverged_later",
         "coarse_axis",
+        "shared_rows",
+        "failed_runs",
     }
     assert covered == {rule.__name__ for rule in RULES}
 
@@ -149,6 +151,8 @@ def test_perfect_accuracy_at_every_step_size_is_not_an_inert_knob():
     ],
 )
 def test_verdicts(arms, confirmed, practical, system):
-    report = jb.run(toy(*arms, mechanism_check=lambda idea, baseline: confirmed)).to_dict()
+    report = jb.run(
+        toy(*arms, mechanism_check=lambda idea, baseline: confirmed), margin=0.01
+    ).to_dict()
     assert (report["practical_verdict"], report["system_verdict"]) == (practical, system)
     assert (report["worked"], report["mechanism_ok"]) == (practical == "helps", int(confirmed))

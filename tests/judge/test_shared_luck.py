@@ -16,7 +16,7 @@ def test_the_rows_error_is_that_of_a_mean_over_them():
     rng = np.random.default_rng(0)
     of_rows = rng.normal(size=64)
     differences = of_rows + rng.normal(size=(2_000, 64))
-    parts = (differences - differences.mean(axis=1, keepdims=True)) / 64
+    parts = (differences - differences.mean(axis=1, keepdims=True)) / 63
     assert rows.luck_of(parts).error == pytest.approx(stats.sem(of_rows), rel=0.02)
 
 

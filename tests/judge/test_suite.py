@@ -16,7 +16,7 @@ def cell(a, b, higher=False, findings=(), width=None, epochs=None, ideal=None, f
         ArmEvidence(name, tuple(own), cost=Cost(1, cost, 1, 1, epochs, 1))
         for name, own, cost in (("old", a, 1), ("new", b, flops))
     ]
-    evidence = Evidence(*arms, higher, compare_scores(a, b, higher, 0.05), ideal=ideal)
+    evidence = Evidence(*arms, higher, compare_scores(a, b, higher, 0.05), ideal=ideal, margin=0.01)
     return suite.Cell(suite.Place("t", width, epochs), evidence, findings)
 
 
@@ -50,7 +50,7 @@ def test_a_gain_does_not_depend_on_the_metrics_scale_or_direction():
 def test_one_noisy_cell_does_not_drown_the_others():
     cells = [*(gaining(0.03, seed=k) for k in range(3)), gaining(0, 0.6, 9)]
     assert not suite.flip_test(
-        np.mean([suite.gains(c.evidence) for c in cells], 0), cells[0].evidence
+        np.mean([suite.gains(c.evidence) for c in cells], 0), cells[0].evidence, None
     ).significant
     assert suite.judge(cells).practical == "helps"
 

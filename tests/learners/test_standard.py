@@ -134,18 +134,18 @@ def test_the_default_baseline_is_the_standard_one_on_the_ideas_model():
 
 
 def test_a_winner_also_meets_the_standard_baseline():
-    def shrinking(lr):
-        return optax.sgd(lambda count: lr / (1 + count / 10))
+    def shrunk(lr):
+        return optax.chain(optax.add_decayed_weights(1.0), optax.sgd(lr))
 
-    def jittery(lr):
-        return optax.sign_sgd(lr + 0.2)
-
-    experiment = toy(jb.Arm(shrinking), jb.Arm(jittery))
+    experiment = toy(jb.Arm(optax.sgd), jb.Arm(shrunk))
     report = jb.run(experiment)
     found = report.to_dict()
     validate(found)
     assert report.worked
-    assert found["against_standard"]["practical_verdict"] == "inconclusive"
+    against, idea = found["against_standard"], found["bench_report"]["idea"]
+    standard = against["standard"]["per_seed"]
+    assert against["p_value"] == jb.stats.paired_test(standard, idea["per_seed"]).p_value
+    assert against["gain"] == pytest.approx(1 - np.mean(idea["per_seed"]) / np.mean(standard))
     assert "the standard baseline" in found["headline"]
     assert not {code for code, *_ in findings(report)} & {"unequal_budget"}
     assert jb.run(experiment, standard=False).to_dict().get("against_standard") is None

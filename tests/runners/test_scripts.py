@@ -243,7 +243,7 @@ def test_an_edit_changes_no_run_and_stops_a_resume_unless_from_the_snapshot(proj
 
 
 def test_a_seed_in_the_source_is_replaced_or_found_out(cli):
-    write_script("seed = 42\ndata_seed = 421\nassert data_seed % 1000 == 421")
+    write_script("loss *= math.pi\nseed = 42\ndata_seed = 421\nassert data_seed % 1000 == 421")
     fixed = ["script", *(command(size, 0.1, 0) for size in (1.0, 0.5)), *flags()[3:]]
     assert "The seed cannot reach" in cli(*fixed)[2]
     assert "is not in the sources" in cli(*fixed, "--replace", "seed = 4", "seed = {seed}")[2]
@@ -335,7 +335,10 @@ def test_a_cap_gives_up_seeds_or_names_the_least_that_would_do():
 
 def test_a_doubtful_reading_or_direction_is_a_finding():
     write_script("print('val_loss', 3, 'lr', lr); print('test_accuracy', loss + seed % 9)")
-    report = jb.run(experiment(objective=jb.Objective("test_accuracy", "val_loss")), seeds=2)
+    report = jb.run(
+        experiment(objective=jb.Objective("test_accuracy", "val_loss", higher_is_better=False)),
+        seeds=2,
+    )
     assert {"ambiguous_score", "direction"} <= {code for code, _, _ in findings(report)}
 
 

@@ -46,7 +46,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_same_test(write, layout):
     paths = [write(content, f"file{k}") for k, content in enumerate(LAYOUTS[layout])]
-    document = jb.compare(*paths).to_dict()
+    document = jb.compare(*paths, higher_is_better=False).to_dict()
     validate(document)
     assert document["comparison"]["per_seed_diffs"] == list(EXPECTED.diffs)
     assert document["comparison"]["p_value"] == EXPECTED.p_value
@@ -82,17 +82,17 @@ def test_filters_names_and_direction(cli, write):
     path = write(csv(frame.rename(columns={"score": "Test Accuracy"})))
     command = ("compare", path, "--baseline", "NEW ", "--idea", "old", "--metric", "test_accuracy")
     command += ("--where", "data=a", "--where", "lr=1e-1")
-    status, out, _ = cli(*command, "--check")
+    status, out, _ = cli(*command, "--lower-is-better", "--check")
     assert (status, out[:6]) == (1, "Harms:")
     assert "Assumed that lower is better" in out
     assert "warning direction" in out
-    status, out, _ = cli(*command, "--higher-is-better", "--check", "--json")
+    status, out, _ = cli(*command, "--check", "--json")
     assert (status, json.loads(out)["findings"]) == (0, [])
 
 
 def test_pairing_by_row_is_never_silent():
     assert ("paired_by_row", None, "warning") in findings(jb.compare(OLD, NEW))
-    assert not findings(jb.compare(WIDE))
+    assert not findings(jb.compare(WIDE, metric="loss"))
 
 
 def test_unpaired_columns_may_differ_in_length(write):
@@ -109,13 +109,19 @@ def test_a_failed_run_loses_in_either_direction(higher):
 
 def test_a_significant_gain_is_negligible_only_inside_a_margin_that_was_asked_for(cli, write):
     old, new = np.add(OLD, 100), np.add(NEW, 100)
-    asked, unasked = jb.compare(old, new, margin=0.01), jb.compare(old, new)
+    asked, unasked = (
+        jb.compare(old, new, margin=0.01, metric="loss"),
+        jb.compare(old, new, metric="loss"),
+    )
     assert (asked.to_dict()["practical_verdict"], unasked.worked) == ("negligible", True)
     assert "significantly better" in asked.to_dict()["headline"]
     assert "margin" not in unasked.to_dict()["headline"]
     assert [jb.audit(report).worked for report in (asked, unasked)] == [False, True]
     files = [write("\n".join(map(str, s)), name) for s, name in ((old, "a.txt"), (new, "b.txt"))]
-    assert [cli("compare", *files, "--check", *flags)[0] for flags in (["--margin", 0.01], [])] == [
+    assert [
+        cli("compare", *files, "--lower-is-better", "--check", *flags)[0]
+        for flags in (["--margin", 0.01], [])
+    ] == [
         1,
         0,
     ]
@@ -181,3 +187,10 @@ jb.audit(jb.compare({str(write(csv(WIDE)))!r}, out={str(tmp_path / "out")!r}))
 print("jax" in sys.modules)
 """
     assert python("-c", code) == "False\n"
+
+
+def test_with_no_direction_there_is_a_test_but_no_verdict():
+    document = jb.compare(WIDE).to_dict()
+    assert document["practical_verdict"] == "not judged"
+    assert document["comparison"]["p_value"] == EXPECTED.p_value
+    assert "--lower-is-better" in document["findings"][0]["message"]

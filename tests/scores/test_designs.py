@@ -25,7 +25,7 @@ BY_SEED = {name: dict(enumerate(WIDE[name])) for name in ("old", "new")}
 
 
 def result(*sources, **options):
-    report = jb.compare(*sources, **options)
+    report = jb.compare(*sources, higher_is_better=False, **options)
     validate(document := report.to_dict())
     assert findings(jb.audit(report)) == findings(report)
     return document
@@ -190,7 +190,9 @@ def data_sets(factors, seeds=8):
 
 
 def test_one_verdict_across_data_sets(tmp_path):
-    report = jb.compare(data_sets([0.9, 0.9, 1.1]), across="dataset", out=tmp_path)
+    report = jb.compare(
+        data_sets([0.9, 0.9, 1.1]), across="dataset", out=tmp_path, higher_is_better=False
+    )
     document = report.to_dict()
     assert document["practical_verdict"] == "mixed"
     assert [cell["practical_verdict"] for cell in document["cells"]] == ["helps", "helps", "harms"]
@@ -223,7 +225,9 @@ def test_a_target_is_tested_on_one_side(target):
 
 def test_folds_that_survive_the_correction_only_warn():
     frame = WIDE.rename(columns={"seed": "fold"}).assign(new=NEW - 0.1)
-    assert findings(jb.compare(frame)) == {("shared_folds", None, "warning")}
+    assert findings(jb.compare(frame, higher_is_better=False)) == {
+        ("shared_folds", None, "warning")
+    }
 
 
 STEPS = np.arange(20)
@@ -260,7 +264,9 @@ def test_other_files_of_each_faulty_kind(code, table):
 
 def test_sorted_runs_may_be_tested_unpaired():
     scores = {"old": np.sort(NOISE[0]), "new": np.sort(NOISE[1]) - 2}
-    assert findings(report := jb.compare(scores, unpaired=True)) == {("trend", None, "warning")}
+    assert findings(report := jb.compare(scores, unpaired=True, metric="loss")) == {
+        ("trend", None, "warning")
+    }
     assert report.worked
 
 
@@ -316,7 +322,7 @@ def test_blocks_of_rows_are_no_trend():
         "old": NOISE[0] + 9 * (STEPS > 9),
         "new": NOISE[1] + 9 * (STEPS > 9) - 2,
     }
-    assert jb.compare(table, baseline="old", idea="new").worked
+    assert jb.compare(table, baseline="old", idea="new", metric="loss").worked
 
 
 def test_rows_with_the_same_names_are_paired_by_them():

@@ -66,13 +66,13 @@ def test_any_numbers_come_back_whatever_the_blocks(tmp_path_factory, numbers, bl
     ("text", "doubted"),
     [
         ("loss 1\nTest loss 2", True),
-        ('"loss": 1\n"loss": null', True),
+        ("train loss 1, val loss 2", True),
         ("loss 1\nbest loss 1", False),
         ("Test loss 2", False),
     ],
 )
-def test_a_later_line_that_may_have_been_meant_is_noticed(write, text, doubted):
-    assert printed.passed_over(write(text), "loss") == (text.splitlines()[-1] if doubted else None)
+def test_a_name_that_fits_two_scores_is_noticed(write, text, doubted):
+    assert bool(printed.rival_lines(write(text), "loss")) == doubted
 
 
 def test_a_huge_line_costs_no_memory(tmp_path):

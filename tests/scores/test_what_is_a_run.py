@@ -113,7 +113,7 @@ def test_a_row_of_units_is_skipped(tmp_path):
         (f"{k},{a:.3f},{b:.3f}\n" for k, (a, b) in enumerate(zip(*FINAL.values(), strict=True)))
     )
     (path := (tmp_path / "scores.csv")).write_text("seed,adam,mine\n,ms,ms\n" + rows)
-    assert jb.compare(path).worked
+    assert jb.compare(path, metric="latency").worked
 
 
 def test_json_past_the_column_limit_is_refused_before_it_is_spread_out(tmp_path):

@@ -76,7 +76,7 @@ def compare(cli):
     ],
 )
 def test_the_right_verdict(compare, command, verdict, p, delta):
-    document = compare(command)
+    document = compare(command if "-is-better" in command else f"{command} --lower-is-better")
     assert (document["practical_verdict"], document["comparison"]["p_value"]) == (verdict, p)
     assert document["comparison"]["delta_mean"] == (delta and pytest.approx(delta, rel=1e-4))
     assert {one["code"] for one in document["findings"]} <= {"paired_by_row", "diverged"}
@@ -143,10 +143,11 @@ def test_a_refusal_names_the_cause(cli, command, words):
     "command",
     ["05_neg_mse.csv", "06_map50_dice.csv --metric mAP50", "06_map50_dice.csv --metric dice"],
 )
-def test_a_doubtful_direction_is_in_the_headline(compare, command):
-    document = compare(command)
+def test_a_direction_against_the_name_is_in_the_headline(compare, command):
+    assert compare(command)["metric_direction"] == "higher is better"
+    document = compare(f"{command} --lower-is-better")
     assert "takes lower to be better" in document["headline"]
-    assert "--higher-is-better" in document["findings"][0]["message"]
+    assert "suggests otherwise" in document["findings"][0]["message"]
 
 
 def test_a_target_gets_a_t_test_too(compare):
@@ -182,7 +183,7 @@ def targets(track):
     ],
 )
 def test_the_targets_of_a_table(name, target, mean, words):
-    track = jb.Track.from_table(name, target)
+    track = jb.Track.from_table(name, target, task="regression" if name[:2] == "27" else None)
     assert targets(track).mean() == pytest.approx(mean, rel=1e-5)
     assert words in " ".join(track.notes)
 

@@ -162,7 +162,7 @@ def test_a_test_file_is_matched_by_name_and_headerless_targets_by_number(write):
 
 @pytest.mark.parametrize(
     ("values", "task"),
-    [([0, 1, 2, 3], "classification"), ([-1, 1], "classification"), ([3, 4, 5, 8], "regression")],
+    [([0, 1, 2, 3], "classification"), ([-1, 1], "classification"), ([3, 4, 5, 6], "regression")],
 )
 def test_the_task_is_inferred_and_can_be_overridden(values, task):
     y = np.resize(values, 100)
