@@ -118,12 +118,10 @@ class Study:
         return faults + [Finding(k, "warning", None, text) for k, text in setup.warnings.items()]
 
     def _of_printed_runs(self, evidence: Evidence, pair: Sequence[TrainedArm]) -> list[Finding]:
-        """Scripts' runs get the checks that logs do. A campaign's attempt may change the length."""
+        """Scripts' runs get the checks that logs do."""
         chosen = [arm.confirmed.chosen for arm in pair]
         courses = [[one.courses.get(k, Course()) for k in range(len(one))] for one in chosen]
-        skipped = ["unequal_length"] if self.in_campaign else []
-        if self.setup.take:
-            skipped.append("best_checkpoints")
+        skipped = ["best_checkpoints"] if self.setup.take else []
         return runs.findings(
             runs.Scored(evidence, self.settings.alpha, True, courses), skipped=skipped
         )

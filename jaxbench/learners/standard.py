@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
 
@@ -14,7 +15,7 @@ from jaxbench.spec import experiment, knobs
 from jaxbench.spec.errors import InputError, mistake
 from jaxbench.spec.experiment import Arm
 from jaxbench.spec.model import ModelSpec
-from jaxbench.spec.space import Axis, as_space, log
+from jaxbench.spec.space import Axis, Space, as_space, log
 
 WARM_UP = 0.05
 """The share of the steps over which the step size rises."""
@@ -109,6 +110,27 @@ class _Recipe:
         )
 
 
+def _goes_downhill(recipe: _Recipe, space: Space) -> bool | None:
+    """Whether its steps go against a steady gradient; None if it needs more than that to step."""
+    values = {k: axis[0] if isinstance(axis, tuple) else axis.low for k, axis in space.items()}
+    taken = {name: values[name] for name in values.keys() & recipe.__signature__.parameters}
+    params = {"kernel": jnp.eye(2)}
+
+    def travelled() -> jax.Array:
+        transform = recipe(**{**taken, "weight_decay": 0.0}, steps=100)
+        state = transform.init(params)
+        total = jnp.zeros(())
+        for _ in range(2):
+            updates, state = transform.update(params, state, params)
+            total += updates["kernel"].trace()
+        return total
+
+    try:
+        return not jax.jit(travelled)() > 0
+    except Exception:
+        return None
+
+
 def standard(
     optimizer: str | Callable[..., Any] = "adamw",
     space: Mapping[str, Any] | None = None,
@@ -153,6 +175,11 @@ def standard(
         "weight_decay": _DECAY,
         **(as_space(space) if space else {}),
     }
+    if recipe.is_direction and _goes_downhill(recipe, axes) is False:
+        raise InputError(
+            "The direction points against the gradient, as a whole optimizer's update does, so "
+            "training would climb. Build it from optax.scale_by_adam, not optax.adam."
+        )
     arm = Arm(recipe, axes, **parts)
     called = "standard" if name == "adamw" else name
     other_parts = experiment.arm_name(arm, "").removeprefix(" + ")

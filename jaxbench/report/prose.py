@@ -46,7 +46,7 @@ def score(arm: ArmEvidence) -> str:
     if not failed:
         return number(arm.mean)
     rest = f"{number(finite_mean(arm.scores))} where finite, " if failed < len(arm.scores) else ""
-    return f"{rest}{failed} of {len(arm.scores)} diverged"
+    return f"{rest}{failed} of {len(arm.scores)} {'gave no score' if arm.lost else 'diverged'}"
 
 
 def assumption(findings: Sequence[Finding], higher_is_better: bool) -> str:

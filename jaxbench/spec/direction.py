@@ -14,6 +14,11 @@ ERRORS = (
     r"brier|crps|ece|deviance|cross entropy"
 )
 LOWER = rf"{ERRORS}|latency|(run|wall ?)?time|seconds|duration|objective value"
+_A_CHANGE = (
+    r"\b(drop|gap|gain|reduction|improvement|(de|in)crease|degradation|delta|diff(erence)?|change|"
+    r"minus|inverse)\b|^1 "
+)
+"""A difference of two scores may be better either way."""
 
 
 @functools.lru_cache(4096)
@@ -29,6 +34,10 @@ def says_higher(name: str) -> bool | None:
     """
     pattern = rf"(?<![a-z])(?:({HIGHER})|{LOWER})(?![a-z])"
     said = words(name)
+    if re.search(r"(steps|epochs|iter(ation)?s|tokens|samples|episodes) (to|until)\b", said):
+        return False
+    if re.search(_A_CHANGE, said):
+        return None
     head = re.split(r" (?:at|to|by|on|per(?! sec)|over|for|vs) ", said)[0]
     matches = next(
         filter(None, (re.findall(pattern, text) for text in (head, said, words(name.lower())))), []

@@ -84,14 +84,17 @@ class Course(NamedTuple):
 
     Attributes:
         length: How far it got, in `unit`; NaN if that is unknown.
-        best: Its score at its best checkpoint; NaN if that is unknown.
+        best: Its score at its best checkpoint, or else its validation score there; NaN if that is
+            unknown.
         has_settled: Whether it had stopped improving, as it has if it was stopped early on purpose.
+        has_turned: Whether its best checkpoint may be another than its last.
     """
 
     length: float = math.nan
     unit: str = ""
     best: float = math.nan
     has_settled: bool = False
+    has_turned: bool = True
 
 
 def has_settled(errors: Sequence[float] | np.ndarray) -> bool:

@@ -111,7 +111,7 @@ def parts_of_metric(
     rng = np.random.default_rng(seed.keys().ravel().tolist())
     positions = np.vstack([np.arange(rows_of(pair)), resamples(blocks, rng)])
     whole, *without = np.asarray(_on_resamples(metric)(pair, positions), np.float64).ravel()
-    return parts_from(whole, np.array(without))
+    return parts_from(np.asarray(whole), np.array(without))
 
 
 def parts_from(whole: np.ndarray, without: np.ndarray) -> np.ndarray:

@@ -109,6 +109,22 @@ def _groups(tables: Sequence[Table], name: str) -> tuple[np.ndarray, np.ndarray 
     return groups, pd.factorize(column.labels(), use_na_sentinel=False)[0]
 
 
+def _without_tested_groups(tables: Sequence[Table], name: str, notes: list[str]) -> Table:
+    """The training table, less the rows of each group that the test file has too."""
+    main, *tested = tables
+    if not (tested and (column := tested[0].find(name))):
+        return main
+    is_tested = pd.Series(main.column(name).labels()).isin(column.distinct()).to_numpy()
+    if is_tested.all():
+        raise InputError(
+            f"Every {name} of {main.source} is in the test file too. Give a test file of other "
+            "groups, or leave out one of --group and --test."
+        )
+    if is_tested.any():
+        notes.append(f"{is_tested.sum()} rows are of groups in the test file, and were left out.")
+    return main.select(~is_tested)
+
+
 def from_table(
     source: Any, roles: Roles, asked: arrays.Asked, test: Any, notation: Notation
 ) -> dict[str, Any]:
@@ -123,6 +139,8 @@ def from_table(
     tables = [_with_target(whole, target, notes)]
     if test is not None:
         tables.append(_with_target(_test_table(test, notation, [*names, target]), target, notes))
+    if roles.group is not None:
+        tables[0] = _without_tested_groups(tables, whole.column(roles.group).name, notes)
     y = features.target(tables, target, is_class=asked.task == "classification")
     notes += _of_target(tables[0], target, y, asked.task)
     x, scaled, encoding, values, columns = features.encode(tables, names)

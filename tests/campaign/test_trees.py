@@ -154,7 +154,7 @@ def test_protected_data_that_git_ignores_is_pinned_too(start):
         (START[:-2], "--metric"),
         ((*START, "--protect", "scorng.py"), "No file matches"),
         ((*START, "--max-cost", 0.5), "max_cost"),
-        ((*START[:-1], "accuracy"), "first 2 runs"),
+        ((*START[:-2], "accuracy", "--unprotected"), "first 2 runs"),
     ],
 )
 def test_a_start_that_cannot_work_leaves_no_campaign(cli, flags, message):

@@ -30,7 +30,9 @@ def slow_starter(later, space=LR):
         return TableArm(lambda k, rows: (valley(k["lr"], 0.1), 1 + extra[rows]), {"lr": axis})
 
     arms = {"baseline": arm(0 * deficit, LR), "idea": arm(deficit, space)}
-    return grow(lookup.TABLE.runner(RunnerOptions()), arms, Settings("auto", margin=0.01))
+    return grow(
+        lookup.TABLE.runner(RunnerOptions()), arms, Settings("auto", accept="identical_arms")
+    )
 
 
 @AS_EACH_KIND

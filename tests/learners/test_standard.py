@@ -131,6 +131,8 @@ def test_the_default_baseline_is_the_standard_one_on_the_ideas_model():
         jb.Experiment("tabular", idea=jb.standard(model="mlp_tiny"))
     with pytest.raises(jb.InputError, match="applies the step size"):
         jb.standard(lambda lr: optax.adam(lr))
+    with pytest.raises(jb.InputError, match="would climb"):
+        jb.standard(lambda: optax.adam(1.0))
 
 
 def test_a_winner_also_meets_the_standard_baseline():

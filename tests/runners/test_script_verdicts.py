@@ -184,3 +184,23 @@ def test_a_campaign_on_a_tree_must_say_what_it_protects(cli):
     status, _, said = cli(*start)
     assert (status, "--protect" in said, Path("../night").exists()) == (2, True, False)
     assert cli(*start, "--unprotected")[0] == 0
+
+
+@pytest.mark.parametrize("full_every", [2, 5])
+def test_a_baseline_whose_runs_are_mostly_cut_short_does_not_lose(judged, full_every):
+    body = f"""
+        for epoch in range(1, 5 if arm == "old" and seed % {full_every} else 21):
+            print("epoch", epoch, "loss", score(1, 1) + 9 / epoch)
+    """
+    assert judged(body, "--metric", "loss", "--seeds", 16) == ("not judged", ["unequal_length"])
+
+
+def test_the_validation_curve_shows_overfitting_where_the_test_score_is_printed_once(judged):
+    body = """
+        for pair in (2, 2), (1, 1.4), (1.5, 1.1):
+            print("val_loss", score(*pair))
+        print("test_loss", score(*pair))
+    """
+    flags = ("--metric", "test_loss", "--select", "val_loss")
+    assert judged(body, *flags) == ("not judged", ["best_checkpoints"])
+    assert judged(body, *flags, "--take", "best")[0] == "refused"

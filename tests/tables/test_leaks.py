@@ -29,3 +29,9 @@ def test_codes_with_a_gap_need_the_task():
     with pytest.raises(jb.InputError, match="--task"):
         jb.Track.from_table(table, target="y")
     assert jb.Track.from_table(table, target="y", task="classification").outputs == 6
+
+
+def test_groups_of_the_test_file_are_not_trained_on():
+    table = TABLE.assign(patient=np.arange(200) // 4)
+    track = jb.Track.from_table(table[1::2], target="y", group="patient", test=table[:40:2])
+    assert sum(len(y) for _, y in parts(track)[:2]) == 80

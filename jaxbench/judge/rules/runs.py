@@ -12,6 +12,7 @@ from jaxbench.judge.evidence import ArmEvidence, Evidence, Finding, with_test
 from jaxbench.judge.rules.base import Fault, Results
 from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import Course
+from jaxbench.stats.power import fewest_pairs
 
 LONGER = 1.2
 """Lengths of training that differ by this factor are unlike."""
@@ -81,7 +82,7 @@ class Scored:
         if self.paired:
             masks = [np.any(masks, axis=0)] * len(masks)
         rest = [scores[~mask] for scores, mask in zip(self.scores, masks, strict=True)]
-        if min(map(len, rest)) < 2:
+        if min(map(len, rest)) < min(fewest_pairs(self.alpha), *map(len, self.scores)):
             return True
         case = self
         if self.evidence.target:
@@ -203,18 +204,20 @@ def _lengths(courses: Sequence[Course]) -> np.ndarray:
     return np.array([course.length for course in courses], float)
 
 
-def cut_short(courses: Sequence[Course]) -> np.ndarray:
-    """Which of an arm's runs ended well short of a length that most of them reach.
+def cut_short(courses: Sequence[Course], others: Sequence[Course] = ()) -> np.ndarray:
+    """Which of an arm's runs ended well short of its longest, if that is a usual length.
 
-    One that had stopped improving is taken to have been stopped early on purpose.
+    It is if a fifth of the runs reach it, the `others` included. A run that had stopped improving
+    is taken to have been stopped early on purpose.
     """
     lengths = _lengths(courses)
     if not np.isfinite(lengths).any():
         return np.zeros(len(courses), bool)
-    usual = np.nanquantile(lengths, 0.5, method="higher")
-    is_usual = np.mean(abs(lengths - usual) <= usual / 10) >= 0.5
+    full = np.nanmax(lengths)
+    reaching = np.count_nonzero(abs(_lengths([*courses, *others]) - full) <= full / 20)
+    is_usual = reaching >= max(2, (len(courses) + len(others)) / 5)
     has_settled = np.array([course.has_settled for course in courses])
-    return np.asarray(is_usual & (lengths * LONGER < usual) & ~has_settled)
+    return np.asarray(is_usual & (lengths * LONGER < full) & ~has_settled)
 
 
 def _at_best(case: Scored) -> Scored | None:
@@ -237,7 +240,10 @@ def unequal_length(case: Scored) -> Results:
     usual = [float(np.nanmedian(each)) for each in lengths]
     short, long = np.argsort(usual, kind="stable")[[0, -1]]
     names = [arm.name for arm in case.arms.values()]
-    if usual[long] > LONGER * usual[short] and unit == case.courses[-1][0].unit:
+    # Lengths that were set, and not reached, differ on purpose. Counting may start at 0 or 1.
+    are_set = all(np.nanmin(each) == np.nanmax(each) for each in lengths)
+    allowed = 1.02 * usual[short] + 1 if are_set else math.inf
+    if usual[long] > min(LONGER * usual[short], allowed) and unit == case.courses[-1][0].unit:
         apart = np.nanquantile(lengths[short], 0.9) < np.nanquantile(lengths[long], 0.1)
         has_settled = np.mean([course.has_settled for course in case.courses[short]]) > 0.5
         if verdict.leader(case.evidence) == list(case.arms)[long]:
@@ -252,11 +258,17 @@ def unequal_length(case: Scored) -> Results:
             "length, unless each was stopped at its best.",
             blocks=bool(apart and could_be_length and case.is_decided),
         )
-    elif any(map(np.any, cut := list(map(np.logical_and, map(cut_short, case.courses), finished)))):
+        if apart:
+            return
+    cut = [
+        cut_short(courses, case.courses[k - 1]) & finished[k]
+        for k, courses in enumerate(case.courses)
+    ]
+    if any(map(np.any, cut)):
         yield Fault(
             None,
-            f"Most runs reach {unit} {usual[long]:g}, but some stop early ({case.where(cut)}), "
-            "and have no final score. Train those again.",
+            f"Runs reach {unit} {max(map(np.nanmax, lengths)):g}, but some stop early "
+            f"({case.where(cut)}), and have no final score. Train those again.",
             blocks=case.depends_on(cut),
         )
 
@@ -265,11 +277,13 @@ def best_checkpoints(case: Scored) -> Results:
     """The arm that is behind at the end was ahead at its best, so the verdict is about stopping."""
     opposite = {"helps": "harms", "harms": "helps"}.get(verdict.practical(case.evidence))
     best = _at_best(case) if opposite else None
-    if best and verdict.practical(best.evidence) == opposite:
+    has_turned = any(course.has_turned for one in case.courses for course in one)
+    if best and has_turned and verdict.practical(best.evidence) == opposite:
         yield Fault(
             None,
             f"At each run's best checkpoint the verdict would be that the idea {opposite}, so one "
-            "arm gets worse towards the end. Pass --take last to judge the ends, or --take best.",
+            "arm gets worse towards the end. Pass --take last to judge the ends. If the score is "
+            "given at each checkpoint, there is also --take best.",
             blocks=True,
         )
 

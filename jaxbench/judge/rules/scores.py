@@ -50,7 +50,9 @@ def not_learned(evidence: Evidence) -> Results:
                     role,
                     f"Its score, {constant - evidence.sign * np.mean(gains):.4g}, is not clearly "
                     f"better than a constant predictor's {constant:.4g}. Train for longer, tune "
-                    "the step size on jb.log, or check the model and the data.",
+                    "the step size on jb.log, or check the model and the data. "
+                    f"{'Higher' if evidence.higher_is_better else 'Lower'} was taken to be better; "
+                    "if that is wrong, set the track's higher_is_better.",
                     blocks=role == "baseline",
                 )
 

@@ -309,6 +309,12 @@ class ScriptRunner(Runner):
         """Stop if the arm's first runs have all failed. Otherwise show what was read from one."""
         ended = [result for result in firsts if result]
         if good := next((one for one in ended if not one.error and one.lines), None):
+            if self._scoring.take == "best" and good.lacks_checkpoints(self._scoring):
+                raise InputError(
+                    f"{arm.name} does not print {self._scoring.metric} beside each "
+                    f"{self._scoring.select}, so --take best cannot be had. Have it do so. If it "
+                    "scores its best checkpoint itself, pass --take last."
+                )
             arm.works = True
             self._note(f"works-{arm.fingerprint}")
             for name, lines in good.lines.items():

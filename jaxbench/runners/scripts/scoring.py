@@ -84,6 +84,11 @@ class Result(NamedTuple):
             return self.score(name, scoring.last)
         return self.values[name][int(np.argmin(errors))]
 
+    def lacks_checkpoints(self, scoring: Scoring) -> bool:
+        """Whether it printed a validation curve, but not the metric at each point of that."""
+        counts = [len(self.values[name]) for name in (scoring.select, scoring.metric)]
+        return not self.error and counts[0] > max(1, counts[1])
+
     def taken(self, name: str, scoring: Scoring) -> float:
         """The score that counts."""
         is_best = scoring.take == "best"
@@ -95,7 +100,11 @@ class Result(NamedTuple):
         if self.error or any(map(_A_LENGTH.search, [scoring.metric, *self.outcome.values])):
             length = math.nan
         best = self.at_best(scoring.metric, scoring)
-        return Course(length, unit, best, has_settled(self.errors(scoring)))
+        errors = self.errors(scoring)
+        if self.lacks_checkpoints(scoring):
+            best = float(-errors.min() if scoring.higher_is_better else errors.min())
+        has_turned = len(errors) > 1 and bool(errors.min() < errors[-1])
+        return Course(length, unit, best, has_settled(errors), has_turned)
 
 
 def _shorten(log: Path, scoring: Scoring) -> None:
