@@ -15,16 +15,14 @@ if TYPE_CHECKING:
     from jaxbench.api.audit import audit
     from jaxbench.api.compare import compare
     from jaxbench.api.plan import plan
-    from jaxbench.api.planning import Plan
     from jaxbench.api.race import race
     from jaxbench.api.rerun import Rerun, rerun
     from jaxbench.api.run import run
-    from jaxbench.api.status import Status, status
     from jaxbench.api.suite import suite
     from jaxbench.api.sweep import sweep
-    from jaxbench.api.watching import FinishedRun
     from jaxbench.campaign.campaign import Campaign
     from jaxbench.campaign.status import Attempt
+    from jaxbench.experiment.planning import Plan
     from jaxbench.exports.export import Export
     from jaxbench.learners.learner import Batch, Learner, Problem
     from jaxbench.learners.muon import muon
@@ -33,10 +31,12 @@ if TYPE_CHECKING:
     from jaxbench.loading import load
     from jaxbench.models.base import Weights
     from jaxbench.models.networks import model
+    from jaxbench.progress.status import Status, status
+    from jaxbench.progress.watching import FinishedRun
     from jaxbench.report.report import Report
     from jaxbench.report.sweep import Sweep
-    from jaxbench.runners.scripts.objective import Objective
-    from jaxbench.runners.scripts.script import Local, Script
+    from jaxbench.scripts.objective import Objective
+    from jaxbench.scripts.script import Local, Script
     from jaxbench.spec.errors import InputError
     from jaxbench.spec.experiment import Arm, Check, Experiment
     from jaxbench.spec.space import linear, log
@@ -55,16 +55,16 @@ _MODULES = {
     "api.ablate": ["ablate"],
     "api.audit": ["audit"],
     "api.plan": ["plan"],
-    "api.planning": ["Plan"],
+    "experiment.planning": ["Plan"],
     "api.rerun": ["Rerun", "rerun"],
-    "api.status": ["Status", "status"],
-    "api.watching": ["FinishedRun"],
+    "progress.status": ["Status", "status"],
+    "progress.watching": ["FinishedRun"],
     "exports.export": ["Export"],
     "campaign.campaign": ["Campaign"],
     "campaign.status": ["Attempt"],
     "api.compare": ["compare"],
-    "runners.scripts.objective": ["Objective"],
-    "runners.scripts.script": ["Local", "Script"],
+    "scripts.objective": ["Objective"],
+    "scripts.script": ["Local", "Script"],
     "spec.errors": ["InputError"],
     "spec.experiment": ["Arm", "Check", "Experiment"],
     "learners.learner": ["Batch", "Learner", "Problem"],

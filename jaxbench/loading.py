@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxbench.campaign.campaign import Campaign
-from jaxbench.campaign.log import LEDGER
+from jaxbench.campaign.ledger_file import LEDGER
 from jaxbench.exports.export import Export
 from jaxbench.exports.records import RECORD
 from jaxbench.report import report, sweep

@@ -29,10 +29,10 @@ from peers import work
 from peers.processes import Contender, seconds_of
 
 import jaxbench as jb
-from jaxbench.api import idea_files
 from jaxbench.engine import backend, choices
 from jaxbench.engine.feed import data_for
 from jaxbench.engine.trainer import Trainer
+from jaxbench.experiment import idea_files
 from jaxbench.spec.runs import Jobs, Runs
 from jaxbench.spec.seeds import Seed, Seeds, Stream
 from jaxbench.tracks.order import batch_rows

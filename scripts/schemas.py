@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from jaxbench.api.recipe import Recipe
-from jaxbench.api.status import Line
 from jaxbench.campaign.events import AnyEvent
 from jaxbench.campaign.status import Status
+from jaxbench.experiment.recipe import Recipe
 from jaxbench.exports.records import ExportRecord
+from jaxbench.progress.status import Line
 from jaxbench.report import sweep
 from jaxbench.report.suites.document import Suite
 

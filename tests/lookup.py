@@ -6,9 +6,9 @@ import numpy as np
 
 import jaxbench as jb
 from jaxbench.judge.study import grow
-from jaxbench.protocol.settings import Settings
 from jaxbench.runners.table import ScoreTable, TableArm
 from jaxbench.spec.runner import RunnerOptions
+from jaxbench.tuning.settings import Settings
 
 LR = jb.log(1e-3, 1e-2)
 TABLE = ScoreTable(256)

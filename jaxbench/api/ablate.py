@@ -6,14 +6,13 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from jaxbench.api import recipe, starts, workspace
-from jaxbench.api.invocation import how_to_run, quoted, written
-from jaxbench.api.watching import OnRun, Watch
+from jaxbench.experiment import recipe, starts, workspace
+from jaxbench.experiment.invocation import how_to_run, quoted, written
 from jaxbench.judge import ablation
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
+from jaxbench.progress.watching import OnRun, Watch
 from jaxbench.project.sources import Paths
-from jaxbench.protocol.settings import Settings
 from jaxbench.report import ablation as records
 from jaxbench.report import ranking
 from jaxbench.report.report import Report
@@ -24,9 +23,10 @@ from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.runner import RunnerOptions, ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.space import plain_value
+from jaxbench.tuning.settings import Settings
 
 if TYPE_CHECKING:
-    from jaxbench.runners.scripts.objective import Objective
+    from jaxbench.scripts.objective import Objective
     from jaxbench.tracks.track import Track
 
 _MOST_FACTORS = 4

@@ -10,22 +10,22 @@ from typing import Any
 
 import msgspec
 
-from jaxbench.api.invocation import how_to_run, quoted, written
+from jaxbench.experiment.invocation import how_to_run, quoted, written
+from jaxbench.importers import reports
 from jaxbench.judge import suite, verdict
 from jaxbench.judge.audit import require_known
 from jaxbench.judge.decisions import Decision, decide
 from jaxbench.judge.evidence import Evidence, Finding
-from jaxbench.protocol.settings import as_codes
 from jaxbench.report import records, serial
 from jaxbench.report.document import Document, Front, Reach
 from jaxbench.report.report import Report, issue
 from jaxbench.report.suites import records as suite_records
 from jaxbench.report.suites.document import Suite
-from jaxbench.scores import reports
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.space import is_number
 from jaxbench.stats.significance import RowLuck
 from jaxbench.tables import files
+from jaxbench.tuning.settings import as_codes
 
 _LIMITS = "Only the report was read. Its code and data were not seen or rerun."
 

@@ -6,16 +6,16 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxbench.api import looking
-from jaxbench.api.invocation import how_to_run
+from jaxbench.experiment import earlier_looks
+from jaxbench.experiment.invocation import how_to_run
+from jaxbench.importers import arms as arm_rows
+from jaxbench.importers import comparisons, reading, roles, units
+from jaxbench.importers.advice import Options, advised
 from jaxbench.judge.audit import require_known
 from jaxbench.report import compare as compare_records
 from jaxbench.report.document import Document
 from jaxbench.report.report import Report, issue
 from jaxbench.report.suites.document import Suite
-from jaxbench.scores import arms as arm_rows
-from jaxbench.scores import comparisons, reading, roles, units
-from jaxbench.scores.advice import Options, advised
 from jaxbench.spec.errors import InputError, require_fraction, unknown
 from jaxbench.spec.space import is_number
 from jaxbench.tables import reader
@@ -54,7 +54,7 @@ def _check(options: Options, sources: int) -> None:
 
 
 def _document(
-    sources: reading.Sources, call: str, out: looking.Out, options: Options
+    sources: reading.Sources, call: str, out: earlier_looks.Out, options: Options
 ) -> Document | Suite:
     """Read, pair and test."""
     asked = {name: options[name] for name in roles.Request._fields}
@@ -65,7 +65,7 @@ def _document(
     given = {
         name: options[name] for name in ("alpha", "margin", "unpaired", "keep_failed", "accept")
     }
-    seen = looking.seen_in_scores(out, options["alpha"])
+    seen = earlier_looks.seen_in_scores(out, options["alpha"])
     terms = comparisons.Terms(higher, metric=label, seen=seen, **given)
     notes = [reading.described(arms, label), *(note for runs in arms for note in runs.table.notes)]
     if against is not None:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxbench.api import planning
 from jaxbench.api.ablate import ablate
-from jaxbench.api.planning import Plan
 from jaxbench.api.race import race
 from jaxbench.api.run import run
 from jaxbench.api.suite import suite
+from jaxbench.experiment import planning
+from jaxbench.experiment.planning import Plan
 
 
 def plan(experiment: Any, *arguments: Any, **options: Any) -> Plan:

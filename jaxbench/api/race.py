@@ -5,13 +5,12 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from jaxbench.api import against_standard, recipe, starts, workspace
-from jaxbench.api.invocation import how_to_run, quoted, written
-from jaxbench.api.watching import OnRun, Watch
+from jaxbench.experiment import against_standard, recipe, starts, workspace
+from jaxbench.experiment.invocation import how_to_run, quoted, written
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
+from jaxbench.progress.watching import OnRun, Watch
 from jaxbench.project.sources import Paths
-from jaxbench.protocol.settings import Settings
 from jaxbench.report import ranking, training
 from jaxbench.report.report import Report
 from jaxbench.runners.tasks import as_task
@@ -20,9 +19,10 @@ from jaxbench.spec.experiment import arm_name
 from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.runner import RunnerOptions, ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm
+from jaxbench.tuning.settings import Settings
 
 if TYPE_CHECKING:
-    from jaxbench.runners.scripts.objective import Objective
+    from jaxbench.scripts.objective import Objective
     from jaxbench.tracks.track import Track
 
 

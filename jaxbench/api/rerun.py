@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 import numpy as np
 
-from jaxbench.api import calls, recipe
-from jaxbench.api.data_files import with_earlier_guesses
-from jaxbench.api.recipe import Recipe
+from jaxbench.experiment import pickled_calls, recipe
+from jaxbench.experiment.data_files import with_earlier_guesses
+from jaxbench.experiment.recipe import Recipe
 from jaxbench.project import snapshot
 from jaxbench.report import report as reports
 from jaxbench.report.report import Report
-from jaxbench.runners.scripts import dispatch, pinning, workdir
+from jaxbench.scripts import dispatch, pinning, workdir
 from jaxbench.spec import secrets
 from jaxbench.spec.errors import InputError, explained, listing, printable
 from jaxbench.storage import folders, ownership, scratch
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from jaxbench.tracks.track import Track
 
 _FROM_PICKLE = """
-import pathlib, sys, jaxbench, jaxbench.api.calls
-name, given = jaxbench.api.calls.load(*map(pathlib.Path, sys.argv[1:3]))
+import pathlib, sys, jaxbench, jaxbench.experiment.pickled_calls
+name, given = jaxbench.experiment.pickled_calls.load(*map(pathlib.Path, sys.argv[1:3]))
 getattr(jaxbench, name)(**given, out=sys.argv[3])
 """
 _WITH_VALUES = ("--out", "--tensorboard", "--if-changed")
@@ -105,7 +105,7 @@ def _command(
         secrets.require(variable)
     if gone := sorted(kept.files.keys() - recipe.hashes(kept.files, origin).keys()):
         raise InputError(f"The experiment read {listing(gone)}. Put that back, from {origin}.")
-    with calls.by_value():
+    with pickled_calls.by_value():
         (work / "tracks").write_bytes(cloudpickle.dumps(tracks))
     call = folder / recipe.FOLDER / recipe.CALL
     return ["-c", _FROM_PICKLE, str(call), str(work / "tracks"), str(out)]

@@ -5,18 +5,18 @@ import time
 from collections.abc import Sequence
 from typing import Literal
 
-from jaxbench.api import against_standard, checks, recipe, starts, workspace
-from jaxbench.api.invocation import how_to_run, quoted
-from jaxbench.api.watching import OnRun, Watch
+from jaxbench.experiment import against_standard, checks, recipe, starts, workspace
+from jaxbench.experiment.invocation import how_to_run, quoted
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
+from jaxbench.progress.watching import OnRun, Watch
 from jaxbench.project.sources import Paths
-from jaxbench.protocol.settings import Settings
 from jaxbench.report import training
 from jaxbench.report.report import Report
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.experiment import Experiment, named_arms
 from jaxbench.spec.runner import RunnerOptions, ScriptOptions
+from jaxbench.tuning.settings import Settings
 
 
 @recipe.kept

@@ -10,14 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from jaxbench.api import checks, recipe, starts, workspace
-from jaxbench.api.invocation import how_to_run, in_campaign, quoted
-from jaxbench.api.watching import OnRun, Watch
+from jaxbench.experiment import checks, recipe, starts, workspace
+from jaxbench.experiment.invocation import how_to_run, in_campaign, quoted
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import Study, grow
 from jaxbench.judge.suite import Place, SuiteStudy
+from jaxbench.progress.watching import OnRun, Watch
 from jaxbench.project.sources import Paths
-from jaxbench.protocol.settings import Settings
 from jaxbench.report import training
 from jaxbench.report.report import Report
 from jaxbench.report.suites import records
@@ -29,9 +28,10 @@ from jaxbench.spec.experiment import Experiment, named_arms
 from jaxbench.spec.runner import Runner, RunnerOptions, ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm
 from jaxbench.storage import ownership
+from jaxbench.tuning.settings import Settings
 
 if TYPE_CHECKING:
-    from jaxbench.runners.scripts.objective import Objective
+    from jaxbench.scripts.objective import Objective
     from jaxbench.tracks.track import Track
 
 MAX_CELLS = 200

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbench.api import workspace
-from jaxbench.api.watching import OnRun, Watch
+from jaxbench.experiment import workspace
+from jaxbench.progress.watching import OnRun, Watch
 from jaxbench.project.sources import Paths
-from jaxbench.protocol import search
 from jaxbench.report import records, serial
 from jaxbench.report.report import SCRIPTS_OWN_WEIGHTS
 from jaxbench.report.sweep import Origin, Sweep, SweepRecord, save
@@ -25,10 +24,11 @@ from jaxbench.spec.runs import AnyArm, Configs, Jobs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, plain_value, with_floats
 from jaxbench.storage import ownership, scratch
+from jaxbench.tuning import search
 
 if TYPE_CHECKING:
     from jaxbench.models.base import Weights
-    from jaxbench.runners.scripts.objective import Objective
+    from jaxbench.scripts.objective import Objective
     from jaxbench.tracks.track import Track
 
 _MOST_RUNS = 10_000_000

@@ -10,30 +10,30 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from jaxbench.api import checks
-from jaxbench.campaign import events, files, outcomes, roster, sources, stopping, trees
-from jaxbench.campaign.contest import Contest
+from jaxbench.campaign import arms, events, files, outcomes, sources, stopping, trees
+from jaxbench.campaign.arms import Roster
+from jaxbench.campaign.attempt_record import Record
 from jaxbench.campaign.events import Action, End, Figures
 from jaxbench.campaign.ledger import Entry, Ledger
-from jaxbench.campaign.record import Record
-from jaxbench.campaign.roster import Roster
 from jaxbench.campaign.sources import Idea
+from jaxbench.campaign.standing import Contest
 from jaxbench.campaign.training import CampaignTraining, Named, place_of
+from jaxbench.experiment import checks
 from jaxbench.judge.evidence import Finding
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import Study
 from jaxbench.project import snapshot, stamps
 from jaxbench.project.snapshot import Snapshot
-from jaxbench.protocol.stages import most_flops
-from jaxbench.protocol.walls import Found
 from jaxbench.report import serial
 from jaxbench.report.document import CheckRecord
-from jaxbench.runners.scripts.guards import TimedOut
-from jaxbench.runners.scripts.script import FrozenScript
+from jaxbench.scripts.guards import TimedOut
+from jaxbench.scripts.script import FrozenScript
 from jaxbench.spec import errors, secrets
 from jaxbench.spec.errors import listing
 from jaxbench.spec.experiment import Check, arm_name
 from jaxbench.spec.runner import Identity, Runner
+from jaxbench.tuning.stages import most_flops
+from jaxbench.tuning.walls import Found
 
 _NAMED_CHANGES = 20
 
@@ -308,7 +308,7 @@ class Attempting:
         if not (idea.file and begin.identity):
             return idea
         try:
-            again = roster.rebuilt(self._log.arm(self._record.number), self._log.folder)
+            again = arms.rebuilt(self._log.arm(self._record.number), self._log.folder)
             own = self._training.identify(again.arm)
         except (Exception, SystemExit) as error:
             raise _Invalid(
@@ -316,7 +316,7 @@ class Attempting:
                 "It cannot be built from the campaign's copy of its files. Put what it reads in "
                 f"its own folder. {errors.summary(error)}",
             ) from None
-        if own != begin.identity and not roster.is_alike(
+        if own != begin.identity and not arms.is_alike(
             own, begin.identity, self._training.identify(again.arm)
         ):
             raise _Invalid(

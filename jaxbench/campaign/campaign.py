@@ -11,33 +11,33 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxbench.api import invocation
 from jaxbench.api.ablate import ablate
-from jaxbench.api.data_files import chosen_track
 from jaxbench.api.suite import suite
 from jaxbench.campaign import handover, sources, starting, status, trees, views
+from jaxbench.campaign.arms import Roster
+from jaxbench.campaign.attempt_record import Record
 from jaxbench.campaign.attempting import Attempting
 from jaxbench.campaign.events import Begin
 from jaxbench.campaign.ledger import first_root
-from jaxbench.campaign.log import LedgerFile, now
-from jaxbench.campaign.record import Record
-from jaxbench.campaign.roster import Roster
+from jaxbench.campaign.ledger_file import LedgerFile, now
 from jaxbench.campaign.sources import Idea, Pending
 from jaxbench.campaign.status import Attempt
+from jaxbench.experiment import invocation
+from jaxbench.experiment.data_files import chosen_track
 from jaxbench.exports.export import Export
 from jaxbench.judge.audit import require_known
 from jaxbench.project.sources import Paths, as_list
-from jaxbench.protocol.settings import as_codes
 from jaxbench.report import report, serial
-from jaxbench.runners.scripts.objective import Objective, ScriptTask
-from jaxbench.runners.scripts.script import Script, require_timeout
 from jaxbench.runners.tasks import as_task
+from jaxbench.scripts.objective import Objective, ScriptTask
+from jaxbench.scripts.script import Script, require_timeout
 from jaxbench.spec import errors, secrets
 from jaxbench.spec.errors import InputError, require_fraction
 from jaxbench.spec.experiment import Check, Experiment
 from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.runner import ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm
+from jaxbench.tuning.settings import as_codes
 
 if TYPE_CHECKING:
     import pandas as pd

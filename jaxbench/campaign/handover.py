@@ -7,22 +7,22 @@ import warnings
 from pathlib import Path
 
 from jaxbench.campaign import events, files, outcomes, sources, trees
-from jaxbench.campaign.contest import Contest
+from jaxbench.campaign.arms import Roster
 from jaxbench.campaign.events import Begin, Start
-from jaxbench.campaign.log import LedgerFile
-from jaxbench.campaign.roster import Roster
+from jaxbench.campaign.ledger_file import LedgerFile
+from jaxbench.campaign.standing import Contest
 from jaxbench.campaign.training import place_of
 from jaxbench.exports.export import Export
 from jaxbench.judge.looks import until_decided
 from jaxbench.project import kinds, snapshot, survey
 from jaxbench.project.kinds import Kind
 from jaxbench.project.snapshot import Snapshot
-from jaxbench.protocol.settings import Settings
 from jaxbench.report import report, training
 from jaxbench.spec.errors import InputError, explained, listing
 from jaxbench.spec.seeds import Seed
 from jaxbench.storage import ownership
 from jaxbench.storage.ownership import EXPORT_MARK
+from jaxbench.tuning.settings import Settings
 
 ENGINE_TOTAL, SCRIPT_TOTAL = 16, 8
 """The seeds on which a champion is measured against the first baseline."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxbench.api import idea_files
+from jaxbench.experiment import idea_files
 from jaxbench.project import kinds
 from jaxbench.spec import errors
 from jaxbench.storage import ownership

@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import UNSET
 
 from jaxbench.campaign import events
-from jaxbench.campaign.contest import Contest
 from jaxbench.campaign.events import End, Figures
+from jaxbench.campaign.standing import Contest
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import Evidence, Finding
 from jaxbench.judge.study import Study

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxbench.api import idea_files
-from jaxbench.api.data_files import chosen_track
 from jaxbench.campaign import files
 from jaxbench.campaign.events import Begin, Start, Stored
 from jaxbench.campaign.modules import IdeaFile
+from jaxbench.experiment import idea_files
+from jaxbench.experiment.data_files import chosen_track
 from jaxbench.project import snapshot, sources
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError, explained

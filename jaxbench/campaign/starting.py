@@ -8,23 +8,23 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from jaxbench.campaign import roster, trees
+from jaxbench.campaign import arms, trees
 from jaxbench.campaign.events import FORMAT_VERSION, Start, TreeRules
 from jaxbench.campaign.ledger import Ledger
-from jaxbench.campaign.log import LedgerFile, now
+from jaxbench.campaign.ledger_file import LedgerFile, now
 from jaxbench.campaign.sources import Idea, task_of
 from jaxbench.campaign.training import CampaignTraining, Named
 from jaxbench.judge.audit import require_known
-from jaxbench.protocol.settings import MAX_SEEDS, Settings, margin_for
-from jaxbench.protocol.stages import most_flops
 from jaxbench.report import report
-from jaxbench.runners.scripts.objective import ScriptTask
+from jaxbench.scripts.objective import ScriptTask
 from jaxbench.spec import errors
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.spec.experiment import arm_name
 from jaxbench.spec.runner import Identity, ScriptOptions, Task
 from jaxbench.spec.space import is_number
 from jaxbench.storage import folders, ownership
+from jaxbench.tuning.settings import MAX_SEEDS, Settings, margin_for
+from jaxbench.tuning.stages import most_flops
 
 _LEAST_SEEDS = 32
 """Fewer could not reach a late confirmation's share of alpha. It is the default for scripts."""
@@ -61,7 +61,7 @@ def tree_rules(
 
 def _require_rebuilt(start: Start, task: Task, training: CampaignTraining, folder: Path) -> None:
     try:
-        again = roster.rebuilt(start, folder)
+        again = arms.rebuilt(start, folder)
         facts = task_of(start.flags, folder, again).facts() if start.flags else task.facts()
         own = training.identify(again.arm)
     except (Exception, SystemExit) as error:
@@ -69,10 +69,8 @@ def _require_rebuilt(start: Start, task: Task, training: CampaignTraining, folde
             "The baseline cannot be built from the campaign's copy of its files. Put what it reads "
             f"in its own folder.\n{errors.account(error)}"
         ) from None
-    same = own == start.identity or roster.is_alike(
-        own, start.identity, training.identify(again.arm)
-    )
-    if not (same and roster.same_track(facts, start.track)):
+    same = own == start.identity or arms.is_alike(own, start.identity, training.identify(again.arm))
+    if not (same and arms.same_track(facts, start.track)):
         raise InputError(
             "The baseline's file computes something else each time that it is run. Seed its random "
             "constants and data, as with np.random.default_rng(0)."

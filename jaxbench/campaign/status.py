@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 
 from jaxbench.campaign import events
 from jaxbench.campaign.ledger import Entry
-from jaxbench.campaign.log import LedgerFile, attempt_lock
+from jaxbench.campaign.ledger_file import LedgerFile, attempt_lock
 from jaxbench.judge.evidence import Finding
 from jaxbench.report import records, serial, text
 from jaxbench.report.document import Direction

@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from jaxbench.protocol.confirm import batch_ends
-from jaxbench.protocol.settings import MAX_SEEDS, Settings
+from jaxbench.tuning.confirm import batch_ends
+from jaxbench.tuning.settings import MAX_SEEDS, Settings
 
 ENGINE_SCREEN, SCRIPT_SCREEN = 64, 8
 """The most seeds of a screen."""

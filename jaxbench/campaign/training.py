@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from jaxbench.api import watching
 from jaxbench.campaign.events import Start
 from jaxbench.campaign.ledger import first_root
-from jaxbench.campaign.log import LedgerFile
+from jaxbench.campaign.ledger_file import LedgerFile
 from jaxbench.campaign.stopping import Screen
 from jaxbench.judge.study import Study, grow
-from jaxbench.protocol.settings import Settings
-from jaxbench.protocol.walls import Found
+from jaxbench.progress import watching
 from jaxbench.spec import events
 from jaxbench.spec.runner import Identity, Runner, RunnerOptions, ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.seeds import Seed
+from jaxbench.tuning.settings import Settings
+from jaxbench.tuning.walls import Found
 
 
 class Named(NamedTuple):

@@ -14,9 +14,9 @@ from jaxbench.project import kinds, snapshot, sources, survey
 from jaxbench.project.kinds import Kind
 from jaxbench.project.reach import Project
 from jaxbench.project.survey import Survey
-from jaxbench.runners.scripts import launch
-from jaxbench.runners.scripts.objective import Objective, ScriptTask
-from jaxbench.runners.scripts.script import Frozen, FrozenScript, Script
+from jaxbench.scripts import launch
+from jaxbench.scripts.objective import Objective, ScriptTask
+from jaxbench.scripts.script import Frozen, FrozenScript, Script
 from jaxbench.spec import secrets
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.space import Axis, Linear, Log

@@ -10,10 +10,10 @@ import typer
 from typer import Argument, Option
 
 import jaxbench as jb
-from jaxbench.api import idea_files
-from jaxbench.api.data_files import chosen_track
 from jaxbench.cli import campaign, output, script
 from jaxbench.cli import options as o
+from jaxbench.experiment import idea_files
+from jaxbench.experiment.data_files import chosen_track
 from jaxbench.spec import catalog
 
 app = typer.Typer(

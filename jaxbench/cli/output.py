@@ -13,7 +13,7 @@ from jaxbench.spec import secrets
 from jaxbench.spec.errors import encodable, printable
 
 if TYPE_CHECKING:
-    from jaxbench.api.planning import Plan
+    from jaxbench.experiment.planning import Plan
     from jaxbench.report.report import Report
 
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import typer.main
 
-from jaxbench.api import invocation
 from jaxbench.cli import output
 from jaxbench.cli.commands import app
+from jaxbench.experiment import invocation
 from jaxbench.spec import errors
 
 

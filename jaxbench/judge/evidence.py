@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 
 from jaxbench import stats
-from jaxbench.protocol.search import Trial
 from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import Config
 from jaxbench.stats import rounding, rows
 from jaxbench.stats.significance import RowLuck
+from jaxbench.tuning.search import Trial
 
 FILE_FINDINGS = (
     "failed_runs",

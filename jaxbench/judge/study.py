@@ -17,14 +17,14 @@ from jaxbench.judge.evidence import (
 )
 from jaxbench.judge.looks import Look
 from jaxbench.judge.rules import runs
-from jaxbench.protocol.settings import Settings, margin_for
-from jaxbench.protocol.stages import TrainedArm, most_flops, train_arms
-from jaxbench.protocol.walls import Found
 from jaxbench.spec.runner import Runner, Setup
 from jaxbench.spec.runs import AnyArm, Course
 from jaxbench.spec.seeds import Seed
 from jaxbench.spec.space import Log, Range, ranges, step_size_in, step_size_of
 from jaxbench.stats import rounding
+from jaxbench.tuning.settings import Settings, margin_for
+from jaxbench.tuning.stages import TrainedArm, most_flops, train_arms
+from jaxbench.tuning.walls import Found
 
 
 def _range_evidence(arm: TrainedArm, name: str, axis: Range) -> RangeEvidence:

@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from jaxbench.importers.comparisons import Compared, Terms
 from jaxbench.judge import suite
 from jaxbench.judge.decisions import decide
 from jaxbench.report import prose, ranking, records
 from jaxbench.report.document import Document
 from jaxbench.report.suites import records as suite_records
 from jaxbench.report.suites.document import Suite
-from jaxbench.scores.comparisons import Compared, Terms
 
 _LIMITS = (
     "Only the scores were seen. Whether both arms were tuned alike, on validation data, is not "

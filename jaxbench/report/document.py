@@ -12,8 +12,8 @@ from msgspec import UNSET, UnsetType
 
 from jaxbench.judge.evidence import Cost, Finding, RangeEvidence
 from jaxbench.judge.looks import Look
-from jaxbench.protocol.locate import Began
-from jaxbench.protocol.search import Stage
+from jaxbench.tuning.locate import Began
+from jaxbench.tuning.search import Stage
 
 Number: TypeAlias = float | None
 Numbers: TypeAlias = Sequence[Number]

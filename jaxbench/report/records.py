@@ -11,11 +11,11 @@ from jaxbench import stats
 from jaxbench.judge import verdict
 from jaxbench.judge.decisions import Decision, findings_by_name
 from jaxbench.judge.evidence import ArmEvidence
-from jaxbench.protocol.search import Trial
 from jaxbench.report import document as d
 from jaxbench.report import prose
 from jaxbench.report.serial import FORMAT_VERSION
 from jaxbench.spec.version import __version__
+from jaxbench.tuning.search import Trial
 
 
 def direction(higher_is_better: bool) -> d.Direction:

@@ -11,13 +11,13 @@ from jaxbench.judge import verdict
 from jaxbench.judge.decisions import Decision, decide
 from jaxbench.judge.looks import Look
 from jaxbench.judge.study import Study
-from jaxbench.protocol.confirm import TUNING_SEEDS
-from jaxbench.protocol.settings import MAX_SEEDS, MOST_SEEDS, Settings
-from jaxbench.protocol.stages import TrainedArm
 from jaxbench.report import document as d
 from jaxbench.report import prose, ranking, records
 from jaxbench.spec.errors import listing
 from jaxbench.spec.space import Axis, Log, describe
+from jaxbench.tuning.confirm import TUNING_SEEDS
+from jaxbench.tuning.settings import MAX_SEEDS, MOST_SEEDS, Settings
+from jaxbench.tuning.stages import TrainedArm
 
 _PROBE_POINTS = 60
 _PROBE_VALUES = 16

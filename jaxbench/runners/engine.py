@@ -18,8 +18,6 @@ from jaxbench.engine.precision import products_in
 from jaxbench.engine.tracing import Traced
 from jaxbench.engine.trainer import Trainer
 from jaxbench.learners import standard
-from jaxbench.protocol import search
-from jaxbench.protocol.rejections import first_accepted
 from jaxbench.runners import models
 from jaxbench.spec import errors, experiment, knobs, secrets
 from jaxbench.spec.experiment import Arm
@@ -40,6 +38,8 @@ from jaxbench.spec.seeds import Seed
 from jaxbench.spec.space import Config, Space
 from jaxbench.storage.engine_runs import EngineRuns
 from jaxbench.tracks.track import Track, draw_data, score_references, source_of
+from jaxbench.tuning import search
+from jaxbench.tuning.rejections import first_accepted
 
 _SMALL_RUN = 3e9
 """Below this many FLOPs in a run, compiling an arm takes longer than all its training."""

@@ -1,6 +1,6 @@
 """From whatever a user gives as a track to the task that trains on it."""
 
-from jaxbench.runners.scripts.objective import Objective, ScriptTask
+from jaxbench.scripts.objective import Objective, ScriptTask
 from jaxbench.spec.experiment import require_length, require_track
 from jaxbench.spec.runner import Task
 

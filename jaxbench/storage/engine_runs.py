@@ -21,10 +21,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxbench.earlier import orbax_chunks
 from jaxbench.models.base import Weights
 from jaxbench.spec.errors import summary
 from jaxbench.spec.runs import Runs
-from jaxbench.storage import checkpoints, columns, folders, orbax_chunks
+from jaxbench.storage import checkpoints, columns, folders
 from jaxbench.storage.checkpoints import Columns
 from jaxbench.storage.columns import Progress
 from jaxbench.storage.runs import RunStore

@@ -12,7 +12,7 @@ import numpy as np
 import jaxbench as jb
 from calibration import families
 from jaxbench.campaign import outcomes, stopping
-from jaxbench.campaign.contest import Contest
+from jaxbench.campaign.standing import Contest
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
 from jaxbench.runners.table import TableArm

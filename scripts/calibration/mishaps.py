@@ -11,12 +11,12 @@ import numpy as np
 import jaxbench as jb
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import Study, grow
-from jaxbench.protocol.settings import Settings
 from jaxbench.report import report
-from jaxbench.runners.scripts import scoring
-from jaxbench.runners.scripts.execute import LOG, Outcome
 from jaxbench.runners.table import ScoreTable, TableArm
+from jaxbench.scripts import scoring
+from jaxbench.scripts.execute import LOG, Outcome
 from jaxbench.spec.runner import RunnerOptions
+from jaxbench.tuning.settings import Settings
 
 DECIDED = ("helps", "harms")
 _LOSS = scoring.Scoring("val_loss", "val_loss", False, False, None, {}, 1)

@@ -14,10 +14,10 @@ from jaxbench.judge.looks import until_decided
 from jaxbench.judge.rules import ranges
 from jaxbench.judge.rules.base import Fault
 from jaxbench.judge.study import Study, grow
-from jaxbench.protocol.settings import Settings
-from jaxbench.protocol.walls import Found
 from jaxbench.runners.table import TableArm
 from jaxbench.spec.runner import RunnerOptions
+from jaxbench.tuning.settings import Settings
+from jaxbench.tuning.walls import Found
 
 COUNTS = (8, 32, 128)
 

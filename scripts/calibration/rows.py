@@ -14,10 +14,10 @@ import numpy as np
 import jaxbench as jb
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
-from jaxbench.protocol.settings import Settings
 from jaxbench.runners.table import ScoreTable, TableArm
 from jaxbench.spec.runner import RunnerOptions
 from jaxbench.tracks import luck
+from jaxbench.tuning.settings import Settings
 
 DECIDED = ("helps", "harms", "mixed")
 _SEEDS = 256

@@ -11,7 +11,7 @@ from helpers import LINE, finish, start_python, toy, validate
 from scripted import calls, flags, wait_for, write_script
 
 import jaxbench as jb
-from jaxbench.api import watching
+from jaxbench.progress import watching
 
 EXPERIMENT = toy(jb.Arm(optax.adam))
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import jaxbench as jb
 from jaxbench.campaign import events, status
 from jaxbench.campaign.ledger import Entry, Ledger
-from jaxbench.campaign.log import LedgerFile
+from jaxbench.campaign.ledger_file import LedgerFile
 
 FACTS, IDENTITY = events.TrackFacts("t", "MSE", False, "", (), ()), events.Identity("", "", "")
 START = events.Start(2, "", 0.05, 0, 128, "steps", 1.0, FACTS, "first", IDENTITY, {}, None)

@@ -1,7 +1,7 @@
 import pytest
 import worlds
 
-from jaxbench.runners.scripts import isolation, view
+from jaxbench.scripts import isolation, view
 
 
 @pytest.fixture

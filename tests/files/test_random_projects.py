@@ -10,7 +10,7 @@ import worlds
 from scripted import PYTHON, calls
 from worlds import commit, state, write
 
-from jaxbench.runners.scripts.isolation import WAYS
+from jaxbench.scripts.isolation import WAYS
 
 VANDAL = """\
 import hashlib, os, random, shutil, sys

@@ -19,7 +19,7 @@ from jaxbench.ideas import (
 )
 
 import jaxbench as jb
-from jaxbench.api import idea_files
+from jaxbench.experiment import idea_files
 
 
 @pytest.mark.parametrize("name", idea_files.built_in())

@@ -6,13 +6,13 @@ import pytest
 from lookup import LR, valley
 
 import jaxbench as jb
-from jaxbench.campaign.contest import Contest
+from jaxbench.campaign.standing import Contest
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import grow
 from jaxbench.judge.suite import Place, SuiteStudy
-from jaxbench.protocol.settings import Settings
 from jaxbench.runners.table import TableArm
 from jaxbench.spec.runner import RunnerOptions
+from jaxbench.tuning.settings import Settings
 
 AS_EACH_KIND = pytest.mark.parametrize(
     "kind",

@@ -15,8 +15,8 @@ from lookup import valley
 from scripted import LR, OBJECTIVE, PYTHON, calls, command, experiment, flags, scores, write_script
 
 import jaxbench as jb
-from jaxbench.runners.scripts.placeholders import seed_number
 from jaxbench.runners.table import ScoreTable, TableArm
+from jaxbench.scripts.placeholders import seed_number
 from jaxbench.spec.seeds import Seed
 
 pytestmark = pytest.mark.usefixtures("project")

@@ -16,7 +16,7 @@ from helpers import finish, start_python
 from scripted import calls, descendants, experiment, flags, scores, wait_for, write_script
 
 import jaxbench as jb
-from jaxbench.runners.scripts import supervisor
+from jaxbench.scripts import supervisor
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -6,7 +6,7 @@ from scipy.integrate import solve_ivp
 from sklearn.linear_model import LinearRegression
 
 import jaxbench as jb
-from jaxbench.scores.reports import FRIEDMAN
+from jaxbench.importers.reports import FRIEDMAN
 from jaxbench.spec import catalog
 from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.tracks import markov, pendulum

@@ -8,8 +8,8 @@ import numpy as np
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import ArmEvidence, Evidence, RangeEvidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked
-from jaxbench.protocol.confirm import BATCH, batch_ends, share_moved
 from jaxbench.spec.space import is_number, step_size_in
+from jaxbench.tuning.confirm import BATCH, batch_ends, share_moved
 
 CROWDED = 0.875
 """Winners crowd a limit if, on average, they lie nearer to it than this share of their rivals."""

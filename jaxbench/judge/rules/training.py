@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxbench.judge.evidence import Evidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked
-from jaxbench.protocol.settings import share_after
 from jaxbench.spec.errors import listing
+from jaxbench.tuning.settings import share_after
 
 STEEP = math.log2(4 / 3)
 """An undertrained baseline's error falls like steps to this power: a quarter for each doubling."""

@@ -10,9 +10,9 @@ import numpy as np
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import ArmEvidence, Evidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
-from jaxbench.protocol.search import Stage, Trial
 from jaxbench.spec.runs import badness
 from jaxbench.spec.space import config_key, describe, is_number
+from jaxbench.tuning.search import Stage, Trial
 
 STILL_IMPROVING = 0.01
 """An edge must beat every other value by this share to be a fault."""

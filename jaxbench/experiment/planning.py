@@ -1,0 +1,86 @@
+"""What work would cost, found just before it would begin."""
+
+import contextvars
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxbench.progress.run_counts import duration
+from jaxbench.report import serial
+from jaxbench.spec.errors import printable
+from jaxbench.spec.runner import Runner
+from jaxbench.spec.runs import AnyArm
+from jaxbench.tuning import cost
+from jaxbench.tuning.settings import Settings
+
+_PAGES_BYTES = 300_000
+
+only_planning = contextvars.ContextVar("only_planning", default=False)
+"""While this is set, an entry point raises `Ready` in place of training."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What `jb.plan` finds. Printing it gives a summary. The estimates are None for scripts.
+
+    Attributes:
+        runs: The fewest and the most.
+        seconds: For the middle of that range, with compiling.
+        memory: The bytes of the process at its peak, or on an accelerator of one device.
+        disk: The bytes of the output folder.
+        commands: For scripts, a first command of each arm.
+
+    >>> jb.plan(["sgd", "adam"], epochs=2, standard=False).runs
+    (126, 158)
+    """
+
+    runs: tuple[int, int]
+    seconds: float | None
+    memory: int | None
+    disk: int | None
+    commands: Sequence[str] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same, in plain JSON types."""
+        return dict(serial.strict(self))
+
+    def __str__(self) -> str:
+        lines = [f"This takes {cost.RunCount(*self.runs)} runs."]
+        if self.seconds is not None and self.memory and self.disk:
+            lines.append(
+                f"Expect about {duration(self.seconds)}, {self.memory / 1e6:,.0f} MB of memory, "
+                f"and with --out {self.disk / 1e6:,.1f} MB on disk."
+            )
+        lines += ["It begins with commands such as:"] * bool(self.commands)
+        return "\n".join(map(printable, [*lines, *(f"  {own}" for own in self.commands)]))
+
+
+class Ready(BaseException):
+    """Carries a plan out of the entry point that was about to train."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+
+def of_cells(
+    cells: Sequence[tuple[Runner, Mapping[str, AnyArm]]], settings: Settings, runs: cost.RunCount
+) -> Plan:
+    """Each arm is tried once, and its cost is multiplied by its share of the runs."""
+    seconds, memory, disk, commands = 0.0, 0, 0.0, list[str]()
+    for runner, named in cells:
+        arms = list(named.values())
+        whole = sum(cost.run_count(runner, arms, settings)) / 2
+        alone = [sum(cost.run_count(runner, [arm, arm], settings)) for arm in arms]
+        for arm, weight in zip(arms, alone, strict=True):
+            commands += runner.first_commands(arm)
+            if own := runner.estimate(arm):
+                count, kept = whole * weight / sum(alone), max(settings.looks(len(arms) - 1))
+                seconds += own.starting_seconds + count * own.run_seconds
+                disk += (
+                    count * own.run_bytes + kept * own.weight_bytes + own.shared_bytes / len(arms)
+                )
+                memory = max(memory, own.memory)
+        disk += _PAGES_BYTES
+    if not memory:
+        return Plan((runs.least, runs.most), None, None, None, list(dict.fromkeys(commands)))
+    return Plan((runs.least, runs.most), seconds, memory, round(disk))

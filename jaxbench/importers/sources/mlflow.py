@@ -1,0 +1,94 @@
+"""MLflow's two local stores: a folder for each run, and one SQLite file."""
+
+import contextlib
+import sqlite3
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jaxbench.importers.sources import settings
+from jaxbench.importers.sources.base import MAX_ROWS, Log, Logs, cut_short, of_series, require_rows
+from jaxbench.spec.errors import InputError, listing, unknown
+from jaxbench.tables import files
+
+_STATUSES = {"1": "RUNNING", "2": "SCHEDULED", "3": "FINISHED", "4": "FAILED", "5": "KILLED"}
+_RUNS = """
+    SELECT run_uuid, experiments.name AS experiment, runs.name AS run_name, status
+    FROM runs JOIN experiments USING (experiment_id)
+    WHERE runs.lifecycle_stage = 'active' AND experiments.lifecycle_stage = 'active'
+    ORDER BY start_time"""
+_VALUES = "SELECT run_uuid, step, value, is_nan FROM metrics WHERE key = ? ORDER BY timestamp, step"
+
+
+def _named(folder: Path) -> dict[str, Path]:
+    found = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path for path in found}
+
+
+def is_run(folder: Path) -> bool:
+    """Whether `folder` is a run of the file store, and not an experiment or a logged model."""
+    meta = folder / "meta.yaml"
+    return meta.is_file() and bool({"run_id", "run_uuid"} & set(settings.read(meta)))
+
+
+def is_deleted(run: Path) -> bool:
+    """Whether the user has deleted the run. MLflow keeps its files."""
+    return settings.read(run / "meta.yaml").get("lifecycle_stage") == "deleted"
+
+
+def settings_of(run: Path) -> dict[str, str]:
+    """A run's parameters, and its name and its experiment's."""
+    params = {name: files.read_text(path).strip() for name, path in _named(run / "params").items()}
+    own, above = settings.read(run / "meta.yaml"), run.parent / "meta.yaml"
+    called = {"run_name": own.get("run_name")}
+    called["experiment"] = settings.read(above).get("name") if above.is_file() else None
+    return {name: value for name, value in called.items() if value} | params
+
+
+def read(run: Path, wanted: Collection[str]) -> Log:
+    """A run's metrics. Each is a file whose lines hold a time, a value and a step."""
+    metrics, series, notes = _named(run / "metrics"), {}, []
+    for name in [name for name in metrics if name in wanted or not wanted]:
+        *lines, last = (line.split() for line in files.read_text(metrics[name]).split("\n"))
+        notes += [cut_short(metrics[name])] * (0 < len(last) < 3)
+        lines = [cells for cells in [*lines, last if last[2:] else []] if cells]
+        try:
+            series[name] = [(float([*cells, "0"][2]), float(cells[1])) for cells in lines]
+        except (ValueError, IndexError):
+            raise InputError(f"{metrics[name]} is not an MLflow metric. Mend it.") from None
+    status = _STATUSES.get(settings.read(run / "meta.yaml").get("status", ""))
+    return Log(of_series(series).assign(status=status), list(metrics), notes)
+
+
+def read_database(path: Path, wanted: Collection[str]) -> Logs:
+    """Every run of a SQLite store that has not been deleted."""
+    address = f"{path.absolute().as_uri()}?mode=ro"
+    try:
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            offered = [row[0] for row in database.execute("SELECT DISTINCT key FROM metrics")]
+            if not wanted and len(offered) != 1:
+                raise InputError(f"{path.name} holds {listing(offered)}. Use --metric.")
+            logged = []
+            for name in wanted or offered:
+                if name not in offered:
+                    raise unknown(f"metric in {path.name}:", name, offered)
+                own = pd.read_sql(f"{_VALUES} LIMIT {MAX_ROWS + 1}", database, params=(name,))
+                require_rows(path.name, len(own))
+                value = own["value"].mask(
+                    (own["is_nan"] == 1) | (own["value"].abs() > 1e308), np.inf
+                )
+                logged.append(own[["run_uuid", "step"]].assign(**{name: value}))
+            runs = pd.read_sql(_RUNS, database)
+            params = pd.read_sql("SELECT run_uuid, key, value FROM params", database)
+    except (sqlite3.Error, pd.errors.DatabaseError) as error:
+        raise InputError(f"{path.name} is not a whole MLflow store ({error}).") from None
+    stated = params.pivot(index="run_uuid", columns="key", values="value").add_prefix("params.")
+    scores = pd.concat(logged)
+    runs = runs[runs["run_uuid"].isin(scores["run_uuid"]) | (runs["status"] != "FINISHED")]
+    rows = runs.join(stated, on="run_uuid").merge(scores, "left", on="run_uuid")
+    lines = rows.pop("run_uuid").to_numpy(object)
+    return Logs.of_rows(
+        rows, path.name, lines, [], list(stated), "the runs' parameters", [*wanted, *offered][0]
+    )

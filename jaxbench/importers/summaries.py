@@ -1,0 +1,65 @@
+"""Rows that sum up other rows, and so are neither runs nor steps."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from jaxbench.importers import names, roles
+from jaxbench.importers.roles import Request
+from jaxbench.spec import direction
+from jaxbench.spec.errors import InputError, listing
+from jaxbench.tables.columns import Column
+from jaxbench.tables.table import Table
+
+_IN_A_LABEL = rf"\b({names.STATISTIC}|best|worst|ci|stddev|standard (deviation|error))\b"
+
+
+def _by_label(column: Column, pattern: str) -> np.ndarray:
+    """The rows in whose label `pattern` is found."""
+    codes, labels = pd.factorize(column.labels())
+    return np.array([*(bool(re.search(pattern, direction.words(k))) for k in labels), False])[codes]
+
+
+def _among_numbers(table: Table, column: Column) -> np.ndarray:
+    """In a column that counts seeds or steps, a word is no count. It must be a summary's."""
+    counts = _by_label(column, r"^\D*\d+( \d+)?$") & ~_by_label(column, _IN_A_LABEL)
+    summary = _by_label(column, _IN_A_LABEL) | (column.labels() == column.name)  # A header again.
+    strays = ~counts & ~summary & pd.notna(column.labels())
+    strays &= ~_by_label(column, r"^(final|last|end|infinity)$|\d")
+    if strays.any() and counts.sum() > 2 * strays.sum():
+        raise InputError(
+            f"{table.source}, {table.where(strays)}: {column.labels()[strays][0]!r} stands among "
+            f"the numbers of {column.name!r}. Remove the row if it is a summary, or else number it."
+        )
+    return summary
+
+
+def left_out(table: Table, request: Request, is_log: bool = False) -> Table:
+    """The table less its rows such as "mean", which is refused if that is what all rows are."""
+    seeds = [] if is_log else roles.seed_columns(table, request)
+    first, summary = table.columns[0], np.zeros(len(table.lines), bool)
+    exactly = rf"^({names.STATISTIC})( (of|over|across) .*| (score|value)s?)?$"
+    for column in table.columns:
+        if column.given.dtype.kind in "iuf":
+            continue
+        if any(column is seed for seed in seeds) or names.is_a(names.STEP, column.name):
+            summary |= _among_numbers(table, column)
+        elif names.is_a(f"{names.DATA_SET}|{names.ITEM}|{names.FOLD}", column.name):
+            own = _by_label(column, exactly)
+            summary |= own & ~own.all()
+        elif column is first and column.is_numeric:
+            summary |= _by_label(column, exactly)
+        elif seeds:  # In a column of methods, "mean" or "max" may well be one.
+            summary |= _by_label(column, exactly) & pd.isna(seeds[0].labels())
+        elif column is first and not is_log and len(column.distinct()) == len(table.lines):
+            loose = _by_label(column, _IN_A_LABEL)
+            loose |= np.array([names.is_only_a_metric(label) for label in column.labels()])
+            summary |= _by_label(column, exactly) | (loose.mean() > 0.5)
+    if summary.all():
+        raise InputError(
+            f"{table.source} holds only summaries or different metrics "
+            f"({listing(first.distinct(), 5)}), not runs. Give the score of every seed."
+        )
+    note = f"{table.source}: {table.where(summary)} holds a summary, not a run, and was left out."
+    return table.noting(*[note] * bool(summary.any())).select(~summary)

@@ -1,0 +1,1 @@
+"""Showing how far some work has got: in the terminal, in its folder and in TensorBoard."""

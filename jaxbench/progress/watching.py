@@ -1,0 +1,132 @@
+"""Who listens to an experiment's events: the terminal, its folder, TensorBoard and the user."""
+
+import contextlib
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbench.progress import status, tensorboard, terminal
+from jaxbench.progress.run_counts import Tally
+from jaxbench.spec import events
+from jaxbench.spec.errors import InputError, summary
+from jaxbench.spec.runs import AnyArm
+
+_TICK_SECONDS = 30.0
+
+
+class FinishedRun(NamedTuple):
+    """What `on_run` is given. It holds no test score, since that must not steer a search.
+
+    Attributes:
+        seed: Its number, among the tuning seeds if it is `tuning` and else among the tested ones.
+        curve: Its validation score after each of `steps`; NaN once it has diverged.
+        validation: The score that it is ranked by.
+        resumed: Whether it was read from the output folder, and not trained.
+
+    >>> seen = []
+    >>> _ = jb.sweep("tabular", jb.Arm(optax.adam), seeds=1, epochs=2, on_run=seen.append)
+    >>> seen[0].arm, seen[0].seed, len(seen[0].curve)
+    ('adam', 0, 4)
+    """
+
+    arm: str
+    knobs: Mapping[str, Any]
+    seed: int
+    curve: np.ndarray
+    steps: tuple[int, ...]
+    validation: float
+    tuning: bool
+    track: str
+    resumed: bool
+
+
+OnRun = Callable[[FinishedRun], object]
+
+
+class Watch(NamedTuple):
+    """The arguments of the same names."""
+
+    on_run: OnRun | None = None
+    tensorboard: str | os.PathLike[str] | None = None
+
+
+def _each(event: events.RunsEnded, names: Mapping[AnyArm, str]) -> Iterator[FinishedRun]:
+    track, jobs, runs, steps, resumed = event
+    name, steps = names.get(jobs.arm, "arm"), tuple(steps or range(1, 1 + runs.curves.shape[1]))
+    each = zip(
+        jobs.seeds.numbers.tolist(), runs.curves.copy(), runs.validation.tolist(), strict=True
+    )
+    for k, (seed, curve, score) in enumerate(each):
+        yield FinishedRun(
+            name, jobs.configs[k], seed, curve, steps, score, jobs.seeds.tuning, track, resumed
+        )
+
+
+def _guarded(listener: Callable[[Any], object], name: str) -> Callable[[Any], None]:
+    """A listener that fails is dropped with a warning, so that the training is not lost."""
+    failed = False
+
+    def listen(event: Any) -> None:
+        nonlocal failed
+        try:
+            if not failed:
+                listener(event)
+        except Exception as error:
+            failed = True
+            warnings.warn(
+                f"{name} failed, and is left out from now on: {summary(error)}", stacklevel=1
+            )
+
+    return listen
+
+
+@contextlib.contextmanager
+def watched(out: Path | None = None, watch: Watch | None = None) -> Iterator[events.Listener]:
+    """One listener for them all. They get one event at a time, and a tick while nothing happens."""
+    on_run, board = watch or Watch()
+    if not (on_run is None or callable(on_run)):
+        raise InputError("on_run must be a function, which is given each finished run.")
+    tally, lock, stop = Tally(), threading.RLock(), threading.Event()
+    names: dict[AnyArm, str] = {}
+    with contextlib.ExitStack() as stack:
+        show, remind = stack.enter_context(terminal.display(tally))
+        listeners: list[events.Listener] = [tally, show]
+        ticks = [remind]
+        of_runs = [_guarded(on_run, "on_run")] if on_run else []
+        if board is not None:
+            writer = tensorboard.Writer(Path(board))
+            of_runs.append(_guarded(lambda run: writer.trial(**run._asdict()), "TensorBoard"))
+            listeners.append(_guarded(writer, "TensorBoard"))
+        if out is not None:
+            log = stack.enter_context(status.logging(out, tally))
+            of_runs.append(lambda run: log.run(**run._asdict()))
+            listeners.append(log)
+            ticks.append(log.tick)
+
+        def listen(event: events.Event) -> None:
+            with lock:
+                names.update(event.names if isinstance(event, events.Planned) else {})
+                for run in (
+                    _each(event, names) if of_runs and isinstance(event, events.RunsEnded) else ()
+                ):
+                    for listener in of_runs:
+                        listener(run)
+                for own in listeners:
+                    own(event)
+
+        def keep_ticking() -> None:
+            while not stop.wait(_TICK_SECONDS):
+                with lock:
+                    for tick in ticks:
+                        tick()
+
+        ticker = threading.Thread(target=keep_ticking, name="jaxbench-ticks", daemon=True)
+        ticker.start()
+        stack.callback(ticker.join)
+        stack.callback(stop.set)
+        yield listen

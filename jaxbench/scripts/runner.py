@@ -1,0 +1,354 @@
+"""Scripts as a runner: which runs to send, what to try again, and when to stop."""
+
+import dataclasses
+import itertools
+import math
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbench.judge.rules.runs import cut_short
+from jaxbench.project.stamps import digest
+from jaxbench.scripts import execute, guards, launch, placeholders, scoring
+from jaxbench.scripts.dispatch import Dispatcher
+from jaxbench.scripts.execute import Launch, Outcome, Request
+from jaxbench.scripts.scoring import Result, Scoring
+from jaxbench.scripts.script import Script, require_timeout
+from jaxbench.scripts.shared_files import SharedFiles
+from jaxbench.spec import secrets
+from jaxbench.spec.budget import Budget
+from jaxbench.spec.direction import says_higher
+from jaxbench.spec.errors import InputError, explained, listing
+from jaxbench.spec.events import Notice, RunsEnded, RunsTrained, StageStarted
+from jaxbench.spec.runner import ArmDescription, Identity, Runner, RunnerOptions, Setup, Task
+from jaxbench.spec.runs import Configs, Course, Jobs, Runs
+from jaxbench.spec.seeds import Seed, Seeds
+from jaxbench.spec.space import Config, config_key
+from jaxbench.tuning import search
+
+
+@dataclasses.dataclass
+class _ArmState:
+    """What has been learned about an arm so far.
+
+    Attributes:
+        code: A hash of its command and its sources.
+        fingerprint: A hash of all that its runs could read, but for their seed and knobs.
+        worked_before: Whether one of its runs succeeded in an earlier command.
+        works: Whether one has in this command.
+        courses: How each of its runs went, by its folder.
+    """
+
+    name: str
+    launch: Launch
+    code: str
+    fingerprint: str
+    secret_values: Sequence[str]
+    shared_files: SharedFiles
+    seeds: guards.SeedWatch
+    worked_before: bool
+    edits_used: Mapping[str, bool]
+    works: bool = False
+    courses: dict[Path, Course] = dataclasses.field(default_factory=dict)
+
+
+class _Run(NamedTuple):
+    arm: _ArmState
+    config: Config
+    request: Request
+    job: Jobs
+
+
+class ScriptRunner(Runner):
+    """Sends each run to a pool, and reads its log. Each arm may train from its own thread."""
+
+    separate_runs = True
+
+    def __init__(self, task: Task, reading: Scoring, options: RunnerOptions) -> None:
+        require_timeout(options.of_scripts.timeout)
+        if options.precision or options.points:
+            raise InputError("precision and points are the JAX engine's. A script chooses its own.")
+        sibling = next((one for one in options.siblings if isinstance(one, ScriptRunner)), None)
+        self.task, self._scoring, self._options = task, reading, options
+        self._dispatcher: Dispatcher = sibling._dispatcher if sibling else Dispatcher(options)
+        self._owns_dispatcher, self._lock, self._waiting = sibling is None, threading.RLock(), 0
+        self._seen: set[Path] = set()
+        self._arms: dict[Script, _ArmState] = {}
+        metric, higher, one_score = (
+            reading.metric,
+            reading.higher_is_better,
+            len(reading.names) == 1,
+        )
+        selected_by = "−" * reading.negated + reading.select
+        self.setup = Setup(
+            task.name,
+            metric,
+            higher,
+            reading.ideal,
+            task.epochs,
+            None,
+            selected_by=selected_by,
+            one_score=one_score,
+            take=reading.take,
+        )
+
+    def __exit__(self, *exception: object) -> None:
+        if self._owns_dispatcher:
+            self._dispatcher.close()
+
+    def _warn(self, code: str, message: str) -> None:
+        """Say it now, while the experiment can still be stopped, and again in the report."""
+        with self._lock:
+            if code not in self.setup.warnings:
+                self.setup = dataclasses.replace(
+                    self.setup, warnings={**self.setup.warnings, code: message}
+                )
+                self._options.listener(Notice(f"warning: {message}"))
+
+    def _prepared(self, arm: Script) -> _ArmState:
+        dispatcher = self._dispatcher
+        ready = launch.prepare(arm, dispatcher, self._options.of_scripts, self._scoring.metric)
+        name = arm.name or f"script {len(self._arms) + 1}"
+        for other in self._arms.values():
+            for old in other.edits_used.keys() & ready.edits_used.keys():
+                if other.edits_used[old] != ready.edits_used[old]:
+                    raise InputError(
+                        f"The text to replace, {secrets.masked(old)!r}, is in no source that "
+                        f"{other.name if ready.edits_used[old] else name} runs, so only the other "
+                        "arm would change. Give each its own with --replace-in ARM OLD NEW."
+                    )
+        twins = sum(other.code == ready.code for other in self._arms.values())
+        fingerprint = digest(ready.code, twins, ready.stamp)
+        if changed := dispatcher.pins.overlooked:
+            self._warn(
+                "changed_inputs",
+                f"The saved runs are kept although this has changed: {listing(changed, 5)}.",
+            )
+        if message := dispatcher.notes.note(f"shared-{fingerprint}"):
+            self._withhold("shared_file", message)
+        return _ArmState(
+            name=name,
+            launch=ready.launch,
+            code=ready.code,
+            fingerprint=fingerprint,
+            secret_values=[value for _, value in arm.secrets],
+            shared_files=ready.shared_files,
+            seeds=guards.SeedWatch(name, self._scoring),
+            worked_before=dispatcher.notes.note(f"works-{fingerprint}") is not None,
+            edits_used=ready.edits_used,
+        )
+
+    def _withhold(self, code: str, message: str) -> None:
+        """Say now what stands in the way of a verdict, and again in the report."""
+        with self._lock:
+            if code not in self.setup.faults:
+                faults = {**self.setup.faults, code: message}
+                self.setup = dataclasses.replace(self.setup, faults=faults)
+                self._options.listener(
+                    Notice(f"Unless {code} is accepted, the verdict will be withheld. {message}")
+                )
+
+    def _state(self, arm: Script) -> _ArmState:
+        with self._lock:
+            if arm not in self._arms:
+                self._arms[arm] = self._prepared(arm)
+            return self._arms[arm]
+
+    def describe(self, arm: Script, config: Config | None = None) -> ArmDescription:
+        self.task.require_knobs(arm, space := self.task.space(arm))
+        state, epochs, metric = self._state(arm), self.task.epochs, self._scoring.metric
+        if says_higher(metric) not in (None, higher := self._scoring.higher_is_better):
+            stated = "Higher" if higher else "Lower"
+            message = f"{stated} was said to be better, but the name {metric!r} suggests otherwise."
+            self._warn("direction", message)
+        what = " ".join(secrets.masked_words(arm.words)) or "a function"
+        if isinstance(arm.command, str):
+            what = secrets.masked(arm.command)
+        edits = {
+            f"replace {secrets.masked(old)!r}": repr(secrets.masked(new))
+            for old, new in (arm.replace or {}).items()
+        }
+        budget = Budget(epochs, 0, (epochs,)) if epochs else None
+        return ArmDescription(
+            what, None, None, budget, {k: ["script"] for k in space}, state.seeds.checks, edits
+        )
+
+    def first_commands(self, arm: Script) -> list[str]:
+        space = self.task.space(arm)
+        seed = Seed(self._options.root, 0, tuning=bool(space))
+        values = self._run(self._state(arm), search.middle(space), seed).request.values
+        called = f"{arm.name}({', '.join(f'{k}={v!r}' for k, v in values.items())})"
+        return [execute.shown(arm.words, values) or called]
+
+    def identify(self, arm: Script) -> Identity:
+        own = digest(self._state(arm).code, arm.space, arm.retune)
+        return Identity(own, "scripts", own)
+
+    def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
+        """The arms' runs take turns, so that a machine's drift reaches all of them alike."""
+        planned = [self._planned(jobs) for jobs in requests]
+        firsts = [self._first_runs(jobs, own) for jobs, own in zip(requests, planned, strict=True)]
+        checks = [self._seed_check(jobs) if stage == "tuning" else [] for jobs in requests]
+        queues = [[*a, *b, *c] for a, b, c in zip(firsts, checks, planned, strict=True)]
+        turns = [run for turn in itertools.zip_longest(*queues) for run in turn if run]
+        results: dict[Path, Result] = {}
+        for run, result in self._carry_out(stage, turns):
+            results[result.folder] = result
+            for name, lines in result.rivals.items():
+                if lines:
+                    self._withhold(
+                        "ambiguous_score",
+                        f"{name!r} fits several scores that {run.arm.name} prints, such as "
+                        f"{lines[1][:120]!r} and {lines[0][:120]!r}. Name one in full, as in "
+                        f"--metric 'test {name}', or give a --pattern.",
+                    )
+            if not run.arm.works:
+                probes = [
+                    one.request.folder for some in firsts for one in some if one.arm is run.arm
+                ]
+                self._require_working(run.arm, list(map(results.get, probes)))
+            if not run.config:  # With nothing to tune, a fixed seed shows at once.
+                run.arm.seeds.note([(run.config, result)])
+        for own in filter(None, queues):
+            own[0].arm.seeds.note((run.config, results[run.request.folder]) for run in own)
+            if doubt := own[0].arm.seeds.doubt:
+                self._withhold("repeated_scores", doubt)
+            self._watch_files(own[0].arm, own[0].arm.shared_files.changed())
+        home = self._dispatcher.home if self._dispatcher.kept else None
+        in_order = ([results[run.request.folder] for run in own] for own in planned)
+        return [scoring.as_runs(own, self._scoring, home) for own in in_order]
+
+    def _planned(self, jobs: Jobs) -> list[_Run]:
+        arm = self._state(jobs.arm)
+        return [self._run(arm, jobs.configs[k], seed) for k, seed in enumerate(jobs.seeds.each())]
+
+    def _first_runs(self, jobs: Jobs, planned: Sequence[_Run]) -> list[_Run]:
+        if self._state(jobs.arm).works:
+            return []
+        rows = guards.first_runs([run.config for run in planned], self.task.space(jobs.arm))
+        return [planned[row] for row in rows]
+
+    def _seed_check(self, jobs: Jobs) -> list[_Run]:
+        check = (arm := self._state(jobs.arm)).seeds.next_check(jobs.seeds.root)
+        return [self._run(arm, *check)] if check else []
+
+    def _run(self, arm: _ArmState, config: Config, seed: Seed) -> _Run:
+        length = {"epochs": self.task.epochs} if self.task.epochs else {}
+        values = {"seed": placeholders.seed_number(seed), **length, **config}
+        folder = self._dispatcher.store.root / digest(arm.fingerprint, config_key(values))
+        script = next(script for script, state in self._arms.items() if state is arm)
+        job = Jobs(
+            script, Configs.of([config]), Seeds(seed.root, np.array([seed.number]), seed.tuning)
+        )
+        return _Run(arm, config, Request(arm.launch, values, folder), job)
+
+    def _may_end_otherwise(self, stage: str, run: _Run, saved: Result) -> bool:
+        """Whether a run that an earlier command saved is to be tried again.
+
+        That is so of one that failed without diverging, or that was cut short. A search for walls
+        expects some values to fail, so there it takes a reason: the machine, another time limit,
+        or that nothing had worked, since the user may have mended what was missing.
+        """
+        if stage != "tuning":
+            courses = run.arm.courses
+            is_short = dict(zip(courses, cut_short(list(courses.values())), strict=True))
+            return bool(saved.error or is_short.get(saved.folder))
+        outcome = saved.outcome
+        more_time = outcome.ending == "timeout" and outcome.timeout != run.arm.launch.timeout
+        return outcome.ending != "0" and (more_time or saved.is_mishap or not run.arm.worked_before)
+
+    def _carry_out(self, stage: str, runs: Sequence[_Run]) -> Iterator[tuple[_Run, Result]]:
+        """Each distinct run with its result, as it ends. The saved ones come first."""
+        distinct = {run.request.folder: run for run in runs}
+        saved = {
+            folder: self._read(run, outcome)
+            for folder, run in distinct.items()
+            if (outcome := execute.saved(folder))
+        }
+        missing = []
+        for folder, run in distinct.items():
+            is_new = folder not in self._seen
+            if folder not in saved or (
+                is_new and self._may_end_otherwise(stage, run, saved[folder])
+            ):
+                missing.append(run.request)
+                continue
+            if is_new:
+                with self._lock:
+                    self.resumed += 1
+                self._announce(run, saved[folder], resumed=True)
+            yield run, saved[folder]
+        with self._lock:
+            self._seen.update(distinct)
+            self._waiting += len(missing)
+            self._options.listener(StageStarted(stage, self._waiting))
+        for request, outcome in self._dispatcher.carry_out(missing):
+            with self._lock:
+                self._waiting -= 1
+            self._options.listener(RunsTrained(1))
+            run = distinct[request.folder]
+            run.arm.shared_files.note_run(outcome.seconds)
+            result = self._read(run, outcome)
+            self._announce(run, result, resumed=False)
+            yield run, result
+
+    def _read(self, run: _Run, outcome: Outcome) -> Result:
+        result = scoring.read(outcome, run.request.folder, self._scoring, run.arm.secret_values)
+        if math.isfinite(result.taken(self._scoring.metric, self._scoring)):
+            run.arm.courses[result.folder] = result.course(self._scoring)
+        return result
+
+    def _announce(self, run: _Run, result: Result, resumed: bool) -> None:
+        runs = scoring.as_runs([result], self._scoring, None)
+        self._options.listener(RunsEnded(self.task.name, run.job, runs, resumed=resumed))
+
+    def _require_working(self, arm: _ArmState, firsts: Sequence[Result | None]) -> None:
+        """Stop if the arm's first runs have all failed. Otherwise show what was read from one."""
+        ended = [result for result in firsts if result]
+        if good := next((one for one in ended if not one.error and one.lines), None):
+            if self._scoring.take == "best" and good.lacks_checkpoints(self._scoring):
+                raise InputError(
+                    f"{arm.name} does not print {self._scoring.metric} beside each "
+                    f"{self._scoring.select}, so --take best cannot be had. Have it do so. If it "
+                    "scores its best checkpoint itself, pass --take last."
+                )
+            arm.works = True
+            self._note(f"works-{arm.fingerprint}")
+            for name, lines in good.lines.items():
+                self._options.listener(
+                    Notice(
+                        f"{arm.name}: {name} = {good.values[name][-1]:g}, from: {lines[-1][:200]}"
+                    )
+                )
+                if (
+                    lines[1:]
+                    and not good.rivals.get(name)
+                    and name not in self._scoring.patterns
+                    and not arm.launch.function
+                ):
+                    self._warn(
+                        "ambiguous_score",
+                        f"{arm.name} prints {name} in lines of different shapes, such as "
+                        f"{lines[-2][:120]!r} and {lines[-1][:120]!r}. The last value is taken. If "
+                        "that is the wrong one, use --pattern.",
+                    )
+        elif ended and len(ended) == len(firsts):
+            raise guards.broken(arm.name, ended, arm.secret_values)
+
+    def _note(self, name: str, text: str = "") -> None:
+        with explained(f"write in {self._dispatcher.home}"):
+            self._dispatcher.notes.add_note(name, text)
+
+    def _watch_files(self, arm: _ArmState, changed: Sequence[Path]) -> None:
+        """The saved runs stay tainted, so a later command on them must find this too."""
+        if changed:
+            message = (
+                f"{listing(changed, 3)} changed while the runs were going, so they may have read "
+                "each other's work, or other input. Have each write in its own {dir} or by a "
+                "relative path, and pass --if-changed restart."
+            )
+            self._note(f"shared-{arm.fingerprint}", message)
+            self._withhold("shared_file", message)

@@ -1,0 +1,119 @@
+"""The settings of an experiment, and when its results may be looked at."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from jaxbench.spec.errors import InputError, require_count, require_fraction, unknown
+from jaxbench.tuning.confirm import batch_ends
+
+PROTOCOLS = ("retune", "fixed")
+BUDGETS = ("steps", "compute")
+MAX_SEEDS = 128
+MOST_SEEDS, _MOST_TRIALS = 100_000, 10_000
+
+
+USUAL_MARGIN = 0.01
+
+
+def margin_for(given: float | None, ideal: float | None) -> float:
+    """The margin. Without an ideal score there is no telling what is left to gain, and so none."""
+    if given is not None:
+        return float(given)
+    return 0.0 if ideal is None else USUAL_MARGIN
+
+
+def share_after(looks: int) -> float:
+    """The share of alpha for a look that so many others came before: 1, 0.2, 0.067 and so on.
+
+    The first has all of it, since no one knew of the rest. All the later ones add up to 0.4 of it.
+    """
+    return 0.4 / (looks * (looks + 1)) if looks else 1.0
+
+
+def as_codes(accept: str | Sequence[str] | None) -> tuple[str, ...]:
+    """The argument `accept`, which is one finding's code, several or none."""
+    return (accept,) if isinstance(accept, str) else tuple(accept or ())
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The arguments of `jb.run` that shape an experiment and its verdict.
+
+    Attributes:
+        narrow: Whether every seed has only one round of trials, in narrow windows. That ranks arms
+            for fewer runs, but does not cover tuning luck, so no verdict may rest on it.
+        seen: The seeds of each earlier look at the same question, in the same output folder.
+    """
+
+    narrow: ClassVar[bool] = False
+
+    seeds: int | Literal["auto"]
+    seed: int = 0
+    protocol: str = "retune"
+    alpha: float = 0.05
+    margin: float | None = None
+    max_seeds: int | None = None
+    trials: int | None = None
+    budget: str = "steps"
+    max_runs: int | None = None
+    accept: Sequence[str] = ()
+    seen: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        if self.seeds != "auto":
+            require_count('seeds, unless "auto",', self.seeds, least=2, most=MOST_SEEDS)
+        require_count("seed", self.seed, least=0)
+        require_fraction("alpha", self.alpha)
+        if self.margin is not None:
+            require_fraction("margin", self.margin, zero=True)
+        object.__setattr__(self, "accept", as_codes(self.accept))
+        object.__setattr__(self, "seen", tuple(self.seen))
+        if self.protocol not in PROTOCOLS:
+            raise unknown("protocol", self.protocol, PROTOCOLS)
+        if self.budget not in BUDGETS:
+            raise unknown("budget", self.budget, BUDGETS)
+        if self.max_seeds is not None:
+            require_count("max_seeds", self.max_seeds, least=2, most=MOST_SEEDS)
+            if self.seeds != "auto":
+                raise InputError('max_seeds limits seeds="auto". Give both, or only seeds.')
+        if self.max_runs is not None:
+            require_count("max_runs", self.max_runs)
+        if self.trials is not None:
+            require_count("trials", self.trials, most=_MOST_TRIALS)
+            if self.protocol == "fixed":
+                raise InputError('protocol="fixed" trains no trials. Leave out one of the two.')
+
+    @property
+    def asked(self) -> str:
+        """The seeds as they were asked for, which tells one look at a question from another."""
+        return f"auto to {self.max_seeds or MAX_SEEDS}" if self.seeds == "auto" else str(self.seeds)
+
+    def given(self) -> dict[str, object]:
+        """The settings that a caller gives, by name."""
+        return {k: v for k, v in vars(self).items() if k != "seen"} | {
+            "accept": list(self.accept) or None
+        }
+
+    def looks(self, rivals: int = 1) -> dict[int, float]:
+        """The seeds after which a verdict may be given, each with its share of alpha.
+
+        The shares are fixed in advance, and sum to what the earlier commands in the folder have
+        left. A look too early to reach its own is left out.
+        """
+        left = share_after(len(self.seen))
+        if self.seeds != "auto":
+            return {self.seeds: left}
+        *early, most = batch_ends(self.max_seeds or MAX_SEEDS)
+        ends = [*(end for end in early if end.bit_count() == 1), most]  # Each doubling.
+        while ends[1:] and 2.0 ** (1 - ends[0]) > left * self.alpha / rivals / len(ends):
+            ends = ends[1:]
+        return dict.fromkeys(ends, left / len(ends))
+
+    def batches(self, rivals: int, side_by_side: bool) -> list[int]:
+        """The seeds after which each batch ends.
+
+        With `side_by_side`, no batch depends on the one before, so they end only at the looks.
+        """
+        looks = list(self.looks(rivals))
+        return looks if side_by_side else batch_ends(looks[-1])
