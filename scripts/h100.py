@@ -57,7 +57,7 @@ def h100() -> backend.Backend:
     text = f'gpu_device_info {{{figures}}} platform_name: "CUDA"'
     text += " dnn_version_info {major: 9 minor: 10}"
     card = topologies.get_topology_desc("h100", "cuda", target_config=text, topology="1x1x1")
-    return backend.Backend(tuple(card.devices), 2, MEMORY, True, choices.current(on_cpu=False))
+    return backend.Backend(tuple(card.devices), 2, MEMORY, True, choices.ACCELERATOR)
 
 
 class Compiled(NamedTuple):

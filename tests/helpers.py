@@ -16,7 +16,7 @@ import numpy as np
 import optax
 
 import jaxbench as jb
-from jaxbench.engine import batching
+from jaxbench.engine import batching, choices
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.tracks.order import batch_rows
@@ -159,3 +159,11 @@ def python(*arguments, **options):
 
 PEAK_KILOBYTES = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 """Code for a child process. Unlike `getrusage`, it does not count the parent's peak."""
+
+
+@contextlib.contextmanager
+def with_choices(**changes):
+    """Change some of the engine's choices, on every kind of device."""
+    kinds = {k: dataclasses.replace(getattr(choices, k), **changes) for k in ("CPU", "ACCELERATOR")}
+    with unittest.mock.patch.multiple(choices, **kinds):
+        yield

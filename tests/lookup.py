@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 
 import jaxbench as jb
-from jaxbench.judge.study import grow
+from jaxbench.experiment.growth import grow
 from jaxbench.runners.table import ScoreTable, TableArm
 from jaxbench.spec.runner import RunnerOptions
 from jaxbench.tuning.settings import Settings

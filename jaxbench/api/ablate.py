@@ -1,29 +1,23 @@
 """`jb.ablate`: which parts of an idea earn its gain."""
 
 import dataclasses
-import os
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from jaxbench.experiment import recipe, starts, workspace
-from jaxbench.experiment.invocation import how_to_run, quoted, written
+from jaxbench.experiment.description import ArmsOnTask, Description
+from jaxbench.experiment.designs import Variants
+from jaxbench.experiment.entry_points import entry_point
+from jaxbench.experiment.invocation import quoted, written
+from jaxbench.experiment.options import Options
 from jaxbench.judge import ablation
-from jaxbench.judge.looks import until_decided
-from jaxbench.judge.study import grow
-from jaxbench.progress.watching import OnRun, Watch
-from jaxbench.project.sources import Paths
-from jaxbench.report import ablation as records
 from jaxbench.report import ranking
-from jaxbench.report.report import Report
 from jaxbench.runners.tasks import as_task
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.experiment import arm_name
 from jaxbench.spec.model import ModelSpec
-from jaxbench.spec.runner import RunnerOptions, ScriptOptions, Task
+from jaxbench.spec.runner import Task
 from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.space import plain_value
-from jaxbench.tuning.settings import Settings
 
 if TYPE_CHECKING:
     from jaxbench.scripts.objective import Objective
@@ -33,7 +27,7 @@ _MOST_FACTORS = 4
 
 
 def _variants(
-    arm: AnyArm, off: Mapping[str, Any], design: ablation.Design, task: Task
+    arm: AnyArm, off: Mapping[str, Any], design: ablation.Parts, task: Task
 ) -> dict[str, AnyArm]:
     """The whole arm, and then each variant, by name."""
     space = task.space(arm)
@@ -50,7 +44,7 @@ def _variants(
     return {name: dataclasses.replace(own, name=name) for name, own in named.items()}
 
 
-@recipe.kept
+@entry_point
 def ablate(
     arm: AnyArm,
     off: Mapping[str, Any],
@@ -58,30 +52,11 @@ def ablate(
     *,
     factorial: bool = False,
     seeds: int | Literal["auto"] | None = None,
-    seed: int = 0,
     model: ModelSpec = None,
     epochs: int | None = None,
     steps: int | None = None,
-    out: str | os.PathLike[str] | None = None,
-    protocol: str = "retune",
-    alpha: float = 0.05,
-    margin: float | None = None,
-    precision: str | None = None,
-    max_seeds: int | None = None,
-    trials: int | None = None,
-    budget: str = "steps",
-    start_from: starts.Source = None,
-    max_runs: int | None = None,
-    executor: object = None,
-    timeout: float | None = None,
-    sources: Paths = None,
-    from_snapshot: bool = False,
-    if_changed: str = "stop",
-    read_only: Paths = None,
-    on_run: OnRun | None = None,
-    tensorboard: str | os.PathLike[str] | None = None,
-    accept: str | Sequence[str] = (),
-) -> Report:
+    **options: Any,
+) -> Description:
     """Switch off each part of an arm, tune every variant afresh, and test what each part gains.
 
     Args:
@@ -90,8 +65,8 @@ def ablate(
         factorial: Whether to train every combination of up to four parts. Each part's gain is then
             averaged over the others, and each pair's interaction is tested too.
         seeds: By default 8 for one test and one more for each doubling, as in `jb.race`.
-
-    The other arguments are those of `jb.race`.
+        track, model, epochs, steps: As in `jb.race`.
+        **options: The shared ones.
 
     >>> arm = jb.Arm(optax.sgd, {"learning_rate": jb.log(0.01, 0.1), "momentum": [0.9]})
     >>> [part["name"] for part in jb.ablate(arm, {"momentum": 0.0}, epochs=2).to_dict()["parts"]]
@@ -104,25 +79,22 @@ def ablate(
             f"A factorial ablation takes up to {_MOST_FACTORS} parts, not {len(off)}. Choose "
             "fewer, or switch them off one at a time."
         )
-    started, task = time.perf_counter(), as_task(track, model, epochs, steps)
-    design = ablation.Design(tuple(off), factorial)
+    task = as_task(track, model, epochs, steps)
+    design = ablation.Parts(tuple(off), factorial)
     named = _variants(arm, off, design, task)
     tests = max(len(design.parts), len(design.pairs))
     count = ranking.default_seeds(tests) if seeds is None else seeds
-    settings = Settings(
-        count, seed, protocol, alpha, margin, max_seeds, trials, budget, max_runs, accept
+    parts = ", ".join(f"{name!r}: ..." for name in off)
+    return Description(
+        function="ablate",
+        cells=[ArmsOnTask(task, named)],
+        design=Variants(design),
+        options=Options.of(seeds=count, **options),
+        subject=f"arm, {{{parts}}}, {written(quoted(track))}",
+        shown={
+            "epochs": epochs,
+            "steps": steps,
+            "factorial": factorial or None,
+            "model": quoted(model),
+        },
     )
-    given = settings.given() | {"epochs": epochs, "steps": steps, "precision": precision}
-    given |= {"factorial": factorial or None, "model": quoted(model)}
-    subject = f"arm, {{{', '.join(f'{name!r}: ...' for name in off)}}}, {written(quoted(track))}"
-    call = how_to_run("ablate", subject, **given, start_from=quoted(start_from))
-    earlier = starts.of_arms(start_from, named)
-    of_scripts = ScriptOptions(executor, timeout, sources, from_snapshot, if_changed, read_only)
-    options = RunnerOptions(seed, precision=precision, of_scripts=of_scripts)
-    with workspace.opened(task, options, out, Watch(on_run, tensorboard)) as (runner, listener):
-        settings, _, (ids,) = workspace.fitted([(runner, named)], settings, listener, [out])
-        studies = grow(runner, named, settings, earlier, arm_ids=ids)
-        done = until_decided(ablation.Ablation(design, study) for study in studies)
-        document = records.of(done, call, time.perf_counter() - started)
-        workspace.hand_over(done.study, runner, listener, out)
-        return workspace.publish(document, task, out)

@@ -138,6 +138,7 @@ def audit(
     *,
     out: str | os.PathLike[str] | None = None,
     accept: str | Sequence[str] = (),
+    command: Sequence[str] = (),
 ) -> Report:
     """Recompute a report's statistics from its per-seed scores, and apply every audit rule.
 
@@ -146,6 +147,7 @@ def audit(
             `bench_report` as JSON, with or without text around it.
         out: A folder for the audit's own report.
         accept: The codes of findings that are not to block the verdict.
+        command: As in `jb.compare`.
 
     >>> losses = {"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]}
     >>> claim = jb.compare(losses, metric="loss").to_dict()
@@ -155,7 +157,7 @@ def audit(
     """
     require_known(codes := as_codes(accept))
     name, stored = _load(report)
-    call = how_to_run("audit", written(quoted(report)))
+    call = how_to_run(command, "audit", written(quoted(report)), {})
     return issue(
         (_of_suite if stored.get("kind") == "suite" else _of_arms)(name, call, stored, codes), out
     )

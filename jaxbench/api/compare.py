@@ -103,6 +103,7 @@ def compare(
     alpha: float = 0.05,
     margin: float | None = None,
     out: str | os.PathLike[str] | None = None,
+    command: Sequence[str] = (),
 ) -> Report:
     """Test per-seed scores. More than two methods are ranked, unless you name two.
 
@@ -135,6 +136,7 @@ def compare(
         margin: The share of what the baseline has left to gain within which a difference is
             negligible. By default there is none.
         out: A folder for the report.
+        command: The words of a `jaxbench` command, for the report to give in place of this call.
 
     >>> jb.compare({"old": [5, 3, 8, 4, 7, 6], "new": [4, 2, 6, 2, 6, 4]}, metric="loss")
     <Report: Helps: new beats old, with 27.3% lower loss (p = 0.031).>
@@ -173,7 +175,7 @@ def compare(
     work = functools.partial(
         _document,
         reading.Sources(given, reader.Notation(decimal, separator)),
-        how_to_run("compare", subject, **shown),
+        how_to_run(command, "compare", subject, shown),
         out,
     )
     return issue(advised(work, options), out)

@@ -7,8 +7,10 @@ from jaxbench.api.ablate import ablate
 from jaxbench.api.race import race
 from jaxbench.api.run import run
 from jaxbench.api.suite import suite
-from jaxbench.experiment import planning
+from jaxbench.experiment import pipeline
+from jaxbench.experiment.entry_points import described
 from jaxbench.experiment.planning import Plan
+from jaxbench.report.report import Report
 
 
 def plan(experiment: Any, *arguments: Any, **options: Any) -> Plan:
@@ -25,20 +27,11 @@ def plan(experiment: Any, *arguments: Any, **options: Any) -> Plan:
     >>> jb.plan(jb.Experiment("tabular", sgd, adam, epochs=2), seeds=16, standard=False).runs
     (206, 238)
     """
-    function: Callable[..., object] = run
+    function: Callable[..., Report] = run
     if isinstance(experiment, Sequence):
         function = race
     elif hasattr(experiment, "retune"):
         function = ablate
     elif arguments or options.keys() & {"tracks", "widths", "epochs"}:
         function = suite
-    token = planning.only_planning.set(True)
-    try:
-        function(
-            experiment, *arguments, **options | {"out": None, "on_run": None, "tensorboard": None}
-        )
-    except planning.Ready as ready:
-        return ready.plan
-    finally:
-        planning.only_planning.reset(token)
-    raise AssertionError("An entry point trained without fitting its runs first.")
+    return pipeline.plan(described(function, experiment, *arguments, **options))

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 import numpy as np
 
+from jaxbench.earlier import defaults
 from jaxbench.experiment import pickled_calls, recipe
-from jaxbench.experiment.data_files import with_earlier_guesses
 from jaxbench.experiment.recipe import Recipe
 from jaxbench.project import snapshot
 from jaxbench.report import report as reports
@@ -73,20 +73,6 @@ def _words(kept: Recipe, folder: Path, origin: Path, work: Path) -> Iterator[str
             yield word.replace(f"{kept.origin}/", f"{origin}/")
 
 
-def _earlier_defaults(kept: Recipe) -> Iterator[str]:
-    """The flags that say what release 0.3.0 took for granted in a command."""
-    flags = {word.partition("=")[0] for word in kept.words or ()}
-    if kept.format_version > 1:
-        return
-    if "script" in flags and "--higher-is-better" not in flags:
-        yield "--lower-is-better"
-    if "--data" in flags:
-        guesses = with_earlier_guesses({}, kept.data)
-        yield from (f"--drop={name}" for name in guesses["drop"])
-        if guesses["task"] and "--task" not in flags:
-            yield f"--task={guesses['task']}"
-
-
 def _command(
     kept: Recipe, folder: Path, origin: Path, out: Path, tracks: Sequence[object], work: Path
 ) -> list[str]:
@@ -99,7 +85,9 @@ def _command(
             else "track= is for a track that came from arrays in memory. Leave it out."
         )
     if kept.words:
-        words = [*_words(kept, folder, origin, work), *_earlier_defaults(kept)]
+        words = list(_words(kept, folder, origin, work))
+        if kept.format_version == 1:
+            words += defaults.flags_for(kept.words, kept.data)
         return ["-m", "jaxbench", *words, "--out", str(out)]
     for variable in kept.variables:
         secrets.require(variable)

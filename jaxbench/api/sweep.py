@@ -41,7 +41,7 @@ def _checked(configs: object, arm: AnyArm, task: Task) -> list[Config]:
         raise InputError("configs must be a list of dicts, such as [{'learning_rate': 0.01}].")
     rows = list(map(dict, listed))
     for names in dict.fromkeys(map(tuple, rows)):
-        task.require_knobs(arm, names)
+        task.can.require_knobs(arm, names)
     for name in {name for row in rows for name in row}:
         having = [row for row in rows if name in row]
         values = [row[name] for row in having]
@@ -123,13 +123,13 @@ def sweep(
     with workspace.opened(task, options, out, watch, ownership.SWEEP) as (runner, listener):
         higher = {runner.setup.track: runner.setup.higher_is_better}
         listener(Planned({arm: arm_name(arm, "arm")}, len(jobs), len(jobs), higher))
-        if runner.separate_runs:
+        if runner.can.separate_runs:
             listener(Notice(f"This takes {len(jobs):,} run{'s' * (len(jobs) > 1)}."))
         (runs,) = runner.train("training", [jobs], keep_weights=True)
     setup = runner.setup
 
     def retrain(config: int, number: int) -> "Weights":
-        if runner.separate_runs:
+        if runner.can.separate_runs:
             raise InputError(SCRIPTS_OWN_WEIGHTS)
         from jaxbench.storage.engine_runs import EngineRuns
 
@@ -169,7 +169,7 @@ def sweep(
     metrics = {name: grid(values) for name, values in runs.metrics.items()}
     folder = None if out is None else Path(out)
     result._with(Origin(record, metrics, grid(runs.ids.astype("S")), folder, retrain))
-    if folder and task.is_primary:
+    if folder and task.can.is_primary():
         try:
             save(result, folder)
         except InputError as error:  # The result survives.

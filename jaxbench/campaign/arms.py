@@ -1,26 +1,26 @@
 """A campaign's task and arms, ready to train: as the user gave them, or rebuilt from the ledger."""
 
-import contextlib
-import dataclasses
+import abc
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from jaxbench.campaign import sources, trees
-from jaxbench.campaign.events import Begin, Start, Stored
+from jaxbench.campaign.events import Begin, Start, Stored, TreeRules
 from jaxbench.campaign.ledger_file import LedgerFile
-from jaxbench.campaign.sources import Idea
+from jaxbench.campaign.sources import Idea, Pending
 from jaxbench.campaign.training import CampaignTraining, Named
-from jaxbench.experiment.data_files import with_earlier_guesses
-from jaxbench.scripts.script import Script
+from jaxbench.exports.export import Export
+from jaxbench.judge.evidence import Finding
+from jaxbench.project.snapshot import Snapshot
+from jaxbench.report.report import Report
 from jaxbench.spec import errors
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.runner import Identity, ScriptOptions, Task, TrackFacts
 from jaxbench.spec.runs import AnyArm
-from jaxbench.storage import scratch
+from jaxbench.storage import ownership
 
 _HELD = 100
 """Besides champions and near misses, the arms of this many attempts stay at hand for `again`."""
@@ -33,23 +33,95 @@ def same_track(a: TrackFacts, b: TrackFacts) -> bool:
     return alike and all(np.allclose(*pair, rtol=1e-6, atol=0) for pair in pairs)
 
 
-def rebuilt(event: Start | Begin, folder: Path) -> Idea:
-    """An arm for the engine, from a copy of its files that lasts for as long as it does."""
-    with contextlib.ExitStack() as stack:
-        idea = sources.rebuild(event, folder, stack.enter_context(scratch.folder()))
-        scratch.remove_with(idea.file or idea.arm, stack)
-    return idea
+class Protection(NamedTuple):
+    """What the user asks that attempts be held to, named as in `jb.Campaign`."""
+
+    patterns: Sequence[str]
+    timeout: float | None
+    unprotected: bool
 
 
-class Roster:
-    """Gives each arm by the number of its attempt."""
+class Arms(abc.ABC):
+    """Gives each arm by the number of its attempt. Each kind of campaign has a subclass.
+
+    Attributes:
+        kind: As in `Start.kind`.
+        names: What the campaign writes in its folder.
+    """
+
+    kind: ClassVar[str]
+    names: ClassVar[Sequence[str]] = ownership.CAMPAIGN
 
     def __init__(self, log: LedgerFile, of_scripts: ScriptOptions) -> None:
-        self.log, self._of_scripts = log, of_scripts
+        self.log = log
+        self._of_scripts = of_scripts
         self._training: CampaignTraining | None = None
         self._given: dict[int, AnyArm] = {}
         self._rebuilt: dict[int, Idea] = {}
-        self._secrets: dict[str, str] = {}
+
+    @abc.abstractmethod
+    def limits(self, task: Task, asked: Protection) -> TreeRules | None:
+        """What a new campaign records of these. It raises for any that do not apply."""
+
+    def first(self, baseline: Idea, name: str) -> Idea:
+        """A new campaign's baseline, ready to train."""
+        return baseline
+
+    @abc.abstractmethod
+    def tried_out(self, baseline: Idea, training: CampaignTraining) -> Start:
+        """The first event, once the baseline is known to work from what the campaign keeps."""
+
+    @abc.abstractmethod
+    def _recorded_training(self) -> CampaignTraining:
+        """What trains on the task that the ledger records."""
+
+    @abc.abstractmethod
+    def is_kept_whole(self, event: Start | Begin) -> bool:
+        """Whether the arm can be had from the campaign's folder alone."""
+
+    @abc.abstractmethod
+    def pending(self, given: AnyArm | str) -> Pending:
+        """The idea that the argument of `Campaign.attempt` stands for."""
+
+    @abc.abstractmethod
+    def _restored(self, number: int, place: Path | None) -> Idea:
+        """An arm that is at hand or kept whole, reading the data in `place` if it reads any."""
+
+    @abc.abstractmethod
+    def export(self, total: Report, out: Path, seed: int) -> Export | Path:
+        """Write the champion's source, and one of the runs that measured its `total` gain."""
+
+    def place_of(self, stored: Stored) -> Path | None:
+        """The folder whose data an earlier attempt read, if it read any."""
+        return None
+
+    def name_of(self, idea: Idea, begin: Begin) -> str:
+        """What the ledger calls an idea, once it is loaded."""
+        return begin.name
+
+    def called(self, arm: AnyArm, name: str) -> AnyArm:
+        """The arm as it is trained under this name."""
+        return arm
+
+    def tampered(self, stored: Stored, place: Path | None) -> list[str]:
+        """The protected files that an attempt has changed."""
+        return []
+
+    def doubts_about_a_win(self) -> list[Finding]:
+        """What every win's report must say."""
+        return []
+
+    def versions(self, old: Snapshot, new: Snapshot) -> tuple[Snapshot, Snapshot]:
+        """The champion's files and the idea's, as a diff should show them."""
+        return old, new
+
+    def left_over(self, stored: Stored, folder: Path) -> list[str]:
+        """The sources in a folder that would make it another arm than the stored one."""
+        return []
+
+    def new_training(self, task: Task, start: Start) -> CampaignTraining:
+        """What trains on a task that the user gave."""
+        return CampaignTraining(task, start, self.log, self._of_scripts)
 
     def refusal(self, what: str) -> InputError:
         """The error for a rule or an arm that is not the recorded one."""
@@ -66,7 +138,7 @@ class Roster:
         had_copies = ledger.start.format_version < 3 and "copies of" in " ".join(facts.notes)
         if not (same_track(facts, ledger.start.track) or had_copies):
             raise self._another_track()
-        self._training = CampaignTraining(task, ledger.start, self.log, self._of_scripts)
+        self._training = self.new_training(task, ledger.start)
         if baseline and not self._adopt(baseline, [0, *ledger.unbeaten]):
             raise self.refusal(f"baseline, {ledger.start.name!r}, or another model, loss or metric")
         if not all(self._adopt(arm, ledger.unbeaten) for arm in champions):
@@ -84,71 +156,13 @@ class Roster:
     @property
     def training(self) -> CampaignTraining:
         """What trains the arms. If no task was given, it is built from the ledger."""
-        start, folder = self.log.ledger.start, self.log.folder
-        if self._training is None and start.tree:
-            scripts = trees.task_of(start.tree)
-            self._training = CampaignTraining(scripts, start, self.log, self._of_scripts)
         if self._training is None:
-            if start.flags is None:
-                raise InputError(
-                    f"{folder} was started in Python, so carry it on from there. With its folder "
-                    "alone it is opened for reading: give its track and baseline too."
-                )
-            first = self._rebuild(0)
-            flags = start.flags
-            if start.format_version < 3 and flags.get("data"):
-                flags = with_earlier_guesses(flags, start.track)
-            task = sources.task_of(flags, folder, first)
-            made = CampaignTraining(task, start, self.log, self._of_scripts)
-            if not same_track(task.facts(), start.track):
-                if made.identify(first.arm).software == start.identity.software:
-                    raise self._another_track()
-                warnings.warn(
-                    "The track's data are not quite as recorded. The software has changed, and may "
-                    "prepare them otherwise, so the campaign carries on.",
-                    stacklevel=1,
-                )
-            self._training = made
+            self._training = self._recorded_training()
         return self._training
-
-    def _rebuild(self, number: int) -> Idea:
-        if (found := self._rebuilt.get(number)) is None:
-            event, folder = self.log.arm(number), self.log.folder
-            try:
-                found = self._rebuilt[number] = rebuilt(event, folder)
-            except Exception as error:
-                raise InputError(
-                    f"{event.name} (attempt {number}) can no longer be built. Restore what it "
-                    f"needs; a file from beside it goes in {folder / 'missing'}.\n"
-                    + errors.account(error)
-                ) from None
-        return found
-
-    @property
-    def first_tree(self) -> Path:
-        """The working tree in which the campaign began, or if that is gone, the current folder."""
-        return trees.place_of(self.log.ledger.start.stored, self.log.folder)
-
-    def on_snapshot(self, script: Script, stored: Stored, tree: Path | None) -> Script:
-        """The script on its stored sources, with the data of `tree` or of the first tree."""
-        self._secrets.update(script.secrets)
-        first = self.first_tree
-        places = filter(None, [self.log.ledger.start.stored.place, stored.place])
-        others = [first, trees.place_of(stored, self.log.folder, [first]), *map(Path, places)]
-        return trees.frozen(script, stored, self.log.folder, tree or first, others)
 
     def has(self, number: int) -> bool:
         """Whether the arm is at hand, or can be rebuilt."""
-        event = self.log.arm(number)
-        return number in self._given or bool(event.stored.script) or sources.can_rebuild(event)
-
-    def script(self, number: int) -> Script:
-        """An arm of a working tree, without its sources."""
-        self._require(number)
-        found: Any = self._given.get(number) or trees.script_in(
-            self.log.arm(number).stored, self._secrets
-        )
-        return found
+        return number in self._given or self.is_kept_whole(self.log.arm(number))
 
     def _require(self, number: int) -> None:
         if not self.has(number):
@@ -161,25 +175,15 @@ class Roster:
                 f"{'champion=, or in a list there' if number else 'its baseline'}."
             )
 
-    def idea(self, number: int, tree: Path | None = None) -> Idea:
+    def idea(self, number: int, place: Path | None = None) -> Idea:
         """An arm, with what the ledger holds of it."""
         self._require(number)
-        event = self.log.arm(number)
-        if event.stored.tree is not None:
-            script = dataclasses.replace(self.script(number), name=event.name)
-            arm = self.on_snapshot(script, event.stored, tree)
-        elif sources.can_rebuild(event):
-            return self._rebuild(number)._replace(
-                source=event.source, stored=event.stored, file=None
-            )
-        else:
-            arm = self._given[number]
-        return Idea(arm, event.source, event.stored)
+        return self._restored(number, place)
 
-    def named(self, number: int, tree: Path | None = None) -> Named:
+    def named(self, number: int, place: Path | None = None) -> Named:
         """An arm that is about to be trained. One that was given as an object is checked first."""
-        arm, event = self.idea(number, tree).arm, self.log.arm(number)
-        is_object = not (event.stored.script or sources.can_rebuild(event))
+        arm, event = self.idea(number, place).arm, self.log.arm(number)
+        is_object = not self.is_kept_whole(event)
         if is_object and not self._is(self._given[number], number, warns=False):
             raise InputError(
                 f"{event.name!r} no longer computes what it did in attempt {number}: a variable "
@@ -219,12 +223,6 @@ class Roster:
 
     def _is(self, arm: AnyArm, number: int, warns: bool = True) -> bool:
         event = self.log.arm(number)
-        if isinstance(arm, Script) and (script := trees.script_in(event.stored, dict(arm.secrets))):
-            # The recorded identity is no guide, since a secret may have been renewed.
-            pair = (self.on_snapshot(one, event.stored, None) for one in (arm, script))
-            return len({self.training.identify(one).computation for one in pair}) == 1
-        if isinstance(arm, Script):
-            arm = self.on_snapshot(arm, event.stored, None)
         own = self.training.identify(arm)
         if event.identity is None or own.computation == event.identity.computation:
             return event.identity is not None

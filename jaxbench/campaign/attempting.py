@@ -10,27 +10,27 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from jaxbench.campaign import arms, events, files, outcomes, sources, stopping, trees
-from jaxbench.campaign.arms import Roster
+from jaxbench.campaign import events, files, outcomes, stopping
+from jaxbench.campaign.arms import Arms, is_alike
 from jaxbench.campaign.attempt_record import Record
+from jaxbench.campaign.engine_arms import rebuilt
 from jaxbench.campaign.events import Action, End, Figures
 from jaxbench.campaign.ledger import Entry, Ledger
+from jaxbench.campaign.matchup import Matchup
 from jaxbench.campaign.sources import Idea
-from jaxbench.campaign.standing import Contest
 from jaxbench.campaign.training import CampaignTraining, Named, place_of
 from jaxbench.experiment import checks
 from jaxbench.judge.evidence import Finding
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.study import Study
-from jaxbench.project import snapshot, stamps
+from jaxbench.project import snapshot
 from jaxbench.project.snapshot import Snapshot
 from jaxbench.report import serial
 from jaxbench.report.document import CheckRecord
 from jaxbench.scripts.guards import TimedOut
-from jaxbench.scripts.script import FrozenScript
 from jaxbench.spec import errors, secrets
 from jaxbench.spec.errors import listing
-from jaxbench.spec.experiment import Check, arm_name
+from jaxbench.spec.experiment import Check
 from jaxbench.spec.runner import Identity, Runner
 from jaxbench.tuning.stages import most_flops
 from jaxbench.tuning.walls import Found
@@ -67,12 +67,12 @@ def _crash(error: BaseException, action: Action) -> End:
 
 
 class Attempting:
-    """Carries one attempt out. `tree` is the working tree whose data its scripts read."""
+    """Carries one attempt out. `place` is the folder whose data its arms read, if any."""
 
     def __init__(
-        self, arms: Roster, training: CampaignTraining, record: Record, tree: Path | None
+        self, arms: Arms, training: CampaignTraining, record: Record, place: Path | None
     ) -> None:
-        self._arms, self._training, self._record, self._tree = arms, training, record, tree
+        self._arms, self._training, self._record, self._place = arms, training, record, place
         self._log, self._start = arms.log, training.start
         self._against = self._log.ledger.champion
         self._math: CheckRecord | None = None
@@ -111,13 +111,9 @@ class Attempting:
         self._record.close(replace(end, runs=self._runs, changed=changed, **known))
 
     def _contents(self) -> tuple[Snapshot, Snapshot]:
-        """The champion's files and the idea's. Two idea files count as versions of one."""
+        """The champion's files and the idea's."""
         pair = self._log.arm(self._against), self._record.begin
-        old, new = (files.shareable(self._log.folder, event) for event in pair)
-        if self._start.tree or not (old and new):
-            return (old, new) if self._start.tree else ({}, {})
-        first, own = next(iter(old)), next(iter(new))
-        return {own if name == first else name: content for name, content in old.items()}, new
+        return self._arms.versions(*(files.shareable(self._log.folder, event) for event in pair))
 
     def _judge(
         self,
@@ -155,30 +151,28 @@ class Attempting:
 
     def _named(self, idea: Idea) -> Named:
         name = self._record.begin.name
-        return Named(name, dataclasses.replace(idea.arm, name=name) if self._tree else idea.arm)
+        return Named(name, self._arms.called(idea.arm, name))
 
     def _begin(self, idea: Idea, identity: Identity) -> Entry | None:
         """Record the beginning, unless the idea was judged before."""
         record, ledger = self._record, self._log.ledger
-        name = record.begin.name if self._tree or record.begin.again else arm_name(idea.arm, "idea")
+        name = self._arms.name_of(idea, record.begin)
         found = {"identity": identity, "source": idea.source, "stored": idea.stored}
-        is_frozen = isinstance(idea.arm, FrozenScript)
-        data = stamps.summary(idea.arm.frozen.inputs.stamp) if is_frozen else None
-        record.begin = replace(record.begin, name=name, data=data, **found)
+        record.begin = replace(record.begin, name=name, data=idea.data, **found)
         if not ledger.recorded(record.begin):
             for number in self._rivals(ledger, required=True):  # An error here records nothing.
                 self._champions(number, ledger.screen(), ledger.screen().batches(1, False)[0])
         earlier = None if record.begin.again else record.open_unless_judged()
         if not earlier:
             record.open()
-        is_object = not (record.begin.stored.script or sources.can_rebuild(record.begin))
+        is_object = not self._arms.is_kept_whole(record.begin)
         if is_object and not (earlier and self._arms.has(earlier.number)):
             self._arms.hold(earlier.number if earlier else record.number, idea.arm)
         return earlier
 
     @contextlib.contextmanager
     def _keeping_settings(self) -> Iterator[None]:
-        with self._training.task.keeping_settings() as changed:
+        with self._training.task.can.keeping_settings() as changed:
             yield
         if changed:
             raise _Invalid(
@@ -188,9 +182,7 @@ class Attempting:
             )
 
     def _require_protected(self) -> None:
-        rules, stored = self._start.tree, self._record.begin.stored
-        folder, tree = self._log.folder, self._tree
-        if rules and tree and (names := trees.tampered(rules, stored, tree, folder)):
+        if names := self._arms.tampered(self._record.begin.stored, self._place):
             message = f"It changes {listing(names, 5)}, which is protected. Put that back."
             raise _Invalid("protected", message)
 
@@ -202,17 +194,17 @@ class Attempting:
 
     def _require_fair(self, runner: Runner, idea: Idea) -> None:
         """Refuse, before any training, an idea that has more data or costs too much."""
-        if runner.trains_on_validation(idea.arm):
+        if runner.can.trains_on_validation(idea.arm):
             with _on_the_campaigns_account():
                 champion = self._arms.idea(self._against).arm
-            if not runner.trains_on_validation(champion):
+            if not runner.can.trains_on_validation(champion):
                 raise _Invalid(
                     "trains_on_validation",
                     "Its weights are computed from the validation rows, so it has more data than "
                     "the champion. It may only choose by them, as with problem.validation_loss.",
                 )
         if self._start.budget == "compute":
-            runner.equalise(self._start.flops)
+            runner.can.equalise(self._start.flops)
         if self._start.flops:
             self._cost = most_flops(runner, idea.arm) / self._start.flops
             self._require_cheap(self._cost)
@@ -225,14 +217,14 @@ class Attempting:
             )
             raise _Invalid("too_costly", message, "speed_it_up")
 
-    def _time(self, contest: Contest) -> None:
+    def _time(self, matchup: Matchup) -> None:
         """Where FLOPs are unknown, cost is time. A screen's was measured at other moments than the
         champion's, so it only ends an idea whose quickest run is too slow."""
-        theirs, own = (contest.study.arms[k].confirmed.chosen.seconds for k in (0, -1))
+        theirs, own = (matchup.study.arms[k].confirmed.chosen.seconds for k in (0, -1))
         base = self._log.ledger.cost(self._against)
         if not self._start.flops and base and (usual := float(np.median(theirs))):
             self._cost = base * float(np.median(own)) / usual
-            is_screen = contest.study.settings.narrow
+            is_screen = matchup.study.settings.narrow
             self._require_cheap(base * own.min() / theirs.max() if is_screen else self._cost)
 
     def _rivals(self, ledger: Ledger, required: bool) -> list[int]:
@@ -244,7 +236,7 @@ class Attempting:
 
     def _champions(self, number: int, screen: stopping.Screen, seeds: int) -> Study:
         def named() -> Named:
-            return self._arms.named(number, self._tree)
+            return self._arms.named(number, self._place)
 
         return self._training.screened(number, named, screen, seeds, self._record.turn)
 
@@ -268,36 +260,36 @@ class Attempting:
         start = Found(located.best, located.walls)
         (own,) = itertools.tee(self._training.grow(runner, [idea], settings, start, False), 1)
 
-        def contests(rivals: Sequence[int]) -> Iterator[Contest]:
+        def matchups(rivals: Sequence[int]) -> Iterator[Matchup]:
             for study in copy.copy(own):
                 self._runs = max(self._runs, study.arms[0].runs)
                 with _on_the_campaigns_account():
                     theirs = [self._champions(k, settings, study.seeds) for k in rivals]
                 arms = [*(one.arms[0] for one in theirs), *study.arms]
                 met = dataclasses.replace(study, arms=arms, references=theirs[0].references)
-                self._time(contest := Contest(met, begin.no_worse))
-                yield contest
+                self._time(matchup := Matchup(met, begin.no_worse))
+                yield matchup
 
         def screen() -> End | None:
             ledger = self._log.ledger
             self._against, least = ledger.champion, ledger.next_confirmation().least_gain
             bar = least * (stopping.LOWERED_BAR if begin.again else stopping.BAR)
 
-            def passes(contest: Contest) -> bool:
-                ahead = stopping.passes(*contest.summary, most, bar)
-                return bool(ahead) and not outcomes.is_negligible(contest)
+            def passes(matchup: Matchup) -> bool:
+                ahead = stopping.passes(*matchup.summary, most, bar)
+                return bool(ahead) and not outcomes.is_negligible(matchup)
 
-            def is_over(contest: Contest) -> bool:
-                if not (contest.gains > 0).any() or passes(contest):
+            def is_over(matchup: Matchup) -> bool:
+                if not (matchup.gains > 0).any() or passes(matchup):
                     return True
-                return not begin.again and bool(stopping.falls_short(*contest.summary, most, bar))
+                return not begin.again and bool(stopping.falls_short(*matchup.summary, most, bar))
 
-            contest = until_decided(contests(self._rivals(ledger, required=True)), is_over)
-            self._screened = outcomes.figures(contest.pairs[0])[0]
+            matchup = until_decided(matchups(self._rivals(ledger, required=True)), is_over)
+            self._screened = outcomes.figures(matchup.pairs[0])[0]
             return (
                 None
-                if passes(contest)
-                else self._reported(contest, outcomes.of_screen(contest, least))
+                if passes(matchup)
+                else self._reported(matchup, outcomes.of_screen(matchup, least))
             )
 
         return screen
@@ -308,7 +300,7 @@ class Attempting:
         if not (idea.file and begin.identity):
             return idea
         try:
-            again = arms.rebuilt(self._log.arm(self._record.number), self._log.folder)
+            again = rebuilt(self._log.arm(self._record.number), self._log.folder)
             own = self._training.identify(again.arm)
         except (Exception, SystemExit) as error:
             raise _Invalid(
@@ -316,7 +308,7 @@ class Attempting:
                 "It cannot be built from the campaign's copy of its files. Put what it reads in "
                 f"its own folder. {errors.summary(error)}",
             ) from None
-        if own != begin.identity and not arms.is_alike(
+        if own != begin.identity and not is_alike(
             own, begin.identity, self._training.identify(again.arm)
         ):
             raise _Invalid(
@@ -334,38 +326,38 @@ class Attempting:
             rivals, settings = self._rivals(ledger, required=False), ledger.next_confirmation()
             accept = [*settings.accept, *self._record.begin.accept]
             settings = dataclasses.replace(settings, accept=accept)
-            arms = [*(self._arms.named(k, self._tree) for k in rivals), idea]
+            arms = [*(self._arms.named(k, self._place) for k in rivals), idea]
             self._log.add(events.Confirm(ledger.next_alpha, settings.seed, number, rivals))
         with training.runner(training.runs_folder(number), sealed=True) as runner:
             studies = training.grow(runner, arms, settings)
-            contest = until_decided(
-                (Contest(study, self._record.begin.no_worse) for study in studies),
+            matchup = until_decided(
+                (Matchup(study, self._record.begin.no_worse) for study in studies),
                 lambda now: bool(stopping.hopeless(*now.summary, settings)),
             )
-        self._runs += sum(arm.runs for arm in contest.study.arms)
-        end = outcomes.of_confirmation(contest)
+        self._runs += sum(arm.runs for arm in matchup.study.arms)
+        end = outcomes.of_confirmation(matchup)
         if end.status == "kept":
             self._require_protected()
-        self._time(contest)
+        self._time(matchup)
         beats_all = end.beats_all and len(rivals) == len(ledger.unbeaten)
-        return self._reported(contest, replace(end, beats_all=beats_all))
+        return self._reported(matchup, replace(end, beats_all=beats_all))
 
-    def _reported(self, contest: Contest, end: End) -> End:
+    def _reported(self, matchup: Matchup, end: End) -> End:
         """`end` with the figures and the findings of the report, which is saved."""
-        number, kept, tree = self._record.number, end.status == "kept", self._start.tree
-        unprotected = Finding("unprotected", "warning", None, outcomes.UNPROTECTED)
-        more = [unprotected] * bool(kept and tree and not tree.protect)
-        made = outcomes.document(contest, number, self._math, more, files.diff(*self._contents()))
+        number = self._record.number
+        kept = end.status == "kept"
+        more = self._arms.doubts_about_a_win() if kept else []
+        made = outcomes.document(matchup, number, self._math, more, files.diff(*self._contents()))
         (figures, spread), (evidence,) = (
-            outcomes.figures(contest.pairs[0]),
-            contest.pairs[0].evidence,
+            outcomes.figures(matchup.pairs[0]),
+            matchup.pairs[0].evidence,
         )
         return replace(
             end,
             **asdict(figures),
             spread=spread,
             negligible=evidence.negligible_within / evidence.scale if spread else 0.0,
-            p_value=contest.p_value,
+            p_value=matchup.p_value,
             findings=[one for one in made.basis.findings if one.code != "underpowered"],
             report=outcomes.saved(made, self._log.folder, place_of(number), kept),
         )

@@ -1,9 +1,6 @@
 """`jb.Campaign`: many ideas in a row, with a bound on the chance of any false win."""
 
-import contextvars
 import dataclasses
-import datetime
-import inspect
 import os
 import threading
 import warnings
@@ -13,24 +10,28 @@ from typing import TYPE_CHECKING, Any
 
 from jaxbench.api.ablate import ablate
 from jaxbench.api.suite import suite
-from jaxbench.campaign import handover, sources, starting, status, trees, views
-from jaxbench.campaign.arms import Roster
+from jaxbench.campaign import handover, sources, starting, status, views
+from jaxbench.campaign.arms import Arms, Protection
 from jaxbench.campaign.attempt_record import Record
 from jaxbench.campaign.attempting import Attempting
+from jaxbench.campaign.engine_arms import EngineArms
 from jaxbench.campaign.events import Begin
 from jaxbench.campaign.ledger import first_root
 from jaxbench.campaign.ledger_file import LedgerFile, now
-from jaxbench.campaign.sources import Idea, Pending
+from jaxbench.campaign.sources import Idea
 from jaxbench.campaign.status import Attempt
-from jaxbench.experiment import invocation
+from jaxbench.campaign.tree_arms import TreeArms
+from jaxbench.experiment import pipeline
 from jaxbench.experiment.data_files import chosen_track
+from jaxbench.experiment.description import Description
+from jaxbench.experiment.entry_points import described
 from jaxbench.exports.export import Export
 from jaxbench.judge.audit import require_known
 from jaxbench.project.sources import Paths, as_list
 from jaxbench.report import report, serial
 from jaxbench.runners.tasks import as_task
 from jaxbench.scripts.objective import Objective, ScriptTask
-from jaxbench.scripts.script import Script, require_timeout
+from jaxbench.scripts.script import require_timeout
 from jaxbench.spec import errors, secrets
 from jaxbench.spec.errors import InputError, require_fraction
 from jaxbench.spec.experiment import Check, Experiment
@@ -50,11 +51,14 @@ _CHECKS, _ABLATIONS = 10**9, 2 * 10**9
 """Where their root seeds begin, past those of every confirmation."""
 
 
-def _as_written(function: Callable[..., report.Report], *given: Any, **named: Any) -> report.Report:
-    """Judge the arms with their limits. No recipe is kept, since the ledger holds the sources."""
-    context = contextvars.copy_context()
-    context.run(invocation.in_campaign.set, True)
-    return context.run(inspect.unwrap(function), *given, **named)
+_KINDS: Mapping[str, type[Arms]] = {arms.kind: arms for arms in (EngineArms, TreeArms)}
+_KIND_OF_TASK: Mapping[type, type[Arms]] = {ScriptTask: TreeArms}
+
+
+def _carried_out(description: Description, as_written: bool) -> report.Report:
+    """No recipe is kept, since the ledger holds the sources."""
+    unkept = dataclasses.replace(description, invocation=None, as_written=as_written)
+    return pipeline.carry_out(unkept)
 
 
 class Campaign:
@@ -128,7 +132,6 @@ class Campaign:
         self.folder = Path(folder).resolve()
         self._log = log = LedgerFile(self.folder)
         of_scripts = ScriptOptions(executor, read_only=as_list(read_only))
-        self._arms = Roster(log, of_scripts)
         rules: dict[str, Any] = {
             "alpha": alpha,
             "budget": budget,
@@ -150,38 +153,32 @@ class Campaign:
         elif (arm := baseline or next(iter(champions), None)) or track or data:
             recorded = log.ledger.start.track.name if log.started else "tabular"
             task = as_task(chosen_track(track, data or {}) or recorded, model, epochs, steps)
-            first = Idea(arm, task.sources(arm)) if arm else None
-        if (patterns or timeout) and task and not isinstance(task, ScriptTask):
-            raise InputError("protect and timeout are for a campaign on a script. Leave them out.")
+            first = Idea(arm, task.can.sources(arm)) if arm else None
+        asked = Protection(patterns, timeout, unprotected)
         if task and first and not log.started:
-            tree = None
-            if isinstance(task, ScriptTask):
-                if not (patterns or unprotected):
-                    raise InputError(
-                        "An attempt could win by editing how it is scored. Name the scoring code "
-                        "and the data with --protect (protect=), or pass --unprotected."
-                    )
-                tree = starting.tree_rules(task, patterns, timeout, as_list(read_only), self.folder)
+            self._arms = _KIND_OF_TASK.get(type(task), EngineArms)(log, of_scripts)
+            limits = self._arms.limits(task, asked)
             by_name = isinstance(track, str | None) and isinstance(model, str | None)
             starting.require_startable(
-                self.folder, task, first, rules, flags if flags and by_name else {}
+                self._arms, task, first, rules, flags if flags and by_name else {}
             )
             with log.turn("start"):
                 if not log.started:
                     flags = sources.keep_data(flags, self.folder) if flags and by_name else None
-                    training = starting.begin(log, task, first, rules, flags, tree, of_scripts)
+                    training = starting.begin(self._arms, task, first, rules, flags, limits)
                     log.add(training.start)
                     self._arms.begin_with(training, first.arm)
                     views.write_instructions(training.start, self.folder)
                     return
         start = log.ledger.start
+        self._arms = _KINDS[start.kind](log, of_scripts)
         given = (
             rules
             | ({"protect": patterns} if patterns else {})
             | ({"timeout": timeout} if timeout else {})
         )
         for name, value in given.items():
-            if value != (own := getattr(start if name in rules else start.tree, name, None)):
+            if value != (own := getattr(start if name in rules else start.limits, name, None)):
                 raise self._arms.refusal(f"{name}, {own}")
         if task:
             self._arms.open(task, first and first.arm, champions)
@@ -195,7 +192,7 @@ class Campaign:
     @property
     def on_scripts(self) -> bool:
         """Whether its ideas are working trees, and not arms for the engine."""
-        return self._log.ledger.start.tree is not None
+        return self._arms.kind == TreeArms.kind
 
     @property
     def alpha_left(self) -> float:
@@ -234,13 +231,8 @@ class Campaign:
         require_known(as_codes(accept))
         if no_worse is not None:
             require_fraction("no_worse", no_worse)
-        task, tree = self._arms.training.task, None
-        if self._log.ledger.start.tree:
-            script: Any = None if isinstance(idea, str | os.PathLike) else idea
-            tree = Path.cwd() if script else Path(idea).resolve()
-            pending = self._of_tree(script, tree)
-        else:
-            pending = sources.pending(idea, task)
+        self._arms.training  # noqa: B018
+        pending = self._arms.pending(idea)
         share = no_worse and float(no_worse)
         begin = Begin(
             now(),
@@ -253,22 +245,9 @@ class Campaign:
             share,
             accept=as_codes(accept),
         )
-        return self._carry_out(begin, pending.load, tree, math_check, time_limit, on_time_limit)
-
-    def _of_tree(self, given: Script | None, tree: Path) -> Pending:
-        """The tree as it is now, under the given script or else the champion's."""
-        script = given or self._arms.script(self._log.ledger.champion)
-        self._arms.training.task.space(script)
-        started = datetime.datetime.fromisoformat(self._log.ledger.start.time).timestamp()
-        stored = trees.store(script, tree, self.folder, started + 1)
-        first = self._log.ledger.start.stored.files
-        if first and not first.keys() & stored.files.keys():
-            raise InputError(
-                f"{tree} has none of the campaign's files, such as {next(iter(first))}. Give the "
-                "top of the working tree."
-            )
-        idea = Idea(self._arms.on_snapshot(script, stored, tree), {}, stored)
-        return Pending((given and given.name) or "", {}, lambda: idea, stored)
+        return self._carry_out(
+            begin, pending.load, pending.place, math_check, time_limit, on_time_limit
+        )
 
     def again(
         self,
@@ -299,9 +278,7 @@ class Campaign:
                 f"Attempt {attempt} was given in Python, and is no longer at hand. Pass its arm to "
                 "attempt() once more, which trains nothing, and then call again()."
             )
-        tree = None
-        if was.stored.tree is not None:
-            tree = trees.place_of(was.stored, self.folder, [self._arms.first_tree])
+        place = self._arms.place_of(was.stored)
         begin = Begin(
             now(),
             was.name,
@@ -315,14 +292,14 @@ class Campaign:
             accept=as_codes(accept),
         )
         return self._carry_out(
-            begin, lambda: self._arms.idea(attempt, tree), tree, None, time_limit, on_time_limit
+            begin, lambda: self._arms.idea(attempt, place), place, None, time_limit, on_time_limit
         )
 
     def _carry_out(
         self,
         begin: Begin,
         load: Callable[[], Idea],
-        tree: Path | None,
+        place: Path | None,
         math_check: Callable[[], Check | bool] | None,
         time_limit: float | None,
         on_time_limit: Callable[[Attempt], object] | None,
@@ -330,19 +307,21 @@ class Campaign:
         if time_limit is not None and not 0 < time_limit < threading.TIMEOUT_MAX:
             raise InputError(f"--time-limit takes a number of seconds above 0, not {time_limit}.")
         self._arms.forget_beaten()
-        self._arms.training.task.release_memory()
+        self._arms.training.task.can.release_memory()
         with Record(self._log, begin) as record:
             if time_limit:
                 record.limit(time_limit, on_time_limit)
             with self._arms.training.watched() as training:
-                earlier = Attempting(self._arms, training, record, tree).carry_out(load, math_check)
+                earlier = Attempting(self._arms, training, record, place).carry_out(
+                    load, math_check
+                )
         if earlier:
             today = {"champion": self.champion, "alpha_left": self.alpha_left, "repeat": True}
             return dataclasses.replace(status.attempt(earlier, self.folder), **today)  # type: ignore[arg-type]
-        self._measure_total(record.number, tree)
+        self._measure_total(record.number, place)
         return status.attempt(record.entry, self.folder)
 
-    def _measure_total(self, own: int, tree: Path | None) -> None:
+    def _measure_total(self, own: int, place: Path | None) -> None:
         """Measure this attempt's win, or one whose process ended before it could."""
         ledger = self._log.ledger
         is_win = ledger.entries[own - 1].end.status == "kept"
@@ -354,7 +333,7 @@ class Campaign:
         )
         if is_due and self._arms.has(0) and self._arms.has(number):
             try:
-                handover.measure_total(self._arms, number, tree)
+                handover.measure_total(self._arms, number, place)
             except Exception as error:
                 said = f"The total gain could not be measured. {errors.account(error)}"
                 warnings.warn(said, stacklevel=1)
@@ -369,7 +348,7 @@ class Campaign:
                 campaign has a copy of it, so "." undoes a working tree's last attempt.
         """
         event = self._log.arm(self._log.ledger.champion if attempt is None else attempt)
-        return handover.source(self._log, event, None if out is None else Path(out))
+        return handover.source(self._arms, event, None if out is None else Path(out))
 
     def _options(self, kind: str, first_seed: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """Arguments for an experiment on the champion, with a folder and seeds of its own."""
@@ -404,7 +383,9 @@ class Campaign:
             raise InputError("The champion is still the first baseline. Check it after a win.")
         given = self._options("checks", _CHECKS, options)
         experiment = Experiment(self._arms.training.task, self._arm(0), self._arm(number))  # type: ignore[arg-type]
-        return _as_written(suite, experiment, tracks, widths, epochs, **given)
+        return _carried_out(
+            described(suite, experiment, tracks, widths, epochs, **given), as_written=True
+        )
 
     def ablate(self, off: Mapping[str, Any], **options: Any) -> report.Report:
         """Find which parts of the champion earn its gain. It spends no alpha.
@@ -412,7 +393,8 @@ class Campaign:
         The arguments are those of `jb.ablate`. By default the report goes in `ablations/`.
         """
         given, task = self._options("ablations", _ABLATIONS, options), self._arms.training.task
-        return inspect.unwrap(ablate)(self._arm(self._log.ledger.champion), off, task, **given)  # type: ignore[no-any-return]
+        champion = self._arm(self._log.ledger.champion)
+        return _carried_out(described(ablate, champion, off, task, **given), as_written=False)
 
     def export(self, out: Place, seed: int = 0) -> Export | Path:
         """Write the champion's source and one of its runs, as `Report.export` does.

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
+from jaxbench.campaign.pace import PACES, Pace
 from jaxbench.judge.evidence import Finding
 from jaxbench.spec.runner import Identity, TrackFacts
 
@@ -92,6 +93,21 @@ class Start(Event, frozen=True):
     max_cost: float | None = None
     tree: TreeRules | None = None
     accept: Sequence[str] = ()
+
+    @property
+    def kind(self) -> str:
+        """The key of the campaign's pace, of its instructions and of how its arms are kept."""
+        return "tree" if self.tree else "engine"
+
+    @property
+    def pace(self) -> Pace:
+        """How freely it spends runs."""
+        return PACES[self.kind]
+
+    @property
+    def limits(self) -> TreeRules:
+        """What its runs and attempts are held to. In the engine, that is nothing."""
+        return self.tree or TreeRules({}, None, None, (), {})
 
 
 class Upgrade(Event, frozen=True):

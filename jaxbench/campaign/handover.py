@@ -2,29 +2,24 @@
 
 import ast
 import dataclasses
-import shutil
 import warnings
 from pathlib import Path
 
-from jaxbench.campaign import events, files, outcomes, sources, trees
-from jaxbench.campaign.arms import Roster
+from jaxbench.campaign import events, files, outcomes, sources
+from jaxbench.campaign.arms import Arms
 from jaxbench.campaign.events import Begin, Start
-from jaxbench.campaign.ledger_file import LedgerFile
-from jaxbench.campaign.standing import Contest
+from jaxbench.campaign.matchup import Matchup
 from jaxbench.campaign.training import place_of
+from jaxbench.experiment import models
 from jaxbench.exports.export import Export
 from jaxbench.judge.looks import until_decided
-from jaxbench.project import kinds, snapshot, survey
-from jaxbench.project.kinds import Kind
+from jaxbench.project import snapshot
 from jaxbench.project.snapshot import Snapshot
 from jaxbench.report import report, training
-from jaxbench.spec.errors import InputError, explained, listing
-from jaxbench.spec.seeds import Seed
+from jaxbench.spec.errors import InputError, listing
 from jaxbench.storage import ownership
-from jaxbench.storage.ownership import EXPORT_MARK
 from jaxbench.tuning.settings import Settings
 
-ENGINE_TOTAL, SCRIPT_TOTAL = 16, 8
 """The seeds on which a champion is measured against the first baseline."""
 
 
@@ -63,8 +58,9 @@ def editable(folder: Path, event: Start | Begin) -> Snapshot:
     return found
 
 
-def source(log: LedgerFile, event: Start | Begin, out: Path | None) -> str:
+def source(arms: Arms, event: Start | Begin, out: Path | None) -> str:
     """The text of an idea's file, or of the one that a command names. All of them go in `out`."""
+    log = arms.log
     found = editable(log.folder, event)
     if out is not None:
         numbers = range(len(log.ledger.entries), -1, -1)
@@ -75,7 +71,7 @@ def source(log: LedgerFile, event: Start | Begin, out: Path | None) -> str:
             warnings.warn(said, stacklevel=1)
         within = {name: source for name, source in found.items() if name not in linked}
         files.restore(within, out, (files.contents(log.folder, log.arm(k)) for k in numbers))
-        if event.stored.tree and (extra := trees.left_over(event.stored, survey.of(out.resolve()))):
+        if extra := arms.left_over(event.stored, out):
             said = f"The tree also has {listing(extra, 8)}, which {event.name} lacks."
             warnings.warn(said, stacklevel=1)
     elif len(found) > 1:
@@ -83,23 +79,23 @@ def source(log: LedgerFile, event: Start | Begin, out: Path | None) -> str:
             f"It has {len(found)} files: {listing(found, 5)}. For all of them, give --out FOLDER.",
             stacklevel=1,
         )
-    words = str((event.stored.script or {}).get("command"))
-    shown = [name for name in found if name in words] if event.stored.tree else []
+    words = str((event.stored.script or {}).get("command", ""))
+    shown = [name for name in found if name in words]
     return found[next(iter(shown or found))].read().decode(errors="replace")
 
 
-def _total_folder(arms: Roster, number: int) -> Path:
+def _total_folder(arms: Arms, number: int) -> Path:
     return arms.log.folder / place_of(number) / "total"
 
 
-def measure_total(arms: Roster, number: int, tree: Path | None = None) -> None:
+def measure_total(arms: Arms, number: int, place: Path | None = None) -> None:
     """Measure a champion against the first baseline, and keep its model, unless that was done."""
     log, folder = arms.log, _total_folder(arms, number)
     with log.turn(f"total-{number}"), arms.training.watched() as shown:
         start, is_recorded = log.ledger.start, not number or number in log.ledger.totals
         if is_recorded and (folder / report.FILES[0]).exists():
             return
-        seeds = SCRIPT_TOTAL if start.tree else ENGINE_TOTAL
+        seeds = start.pace.total_seeds
         settings = Settings(
             seeds,
             log.ledger.total_root(number),
@@ -107,16 +103,11 @@ def measure_total(arms: Roster, number: int, tree: Path | None = None) -> None:
             trials=start.trials,
             budget=start.budget,
         )
-        pair = [arms.named(0, tree), arms.named(number, tree)]
+        pair = [arms.named(0, place), arms.named(number, place)]
         pair[1] = pair[1]._replace(arm=dataclasses.replace(pair[1].arm))  # They may be one.
         with shown.runner(folder) as runner:
-            (study,) = until_decided(map(Contest, shown.grow(runner, pair, settings))).pairs
-            champion = study.arms[1]
-            chosen = enumerate(
-                zip(champion.configs, champion.confirmed.chosen.ids.tolist(), strict=True)
-            )
-            runs = [(Seed(settings.seed, k), config, run) for k, (config, run) in chosen]
-            runner.keep_model(champion.name, champion.tuning.arm, runs)
+            (study,) = until_decided(map(Matchup, shown.grow(runner, pair, settings))).pairs
+            models.keep(study.arms[1], runner, settings.seed)
         caveat = "This is a campaign's champion against its first baseline, on fresh seeds."
         call = f"The total gain after attempt {number} of a campaign."
         report.issue(
@@ -127,28 +118,10 @@ def measure_total(arms: Roster, number: int, tree: Path | None = None) -> None:
             log.add(events.Total(own.gain, own.ci, own.seeds, settings.seed, number))
 
 
-def export(arms: Roster, out: Path, seed: int) -> Export | Path:
+def export(arms: Arms, out: Path, seed: int) -> Export | Path:
     """Write the champion's source, and one of the runs that measured its total gain."""
-    log, number = arms.log, arms.log.ledger.champion
+    number = arms.log.ledger.champion
     ownership.require_empty(out)
     if not ((folder := _total_folder(arms, number)) / report.FILES[0]).exists():
         measure_total(arms, number)
-    total, event = report.load(folder), log.arm(number)
-    if not log.ledger.start.tree:
-        made = total.export(out, seed)
-        if sources.can_rebuild(event):
-            shutil.rmtree(out / "source")
-            whole = editable(log.folder, event).items()
-            code = {name: one for name, one in whole if kinds.by_name(name) is not Kind.DATA}
-            snapshot.write(code, out / "source")
-        return made
-    runs = total.to_dict()["bench_report"]["idea"]["run_ids"]
-    if seed not in range(len(runs)):
-        raise InputError(f"seed must be a position from 0 to {len(runs) - 1}, not {seed!r}.")
-    first, last = (files.shareable(log.folder, one) for one in (log.arm(0), event))
-    written = {f"source/{name}": source for name, source in last.items()}
-    written["change.diff"] = snapshot.of_bytes(files.diff(first, last).encode())
-    snapshot.write({EXPORT_MARK: snapshot.of_bytes(b""), **written}, out)
-    with explained(f"write the export in {out}"):
-        shutil.copytree(folder / runs[seed], out / "run", symlinks=True)
-    return out
+    return arms.export(report.load(folder), out, seed)

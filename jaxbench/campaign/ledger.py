@@ -94,15 +94,15 @@ class Ledger:
 
     def screen(self, seeds: int | None = None) -> stopping.Screen:
         """The settings of a screen. All have the campaign's first root seed."""
-        start, dear = self.start, self.start.tree is not None
+        start = self.start
         return stopping.Screen(
-            seeds or (stopping.SCRIPT_SCREEN if dear else stopping.ENGINE_SCREEN),
+            seeds or start.pace.screen_seeds,
             first_root(start.seed),
             margin=start.margin,
             trials=stopping.SCREEN_TRIALS,
             budget=start.budget,
             accept=start.accept,
-            dear=dear,
+            dear=start.pace.runs_are_dear,
         )
 
     @property

@@ -17,6 +17,7 @@ from jaxbench.experiment import idea_files
 from jaxbench.project import kinds
 from jaxbench.spec import errors
 from jaxbench.storage import ownership
+from jaxbench.tables.files import read_text
 
 _importing = threading.RLock()
 _watching: list[set[str]] = []
@@ -74,8 +75,9 @@ class IdeaFile:
     def run(self) -> dict[str, object]:
         """Run the file, and give its names."""
         with self._active():
-            names = idea_files.names_in(self.path, self.builtins)
-        self.source[self.path.name] = idea_files.AS_RUN[self.path]
+            text = read_text(self.path)
+            names = idea_files.names_in(self.path, self.builtins, text)
+        self.source[self.path.name] = text
         return names
 
     @contextlib.contextmanager

@@ -9,7 +9,7 @@ from msgspec import UNSET
 
 from jaxbench.campaign import events
 from jaxbench.campaign.events import End, Figures
-from jaxbench.campaign.standing import Contest
+from jaxbench.campaign.matchup import Matchup
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import Evidence, Finding
 from jaxbench.judge.study import Study
@@ -18,10 +18,6 @@ from jaxbench.report.document import CheckRecord, Document
 from jaxbench.report.prose import percent, percents
 from jaxbench.stats.significance import proportional_interval
 
-UNPROTECTED = (
-    "Nothing is protected, so this edit may have changed how it is scored. Read its diff. A "
-    "campaign that starts with --protect pins the scoring code and the data."
-)
 _NOT_OF_A_SCREEN = ("unequal_budget", "underpowered", "unsettled", "tuning_luck")
 """A screen proves nothing, and its champion was tuned before the idea was known."""
 
@@ -43,13 +39,13 @@ def figures(study: Study) -> tuple[Figures, float | None]:
     return Figures(study.seeds, unit * test.estimate + 0.0, (low, high), *scores), spread
 
 
-def _standing(contest: Contest) -> str:
+def _standing(matchup: Matchup) -> str:
     """The gain in a sentence. Margins are shares of what is left to gain, which may be far less."""
-    (evidence,), own = contest.pairs[0].evidence, figures(contest.pairs[0])[0]
-    seeds = f"{own.seeds} {'screening' if contest.study.settings.narrow else 'fresh'} seeds"
+    (evidence,), own = matchup.pairs[0].evidence, figures(matchup.pairs[0])[0]
+    seeds = f"{own.seeds} {'screening' if matchup.study.settings.narrow else 'fresh'} seeds"
     if own.gain is None or not np.isfinite(own.gain):
         return f"It met the champion on {seeds}"
-    interval = f" {percents(own.ci)}" * (not contest.study.settings.narrow and None not in own.ci)
+    interval = f" {percents(own.ci)}" * (not matchup.study.settings.narrow and None not in own.ci)
     left = float(evidence.left_to_gain(np.array([evidence.baseline.mean])).item())
     told = f"On {seeds}, its gain was {percent(own.gain)}{interval}"
     if 0 < left < 0.9 * evidence.scale:
@@ -57,53 +53,53 @@ def _standing(contest: Contest) -> str:
     return told
 
 
-def _bound(contest: Contest) -> str:
-    names = " and ".join(arm.name for arm in contest.study.arms[:-1])
-    return f"less than {100 * (contest.no_worse or 0):g}% behind {names}"
+def _bound(matchup: Matchup) -> str:
+    names = " and ".join(arm.name for arm in matchup.study.arms[:-1])
+    return f"less than {100 * (matchup.no_worse or 0):g}% behind {names}"
 
 
 def _never_finite(evidence: Evidence) -> bool:
     return not np.isfinite(evidence.idea.scores).any()
 
 
-def is_negligible(contest: Contest) -> bool:
+def is_negligible(matchup: Matchup) -> bool:
     """Whether a screen's gain is so plainly within the margin that it could not be kept."""
-    mean, sd, seeds = contest.summary
-    return not contest.no_worse and 0 < mean + 3 * sd / seeds**0.5 < contest.study.margin
+    mean, sd, seeds = matchup.summary
+    return not matchup.no_worse and 0 < mean + 3 * sd / seeds**0.5 < matchup.study.margin
 
 
-def of_screen(contest: Contest, least_gain: float) -> End:
+def of_screen(matchup: Matchup, least_gain: float) -> End:
     """The end of an idea that goes no further. `least_gain` is in standard deviations."""
-    mean, sd, seeds = contest.summary
-    if _never_finite(contest.pairs[0].evidence[0]):
+    mean, sd, seeds = matchup.summary
+    if _never_finite(matchup.pairs[0].evidence[0]):
         return events.ended("invalid", "None of its runs gave a finite score.")
-    needed = max(least_gain * sd, 0.0 if contest.no_worse else contest.study.margin)
+    needed = max(least_gain * sd, 0.0 if matchup.no_worse else matchup.study.margin)
     near_miss = mean > 0 and mean + 2 * sd / seeds**0.5 > needed
-    if not contest.gains.any():
+    if not matchup.gains.any():
         reason = f"It scored exactly as the champion did, on {seeds} seeds."
-    elif is_negligible(contest) and mean > -contest.study.margin:
-        margin, near_miss = f"{100 * contest.study.margin:g}%", False
-        reason = f"{_standing(contest)}, which is within the campaign's margin of {margin}."
-    elif contest.no_worse:
+    elif is_negligible(matchup) and mean > -matchup.study.margin:
+        margin, near_miss = f"{100 * matchup.study.margin:g}%", False
+        reason = f"{_standing(matchup)}, which is within the campaign's margin of {margin}."
+    elif matchup.no_worse:
         why = "The seeds vary too much" if mean > 0 else "That is too low"
-        reason = f"{_standing(contest)}. {why} to show that it is {_bound(contest)}."
+        reason = f"{_standing(matchup)}. {why} to show that it is {_bound(matchup)}."
     else:
         small = ", which is too small to confirm at this noise" * (mean > 0)
-        reason = f"{_standing(contest)}{small}."
+        reason = f"{_standing(matchup)}{small}."
     return events.ended("discarded", reason, near_miss=near_miss)
 
 
-def of_confirmation(contest: Contest) -> End:
+def of_confirmation(matchup: Matchup) -> End:
     """The end of an idea that was confirmed. Only a planned look can keep it."""
     claim, standing = (
-        f"that it is {_bound(contest) if contest.no_worse else 'better'}",
-        _standing(contest),
+        f"that it is {_bound(matchup) if matchup.no_worse else 'better'}",
+        _standing(matchup),
     )
-    if contest.won:
+    if matchup.won:
         reason = f"{standing}, which shows {claim}."
-        return events.ended("kept", reason, beats_all=contest.beats_all)
-    found = {verdict.practical(one.evidence) for one in contest.claims}
-    blocking = [f for one in contest.claims for f in one.findings if f.severity == "blocking"]
+        return events.ended("kept", reason, beats_all=matchup.beats_all)
+    found = {verdict.practical(one.evidence) for one in matchup.claims}
+    blocking = [f for one in matchup.claims for f in one.findings if f.severity == "blocking"]
     if "harms" in found:
         return events.ended("discarded", f"{standing}, which rules out {claim}.")
     if "negligible" in found:
@@ -112,23 +108,23 @@ def of_confirmation(contest: Contest) -> End:
         reason = f"{standing}, but {blocking[0].code} withholds the verdict."
         return events.ended("unproven", reason, near_miss=True)
     reason = f"It passed its screen. {standing}, which does not show {claim}."
-    return events.ended("unproven", reason, near_miss=contest.summary[0] > 0)
+    return events.ended("unproven", reason, near_miss=matchup.summary[0] > 0)
 
 
 def document(
-    contest: Contest, number: int, math: CheckRecord | None, more: Sequence[Finding], diff: str
+    matchup: Matchup, number: int, math: CheckRecord | None, more: Sequence[Finding], diff: str
 ) -> Document:
     """The report of the idea against the present champion."""
-    study, settings = contest.pairs[0], contest.study.settings
+    study, settings = matchup.pairs[0], matchup.study.settings
     caveat = "This is a campaign's screen, on seeds that every idea meets. It proves nothing."
     if not settings.narrow:
         caveat = (
             f"This is a campaign's confirmation. Its share of alpha, {settings.alpha / 2:.2g}, is "
             f"the idea's side of a two-sided test at {settings.alpha:.2g}."
         )
-    if contest.no_worse:
-        caveat += f" The idea only had to be {_bound(contest)}."
-        caveat += " That was shown, so it was kept." * (contest.won and not settings.narrow)
+    if matchup.no_worse:
+        caveat += f" The idea only had to be {_bound(matchup)}."
+        caveat += " That was shown, so it was kept." * (matchup.won and not settings.narrow)
     call = f"jaxbench campaign champion DIR --attempt {number}  # Prints this attempt's source."
     waived = _NOT_OF_A_SCREEN if settings.narrow else ()
     made = training.of_run(study, None, call, (math, None), None, caveat, waived)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from jaxbench.campaign import files
 from jaxbench.campaign.events import Begin, Start, Stored
 from jaxbench.campaign.modules import IdeaFile
+from jaxbench.earlier.defaults import MEANING_OF, RECORDED_AS
 from jaxbench.experiment import idea_files
 from jaxbench.experiment.data_files import chosen_track
 from jaxbench.project import snapshot, sources
@@ -24,10 +25,6 @@ from jaxbench.tables.files import read_text
 NAMED = "optimizer"
 """The key of the source of an optimizer that was given by name."""
 
-_RECORDED_AS = {"muon": "jb.muon"}
-_MEANING_OF = {"jb.muon": "muon", "muon": "optax_muon"}
-"""In a ledger, "muon" has always meant optax's, so today's has another name there."""
-
 
 class Idea(NamedTuple):
     """An arm to try.
@@ -35,6 +32,7 @@ class Idea(NamedTuple):
     Attributes:
         source: The text of each file or function that it came from.
         names: Everything that its file defines, if it came from one.
+        data: A stamp of the data that it reads, if those may change.
     """
 
     arm: AnyArm
@@ -43,6 +41,7 @@ class Idea(NamedTuple):
     math_check: Callable[[], Check | bool] | None = None
     names: Mapping[str, Any] = {}
     file: IdeaFile | None = None
+    data: str | None = None
 
     def watched(self) -> contextlib.AbstractContextManager[None]:
         """Note the files that it reads meanwhile, as it may while it is traced."""
@@ -70,12 +69,17 @@ class Idea(NamedTuple):
 
 
 class Pending(NamedTuple):
-    """An idea that is not loaded yet, so that an error in it can be recorded as its attempt's."""
+    """An idea that is not loaded yet, so that an error in it can be recorded as its attempt's.
+
+    Attributes:
+        place: The folder whose data it reads, if it has one.
+    """
 
     name: str
     source: Mapping[str, str]
     load: Callable[[], Idea]
     stored: Stored = Stored()
+    place: Path | None = None
 
 
 def load(name: str, role: str = "idea") -> Idea:
@@ -84,7 +88,7 @@ def load(name: str, role: str = "idea") -> Idea:
         from jaxbench.learners import optimizers
 
         arm = optimizers.named(name)
-        return Idea(arm, {NAMED: _RECORDED_AS.get(name.lower(), name)})
+        return Idea(arm, {NAMED: RECORDED_AS.get(name.lower(), name)})
     file = IdeaFile(path := idea_files.locate(name))
     with file.watched():
         names = file.run()
@@ -95,7 +99,7 @@ def load(name: str, role: str = "idea") -> Idea:
 def pending(given: AnyArm | str, task: Task) -> Pending:
     """The idea that an arm, a file's path or an optimizer's name stands for."""
     if not isinstance(given, str | os.PathLike):
-        idea = Idea(given, task.sources(given))
+        idea = Idea(given, task.can.sources(given))
         return Pending(arm_name(given, "idea"), idea.source, lambda: idea)
     if os.path.isdir(name := os.fspath(given)) and (os.sep in name or name.startswith(".")):
         raise InputError(
@@ -112,7 +116,7 @@ def pending(given: AnyArm | str, task: Task) -> Pending:
 def optimizer_in(event: Start | Begin) -> str | None:
     """The optimizer's name, if the arm was given as one."""
     name = event.source.get(NAMED, "\n")
-    return None if "\n" in name else _MEANING_OF.get(name.lower(), name)
+    return None if "\n" in name else MEANING_OF.get(name.lower(), name)
 
 
 def can_rebuild(event: Start | Begin) -> bool:

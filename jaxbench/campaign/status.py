@@ -269,5 +269,5 @@ def status(log: LedgerFile) -> Status:
         smallest_gain=ledger.least_gain(),
         totals=[totals[number] for number in ledger.wins if number in totals],
         max_cost=start.max_cost,
-        protect=start.tree.protect if start.tree else None,
+        protect=getattr(start.tree, "protect", None),
     )

@@ -15,9 +15,6 @@ from scipy import special
 from jaxbench.tuning.confirm import batch_ends
 from jaxbench.tuning.settings import MAX_SEEDS, Settings
 
-ENGINE_SCREEN, SCRIPT_SCREEN = 64, 8
-"""The most seeds of a screen."""
-
 SCREEN_TRIALS = 4
 """On each of those seeds, however many axes an arm has."""
 

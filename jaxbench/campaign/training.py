@@ -11,7 +11,8 @@ from jaxbench.campaign.events import Start
 from jaxbench.campaign.ledger import first_root
 from jaxbench.campaign.ledger_file import LedgerFile
 from jaxbench.campaign.stopping import Screen
-from jaxbench.judge.study import Study, grow
+from jaxbench.experiment.growth import grow
+from jaxbench.judge.study import Study
 from jaxbench.progress import watching
 from jaxbench.spec import events
 from jaxbench.spec.runner import Identity, Runner, RunnerOptions, ScriptOptions, Task
@@ -45,7 +46,8 @@ class CampaignTraining:
         self, task: Task, start: Start, log: LedgerFile, of_scripts: ScriptOptions
     ) -> None:
         seed = Seed(first_root(start.seed), 0, tuning=True)
-        self.task, self.sealed, rows = task.sealed(seed) or (task, task, 0)
+        self.given_task = task
+        self.task, self.sealed, rows = task.can.sealed(seed) or (task, task, 0)
         note = (
             f"Only confirmations are scored on {rows:,} sealed rows, "
             "and the verdicts hold for those."
@@ -59,7 +61,7 @@ class CampaignTraining:
     def watched(self) -> Iterator[Self]:
         """This training with its progress shown. Each notice is given once."""
         said, own = set[str](), copy.copy(self)
-        with watching.watched() as show:
+        with watching.watched(at_once=self.start.pace.runs_are_dear) as show:
 
             def listen(event: events.Event) -> None:
                 is_idle = isinstance(event, events.StageStarted) and not event.runs
@@ -68,17 +70,16 @@ class CampaignTraining:
                 said.update([event.text] if isinstance(event, events.Notice) else [])
 
             own.listener = listen
-            if self.start.tree:  # Its data may have changed, which only the saved runs' keys show.
+            if self.start.pace.data_may_change:  # Only the saved runs' keys would show it.
                 own._screened = {}
             yield own
 
     @property
     def of_scripts(self) -> ScriptOptions:
         """Where scripts run, for how long, and what they only read."""
-        if not (tree := self.start.tree):
-            return ScriptOptions(self._given.executor)
-        read_only = [*tree.read_only, *self._given.read_only]
-        return self._given._replace(timeout=tree.timeout, read_only=read_only)
+        limits = self.start.limits
+        read_only = [*limits.read_only, *(self._given.read_only or ())]
+        return self._given._replace(timeout=limits.timeout, read_only=read_only or None)
 
     @contextlib.contextmanager
     def runner(self, folder: Path | None = None, sealed: bool = False) -> Iterator[Runner]:
@@ -91,8 +92,8 @@ class CampaignTraining:
             yield runner
 
     def runs_folder(self, number: int) -> Path | None:
-        """Where an attempt's runs are kept. Only a script's are, with their logs."""
-        return self._log.folder / place_of(number) if self.start.tree else None
+        """Where an attempt's runs are kept. Only dear ones are, with their logs."""
+        return self._log.folder / place_of(number) if self.start.pace.runs_are_dear else None
 
     def identify(self, arm: AnyArm) -> Identity:
         """The arm's identity, as its functions are now."""

@@ -181,20 +181,23 @@ def write_page(now: Status, folder: Path) -> Path | None:
     return _write(folder / PAGE, as_html(now))
 
 
+_AN_IDEA = {"engine": "idea.py", "tree": "."}
+
+
 def _template(name: str) -> string.Template:
     return string.Template(resources.files("jaxbench.campaign").joinpath(name).read_text("utf-8"))
 
 
 def write_instructions(start: events.Start, folder: Path) -> None:
     """One page that tells an agent what to do."""
-    script, tree = start.stored.script or {}, start.tree
+    script = start.stored.script or {}
     command = script.get("command", "the function")
     facts = {
         "track": start.track.name,
         "metric": start.track.metric,
         "baseline": start.name,
         "command": secrets.masked(command if isinstance(command, str) else shlex.join(command)),
-        "protected": listing(tree.protect) if tree and tree.protect else "none",
+        "protected": listing(start.limits.protect) or "none",
         "replaced": listing(map(repr, script.get("replace") or ())) or "none",
     }
     values = {name: text.escaped(value) for name, value in facts.items()} | {
@@ -202,11 +205,11 @@ def write_instructions(start: events.Start, folder: Path) -> None:
         "alpha": f"{start.alpha:g}",
         "cap": f"It may be at most {start.max_cost:g}." if start.max_cost else "There is no limit.",
         "margin": f"{100 * start.margin:g}",
-        "timeout": f"{tree.timeout:g}" if tree and tree.timeout else "",
+        "timeout": f"{start.limits.timeout or 0:g}",
         "folder": shlex.quote(printable(str(folder))),
-        "idea": "." if tree else "idea.py",
+        "idea": _AN_IDEA[start.kind],
     }
-    loop = _template(f"loop_{'tree' if tree else 'engine'}.md.template").substitute(values)
+    loop = _template(f"loop_{start.kind}.md.template").substitute(values)
     _write(
         folder / INSTRUCTIONS, _template("instructions.md.template").substitute(values, loop=loop)
     )

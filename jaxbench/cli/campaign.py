@@ -16,6 +16,7 @@ import jaxbench as jb
 from jaxbench.cli import options as o
 from jaxbench.cli import output, runtime
 from jaxbench.cli import script as s
+from jaxbench.experiment.invocation import Command
 from jaxbench.spec import secrets
 from jaxbench.storage import folders
 
@@ -114,7 +115,7 @@ def start(
         bool, Option("--unprotected", help="Let attempts change even the scoring code.")
     ] = False,
     scores: s.Scores,
-    arms: s.Arms,
+    arms: s.ArmFlags,
     width: Annotated[int | None, Option(metavar="N", help="Fills {width}.")] = None,
     where: s.Workers,
     timeout: s.Timeout = None,
@@ -244,6 +245,7 @@ def _deliver(report: "jb.Report", to: o.Output) -> None:
 @app.command()
 @o.grouped
 def check(
+    context: typer.Context,
     folder: Folder,
     *,
     track: Annotated[list[str] | None, Option(metavar="NAME", help="Repeatable.")] = None,
@@ -256,13 +258,14 @@ def check(
     """Judge the champion against the first baseline, across tracks, widths and lengths."""
     with opened(folder, where, to.as_json) as campaign:
         axes = track or None, width or None, epochs or None
-        report = campaign.check(*axes, out=to.out, **seeds.given())
+        report = campaign.check(*axes, out=to.out, command=Command(context.obj), **seeds.given())
     _deliver(report, to)
 
 
 @app.command()
 @o.grouped
 def ablate(
+    context: typer.Context,
     folder: Folder,
     *,
     off: o.Off = None,
@@ -276,5 +279,7 @@ def ablate(
         raise jb.InputError("Say what to switch off, such as --off momentum=0.")
     with opened(folder, where, to.as_json) as campaign:
         parts = s.off_values(off) if campaign.on_scripts else o.literals(off)
-        report = campaign.ablate(parts, factorial=factorial, out=to.out, **seeds.given())
+        report = campaign.ablate(
+            parts, factorial=factorial, out=to.out, command=Command(context.obj), **seeds.given()
+        )
     _deliver(report, to)

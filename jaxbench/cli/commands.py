@@ -47,6 +47,7 @@ Idea = Annotated[str, Argument(metavar="NAME|FILE.py", help="A file defines `exp
 @app.command()
 @o.grouped
 def run(
+    context: typer.Context,
     idea: Idea,
     *,
     seeds: o.Seeds = "8",
@@ -65,10 +66,16 @@ def run(
     path, count = idea_files.locate(idea), o.seed_count(seeds)
     with output.delivering(to, distributed) as deliver:
         chosen = chosen_track(track, table._asdict())
+        command = idea_files.command_of(context.obj, [idea])
         experiment = idea_files.load(path, track=chosen, epochs=epochs, steps=steps, model=model)
         deliver(
             (jb.plan if dry_run else jb.run)(
-                experiment, seeds=count, out=to.out, standard=standard, **how._asdict()
+                experiment,
+                seeds=count,
+                out=to.out,
+                standard=standard,
+                command=command,
+                **how._asdict(),
             )
         )
 
@@ -76,6 +83,7 @@ def run(
 @app.command()
 @o.grouped
 def suite(
+    context: typer.Context,
     idea: Idea,
     *,
     track: Annotated[list[str] | None, Option(metavar="NAME", help="Repeatable.")] = None,
@@ -96,6 +104,7 @@ def suite(
     path, count = idea_files.locate(idea), o.seed_count(seeds)
     with output.delivering(to, distributed) as deliver:
         tracks = list(filter(None, [*(track or ()), chosen_track(None, table._asdict())]))
+        command = idea_files.command_of(context.obj, [idea])
         experiment = idea_files.load(path, model=model, steps=steps)
         axes = tracks or None, width or None, epochs or None
         deliver(
@@ -104,6 +113,7 @@ def suite(
                 *axes,
                 seeds=count,
                 out=to.out,
+                command=command,
                 **how._asdict(),
             )
         )
@@ -112,6 +122,7 @@ def suite(
 @app.command()
 @o.grouped
 def race(
+    context: typer.Context,
     optimizers: Annotated[
         list[str], Argument(metavar="OPTIMIZER|FILE.py...", help="The first is the baseline.")
     ],
@@ -143,6 +154,9 @@ def race(
         **how._asdict(),
     }
     with output.delivering(to, distributed) as deliver:
+        given["command"] = idea_files.command_of(
+            context.obj, filter(idea_files.is_file, optimizers)
+        )
         arms = [
             idea_files.load_arm(name) if idea_files.is_file(name) else name for name in optimizers
         ]
@@ -157,6 +171,7 @@ def race(
 @app.command()
 @o.grouped
 def ablate(
+    context: typer.Context,
     idea: Annotated[
         str, Argument(metavar="NAME|FILE.py", help="A file defines `experiment` or `idea`.")
     ],
@@ -185,6 +200,7 @@ def ablate(
     given = {"factorial": factorial, "seeds": o.seed_count(seeds), "out": to.out, **how._asdict()}
     with output.delivering(to, distributed) as deliver:
         chosen = chosen_track(track, table._asdict())
+        given["command"] = idea_files.command_of(context.obj, [idea])
         arm, where = idea_files.load_idea(
             path, track=chosen, epochs=epochs, steps=steps, model=model
         )
@@ -197,6 +213,7 @@ app.command(cls=script.WithPairs)(script.script)
 @app.command()
 @o.grouped
 def compare(
+    context: typer.Context,
     file: Annotated[
         Path, Argument(help="A table of all arms, or the baseline's scores or folder of logs.")
     ],
@@ -211,13 +228,14 @@ def compare(
     given = {name: value for name, value in how._asdict().items() if value is not None}
     given["where"] = o.assignments("--where", "COLUMN=VALUE", how.where)
     with output.delivering(to) as deliver:
-        deliver(report := jb.compare(file, second, out=to.out, **given))
+        deliver(report := jb.compare(file, second, out=to.out, command=context.obj, **given))
         output.complain(report.to_dict()["notes"][0], as_json=False)
 
 
 @app.command()
 @o.grouped
 def audit(
+    context: typer.Context,
     report: Annotated[Path, Argument(help="A report file or a run folder.")],
     *,
     to: o.Output,
@@ -225,7 +243,7 @@ def audit(
 ) -> None:
     """Recompute a report and look for faults in its experiment."""
     with output.delivering(to) as deliver:
-        deliver(jb.audit(report, out=to.out, accept=accept or ()))
+        deliver(jb.audit(report, out=to.out, accept=accept or (), command=context.obj))
 
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that --out named.")]

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 from typer.core import TyperCommand
 
 import jaxbench as jb
 from jaxbench.cli import options as o
 from jaxbench.cli import output
+from jaxbench.experiment.invocation import Command
 from jaxbench.spec.errors import InputError, unknown
 from jaxbench.storage import scratch
 
@@ -80,7 +81,7 @@ class Scores(NamedTuple):
         )
 
 
-class Arms(NamedTuple):
+class ArmFlags(NamedTuple):
     """How the commands become arms, named as in `jb.Script`."""
 
     name: Annotated[list[str] | None, Option(help="One for each command, in order.")] = None
@@ -248,6 +249,7 @@ def off_values(clauses: list[str] | None) -> dict[str, object]:
 
 @o.grouped
 def script(
+    context: Context,
     commands: Annotated[
         list[str],
         Argument(
@@ -257,7 +259,7 @@ def script(
     ],
     *,
     scores: Scores,
-    arms: Arms,
+    arms: ArmFlags,
     where: Workers,
     timeout: Timeout = None,
     sources: Sources = None,
@@ -300,6 +302,7 @@ def script(
         "if_changed": if_changed,
         "read_only": where.read_only,
         "out": to.out,
+        "command": Command(context.obj),
     }
     given |= how._asdict() | ({} if count is None else {"seeds": count})
     length, subject = epochs[0] if epochs else None, list[Any]()

@@ -11,7 +11,6 @@ import typer.main
 
 from jaxbench.cli import output
 from jaxbench.cli.commands import app
-from jaxbench.experiment import invocation
 from jaxbench.spec import errors
 
 
@@ -57,13 +56,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         atexit.register(gc.freeze)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
-    token = invocation.command.set(list(arguments))
     as_json = "--json" in arguments
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             _warn_of_repeats(arguments)
-            status = app(list(arguments), prog_name="jaxbench", standalone_mode=False)
+            status = app(
+                list(arguments), prog_name="jaxbench", standalone_mode=False, obj=list(arguments)
+            )
     except Exception as error:
         # Typer's releases keep the class of a usage error in different modules.
         if hasattr(error, "format_message"):
@@ -75,6 +75,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
         else:
             output.complain(message, as_json, "error: ")
         status = 2
-    finally:
-        invocation.command.reset(token)
     sys.exit(status or 0)

@@ -97,7 +97,7 @@ def _cores() -> int:
     return max(1, min(cores or 1, -(-quota[0] // quota[1]) if quota else cores or 1))
 
 
-def detect() -> Backend:
+def detect(quick: bool = False) -> Backend:
     """Look at the machine, and at JAXBENCH_LAYOUT."""
     devices = tuple(jax.local_devices())
     on_cpu = devices[0].platform == "cpu"
@@ -107,4 +107,6 @@ def detect() -> Backend:
     memory = min([psutil.virtual_memory().total, *_cgroup_limit("memory.max")]) // len(devices)
     if not on_cpu:
         memory = (devices[0].memory_stats() or {}).get("bytes_limit", memory)
-    return Backend(devices, _cores(), memory, layout == "wide", choices.current(on_cpu))
+    usual = choices.CPU if on_cpu else choices.ACCELERATOR
+    chosen = dataclasses.replace(usual, quick=quick or usual.quick)
+    return Backend(devices, _cores(), memory, layout == "wide", chosen)

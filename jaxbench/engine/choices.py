@@ -4,10 +4,7 @@ Work is counted in FLOPs, with memory traffic converted at `work_per_byte`. A st
 its work for each of its operations, over all the runs in a call. It says how full a kernel is.
 """
 
-import contextlib
-import contextvars
 import dataclasses
-from collections.abc import Iterator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,21 +55,3 @@ ACCELERATOR = Choices()
 CPU = Choices(
     free_density=1e6, fill_density=4e7, alone_density=2e6, call_work=5e11, memory_share=0.4
 )
-
-_changes: contextvars.ContextVar[tuple[tuple[str, object], ...]]
-_changes = contextvars.ContextVar("changes", default=())
-
-
-def current(on_cpu: bool) -> Choices:
-    """The choices for a kind of device."""
-    return dataclasses.replace(CPU if on_cpu else ACCELERATOR, **dict(_changes.get()))  # type: ignore[arg-type]
-
-
-@contextlib.contextmanager
-def using(**changes: object) -> Iterator[None]:
-    """Override some choices inside a `with` block."""
-    token = _changes.set((*_changes.get(), *changes.items()))
-    try:
-        yield
-    finally:
-        _changes.reset(token)

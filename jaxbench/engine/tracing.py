@@ -1,6 +1,7 @@
 """Finding the traced run that serves each configuration of an arm."""
 
 import contextlib
+import dataclasses
 import types
 import uuid
 import warnings
@@ -63,6 +64,17 @@ def _is_library_code(function: object) -> bool:
         and function.__closure__ is None
         and function.__globals__.get("__name__", "").startswith(("optax.", "jaxbench.tracks."))
     )
+
+
+def _parts_of(arm: Arm) -> tuple[object, ...]:
+    """Every field of the arm that bears on its learner, whatever fields an arm may come to have."""
+    elsewhere = ("space", "retune", "name", "model")
+    return tuple(getattr(arm, f.name) for f in dataclasses.fields(arm) if f.name not in elsewhere)
+
+
+def _is_known(part: object) -> bool:
+    """Whether a part of an arm means the same whenever it is traced."""
+    return isinstance(part, int | float | str) or _is_library_code(part)
 
 
 class Tracer:
@@ -202,10 +214,8 @@ class Tracer:
             and arm.frozen is None
             and all(map(_is_library_code, functions))
         )
-        parts = (arm.penalty, arm.loss, arm.augment, arm.init, arm.average)
-        known_arm = (
-            known_model and _is_library_code(arm.optimizer) and all(p is None for p in parts)
-        )
+        parts = _parts_of(arm)
+        known_arm = known_model and type(arm) is Arm and all(map(_is_known, parts))
         model_key = repr((method.model_spec, type(getattr(method.model_spec, "outputs", None))))
         context = (self._context, feed.budget.batch, tuple(track.metrics))
 
@@ -229,7 +239,7 @@ class Tracer:
         with contextlib.nullcontext() if known_arm else occasion(self._occasion):
             return recall(
                 known_arm,
-                (arm.optimizer, arm.accumulate, knobs, self._precision, feed.budget.steps),
+                (parts, knobs, self._precision, feed.budget.steps),
                 assemble,
             )
 

@@ -63,7 +63,10 @@ def _is_out_of_memory(error: BaseException | None) -> bool:
 
 
 class Trainer:
-    """Trains runs on one track. `data` may be that of another trainer on the same source."""
+    """Trains runs on one track. `data` may be that of another trainer on the same source.
+
+    With `quick`, programs are compiled in less time, and run a little slower.
+    """
 
     def __init__(
         self,
@@ -71,8 +74,9 @@ class Trainer:
         options: RunnerOptions,
         store: EngineRuns | None,
         data: Data | None = None,
+        quick: bool = False,
     ) -> None:
-        self.track, self.backend = track, backend.detect()
+        self.track, self.backend = track, backend.detect(quick)
         self.precision = precisions.resolve(options.precision, self.backend)
         self.data = data or data_for(track, self.backend, options.root)
         self.budget = self.data.budget(track, options.points)

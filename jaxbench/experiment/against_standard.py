@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Mapping
 
-from jaxbench.judge.study import Study, grow
+from jaxbench.experiment.growth import grow
+from jaxbench.judge.study import Study
 from jaxbench.report import training
 from jaxbench.report.document import Document
 from jaxbench.spec import errors
@@ -15,7 +16,7 @@ from jaxbench.tuning.stages import most_flops
 def arm_for(task: Task, named: Mapping[str, AnyArm]) -> AnyArm | None:
     """The standard baseline, if any rival could win in a way that calls for it."""
     baseline, *rivals = named.values()
-    return next(filter(None, (task.standard_for(baseline, rival) for rival in rivals)), None)
+    return next(filter(None, (task.can.standard_for(baseline, rival) for rival in rivals)), None)
 
 
 def added(document: Document, study: Study, runner: Runner, standard: AnyArm | None) -> Document:
@@ -30,7 +31,7 @@ def added(document: Document, study: Study, runner: Runner, standard: AnyArm | N
         return document
     higher = study.setup.higher_is_better
     best = min(winners, key=lambda arm: badness(arm.confirmed.chosen.test.tolist(), higher))
-    if runner.task.standard_for(baseline, best.tuning.arm) is None:
+    if runner.task.can.standard_for(baseline, best.tuning.arm) is None:
         return document
     once = dataclasses.replace(study.settings, seeds=study.seeds, max_seeds=None, max_runs=None)
     flops = most_flops(runner, baseline)

@@ -26,7 +26,7 @@ def _checked(role: str, function: Callable[..., Check | bool], *given: object) -
 
 def math_check(function: Callable[[], Check | bool] | None, task: Task) -> CheckRecord | None:
     """What an idea's analytic check finds at full precision, if it has one."""
-    with task.full_precision():
+    with task.can.full_precision():
         return function and _checked("math_check", function)
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from jaxbench.experiment.description import Description
 from jaxbench.project.stamps import digest
 from jaxbench.report import report
 from jaxbench.report.document import Document
@@ -51,6 +52,18 @@ def seen_by_training(
                 asked = training.seeds_asked or str(training.n_seeds)
                 looks.append(((training.seed, asked), training.n_seeds))
     return _before(looks, (settings.seed, settings.asked), settings.alpha)
+
+
+def of_cells(
+    description: Description, runners: Sequence[Runner], settings: Settings
+) -> tuple[list[list[str]], list[int]]:
+    """The ids of each cell's arms, and the earlier looks of the cell that has had the most."""
+    ids = []
+    seen: list[int] = []
+    for cell, runner, folder in zip(description.cells, runners, description.folders, strict=True):
+        ids.append([] if folder is None else arm_ids(runner, cell.arms.values()))
+        seen = max(seen, seen_by_training(folder, list(cell.arms), ids[-1], settings), key=len)
+    return ids, seen
 
 
 def seen_in_scores(out: Out, alpha: float) -> Callable[[Sequence[Sequence[float]]], list[int]]:

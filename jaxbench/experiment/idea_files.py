@@ -5,11 +5,12 @@ import dataclasses
 import itertools
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxbench.experiment.invocation import Command, IdeaText
 from jaxbench.spec.errors import InputError, unknown
 from jaxbench.tables import files
 
@@ -17,9 +18,6 @@ if TYPE_CHECKING:
     from jaxbench.spec.experiment import Arm, Experiment
 
 _numbers = itertools.count()
-
-AS_RUN: dict[Path, str] = {}
-"""The text of each file that has been run. The user may edit it while its experiment trains."""
 
 
 def built_in() -> dict[str, Path]:
@@ -48,23 +46,27 @@ def locate(name: str) -> Path:
     raise unknown("idea", name, known)
 
 
-def names_in(path: Path, builtins: Mapping[str, object] | None = None) -> dict[str, object]:
-    """Run the file, as `python` would, and give its names. It may have `builtins` of its own."""
+def names_in(
+    path: Path, builtins: Mapping[str, object] | None = None, text: str | None = None
+) -> dict[str, object]:
+    """Run the file, as `python` would, and give its names. It may have `builtins` of its own.
+
+    `text` is its content, if that has been read already.
+    """
     name = f"jaxbench_idea_{next(_numbers)}"
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = str(path)
     vars(module).update({"__builtins__": builtins} if builtins else {})
     if path not in built_in().values():
         sys.path.insert(0, str(path.resolve().parent))
-    AS_RUN[path] = files.read_text(path)
-    exec(compile(AS_RUN[path], str(path), "exec"), vars(module))
+    exec(compile(files.read_text(path) if text is None else text, str(path), "exec"), vars(module))
     return vars(module)
 
 
-def named_by(word: str) -> Path | None:
-    """The user's file that a command's word stood for, if this process has run one."""
-    found = (path for path in (Path(word), Path(f"{word}.py")) if path in AS_RUN)
-    return None if word in built_in() else next(found, None)
+def command_of(words: Sequence[str], ideas: Iterable[str] = ()) -> Command:
+    """The command, with the text that each of the user's idea files has as it begins."""
+    paths = {word: locate(word) for word in ideas if word not in built_in()}
+    return Command(words, {k: IdeaText(path, files.read_text(path)) for k, path in paths.items()})
 
 
 def load(path: Path, **flags: Any) -> "Experiment":

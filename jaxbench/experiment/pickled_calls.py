@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
+from jaxbench.earlier.pickles import MovedUnpickler
 from jaxbench.scripts.script import Script
 from jaxbench.spec import errors, secrets
 from jaxbench.spec.model import comes_from
@@ -155,7 +156,7 @@ def pickled(name: str, arguments: Mapping[str, Any]) -> Pickled:
     return Pickled(file.getvalue(), pickler.files, pickler.tracks, sorted(pickler.variables))
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(MovedUnpickler):
     tracks: Sequence[Any] = ()
 
     def persistent_load(self, reference: tuple[str, Any]) -> object:

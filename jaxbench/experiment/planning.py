@@ -1,6 +1,5 @@
-"""What work would cost, found just before it would begin."""
+"""What work would cost."""
 
-import contextvars
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,13 +9,11 @@ from jaxbench.report import serial
 from jaxbench.spec.errors import printable
 from jaxbench.spec.runner import Runner
 from jaxbench.spec.runs import AnyArm
-from jaxbench.tuning import cost
+from jaxbench.tuning import fitting
 from jaxbench.tuning.settings import Settings
+from jaxbench.tuning.tuner import RunCount
 
 _PAGES_BYTES = 300_000
-
-only_planning = contextvars.ContextVar("only_planning", default=False)
-"""While this is set, an entry point raises `Ready` in place of training."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Plan:
         return dict(serial.strict(self))
 
     def __str__(self) -> str:
-        lines = [f"This takes {cost.RunCount(*self.runs)} runs."]
+        lines = [f"This takes {RunCount(*self.runs)} runs."]
         if self.seconds is not None and self.memory and self.disk:
             lines.append(
                 f"Expect about {duration(self.seconds)}, {self.memory / 1e6:,.0f} MB of memory, "
@@ -55,25 +52,18 @@ class Plan:
         return "\n".join(map(printable, [*lines, *(f"  {own}" for own in self.commands)]))
 
 
-class Ready(BaseException):
-    """Carries a plan out of the entry point that was about to train."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-
-
 def of_cells(
-    cells: Sequence[tuple[Runner, Mapping[str, AnyArm]]], settings: Settings, runs: cost.RunCount
+    cells: Sequence[tuple[Runner, Mapping[str, AnyArm]]], settings: Settings, runs: RunCount
 ) -> Plan:
     """Each arm is tried once, and its cost is multiplied by its share of the runs."""
     seconds, memory, disk, commands = 0.0, 0, 0.0, list[str]()
     for runner, named in cells:
         arms = list(named.values())
-        whole = sum(cost.run_count(runner, arms, settings)) / 2
-        alone = [sum(cost.run_count(runner, [arm, arm], settings)) for arm in arms]
+        whole = sum(fitting.run_count(runner, arms, settings)) / 2
+        alone = [sum(fitting.run_count(runner, [arm, arm], settings)) for arm in arms]
         for arm, weight in zip(arms, alone, strict=True):
-            commands += runner.first_commands(arm)
-            if own := runner.estimate(arm):
+            commands += runner.can.first_commands(arm)
+            if own := runner.can.estimate(arm):
                 count, kept = whole * weight / sum(alone), max(settings.looks(len(arms) - 1))
                 seconds += own.starting_seconds + count * own.run_seconds
                 disk += (

@@ -6,28 +6,22 @@ Nothing here is run but by `jb.rerun`.
 """
 
 import contextlib
-import contextvars
-import functools
-import inspect
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from jaxbench.experiment import idea_files, invocation, pickled_calls
+from jaxbench.experiment import pickled_calls
+from jaxbench.experiment.invocation import Command, IdeaText, Invocation
 from jaxbench.project import snapshot, sources
 from jaxbench.project.snapshot import Snapshot
 from jaxbench.scripts.script import Local
 from jaxbench.spec import errors, secrets
 from jaxbench.spec.runner import Task, TrackFacts
 from jaxbench.storage import folders, scratch
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 FOLDER, RECORD, CALL = "recipe", "recipe.json", "call.pickle"
 FORMAT_VERSION = 2
@@ -58,39 +52,15 @@ class Recipe(msgspec.Struct, frozen=True):
     variables: Sequence[str] = ()
 
 
-class _Call(NamedTuple):
-    name: str
-    arguments: Mapping[str, Any]
-
-
-_call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", default=None)
-
-
-def kept(function: Callable[P, T]) -> Callable[P, T]:
-    """An entry point whose arguments `keep` can see."""
-
-    @functools.wraps(function)
-    def noting(*arguments: P.args, **options: P.kwargs) -> T:
-        given = inspect.signature(function).bind(*arguments, **options).arguments
-        token = _call.set(_Call(function.__name__, given))
-        try:
-            return function(*arguments, **options)
-        finally:
-            _call.reset(token)
-
-    return noting
-
-
 def hashes(names: Iterable[str], origin: Path) -> dict[str, str]:
     """The SHA-256 of each of these files that exists."""
     paths = {name: origin / os.path.expanduser(name) for name in names}
     return {name: snapshot.file_hash(path) for name, path in paths.items() if os.path.isfile(path)}
 
 
-def _sources_of(word: str) -> Snapshot:
+def _sources_of(idea: IdeaText) -> Snapshot:
     """The idea's file as it was run, and the modules that it imported from beside it."""
-    path = idea_files.named_by(word)
-    assert path
+    path = idea.path
     home = path.absolute().parent
     files = (
         file
@@ -102,15 +72,16 @@ def _sources_of(word: str) -> Snapshot:
         name: snapshot.of_file(home / name) for name in names - sources.private_among(names, home)
     }
     marks = snapshot.of_file(path).marks if path.is_file() else ""
-    return taken | {path.name: snapshot.of_bytes(idea_files.AS_RUN[path].encode(), marks)}
+    return taken | {path.name: snapshot.of_bytes(idea.text.encode(), marks)}
 
 
-def _of_command(words: Sequence[str], blank: Recipe) -> tuple[Recipe, Snapshot]:
-    ideas = list(dict.fromkeys(filter(idea_files.named_by, words)))
+def _of_command(command: Command, blank: Recipe) -> tuple[Recipe, Snapshot]:
+    words = command.words
+    ideas = list(command.ideas)
     parts = {
         f"{number}/{name}": source
         for number, word in enumerate(ideas)
-        for name, source in _sources_of(word).items()
+        for name, source in _sources_of(command.ideas[word]).items()
     }
     named = (word.rpartition("=")[2] for word in words if not word.endswith(".py"))
     values = set(secrets.values_in(words, holds_commands=True))
@@ -125,12 +96,12 @@ def _of_command(words: Sequence[str], blank: Recipe) -> tuple[Recipe, Snapshot]:
     return recipe, parts
 
 
-def _of_call(call: _Call, blank: Recipe) -> tuple[Recipe, Snapshot]:
+def _of_call(call: Invocation, blank: Recipe) -> tuple[Recipe, Snapshot]:
     given = {name: value for name, value in call.arguments.items() if name not in _OF_THIS_TIME}
     if not isinstance(given.get("executor"), Local):  # A cluster's client ends with its process.
         given.pop("executor", None)
     try:
-        content, files, tracks, variables = pickled_calls.pickled(call.name, given)
+        content, files, tracks, variables = pickled_calls.pickled(call.function, given)
     except Exception as error:
         return replace(blank, lacking=secrets.scrubbed(errors.summary(error))), {}
     recipe = replace(blank, files=hashes(files, Path.cwd()), tracks=tracks, variables=variables)
@@ -148,16 +119,14 @@ def _write(recipe: Recipe, parts: Snapshot, folder: Path) -> None:
     snapshot.write(parts, folder)
 
 
-def keep(out: Path, task: Task) -> None:
-    """Write the recipe of the entry point that is running, if `out` is its own folder."""
-    call = _call.get()
-    if call is None or Path(call.arguments.get("out") or "") != out:
-        return
-    words = invocation.command.get()
+def keep(out: Path, call: Invocation, task: Task) -> None:
+    """Write the recipe of a call in its output folder."""
     blank = Recipe(FORMAT_VERSION, str(Path.cwd()), None, [], {}, task.facts())
     # Saving the report will say that the disk is full.
     with contextlib.suppress(OSError, errors.MachineError):
-        recipe, parts = _of_command(words, blank) if words else _of_call(call, blank)
+        recipe, parts = (
+            _of_command(call.command, blank) if call.command.words else _of_call(call, blank)
+        )
         _write(recipe, parts, out / FOLDER)
 
 

@@ -13,11 +13,11 @@ from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.space import plain_value
 from jaxbench.tuning.walls import Found, Walls
 
-Source: TypeAlias = Report | str | os.PathLike[str] | None
+Earlier: TypeAlias = Report | str | os.PathLike[str] | None
 Starts: TypeAlias = Mapping[str, Found]
 
 
-def _opened(source: Source) -> Report:
+def _opened(source: Earlier) -> Report:
     found = load(Path(source)) if isinstance(source, str | os.PathLike) else source
     if not isinstance(found, Report):
         raise InputError(
@@ -51,12 +51,12 @@ def _by_name(report: Report, names: Collection[str]) -> Starts:
     return starts
 
 
-def of_arms(source: Source, names: Collection[str]) -> Starts:
+def of_arms(source: Earlier, names: Collection[str]) -> Starts:
     """The starts of those arms that the earlier report has."""
     return {} if source is None else _by_name(_opened(source), names)
 
 
-def of_cells(source: Source, names: Collection[str], places: Sequence[Place]) -> list[Starts]:
+def of_cells(source: Earlier, names: Collection[str], places: Sequence[Place]) -> list[Starts]:
     """The starts for each cell of a suite. Of an earlier suite, each takes the most alike cell."""
     report = None if source is None else _opened(source)
     if not (report and isinstance(suite := document_of(report), Suite)):

@@ -15,7 +15,7 @@ from jaxbench.judge.looks import Look
 from jaxbench.judge.study import Study
 
 
-class Design(NamedTuple):
+class Parts(NamedTuple):
     """The parts, and whether they are switched off in every combination or one at a time."""
 
     parts: Sequence[str]
@@ -37,7 +37,7 @@ class Design(NamedTuple):
 class Ablation:
     """A study of a design's variants, in their order."""
 
-    design: Design
+    design: Parts
     study: Study
     looks: Sequence[Look] = ()
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,14 +17,12 @@ from jaxbench.judge.evidence import (
 )
 from jaxbench.judge.looks import Look
 from jaxbench.judge.rules import runs
-from jaxbench.spec.runner import Runner, Setup
-from jaxbench.spec.runs import AnyArm, Course
-from jaxbench.spec.seeds import Seed
+from jaxbench.spec.runner import Setup
+from jaxbench.spec.runs import Course
 from jaxbench.spec.space import Log, Range, ranges, step_size_in, step_size_of
 from jaxbench.stats import rounding
 from jaxbench.tuning.settings import Settings, margin_for
-from jaxbench.tuning.stages import TrainedArm, most_flops, train_arms
-from jaxbench.tuning.walls import Found
+from jaxbench.tuning.tuner import TrainedArm
 
 
 def _range_evidence(arm: TrainedArm, name: str, axis: Range) -> RangeEvidence:
@@ -178,36 +176,3 @@ class Study:
         least = min(t.p_value for one in self.decisions if (t := one.evidence.comparison))
         spent = float(f"{self.settings.alpha * self.share:.12g}")
         return Look(self.seeds, spent, least, [one.practical for one in self.decisions])
-
-
-def grow(
-    runner: Runner,
-    arms: Mapping[str, AnyArm],
-    settings: Settings,
-    starts: Mapping[str, Found] | None = None,
-    *,
-    flops: float | None = None,
-    references: bool = True,
-    math_passed: bool | None = None,
-    in_campaign: bool = False,
-    arm_ids: Sequence[str] = (),
-) -> Iterator[Study]:
-    """Carry out the protocol on `runner`, and yield the study after each batch of seeds.
-
-    Args:
-        starts: Where the arms that it names begin their search.
-        flops: What each run gets at equal compute; by default what the first arm needs.
-        references: Whether the reference predictors are scored on the same seeds.
-    """
-    listed, scores = list(arms.values()), list[dict[str, float]]()
-    if settings.budget == "compute":
-        runner.equalise(flops or most_flops(runner, listed[0]))
-    if references:
-        runner.expect_references(listed)
-    for trained in train_arms(runner, arms, settings, starts or {}):
-        new = range(len(scores), len(trained[0].confirmed.chosen))
-        if references:
-            scores += runner.references(listed, [Seed(settings.seed, number) for number in new])
-        by_name = {name: [own[name] for own in scores] for one in scores[:1] for name in one}
-        known = runner.setup, settings, trained, by_name, runner.resumed, math_passed
-        yield Study(*known, in_campaign=in_campaign, arm_ids=arm_ids)

@@ -119,7 +119,7 @@ class Method:
             learner = adapters.augmented(learner, augment, outputs)
         if self.arm.init:
             learner = adapters.initialised(learner, self._bound("init", traced))
-        return learner
+        return self.arm.wrapped(learner)
 
     def model(self, traced: Traced, inputs: Tree, outputs: int) -> Model:
         """The arm's model, for data and outputs whose last axes have these sizes."""

@@ -1,7 +1,7 @@
 """The calling convention that linen, NNX, Equinox and plain models are adapted to."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 
@@ -30,11 +30,24 @@ class Forward(NamedTuple):
     activations: Any
 
 
+class Apply(Protocol):
+    """One pass through a model. The layers whose state lies at a `frozen` path keep that state."""
+
+    def __call__(
+        self, weights: Weights, key: jax.Array, x: Tree, train: bool, frozen: Collection[str] = ()
+    ) -> Forward: ...
+
+
 class Model(NamedTuple):
     """`init(key, x)` and `apply(weights, key, x, train)`, both pure."""
 
     init: Callable[[jax.Array, Tree], Weights]
-    apply: Callable[[Weights, jax.Array, Tree, bool], Forward]
+    apply: Apply
+
+
+def state_path(*path: object) -> str:
+    """How `Apply` names the layer whose state lies at this path."""
+    return "/".join(map(str, ("state", *path)))
 
 
 def same_structure(a: Tree, b: Tree, is_leaf: Callable[[object], bool] | None = None) -> bool:

@@ -1,6 +1,6 @@
 """Equinox modules as a `Model`. Imported only if the user's code has imported Equinox."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import equinox as eqx
@@ -31,7 +31,9 @@ def adapt(construct: Callable[..., Any]) -> Model:
         module, state = build(key)
         return Weights(module, jax.tree.leaves(state))
 
-    def apply(weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
+    def apply(
+        weights: Weights, key: jax.Array, x: Tree, train: bool, frozen: Collection[str] = ()
+    ) -> Forward:
         module = weights.params if train else eqx.nn.inference_mode(weights.params)
         names = parameters_of(module.__call__)
         stateful = "state" in names and bool(
@@ -85,9 +87,11 @@ def filtered(model: Model, stand_in: Callable[[], Model]) -> Model:
         fixed = [leaf for leaf, (array, inexact) in pairs if array and not inexact]
         return Weights(jax.tree.unflatten(structure, trained), {"fixed": fixed, "layers": state})
 
-    def apply(weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
+    def apply(
+        weights: Weights, key: jax.Array, x: Tree, train: bool, frozen: Collection[str] = ()
+    ) -> Forward:
         if not _holds(eqx.Module, weights.params):
-            return model.apply(weights, key, x, train)
+            return model.apply(weights, key, x, train, frozen)
         # XLA discards this initialisation's arrays.
         fresh, structure = jax.tree.flatten(model.init(key, x).params)
         trained, fixed = iter(jax.tree.leaves(weights.params)), iter(weights.state["fixed"])
@@ -96,7 +100,7 @@ def filtered(model: Model, stand_in: Callable[[], Model]) -> Model:
             for leaf, (array, inexact) in zip(fresh, kinds(key, x), strict=True)
         ]
         whole = Weights(jax.tree.unflatten(structure, leaves), weights.state["layers"])
-        forward = model.apply(whole, key, x, train)
+        forward = model.apply(whole, key, x, train, frozen)
         return forward._replace(state={**weights.state, "layers": forward.state})
 
     return Model(init, apply)

@@ -1,7 +1,6 @@
 """A model of which some weights are given, and never trained."""
 
-from collections.abc import Mapping
-from contextvars import ContextVar
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -9,13 +8,6 @@ import jax.numpy as jnp
 
 from jaxbench.models.base import Forward, Model, Tree, Weights
 from jaxbench.spec.errors import InputError, unknown
-
-_layers: ContextVar[frozenset[str]] = ContextVar("layers", default=frozenset())
-
-
-def has_frozen_state(*path: object) -> bool:
-    """While a model is applied: whether the layer whose state lies at this path has it frozen."""
-    return "/".join(map(str, ("state", *path))) in _layers.get()
 
 
 def path_name(path: Any) -> str:
@@ -28,34 +20,34 @@ def by_path(tree: Tree) -> dict[str, Any]:
     return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def restored(weights: Weights, frozen: Mapping[str, Any]) -> Weights:
+def restored(weights: Weights, fixed: Mapping[str, Any]) -> Weights:
     """`weights` with the frozen arrays back in their places, where it holds None."""
     whole: Weights = jax.tree_util.tree_map_with_path(
-        lambda path, leaf: frozen.get(path_name(path)) if leaf is None else leaf,
+        lambda path, leaf: fixed.get(path_name(path)) if leaf is None else leaf,
         weights,
         is_leaf=lambda leaf: leaf is None,
     )
     return whole
 
 
-def _removed(weights: Weights, frozen: Mapping[str, Any]) -> Weights:
+def _removed(weights: Weights, fixed: Mapping[str, Any]) -> Weights:
     rest: Weights = jax.tree_util.tree_map_with_path(
-        lambda path, leaf: None if path_name(path) in frozen else leaf, weights
+        lambda path, leaf: None if path_name(path) in fixed else leaf, weights
     )
     return rest
 
 
-def with_frozen(model: Model, frozen: Mapping[str, jax.Array]) -> Model:
-    """`model`, whose weights hold None in place of each of `frozen`, by its path in `Weights`.
+def with_frozen(model: Model, fixed: Mapping[str, jax.Array]) -> Model:
+    """`model`, whose weights hold None in place of each of `fixed`, by its path in `Weights`.
 
     None is an empty pytree, so a frozen array gets no gradient, optimizer state or checkpoint.
     """
 
-    statistics = [path for path in frozen if path.startswith("state/")]
+    statistics = [path for path in fixed if path.startswith("state/")]
 
     def init(key: jax.Array, x: Tree) -> Weights:
         own = by_path(weights := model.init(key, x))
-        for path, given in frozen.items():
+        for path, given in fixed.items():
             kind, _, name = path.partition("/")
             if path not in own:
                 names = [other.partition("/")[2] for other in own if other.startswith(kind)]
@@ -70,22 +62,21 @@ def with_frozen(model: Model, frozen: Mapping[str, jax.Array]) -> Model:
                     f"The frozen weight {name!r} has shape {given.shape}, but the model's has "
                     f"{jnp.shape(own[path])}. Check the model's sizes, and any transposes."
                 )
-        if not jax.tree.leaves((rest := _removed(weights, frozen)).params):
+        if not jax.tree.leaves((rest := _removed(weights, fixed)).params):
             raise InputError("Every weight is frozen. Leave out of frozen those that are to train.")
         return rest
 
-    def apply(weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
-        token = _layers.set(frozenset(path.rpartition("/")[0] for path in statistics))
-        try:
-            forward = model.apply(restored(weights, frozen), key, x, train)
-        finally:
-            _layers.reset(token)
+    def apply(
+        weights: Weights, key: jax.Array, x: Tree, train: bool, frozen: Collection[str] = ()
+    ) -> Forward:
+        layers = {*frozen, *(path.rpartition("/")[0] for path in statistics)}
+        forward = model.apply(restored(weights, fixed), key, x, train, layers)
         after = by_path(Weights((), forward.state)) if train else {}
-        if moved := [k for k in statistics if after.get(k, frozen[k]) is not frozen[k]]:
+        if moved := [k for k in statistics if after.get(k, fixed[k]) is not fixed[k]]:
             raise InputError(
                 f"The state {moved[0].partition('/')[2]!r} is frozen, but its layer goes on using "
                 "each batch's own statistics in training. Put that layer in inference mode."
             )
-        return forward._replace(state=_removed(Weights((), forward.state), frozen).state)
+        return forward._replace(state=_removed(Weights((), forward.state), fixed).state)
 
     return Model(init, apply)

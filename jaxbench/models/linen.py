@@ -6,15 +6,14 @@ import functools
 import inspect
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
 from flax.core import DenyList
 
-from jaxbench.models.base import Forward, Model, Tree, Weights, mode_flags, spread
-from jaxbench.models.frozen import has_frozen_state
+from jaxbench.models.base import Forward, Model, Tree, Weights, mode_flags, spread, state_path
 from jaxbench.spec.knobs import parameters_of
 
 T = TypeVar("T")
@@ -44,10 +43,12 @@ def _set_mode(train: bool, call: Callable[..., Any], args: Any, kwargs: Any, con
         object.__setattr__(layer, flag, own)
 
 
-def _keep_frozen(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+def _keep_frozen(
+    frozen: Collection[str], call: Callable[..., Any], args: Any, kwargs: Any, context: Any
+) -> Any:
     """A batch norm whose statistics are frozen uses them in training too."""
     layer = context.module
-    if layer.scope and has_frozen_state("batch_stats", *layer.scope.path):
+    if layer.scope and state_path("batch_stats", *layer.scope.path) in frozen:
         return _set_mode(False, call, args, kwargs, context)
     return call(*args, **kwargs)
 
@@ -125,10 +126,15 @@ def adapt(module: nn.Module) -> Model:
         state = {k: v for k, v in made.items() if not (k in ("params", *sown) or _grows(v))}
         return Weights(made.get("params", {}), state)
 
-    def apply(weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
+    def apply(
+        weights: Weights, key: jax.Array, x: Tree, train: bool, frozen: Collection[str] = ()
+    ) -> Forward:
         variables = {"params": weights.params, **weights.state}
         inputs, named = spread(module.__call__, x)  # type: ignore[operator]
-        with _in_mode(module, train) as (moded, flags), nn.intercept_methods(_keep_frozen):
+        with (
+            _in_mode(module, train) as (moded, flags),
+            nn.intercept_methods(functools.partial(_keep_frozen, frozen)),
+        ):
             call = functools.partial(moded.apply, variables, *inputs, **named, **flags)
             outputs, changed = _with_streams(
                 lambda rngs: call(rngs=rngs, mutable=DenyList("params")), key, train

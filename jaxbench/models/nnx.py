@@ -1,14 +1,13 @@
 """Flax NNX constructors as a `Model`. Imported only for them, as some flax releases fail to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxbench.models.base import Forward, Model, Tree, Weights, mode_flags, spread
-from jaxbench.models.frozen import has_frozen_state
+from jaxbench.models.base import Forward, Model, Tree, Weights, mode_flags, spread, state_path
 from jaxbench.spec.errors import mistake
 from jaxbench.spec.knobs import parameters_of
 
@@ -27,11 +26,13 @@ def adapt(construct: Callable[..., Any]) -> Model:
         params, _, state = nnx.state(build(key), nnx.Param, nnx.RngState, ...)
         return Weights(nnx.to_pure_dict(params), nnx.to_pure_dict(state))
 
-    def apply(weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
+    def apply(
+        weights: Weights, key: jax.Array, x: Tree, train: bool, frozen: Collection[str] = ()
+    ) -> Forward:
         # Building anew seeds dropout from this step's key. XLA discards the unused initialisation.
         module = build(key)
         nnx.update(module, weights.params, weights.state)
-        _set_mode(module, train)
+        _set_mode(module, train, frozen)
         names = parameters_of(module.__call__)  # type: ignore[operator]
         arguments: dict[str, Any] = mode_flags(names, train)
         if "rngs" in names:
@@ -47,16 +48,16 @@ def adapt(construct: Callable[..., Any]) -> Model:
     return Model(init, apply)
 
 
-def _set_mode(module: nnx.Module, train: bool) -> None:
+def _set_mode(module: nnx.Module, train: bool, frozen: Collection[str]) -> None:
     """Switch every layer, but for those that the constructor froze or whose state is frozen."""
-    frozen = [
+    held = [
         (layer, flag)
         for path, layer in nnx.iter_graph(module)
         for flag in ("deterministic", "use_running_average")
         if isinstance(layer, nnx.Module)
         and hasattr(layer, flag)
-        and (getattr(layer, flag) is True or has_frozen_state(*path))
+        and (getattr(layer, flag) is True or state_path(*path) in frozen)
     ]
     (module.train if train else module.eval)()
-    for layer, flag in frozen:
+    for layer, flag in held:
         setattr(layer, flag, True)

@@ -1,6 +1,6 @@
 """A pair of plain functions as a `Model`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -23,7 +23,9 @@ def adapt(init_fn: Callable[..., Any], apply_fn: Callable[..., Any]) -> Model:
         made = init_fn(key) if len(parameters_of(init_fn)) == 1 else init_fn(key, x)
         return Weights(*made) if stateful else Weights(made, {})
 
-    def apply(weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
+    def apply(
+        weights: Weights, key: jax.Array, x: Tree, train: bool, frozen: Collection[str] = ()
+    ) -> Forward:
         if stateful:
             outputs, state = apply_fn(*weights, key, x, train)
             return Forward(outputs, state, {})

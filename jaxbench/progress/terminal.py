@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from jaxbench.experiment import invocation
 from jaxbench.progress.run_counts import Tally, described, duration
 from jaxbench.spec import events
 from jaxbench.spec.errors import printable
@@ -22,8 +21,8 @@ def _print_notices(event: events.Event) -> None:
         sys.stderr.write(f"{printable(event.text)}\n")
 
 
-def _lines(tally: Tally) -> Display:
-    said, quiet = "", 0 if invocation.command.get() else _QUIET_SECONDS
+def _lines(tally: Tally, at_once: bool) -> Display:
+    said, quiet = "", 0 if at_once else _QUIET_SECONDS
 
     def say() -> None:
         nonlocal said
@@ -44,10 +43,10 @@ def _lines(tally: Tally) -> Display:
 
 
 @contextlib.contextmanager
-def display(tally: Tally) -> Iterator[Display]:
+def display(tally: Tally, at_once: bool) -> Iterator[Display]:
     """A bar is erased when the work ends."""
     if not sys.stderr.isatty():
-        yield _lines(tally)
+        yield _lines(tally, at_once)
         return
     from rich import console, progress
 

@@ -49,7 +49,12 @@ OnRun = Callable[[FinishedRun], object]
 
 
 class Watch(NamedTuple):
-    """The arguments of the same names."""
+    """Who else is told of each run.
+
+    Attributes:
+        on_run: A function that is given each `jb.FinishedRun`, one at a time, as it ends.
+        tensorboard: A folder for event files of every run's validation curve.
+    """
 
     on_run: OnRun | None = None
     tensorboard: str | os.PathLike[str] | None = None
@@ -86,15 +91,20 @@ def _guarded(listener: Callable[[Any], object], name: str) -> Callable[[Any], No
 
 
 @contextlib.contextmanager
-def watched(out: Path | None = None, watch: Watch | None = None) -> Iterator[events.Listener]:
-    """One listener for them all. They get one event at a time, and a tick while nothing happens."""
+def watched(
+    out: Path | None = None, watch: Watch | None = None, at_once: bool = False
+) -> Iterator[events.Listener]:
+    """One listener for them all. They get one event at a time, and a tick while nothing happens.
+
+    Away from a terminal, quick work prints no progress unless it is wanted `at_once`.
+    """
     on_run, board = watch or Watch()
     if not (on_run is None or callable(on_run)):
         raise InputError("on_run must be a function, which is given each finished run.")
     tally, lock, stop = Tally(), threading.RLock(), threading.Event()
     names: dict[AnyArm, str] = {}
     with contextlib.ExitStack() as stack:
-        show, remind = stack.enter_context(terminal.display(tally))
+        show, remind = stack.enter_context(terminal.display(tally, at_once))
         listeners: list[events.Listener] = [tally, show]
         ticks = [remind]
         of_runs = [_guarded(on_run, "on_run")] if on_run else []

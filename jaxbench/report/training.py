@@ -17,7 +17,7 @@ from jaxbench.spec.errors import listing
 from jaxbench.spec.space import Axis, Log, describe
 from jaxbench.tuning.confirm import TUNING_SEEDS
 from jaxbench.tuning.settings import MAX_SEEDS, MOST_SEEDS, Settings
-from jaxbench.tuning.stages import TrainedArm
+from jaxbench.tuning.tuner import TrainedArm
 
 _PROBE_POINTS = 60
 _PROBE_VALUES = 16
@@ -80,7 +80,7 @@ def with_training(document: d.Document, study: Study, seconds: float | None) -> 
         model=study.arms[0].description.model,
         n_seeds=study.seeds,
         seed=settings.seed,
-        protocol=settings.protocol,
+        protocol=settings.protocol_name,
         tuned_on="validation",
         tuning_seeds=TUNING_SEEDS,
         epochs=setup.epochs,

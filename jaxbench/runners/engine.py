@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbench.engine import choices, estimates, hosts, identity, memo, portable
+from jaxbench.engine import estimates, hosts, identity, memo, portable
 from jaxbench.engine.precision import products_in
 from jaxbench.engine.tracing import Traced
 from jaxbench.engine.trainer import Trainer
@@ -27,10 +27,12 @@ from jaxbench.spec.runner import (
     Estimate,
     Identity,
     Runner,
+    RunnerAbilities,
     RunnerOptions,
     ScriptOptions,
     Setup,
     Task,
+    TaskAbilities,
     TrackFacts,
 )
 from jaxbench.spec.runs import Configs, Jobs, Runs
@@ -55,6 +57,17 @@ class TrackTask(Task):
     def __init__(self, track: Track) -> None:
         self.track, self.name = track, str(track.name)
         self.epochs = None if track.steps else track.epochs
+        self.can = TaskAbilities(
+            sources=self._sources,
+            standard_for=self._standard_for,
+            require_knobs=self._require_knobs,
+            require_width=self._require_width,
+            sealed=self._sealed,
+            full_precision=self._full_precision,
+            keeping_settings=self._keeping_settings,
+            release_memory=self._release_memory,
+            is_primary=hosts.is_primary,
+        )
 
     def runner(self, options: RunnerOptions) -> Runner:
         return EngineRunner(self, options)
@@ -100,7 +113,7 @@ class TrackTask(Task):
         retune = [name for name in arm.retune if name in kept and name not in pinned]
         return dataclasses.replace(bare, space=kept, retune=retune)
 
-    def sources(self, arm: Arm) -> dict[str, str]:
+    def _sources(self, arm: Arm) -> dict[str, str]:
         found = {}
         for field in dataclasses.fields(experiment.require_arm(arm)):
             with contextlib.suppress(TypeError, OSError):
@@ -108,35 +121,35 @@ class TrackTask(Task):
                     found[field.name] = inspect.getsource(part)
         return found
 
-    def standard_for(self, baseline: Arm, idea: Arm) -> Arm | None:
+    def _standard_for(self, baseline: Arm, idea: Arm) -> Arm | None:
         is_an_optimizer = idea.optimizer != baseline.optimizer
         if not is_an_optimizer or standard.is_standard(baseline) or standard.is_standard(idea):
             return None
         return standard.in_place_of_optimizer(baseline, self.track.model)
 
-    def require_knobs(self, arm: object, names: Collection[str]) -> None:
+    def _require_knobs(self, arm: object, names: Collection[str]) -> None:
         receivers = experiment.receivers(experiment.require_arm(arm), self.track.model)
         knobs.route(receivers, dict.fromkeys(names))
 
-    def require_width(self, arm: Arm) -> None:
+    def _require_width(self, arm: Arm) -> None:
         if "width" not in experiment.receivers(arm, self.track.model)[1].defaults:
             raise errors.InputError(
                 f"The model {name_of(experiment.model_of(arm, self.track.model))} on {self.name} "
                 "has no parameter `width`. Give it one, or leave out widths."
             )
 
-    def sealed(self, seed: Seed) -> tuple[Task, Task, int] | None:
+    def _sealed(self, seed: Seed) -> tuple[Task, Task, int] | None:
         if not (seal := source_of(self.track).seal):
             return None
         *sources, rows = seal(seed.keys()[0])
         unsealed, sealed = (TrackTask(dataclasses.replace(self.track, draw=s)) for s in sources)
         return unsealed, sealed, rows
 
-    def full_precision(self) -> contextlib.AbstractContextManager[object]:
+    def _full_precision(self) -> contextlib.AbstractContextManager[object]:
         return products_in("float32")
 
     @contextlib.contextmanager
-    def keeping_settings(self) -> Iterator[list[str]]:
+    def _keeping_settings(self) -> Iterator[list[str]]:
         before, telling = dict(jax.config.values), list[str]()
         try:
             yield telling
@@ -146,15 +159,11 @@ class TrackTask(Task):
                 jax.config.update(name, before[name])
                 telling += [name] * any(word in name for word in _TELLING_SETTINGS)
 
-    def release_memory(self) -> None:
+    def _release_memory(self) -> None:
         """JAX keeps every trace of its own functions until it is told, and each arm adds some."""
         memo.trim(32)
         if next(_releases) % 20 == 0:
             jax.clear_caches()
-
-    @property
-    def is_primary(self) -> bool:
-        return hosts.is_primary()
 
 
 def _fixed_settings(
@@ -217,17 +226,25 @@ class EngineRunner(Runner):
                 "trains in this process."
             )
         track, store = task.track, EngineRuns(options.folder) if options.folder else None
-        if store and task.is_primary:
+        if store and task.can.is_primary():
             store.remove_drafts()
         trainers = (other._trainer for other in options.siblings if isinstance(other, EngineRunner))
         shared = next((other.data for other in trainers if other.track.draw is track.draw), None)
         small = options.run_flops is not None and options.run_flops < _SMALL_RUN
-        with choices.using(quick=True) if small else contextlib.nullcontext():
-            trainer = Trainer(track, options, store, shared)
+        trainer = Trainer(track, options, store, shared, quick=small)
         self.task, self._trainer, self._tracer, self._store = task, trainer, trainer.tracer, store
         self._options = options
+        self.can = RunnerAbilities(
+            estimate=self._estimate,
+            trains_on_validation=self._trains_on_validation,
+            keep_model=self._keep_model,
+            keep_weights_of=self._keep_weights_of,
+            equalise=self._equalise,
+            expect_references=self._expect_references,
+            references=self._references,
+        )
         self._suits_built_in: dict[tuple[Arm, ...], bool] = {}
-        self._references: dict[tuple[bool, Seed], dict[str, float]] = {}
+        self._reference_scores: dict[tuple[bool, Seed], dict[str, float]] = {}
         self.setup = Setup(
             track=track.name,
             metric=track.metric_name,
@@ -253,7 +270,7 @@ class EngineRunner(Runner):
         def fit_references() -> None:
             for arms, jobs in itertools.product(self._suits_built_in, requests):
                 with contextlib.suppress(Exception):  # It is raised when they are asked for.
-                    self.references(arms, [] if jobs.seeds.tuning else jobs.seeds.each())
+                    self._references(arms, [] if jobs.seeds.tuning else jobs.seeds.each())
 
         runs = self._trainer.train(stage, requests, keep_weights, fit_references)
         self.resumed = self._trainer.resumed
@@ -300,14 +317,14 @@ class EngineRunner(Runner):
             f"{unnamed}, {found[0].written.parameters} parameters, {tuning}",
         )
 
-    def trains_on_validation(self, arm: Arm) -> bool:
+    def _trains_on_validation(self, arm: Arm) -> bool:
         return any(map(self._tracer.trains_on_validation, self._sample(arm)))
 
-    def estimate(self, arm: Arm) -> Estimate:
+    def _estimate(self, arm: Arm) -> Estimate:
         config = self._accepted(arm, search.middle(self.task.space(arm)))
         return estimates.of(self._trainer, arm, config, self._options)
 
-    def keep_model(self, name: str, arm: Arm, runs: Sequence[tuple[Seed, Config, str]]) -> None:
+    def _keep_model(self, name: str, arm: Arm, runs: Sequence[tuple[Seed, Config, str]]) -> None:
         track, made = self.task.track, dict[object, portable.Portable]()
 
         def program(config: Config) -> portable.Portable:
@@ -316,16 +333,18 @@ class EngineRunner(Runner):
             return made[traced.method]
 
         if self._options.folder:
-            models.keep(self._options.folder, track, name, self.task.sources(arm), runs, program)
+            models.keep(
+                self._options.folder, track, name, self.task.can.sources(arm), runs, program
+            )
 
-    def keep_weights_of(self, ids: Collection[str]) -> None:
+    def _keep_weights_of(self, ids: Collection[str]) -> None:
         if self._store:
             self._store.keep_weights_of(ids)
 
-    def equalise(self, flops: float) -> None:
+    def _equalise(self, flops: float) -> None:
         self._tracer.equalise(flops)
 
-    def expect_references(self, arms: Sequence[Arm]) -> None:
+    def _expect_references(self, arms: Sequence[Arm]) -> None:
         """The built-in ones suit a model with one array of outputs that depend on its inputs."""
         if tuple(arms) not in self._suits_built_in:
             runs = list(map(self._traced, arms))
@@ -333,10 +352,12 @@ class EngineRunner(Runner):
             plain = jax.tree_util.all_leaves([layout]) or layout is None
             self._suits_built_in[tuple(arms)] = plain and any(map(self._tracer.reads_inputs, runs))
 
-    def references(self, arms: Sequence[Arm], seeds: Sequence[Seed]) -> list[dict[str, float]]:
-        self.expect_references(arms)
+    def _references(self, arms: Sequence[Arm], seeds: Sequence[Seed]) -> list[dict[str, float]]:
+        self._expect_references(arms)
         suits, draw = self._suits_built_in[tuple(arms)], self._trainer.data.draw
         for seed in seeds:
-            if (suits, seed) not in self._references:
-                self._references[suits, seed] = score_references(self.task.track, draw(seed), suits)
-        return [self._references[suits, seed] for seed in seeds]
+            if (suits, seed) not in self._reference_scores:
+                self._reference_scores[suits, seed] = score_references(
+                    self.task.track, draw(seed), suits
+                )
+        return [self._reference_scores[suits, seed] for seed in seeds]

@@ -13,7 +13,7 @@ from jaxbench.scripts.scoring import Scoring
 from jaxbench.scripts.script import Script
 from jaxbench.spec.direction import ask, says_higher
 from jaxbench.spec.errors import InputError, require_count, unknown
-from jaxbench.spec.runner import Runner, RunnerOptions, Task, TrackFacts
+from jaxbench.spec.runner import Runner, RunnerOptions, Task, TaskAbilities, TrackFacts
 from jaxbench.spec.space import Space, is_number
 
 
@@ -100,6 +100,11 @@ class ScriptTask(Task):
 
     def __init__(self, objective: Objective, epochs: int | None = None) -> None:
         self.objective, self.name, self.epochs = objective, objective.name, epochs
+        self.can = TaskAbilities(
+            require_direction=self._require_direction,
+            require_folder=self._require_folder,
+            require_knobs=self._require_knobs,
+        )
 
     def runner(self, options: RunnerOptions) -> Runner:
         return ScriptRunner(self, _scoring(self.objective), options)
@@ -121,13 +126,13 @@ class ScriptTask(Task):
             raise InputError("A script chooses its own model and steps. Leave those out.")
         return ScriptTask(self.objective, epochs or self.epochs)
 
-    def require_direction(self) -> None:
+    def _require_direction(self) -> None:
         if _direction(self.objective) is None:
             raise InputError(ask(self.objective.metric))
 
-    def require_folder(self, out: Path) -> None:
+    def _require_folder(self, out: Path) -> None:
         dispatch.require_apart(out)
 
-    def require_knobs(self, arm: Script, names: Collection[str]) -> None:
+    def _require_knobs(self, arm: Script, names: Collection[str]) -> None:
         self.space(arm)
         placeholders.require_filled(arm, names, self.epochs)

@@ -23,7 +23,15 @@ from jaxbench.spec.budget import Budget
 from jaxbench.spec.direction import says_higher
 from jaxbench.spec.errors import InputError, explained, listing
 from jaxbench.spec.events import Notice, RunsEnded, RunsTrained, StageStarted
-from jaxbench.spec.runner import ArmDescription, Identity, Runner, RunnerOptions, Setup, Task
+from jaxbench.spec.runner import (
+    ArmDescription,
+    Identity,
+    Runner,
+    RunnerAbilities,
+    RunnerOptions,
+    Setup,
+    Task,
+)
 from jaxbench.spec.runs import Configs, Course, Jobs, Runs
 from jaxbench.spec.seeds import Seed, Seeds
 from jaxbench.spec.space import Config, config_key
@@ -65,8 +73,6 @@ class _Run(NamedTuple):
 class ScriptRunner(Runner):
     """Sends each run to a pool, and reads its log. Each arm may train from its own thread."""
 
-    separate_runs = True
-
     def __init__(self, task: Task, reading: Scoring, options: RunnerOptions) -> None:
         require_timeout(options.of_scripts.timeout)
         if options.precision or options.points:
@@ -75,6 +81,7 @@ class ScriptRunner(Runner):
         self.task, self._scoring, self._options = task, reading, options
         self._dispatcher: Dispatcher = sibling._dispatcher if sibling else Dispatcher(options)
         self._owns_dispatcher, self._lock, self._waiting = sibling is None, threading.RLock(), 0
+        self.can = RunnerAbilities(separate_runs=True, first_commands=self._first_commands)
         self._seen: set[Path] = set()
         self._arms: dict[Script, _ArmState] = {}
         metric, higher, one_score = (
@@ -158,7 +165,7 @@ class ScriptRunner(Runner):
             return self._arms[arm]
 
     def describe(self, arm: Script, config: Config | None = None) -> ArmDescription:
-        self.task.require_knobs(arm, space := self.task.space(arm))
+        self.task.can.require_knobs(arm, space := self.task.space(arm))
         state, epochs, metric = self._state(arm), self.task.epochs, self._scoring.metric
         if says_higher(metric) not in (None, higher := self._scoring.higher_is_better):
             stated = "Higher" if higher else "Lower"
@@ -176,7 +183,7 @@ class ScriptRunner(Runner):
             what, None, None, budget, {k: ["script"] for k in space}, state.seeds.checks, edits
         )
 
-    def first_commands(self, arm: Script) -> list[str]:
+    def _first_commands(self, arm: Script) -> list[str]:
         space = self.task.space(arm)
         seed = Seed(self._options.root, 0, tuning=bool(space))
         values = self._run(self._state(arm), search.middle(space), seed).request.values

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.runner import Task
 from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.space import Axis, as_space, log, ranges
+
+L = TypeVar("L")
 
 STEP_NAMES = ("steps", "num_steps", "total_steps")
 """An optimizer function's parameter by any of these names gets the length of training."""
@@ -139,6 +141,10 @@ class Arm:
         retune = (self.retune,) if isinstance(self.retune, str) else tuple(self.retune)
         object.__setattr__(self, "retune", retune)
 
+    def wrapped(self, learner: L) -> L:
+        """The learner that trains. A subclass with a part of its own puts its adapter round it."""
+        return learner
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Experiment:
@@ -173,7 +179,7 @@ class Experiment:
     steps: int | None = None
 
     def __post_init__(self) -> None:
-        other = isinstance(self.track, Task) or models.comes_from("jaxbench.runners", self.track)
+        other = isinstance(self.track, Task) or models.comes_from("jaxbench.scripts", self.track)
         track = None if other else require_track(self.track)
         require_length(self.epochs, self.steps)
         if self.idea is None or (self.baseline is None and not track):

@@ -1,13 +1,14 @@
 """The interface between an experiment and whatever trains it. Nothing here knows of JAX.
 
 A `Task` is an immutable description of what the arms are trained on. It opens a `Runner`, which
-holds the live resources and trains. The abstract methods are all that a new runner must write.
+holds the live resources and trains. Each has a few methods, and a record, `can`, of what else it
+can do. A new one needs only the methods.
 """
 
 import abc
 import contextlib
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -122,7 +123,20 @@ class TrackFacts(msgspec.Struct, frozen=True):
 
 
 class ScriptOptions(NamedTuple):
-    """The arguments of `jb.run` that only scripts take."""
+    """The arguments of `jb.run` that only scripts take.
+
+    Attributes:
+        executor: Where scripts run: `jb.Local`, any `concurrent.futures.Executor`, a Dask client or
+            a submitit executor. By default, one at a time on this machine.
+        timeout: The seconds after which a script's run has failed.
+        sources: The files, folders or patterns that each script's run gets a copy of. By default
+            what git does not ignore under the current folder, or else its code and settings.
+        from_snapshot: Whether to carry on with the sources that `out` holds, if they have changed.
+        if_changed: What to do if anything that the scripts' saved runs could read has changed:
+            "stop" and name it, "restart" to train again, or "keep" the runs all the same.
+        read_only: Large files or folders that the scripts never write to. It is needed only where
+            the machine can neither give each run an overlay nor deny it writes.
+    """
 
     executor: object = None
     timeout: float | None = None
@@ -157,19 +171,54 @@ class RunnerOptions(NamedTuple):
     of_scripts: ScriptOptions = ScriptOptions()
 
 
+def _nothing(*_: object) -> None:
+    """What an ability does by default."""
+
+
+def _cannot_equalise(flops: float) -> None:
+    raise InputError('The FLOPs of these runs are unknown. Use budget="steps".')
+
+
+class RunnerAbilities(NamedTuple):
+    """What a runner can do besides train. By default it does none of it.
+
+    Attributes:
+        separate_runs: Whether each run is a process of its own. Such a run is costly and fails by
+            itself, and `train` may then be called from a thread for each arm.
+        estimate: Gives an arm's cost, if that can be found cheaply.
+        trains_on_validation: Whether an arm is known to fit its weights to the validation rows.
+        first_commands: Gives what the runner would start first for an arm.
+        keep_model: Keeps in the folder all that an export of some runs needs, but their weights.
+        keep_weights_of: Of the runs whose weights were saved since the last call, keeps only these.
+        equalise: From then on, gives every run as many steps as this many FLOPs pay for.
+        expect_references: Hears that `references` will be asked for, so as to fit them meanwhile.
+        references: For each seed, the test scores of simple predictors that the arms should beat.
+    """
+
+    separate_runs: bool = False
+    estimate: Callable[[AnyArm], Estimate | None] = _nothing
+    trains_on_validation: Callable[[AnyArm], bool] = lambda arm: False
+    first_commands: Callable[[AnyArm], list[str]] = lambda arm: []
+    keep_model: Callable[[str, AnyArm, Sequence[tuple[Seed, Config, str]]], None] = _nothing
+    keep_weights_of: Callable[[Collection[str]], None] = _nothing
+    equalise: Callable[[float], None] = _cannot_equalise
+    expect_references: Callable[[Sequence[AnyArm]], None] = _nothing
+    references: Callable[[Sequence[AnyArm], Sequence[Seed]], list[dict[str, float]]] = (
+        lambda arms, seeds: [{} for _ in seeds]
+    )
+
+
 class Runner(abc.ABC):
     """Trains the runs of one task. Use it as a context manager.
 
     Attributes:
         resumed: How many runs were read from the folder, and so not trained.
-        separate_runs: Whether each run is a process of its own. Such a run is costly and fails by
-            itself, and `train` may then be called from a thread for each arm.
     """
 
     task: "Task"
     setup: Setup
     resumed: int = 0
-    separate_runs: bool = False
+    can = RunnerAbilities()
 
     def __enter__(self) -> Self:
         return self
@@ -189,34 +238,39 @@ class Runner(abc.ABC):
     def identify(self, arm: AnyArm) -> Identity:
         """An identity that is the same for two arms only if they compute the same."""
 
-    def estimate(self, arm: AnyArm) -> Estimate | None:
-        """The arm's cost, if that can be found cheaply."""
-        return None
 
-    def trains_on_validation(self, arm: AnyArm) -> bool:
-        """Whether the arm is known to fit its weights to the validation rows."""
-        return False
+class TaskAbilities(NamedTuple):
+    """What a task can do besides open a runner. By default it does none of it.
 
-    def first_commands(self, arm: AnyArm) -> list[str]:
-        """What the runner would start first for this arm, if it starts anything."""
-        return []
+    Attributes:
+        sources: Gives the source text of an arm's parts, by name.
+        standard_for: Gives the standard baseline, if an idea is an optimizer set against another.
+        require_direction: Raises unless it is known which way the metric is better.
+        require_folder: Raises unless a folder can serve as the output. Nothing is written yet.
+        require_knobs: Raises unless an arm can be trained with exactly these knobs.
+        require_width: Raises unless a knob called `width` would reach an arm's model.
+        sealed: On finite data, gives a task that never sees some rows, one that is tested on them,
+            and their count.
+        full_precision: Gives the context in which an idea's math check runs.
+        keeping_settings: Gives a context that undoes changes to the process's settings, and then
+            lists those among them that bear on results.
+        release_memory: Forgets what earlier arms left behind, before each attempt of a campaign.
+        is_primary: Whether this process writes the report. Of a distributed job's, the first does.
+    """
 
-    def keep_model(self, name: str, arm: AnyArm, runs: Sequence[tuple[Seed, Config, str]]) -> None:
-        """Keep in the folder all that an export of these runs needs, besides their weights."""
-
-    def keep_weights_of(self, ids: Collection[str]) -> None:
-        """Of the runs whose weights have been saved since the last call, keep only these runs'."""
-
-    def equalise(self, flops: float) -> None:
-        """From now on, give every run as many steps as this many FLOPs pay for."""
-        raise InputError(f'The FLOPs of {self.setup.track} are unknown. Use budget="steps".')
-
-    def expect_references(self, arms: Sequence[AnyArm]) -> None:
-        """Say that `references` will be asked for, so that they can be fitted during training."""
-
-    def references(self, arms: Sequence[AnyArm], seeds: Sequence[Seed]) -> list[dict[str, float]]:
-        """For each seed, the test scores of simple predictors that these arms should beat."""
-        return [{} for _ in seeds]
+    sources: Callable[[AnyArm], Mapping[str, str]] = lambda arm: {}
+    standard_for: Callable[[AnyArm, AnyArm], AnyArm | None] = _nothing
+    require_direction: Callable[[], None] = _nothing
+    require_folder: Callable[[Path], None] = _nothing
+    require_knobs: Callable[[AnyArm, Collection[str]], None] = _nothing
+    require_width: Callable[[AnyArm], None] = _nothing
+    sealed: "Callable[[Seed], tuple[Task, Task, int] | None]" = _nothing
+    full_precision: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+    keeping_settings: Callable[[], contextlib.AbstractContextManager[list[str]]] = lambda: (
+        contextlib.nullcontext([])
+    )
+    release_memory: Callable[[], None] = _nothing
+    is_primary: Callable[[], bool] = lambda: True
 
 
 class Task(abc.ABC):
@@ -224,6 +278,7 @@ class Task(abc.ABC):
 
     name: str
     epochs: int | None
+    can = TaskAbilities()
 
     @abc.abstractmethod
     def runner(self, options: RunnerOptions) -> Runner:
@@ -251,44 +306,3 @@ class Task(abc.ABC):
             space[name] = with_floats([value, *(axis if isinstance(axis, tuple) else [0.0])])[:1]
         retune = [name for name in arm.retune if name not in values]
         return dataclasses.replace(arm, space=space, retune=retune)
-
-    def sources(self, arm: AnyArm) -> Mapping[str, str]:
-        """The source text of the arm's parts, by name, where it is known."""
-        return {}
-
-    def standard_for(self, baseline: AnyArm, idea: AnyArm) -> AnyArm | None:
-        """The standard baseline, if the idea is an optimizer and is set against another."""
-        return None
-
-    def require_direction(self) -> None:
-        """Raise unless it is known which way the metric is better."""
-
-    def require_folder(self, out: Path) -> None:
-        """Raise unless `out` can serve as the output folder. Nothing has been written yet."""
-
-    def require_knobs(self, arm: AnyArm, names: Collection[str]) -> None:
-        """Raise unless the arm can be trained with exactly these knobs."""
-
-    def require_width(self, arm: AnyArm) -> None:
-        """Raise unless a knob called `width` would reach the arm's model."""
-
-    def sealed(self, seed: Seed) -> "tuple[Task, Task, int] | None":
-        """On finite data: a task that never sees some rows, one tested on them, and their count."""
-        return None
-
-    def full_precision(self) -> contextlib.AbstractContextManager[object]:
-        """The context in which an idea's math check runs."""
-        return contextlib.nullcontext()
-
-    def keeping_settings(self) -> contextlib.AbstractContextManager[list[str]]:
-        """A context that undoes changes to the process's settings, and then lists those among
-        them that bear on results."""
-        return contextlib.nullcontext([])
-
-    def release_memory(self) -> None:
-        """Forget what earlier arms left behind. A campaign calls this before each attempt."""
-
-    @property
-    def is_primary(self) -> bool:
-        """Whether this process writes the report. Of a distributed job's, only the first does."""
-        return True

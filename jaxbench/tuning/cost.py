@@ -1,35 +1,22 @@
-"""How many runs an experiment will take, and fitting it under a cap."""
+"""How many runs an experiment will take."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from jaxbench.spec.errors import InputError
 from jaxbench.spec.experiment import retuned_axes
 from jaxbench.spec.runner import Runner
 from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.space import Log, Space, ranges, step_size_in
-from jaxbench.stats.power import fewest_pairs
 from jaxbench.tuning import search, trials
-from jaxbench.tuning.confirm import BATCH, TUNING_SEEDS
+from jaxbench.tuning.confirm import TUNING_SEEDS
 from jaxbench.tuning.settings import Settings
+from jaxbench.tuning.tuner import RunCount
 
 SEED_CHECKS = 3
 """A runner of separate processes may train this many runs of an arm, to see that seeds matter."""
 
 
-class RunCount(NamedTuple):
-    """The fewest and the most runs. Only a search that meets very odd scores goes beyond."""
-
-    least: int
-    most: int
-
-    def __str__(self) -> str:
-        return f"{self.least:,}" + f" to {self.most:,}" * (self.most > self.least)
-
-
-def _total(counts: Sequence[RunCount]) -> RunCount:
+def total(counts: Sequence[RunCount]) -> RunCount:
     return RunCount(sum(one.least for one in counts), sum(one.most for one in counts))
 
 
@@ -64,12 +51,12 @@ def _locating(space: Space, axes: int, settings: Settings, separate_runs: bool) 
     )
     centring = 2 * sum(trials.centring_rounds(axes, settings.trials)) * ranged
     again = walls.most * (whole > 1)
-    return _total([walls, lists, RunCount(centring, centring + ranged + again)])
+    return total([walls, lists, RunCount(centring, centring + ranged + again)])
 
 
 def run_count(runner: Runner, arms: Sequence[AnyArm], settings: Settings) -> RunCount:
     """The runs of one experiment on `runner`, whether they are trained or resumed."""
-    spaces, apart = list(map(runner.task.space, arms)), runner.separate_runs
+    spaces, apart = list(map(runner.task.space, arms)), runner.can.separate_runs
     retuned = [
         retuned_axes(*pair) * (settings.protocol == "retune")
         for pair in zip(arms, spaces, strict=True)
@@ -82,44 +69,4 @@ def run_count(runner: Runner, arms: Sequence[AnyArm], settings: Settings) -> Run
     axes = max(len(ranges(space)) for space in spaces)
     locating = [_locating(space, axes, settings, apart) for space in spaces]
     confirming = RunCount(per_seed * min(looks), per_seed * max(looks))
-    return _total([*locating, confirming, RunCount(0, checking_runs(spaces, apart))])
-
-
-def with_extra(runs: RunCount, runner: Runner, arm: AnyArm, settings: Settings) -> RunCount:
-    """`runs`, and those of an arm that may be trained alone afterwards."""
-    return RunCount(runs.least, runs.most + run_count(runner, [arm], settings).most)
-
-
-def fitted(
-    cells: Sequence[tuple[Runner, Sequence[AnyArm]]], settings: Settings
-) -> tuple[Settings, RunCount]:
-    """The settings with as many seeds as `max_runs` pays for in all these cells, and their runs.
-
-    Only seeds are given up. Fewer trials would let placebos win too often.
-    """
-
-    def count(own: Settings) -> RunCount:
-        return _total([run_count(runner, arms, own) for runner, arms in cells])
-
-    rivals = len(cells[0][1]) - 1
-    asked, auto = max(settings.looks(rivals)), settings.seeds == "auto"
-    fewest, fitting = min(asked, fewest_pairs(settings.alpha / rivals)), settings
-    for seeds in range(asked, fewest - 1, -1):
-        if seeds < asked:
-            stays_auto = auto and seeds > BATCH
-            fitting = dataclasses.replace(
-                settings,
-                seeds="auto" if stays_auto else seeds,
-                max_seeds=seeds if stays_auto else None,
-            )
-        if (runs := count(fitting)).most <= (settings.max_runs or math.inf):
-            spare = settings.max_runs and (settings.max_runs - runs.most) // len(cells)
-            own = max(run_count(runner, arms, fitting).most for runner, arms in cells) + (
-                spare or 0
-            )
-            return dataclasses.replace(fitting, max_runs=settings.max_runs and own), runs
-    raise InputError(
-        f"max_runs is {settings.max_runs:,}, but the least that would do is {runs.most}: that pays "
-        f"for tuning, and for the {fewest} seeds that a verdict needs. Raise it, or tune fewer "
-        "knobs."
-    )
+    return total([*locating, confirming, RunCount(0, checking_runs(spaces, apart))])

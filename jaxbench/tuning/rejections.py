@@ -76,7 +76,7 @@ class Tolerant:
         train = functools.partial(self._runner.train, stage, keep_weights=keep_weights)
         self._spend(sum(map(len, requests)))
         results = None
-        with contextlib.suppress(*() if self._runner.separate_runs else [Exception]):
+        with contextlib.suppress(*() if self._runner.can.separate_runs else [Exception]):
             results = train(requests)
         results = results or [self._by_halves(jobs, train) for jobs in requests]
         for jobs, runs in zip(requests, results, strict=True):

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 from jaxbench.spec.errors import InputError, require_count, require_fraction, unknown
 from jaxbench.tuning.confirm import batch_ends
+from jaxbench.tuning.tuner import Tuner
 
 PROTOCOLS = ("retune", "fixed")
 BUDGETS = ("steps", "compute")
@@ -41,6 +42,19 @@ class Settings:
     """The arguments of `jb.run` that shape an experiment and its verdict.
 
     Attributes:
+        seed: The root of every random stream.
+        protocol: "retune" tunes again in every seed. "fixed" trains only the located
+            configuration, which is cheaper but does not cover tuning luck.
+        alpha: The level of the test.
+        margin: The share of what the baseline has left to gain within which a difference is
+            negligible. By default it is 0.01 if the ideal score is known, and else there is none.
+        max_seeds: Where "auto" gives up; 128 by default.
+        trials: The runs that each seed tunes each arm on. By default 5 if no arm has more than one
+            axis, and else 10 for each axis. Fewer make the tuning coarser, not narrower.
+        budget: "steps" gives the arms as many examples. "compute" gives each the baseline's FLOPs,
+            so that a dearer step means fewer steps.
+        max_runs: A cap on the runs. Seeds are given up to fit under it, as far as a verdict allows.
+        accept: The codes of findings that are not to block the verdict.
         narrow: Whether every seed has only one round of trials, in narrow windows. That ranks arms
             for fewer runs, but does not cover tuning luck, so no verdict may rest on it.
         seen: The seeds of each earlier look at the same question, in the same output folder.
@@ -50,7 +64,7 @@ class Settings:
 
     seeds: int | Literal["auto"]
     seed: int = 0
-    protocol: str = "retune"
+    protocol: str | Tuner = "retune"
     alpha: float = 0.05
     margin: float | None = None
     max_seeds: int | None = None
@@ -69,7 +83,7 @@ class Settings:
             require_fraction("margin", self.margin, zero=True)
         object.__setattr__(self, "accept", as_codes(self.accept))
         object.__setattr__(self, "seen", tuple(self.seen))
-        if self.protocol not in PROTOCOLS:
+        if self.protocol not in PROTOCOLS and not isinstance(self.protocol, Tuner):
             raise unknown("protocol", self.protocol, PROTOCOLS)
         if self.budget not in BUDGETS:
             raise unknown("budget", self.budget, BUDGETS)
@@ -91,9 +105,13 @@ class Settings:
 
     def given(self) -> dict[str, object]:
         """The settings that a caller gives, by name."""
-        return {k: v for k, v in vars(self).items() if k != "seen"} | {
-            "accept": list(self.accept) or None
-        }
+        given = {name: value for name, value in vars(self).items() if name != "seen"}
+        return given | {"protocol": self.protocol_name, "accept": list(self.accept) or None}
+
+    @property
+    def protocol_name(self) -> str:
+        """What a report calls the protocol."""
+        return self.protocol if isinstance(self.protocol, str) else type(self.protocol).__name__
 
     def looks(self, rivals: int = 1) -> dict[int, float]:
         """The seeds after which a verdict may be given, each with its share of alpha.

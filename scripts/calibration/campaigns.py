@@ -12,9 +12,9 @@ import numpy as np
 import jaxbench as jb
 from calibration import families
 from jaxbench.campaign import outcomes, stopping
-from jaxbench.campaign.standing import Contest
+from jaxbench.campaign.matchup import Matchup
+from jaxbench.experiment.growth import grow
 from jaxbench.judge.looks import until_decided
-from jaxbench.judge.study import grow
 from jaxbench.runners.table import TableArm
 from jaxbench.spec.runner import RunnerOptions
 
@@ -123,7 +123,7 @@ def levels(family: str, folder: Path, decades: float, number: int) -> dict[str, 
     found = dict[str, float]()
     for level in LEVELS:
         settings = dataclasses.replace(widest, alpha=2 * level)
-        contests = [Contest(dataclasses.replace(one, settings=settings)) for one in studies]
+        contests = [Matchup(dataclasses.replace(one, settings=settings)) for one in studies]
         # Looks that are nowhere near a win are left out, to save their permutation tests.
         near = [one for one in contests if (m := one.summary)[0] > 1.5 * m[1] / m[2] ** 0.5]
         found[f"{level:g}"] = bool(near) and until_decided(near).won

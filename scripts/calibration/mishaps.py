@@ -9,8 +9,9 @@ from unittest import mock
 import numpy as np
 
 import jaxbench as jb
+from jaxbench.experiment.growth import grow
 from jaxbench.judge.looks import until_decided
-from jaxbench.judge.study import Study, grow
+from jaxbench.judge.study import Study
 from jaxbench.report import report
 from jaxbench.runners.table import ScoreTable, TableArm
 from jaxbench.scripts import scoring

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from calibration.families import FAMILIES, Chance, Table, Version, load, one_knob
+from jaxbench.experiment.growth import grow
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import Evidence
 from jaxbench.judge.looks import until_decided
 from jaxbench.judge.rules import ranges
 from jaxbench.judge.rules.base import Fault
-from jaxbench.judge.study import Study, grow
+from jaxbench.judge.study import Study
 from jaxbench.runners.table import TableArm
 from jaxbench.spec.runner import RunnerOptions
 from jaxbench.tuning.settings import Settings

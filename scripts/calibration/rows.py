@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import jaxbench as jb
+from jaxbench.experiment.growth import grow
 from jaxbench.judge.looks import until_decided
-from jaxbench.judge.study import grow
 from jaxbench.runners.table import ScoreTable, TableArm
 from jaxbench.spec.runner import RunnerOptions
 from jaxbench.tracks import luck

@@ -1,6 +1,7 @@
 """jaxbench itself as a contender. With no choices changed, any release can run this."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -24,7 +25,9 @@ def trainer(
             if changes:
                 from jaxbench.engine import choices
 
-                stack.enter_context(choices.using(**changes))
+                for kind in ("CPU", "ACCELERATOR"):
+                    changed = dataclasses.replace(getattr(choices, kind), **changes)
+                    stack.enter_context(mock.patch.object(choices, kind, changed))
             return jb.sweep(track, jb.Arm(optax.adam), [{"learning_rate": rate}], seeds=runs).test
 
     return lambda runs: lambda: train(runs)

@@ -227,4 +227,6 @@ def test_choosing_by_the_validation_rows_is_told_from_training_on_them(use, own_
         return change(loss, inner.finish(problem, state)[0]), {"mean": problem.validation[0][0]}
 
     with as_task(TINY).runner(RunnerOptions()) as runner:
-        assert runner.trains_on_validation(jb.Arm(lambda: inner._replace(finish=finish))) == trains
+        assert (
+            runner.can.trains_on_validation(jb.Arm(lambda: inner._replace(finish=finish))) == trains
+        )

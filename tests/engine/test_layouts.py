@@ -10,10 +10,10 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from helpers import LINE, dispatches, plain_loop, short, toy
+from helpers import LINE, dispatches, plain_loop, short, toy, with_choices
 
 import jaxbench as jb
-from jaxbench.engine import backend, choices, feed, jaxprs
+from jaxbench.engine import backend, feed, jaxprs
 from jaxbench.engine.trainer import Trainer
 from jaxbench.learners import optimizers
 from jaxbench.spec import catalog
@@ -80,7 +80,7 @@ def traced(track, arm=None, precision=None):
 @pytest.mark.parametrize("alone", [False, True])
 @pytest.mark.slow
 def test_convolutions_take_the_form_that_suits_the_size(layout, alone):
-    with choices.using(alone_density=1 if alone else 1e9), dispatches() as seen:
+    with with_choices(alone_density=1 if alone else 1e9), dispatches() as seen:
         _, written, compiled, _ = traced(PIXELS)
         grid = jb.sweep(PIXELS, jb.Arm(optax.sgd), [{"learning_rate": 0.05}], seeds=2)
     assert compiled.convolves == alone == (seen[-1][1].width == 1)

@@ -20,10 +20,11 @@ from helpers import (
     seed_data,
     toy,
     validate,
+    with_choices,
 )
 
 import jaxbench as jb
-from jaxbench.engine import batching, choices
+from jaxbench.engine import batching
 from jaxbench.learners.accumulation import in_slices
 from jaxbench.models.base import Forward
 
@@ -220,7 +221,7 @@ def test_the_best_point_is_scored_through_a_kill_and_a_later_divergence_is_repor
             raise KeyboardInterrupt
         return call(executable, *arguments)
 
-    with monkeypatch.context() as patch, choices.using(save_every=0):
+    with monkeypatch.context() as patch, with_choices(save_every=0):
         patch.setattr(batching.Executable, "__call__", dies)
         with pytest.raises(KeyboardInterrupt):
             jb.sweep(LINE, arm, seeds=1, out=tmp_path)

@@ -17,10 +17,11 @@ from helpers import (
     short,
     start_python,
     toy,
+    with_choices,
 )
 
 import jaxbench as jb
-from jaxbench.engine import batching, choices
+from jaxbench.engine import batching
 from jaxbench.storage import folders
 
 IDEA = """
@@ -106,7 +107,7 @@ def test_runs_carry_on_from_their_saved_step_in_calls_of_any_shape(
         return call(executable, counts, shared, *rest)
 
     expected, call = train(None, 5), batching.Executable.__call__
-    with monkeypatch.context() as patch, choices.using(call_work=1, save_every=0):
+    with monkeypatch.context() as patch, with_choices(call_work=1, save_every=0):
         patch.setattr(batching.Executable, "__call__", fail_later)
         with pytest.raises(KeyboardInterrupt):
             train(tmp_path, 1)
@@ -129,7 +130,7 @@ def test_finished_runs_are_found_in_the_other_layout(tmp_path, monkeypatch):
         return jb.sweep(track, jb.Arm(optax.sgd), [{"learning_rate": 0.1}], seeds=2, out=tmp_path)
 
     first = train("loop")
-    with choices.using(convolutions="native"), dispatches() as seen:
+    with with_choices(convolutions="native"), dispatches() as seen:
         np.testing.assert_array_equal(train("wide").curves, first.curves)
     assert not seen
 

@@ -5,10 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import LINE, compilations, plain_loop, short, toy
+from helpers import LINE, compilations, plain_loop, short, toy, with_choices
 
 import jaxbench as jb
-from jaxbench.engine import choices
 
 pytestmark = pytest.mark.usefixtures("layout")
 
@@ -62,9 +61,9 @@ def test_a_second_experiment_of_the_same_shapes_compiles_nothing():
         idea = jb.Arm(lambda lr, b1: optax.adam(lr, b1, 0.987), {"b1": [0.5, 0.9]})
         return toy(idea, jb.Arm(lambda lr: optax.sgd(lr, 0.123)))
 
-    with choices.using(free_density=1e7), compilations() as first:
+    with with_choices(free_density=1e7), compilations() as first:
         jb.run(experiment())
-    with choices.using(free_density=1e7), compilations() as second:
+    with with_choices(free_density=1e7), compilations() as second:
         jb.run(experiment(), seed=5)
     assert first
     assert not second
@@ -115,7 +114,7 @@ def test_results_do_not_depend_on_calls_or_pieces():
     arm, configs = jb.Arm(optax.noisy_sgd), RATES
     whole = jb.sweep(LINE, arm, configs, seeds=70)
     assert len(np.unique(whole.test)) == 140
-    with choices.using(call_work=1):  # A step at a time.
+    with with_choices(call_work=1):  # A step at a time.
         cut = jb.sweep(LINE, arm, configs, seeds=3)
     np.testing.assert_allclose(cut.curves, whole.curves[:, :3], rtol=1e-5)
     np.testing.assert_allclose(cut.test, whole.test[:, :3], rtol=1e-5)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import LINE, dispatches, draw_line, python, short
+from helpers import LINE, dispatches, draw_line, python, short, with_choices
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -56,7 +56,7 @@ def test_the_host_makes_few_calls_for_each_added_run(many):
         configs = [{"learning_rate": rate} for rate in np.geomspace(1e-3, 0.1, runs // seeds)]
         return lambda: jb.sweep("tabular", ADAM, configs, seeds=seeds, epochs=1, model=TINY)
 
-    with choices.using(fill_density=1e7):
+    with with_choices(fill_density=1e7):
         for runs in (1024, 8192):
             sweep(runs)()
         few, more = (python_calls(sweep(runs)) for runs in (1024, 8192))
@@ -116,7 +116,7 @@ def test_out_of_memory_narrows_the_call_and_changes_no_score(monkeypatch, layout
 
 def test_one_run_that_exhausts_the_device_is_refused(monkeypatch, layout):
     exhausted_beyond(monkeypatch, 0, "initialise")
-    with choices.using(alone_density=1), pytest.raises(jb.InputError, match="does not fit"):
+    with with_choices(alone_density=1), pytest.raises(jb.InputError, match="does not fit"):
         jb.sweep(LINE, ADAM, RATE, seeds=3)
 
 
@@ -232,7 +232,7 @@ def test_built_in_models_that_differ_share_no_remembered_trace():
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
 def test_xla_knows_the_options_that_repeat_scores(platform, monkeypatch):
     monkeypatch.setattr(backend.Backend, "platform", platform)
-    with choices.using(autotune=0, command_buffers=True):
+    with with_choices(autotune=0, command_buffers=True):
         options = batching.compile_options(backend.detect())
     assert options.get("xla_gpu_deterministic_ops", False) == (platform == "gpu")
     assert all(batching._is_known(name, value) for name, value in options.items())

@@ -6,9 +6,9 @@ import pytest
 from lookup import LR, valley
 
 import jaxbench as jb
-from jaxbench.campaign.standing import Contest
+from jaxbench.campaign.matchup import Matchup
+from jaxbench.experiment.growth import grow
 from jaxbench.judge.looks import until_decided
-from jaxbench.judge.study import grow
 from jaxbench.judge.suite import Place, SuiteStudy
 from jaxbench.runners.table import TableArm
 from jaxbench.spec.runner import RunnerOptions
@@ -16,7 +16,7 @@ from jaxbench.tuning.settings import Settings
 
 AS_EACH_KIND = pytest.mark.parametrize(
     "kind",
-    [lambda study: study, Contest, lambda study: SuiteStudy([Place("table")], [study])],
+    [lambda study: study, Matchup, lambda study: SuiteStudy([Place("table")], [study])],
     ids=["run", "campaign", "suite"],
 )
 

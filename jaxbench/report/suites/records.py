@@ -185,7 +185,7 @@ def of_trained(done: suite.SuiteStudy, name: str, how_to_run: str, seconds: floa
         verdict=document.verdict + training.advice(done.looks, settings),
         seed=settings.seed,
         budget=settings.budget,
-        protocol=settings.protocol,
+        protocol=settings.protocol_name,
         tuned_on="validation",
         runtime_sec=seconds,
         resumed_runs=sum(one.resumed for one in studies),

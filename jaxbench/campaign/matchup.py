@@ -23,7 +23,7 @@ def _eased(evidence: Evidence, margin: float) -> Evidence:
 
 
 @dataclasses.dataclass(frozen=True)
-class Contest:
+class Matchup:
     """A study of the present champion, of any others that no idea has beaten, and of the idea.
 
     Attributes:

@@ -1,0 +1,69 @@
+"""Choosing the tuner, and fitting its runs under a cap."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from jaxbench.spec.errors import InputError
+from jaxbench.spec.runner import Runner
+from jaxbench.spec.runs import AnyArm
+from jaxbench.stats.power import fewest_pairs
+from jaxbench.tuning import cost, stages
+from jaxbench.tuning.confirm import BATCH
+from jaxbench.tuning.settings import Settings
+from jaxbench.tuning.tuner import RunCount, Tuner
+
+
+class _Usual:
+    run_count = staticmethod(cost.run_count)
+    train = staticmethod(stages.train_arms)
+
+
+def tuner_of(settings: Settings) -> Tuner:
+    """The tuner that the settings ask for."""
+    return _Usual() if isinstance(settings.protocol, str) else settings.protocol
+
+
+def run_count(runner: Runner, arms: Sequence[AnyArm], settings: Settings) -> RunCount:
+    """The runs of one experiment on `runner`, whether they are trained or resumed."""
+    return tuner_of(settings).run_count(runner, arms, settings)
+
+
+def with_extra(runs: RunCount, runner: Runner, arm: AnyArm, settings: Settings) -> RunCount:
+    """`runs`, and those of an arm that may be trained alone afterwards."""
+    return RunCount(runs.least, runs.most + run_count(runner, [arm], settings).most)
+
+
+def fitted(
+    cells: Sequence[tuple[Runner, Sequence[AnyArm]]], settings: Settings
+) -> tuple[Settings, RunCount]:
+    """The settings with as many seeds as `max_runs` pays for in all these cells, and their runs.
+
+    Only seeds are given up. Fewer trials would let placebos win too often.
+    """
+
+    def count(own: Settings) -> RunCount:
+        return cost.total([run_count(runner, arms, own) for runner, arms in cells])
+
+    rivals = len(cells[0][1]) - 1
+    asked, auto = max(settings.looks(rivals)), settings.seeds == "auto"
+    fewest, fitting = min(asked, fewest_pairs(settings.alpha / rivals)), settings
+    for seeds in range(asked, fewest - 1, -1):
+        if seeds < asked:
+            stays_auto = auto and seeds > BATCH
+            fitting = dataclasses.replace(
+                settings,
+                seeds="auto" if stays_auto else seeds,
+                max_seeds=seeds if stays_auto else None,
+            )
+        if (runs := count(fitting)).most <= (settings.max_runs or math.inf):
+            spare = settings.max_runs and (settings.max_runs - runs.most) // len(cells)
+            own = max(run_count(runner, arms, fitting).most for runner, arms in cells) + (
+                spare or 0
+            )
+            return dataclasses.replace(fitting, max_runs=settings.max_runs and own), runs
+    raise InputError(
+        f"max_runs is {settings.max_runs:,}, but the least that would do is {runs.most}: that pays "
+        f"for tuning, and for the {fewest} seeds that a verdict needs. Raise it, or tune fewer "
+        "knobs."
+    )
