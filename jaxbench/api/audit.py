@@ -35,7 +35,8 @@ def _misreported(evidence: Evidence, stated: object) -> Iterator[Finding]:
     test = evidence.comparison
     if test is None or not isinstance(stated, Mapping):
         return
-    p, delta = stated.get("p_value"), stated.get("delta_mean")
+    p = stated.get("p_value")
+    delta = stated.get("delta_mean")
     wrong = []
     # A Monte Carlo p-value from a few thousand draws is only this close to the exact one.
     if is_number(p) and abs(p - test.p_value) > 4 * math.sqrt(test.p_value / 2000):

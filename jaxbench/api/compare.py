@@ -59,7 +59,8 @@ def _document(
     """Read, pair and test."""
     asked = {name: options[name] for name in roles.Request._fields}
     asked["where"] = tuple((name, str(value)) for name, value in options["where"].items())
-    request, against = roles.Request(**asked), options["against"]
+    request = roles.Request(**asked)
+    against = options["against"]
     arms, higher = sources.arms(request, options["higher_is_better"], alone=against is not None)
     label = _metric(arms) or request.metric or "score"
     given = {

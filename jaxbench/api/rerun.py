@@ -132,7 +132,8 @@ def _differences(
     alike = before.data.outline == after.data.outline
     if not (changed or (alike and np.allclose(before.data.sums, after.data.sums, rtol=1e-6))):
         yield f"The data of {before.data.name} have changed."
-    was, now = _environment(old), _environment(new)
+    was = _environment(old)
+    now = _environment(new)
     yield from (f"{k} was {was[k]}, and is {now.get(k)}." for k in was if was[k] != now.get(k))
     a, b = (np.array(own.to_frame()["score"], float) for own in (old, new))
     if a.shape != b.shape:
@@ -165,8 +166,10 @@ def rerun(
     >>> jb.rerun("first", out="second").report.folder.name
     'second'
     """
-    folder, out = Path(folder).absolute(), Path(out).absolute()
-    found, old = recipe.read(folder), reports.load(folder)
+    folder = Path(folder).absolute()
+    out = Path(out).absolute()
+    found = recipe.read(folder)
+    old = reports.load(folder)
     if found.lacking:
         raise InputError(
             f"This call could not be kept ({found.lacking}). Run your own program again."

@@ -69,7 +69,8 @@ def _cells(
             f"That is {count} cells or more, each a whole experiment; the limit is {MAX_CELLS}. "
             "List a few values on each axis, such as widths=[32, 128, 512]."
         )
-    named, seen = named_arms(experiment), collections.Counter[str]()
+    named = named_arms(experiment)
+    seen = collections.Counter[str]()
     for track in map(as_task, tracks):
         seen[track.name] += 1
         name = track.name + f" ({seen[track.name]})" * (seen[track.name] > 1)

@@ -162,7 +162,8 @@ def sweep(
         steps=np.array(setup.budget.marks if setup.budget else range(1, runs.curves.shape[1] + 1)),
         probes={name: grid(values) for name, values in runs.probes.items()},
     )
-    name, direction = arm_name(arm, "arm"), records.direction(setup.higher_is_better)
+    name = arm_name(arm, "arm")
+    direction = records.direction(setup.higher_is_better)
     record = SweepRecord(
         "sweep", serial.FORMAT_VERSION, name, setup.track, setup.metric, direction, seed, rows
     )

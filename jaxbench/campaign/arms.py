@@ -182,7 +182,8 @@ class Arms(abc.ABC):
 
     def named(self, number: int, place: Path | None = None) -> Named:
         """An arm that is about to be trained. One that was given as an object is checked first."""
-        arm, event = self.idea(number, place).arm, self.log.arm(number)
+        arm = self.idea(number, place).arm
+        event = self.log.arm(number)
         is_object = not self.is_kept_whole(event)
         if is_object and not self._is(self._given[number], number, warns=False):
             raise InputError(

@@ -26,10 +26,14 @@ class Record:
     """
 
     def __init__(self, log: LedgerFile, begin: Begin) -> None:
-        self.begin, self.number, self._log = begin, 0, log
-        self._started, self._waited = time.monotonic(), 0.0
+        self.begin = begin
+        self.number = 0
+        self._log = log
+        self._started = time.monotonic()
+        self._waited = 0.0
         self._waiting_since: float | None = None
-        self._closed, self._stack = threading.Event(), contextlib.ExitStack()
+        self._closed = threading.Event()
+        self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> "Record":
         return self
@@ -53,7 +57,8 @@ class Record:
         """Hold one of the campaign's locks. The clock stops while it is waited for."""
         self._waiting_since = since = time.monotonic()
         with self._log.turn(name):
-            self._waited, self._waiting_since = self._waited + time.monotonic() - since, None
+            self._waited = self._waited + time.monotonic() - since
+            self._waiting_since = None
             yield
 
     def open(self) -> None:

@@ -72,8 +72,12 @@ class Attempting:
     def __init__(
         self, arms: Arms, training: CampaignTraining, record: Record, place: Path | None
     ) -> None:
-        self._arms, self._training, self._record, self._place = arms, training, record, place
-        self._log, self._start = arms.log, training.start
+        self._arms = arms
+        self._training = training
+        self._record = record
+        self._place = place
+        self._log = arms.log
+        self._start = training.start
         self._against = self._log.ledger.champion
         self._math: CheckRecord | None = None
         self._screened: Figures | None = None
@@ -121,7 +125,8 @@ class Attempting:
         math_check: Callable[[], Check | bool] | None,
         turn: contextlib.ExitStack,
     ) -> End | Entry:
-        training, record = self._training, self._record
+        training = self._training
+        record = self._record
         self._require_protected()
         with contextlib.ExitStack() as screening:
             with self._keeping_settings():
@@ -155,7 +160,8 @@ class Attempting:
 
     def _begin(self, idea: Idea, identity: Identity) -> Entry | None:
         """Record the beginning, unless the idea was judged before."""
-        record, ledger = self._record, self._log.ledger
+        record = self._record
+        ledger = self._log.ledger
         name = self._arms.name_of(idea, record.begin)
         found = {"identity": identity, "source": idea.source, "stored": idea.stored}
         record.begin = replace(record.begin, name=name, data=idea.data, **found)
@@ -242,7 +248,8 @@ class Attempting:
 
     def _screen_settings(self) -> stopping.Screen:
         """`again` has a whole screen, or twice the seeds that the idea has had, if more."""
-        ledger, begin = self._log.ledger, self._record.begin
+        ledger = self._log.ledger
+        begin = self._record.begin
         if not (begin.again and begin.identity):
             return ledger.screen()
         seen = (entry.stages[0] for entry in ledger.alike(begin.identity))
@@ -253,8 +260,10 @@ class Attempting:
     def _screener(self, runner: Runner, idea: Named) -> Callable[[], End | None]:
         """A function that screens the idea against the champion of the moment, and gives its end
         if it goes no further. The idea's runs are trained once, however often it is called."""
-        settings, begin = self._screen_settings(), self._record.begin
-        most, first = max(settings.looks()), settings.batches(1, False)[0]
+        settings = self._screen_settings()
+        begin = self._record.begin
+        most = max(settings.looks())
+        first = settings.batches(1, False)[0]
         with _on_the_campaigns_account():
             located = self._champions(self._log.ledger.champion, settings, first).arms[0].located
         start = Found(located.best, located.walls)
@@ -272,7 +281,8 @@ class Attempting:
 
         def screen() -> End | None:
             ledger = self._log.ledger
-            self._against, least = ledger.champion, ledger.next_confirmation().least_gain
+            self._against = ledger.champion
+            least = ledger.next_confirmation().least_gain
             bar = least * (stopping.LOWERED_BAR if begin.again else stopping.BAR)
 
             def passes(matchup: Matchup) -> bool:
@@ -320,10 +330,12 @@ class Attempting:
 
     def _confirm(self, idea: Named) -> End:
         """A whole new experiment, which gives up as soon as the idea is hopeless."""
-        training, number = self._training, self._record.number
+        training = self._training
+        number = self._record.number
         with _on_the_campaigns_account():
             ledger = self._log.ledger
-            rivals, settings = self._rivals(ledger, required=False), ledger.next_confirmation()
+            rivals = self._rivals(ledger, required=False)
+            settings = ledger.next_confirmation()
             accept = [*settings.accept, *self._record.begin.accept]
             settings = dataclasses.replace(settings, accept=accept)
             arms = [*(self._arms.named(k, self._place) for k in rivals), idea]
@@ -348,10 +360,8 @@ class Attempting:
         kept = end.status == "kept"
         more = self._arms.doubts_about_a_win() if kept else []
         made = outcomes.document(matchup, number, self._math, more, files.diff(*self._contents()))
-        (figures, spread), (evidence,) = (
-            outcomes.figures(matchup.pairs[0]),
-            matchup.pairs[0].evidence,
-        )
+        (figures, spread) = outcomes.figures(matchup.pairs[0])
+        (evidence,) = matchup.pairs[0].evidence
         return replace(
             end,
             **asdict(figures),

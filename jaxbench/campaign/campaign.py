@@ -47,7 +47,8 @@ if TYPE_CHECKING:
 
 Place = str | os.PathLike[str]
 
-_CHECKS, _ABLATIONS = 10**9, 2 * 10**9
+_CHECKS = 10**9
+_ABLATIONS = 2 * 10**9
 """Where their root seeds begin, past those of every confirmation."""
 
 
@@ -144,7 +145,9 @@ class Campaign:
         champions = champion if isinstance(champion, list | tuple) else [champion] * bool(champion)
         patterns = [protect] if isinstance(protect, str) else list(map(os.fspath, protect))
         require_timeout(timeout)
-        task, first, flags = None, None, None
+        task = None
+        first = None
+        flags = None
         if isinstance(baseline, str | os.PathLike):
             first = sources.load(os.fspath(baseline), "baseline")
             flags = {"track": track, "epochs": epochs, "model": model, **(data or {})}
@@ -268,7 +271,8 @@ class Campaign:
             accept: Likewise.
         """
         require_known(as_codes(accept))
-        was, ledger = self._log.arm(attempt), self._log.ledger
+        was = self._log.arm(attempt)
+        ledger = self._log.ledger
         if attempt == ledger.champion or not isinstance(was, Begin):
             what = "is the champion" if attempt == ledger.champion else "is the first baseline"
             raise InputError(f"Attempt {attempt} {what}. Give the number of a near miss.")
@@ -353,7 +357,8 @@ class Campaign:
     def _options(self, kind: str, first_seed: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """Arguments for an experiment on the champion, with a folder and seeds of its own."""
         ledger = self._log.ledger
-        start, number = ledger.start, ledger.champion
+        start = ledger.start
+        number = ledger.champion
         own: dict[str, Any] = {
             "budget": start.budget,
             "margin": start.margin,
@@ -392,7 +397,8 @@ class Campaign:
 
         The arguments are those of `jb.ablate`. By default the report goes in `ablations/`.
         """
-        given, task = self._options("ablations", _ABLATIONS, options), self._arms.training.task
+        given = self._options("ablations", _ABLATIONS, options)
+        task = self._arms.training.task
         champion = self._arm(self._log.ledger.champion)
         return _carried_out(described(ablate, champion, off, task, **given), as_written=False)
 

@@ -93,7 +93,8 @@ class EngineArms(Arms):
 
     def _rebuild(self, number: int) -> Idea:
         if (found := self._rebuilt.get(number)) is None:
-            event, folder = self.log.arm(number), self.log.folder
+            event = self.log.arm(number)
+            folder = self.log.folder
             try:
                 found = self._rebuilt[number] = rebuilt(event, folder)
             except Exception as error:

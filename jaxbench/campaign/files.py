@@ -98,7 +98,8 @@ def diff(old: Snapshot, new: Snapshot) -> str:
 
     def lines() -> Iterator[str]:
         for name in snapshot.changed(old, new):
-            before, after = _lines(name, old.get(name)), _lines(name, new.get(name))
+            before = _lines(name, old.get(name))
+            after = _lines(name, new.get(name))
             if before is None or after is None or before == after:
                 yield f"Files a/{name} and b/{name} differ"
             else:

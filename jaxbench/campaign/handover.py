@@ -90,9 +90,11 @@ def _total_folder(arms: Arms, number: int) -> Path:
 
 def measure_total(arms: Arms, number: int, place: Path | None = None) -> None:
     """Measure a champion against the first baseline, and keep its model, unless that was done."""
-    log, folder = arms.log, _total_folder(arms, number)
+    log = arms.log
+    folder = _total_folder(arms, number)
     with log.turn(f"total-{number}"), arms.training.watched() as shown:
-        start, is_recorded = log.ledger.start, not number or number in log.ledger.totals
+        start = log.ledger.start
+        is_recorded = not number or number in log.ledger.totals
         if is_recorded and (folder / report.FILES[0]).exists():
             return
         seeds = start.pace.total_seeds

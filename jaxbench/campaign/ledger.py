@@ -177,7 +177,8 @@ class Ledger:
             today = self.arm(self.champion).name, self.alpha_left
             return change(self, entries=(*self.entries, Entry(len(self.entries) + 1, slim, *today)))
         place = (event.attempt or len(self.entries)) - 1
-        entry, new = self.entries[place], self
+        entry = self.entries[place]
+        new = self
         if isinstance(event, Confirm):
             counts = {"confirmations": self.confirmations + 1, "spent": self.spent + 1}
             new = change(self, alpha_left=self.alpha_left - event.alpha, **counts)  # type: ignore[arg-type]
@@ -189,7 +190,8 @@ class Ledger:
             elif event.refunded and entry.confirm:
                 left = self.alpha_left + entry.confirm.alpha
                 new = change(self, alpha_left=left, spent=self.spent - 1)
-        before, later = self.entries[:place], self.entries[place + 1 :]
+        before = self.entries[:place]
+        later = self.entries[place + 1 :]
         new = change(new, entries=(*before, entry, *later))
         today = new.arm(new.champion).name, new.alpha_left
         entry = change(entry, champion=today[0], alpha_left=today[1], least_gain=new.least_gain())
@@ -199,7 +201,8 @@ class Ledger:
         assert entry.confirm
         won = dataclasses.replace(self, wins=(*self.wins, entry.number))
         if entry.end.beats_all:
-            left, spent = self.alpha_left + entry.confirm.alpha, self.spent - 1
+            left = self.alpha_left + entry.confirm.alpha
+            spent = self.spent - 1
             return dataclasses.replace(won, unbeaten=(entry.number,), alpha_left=left, spent=spent)
         standing = self.unbeaten if entry.begin.no_worse else self.unbeaten[:-1]
         return dataclasses.replace(won, unbeaten=(*standing, entry.number))

@@ -40,7 +40,8 @@ class LedgerFile:
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.path = folder, folder / LEDGER
+        self.folder = folder
+        self.path = folder / LEDGER
         self._reading = threading.RLock()
         self._offset = self._count = 0
         self._begins: list[int] = []
@@ -68,10 +69,12 @@ class LedgerFile:
                 file.seek(self._offset)
                 lines = file.readlines()
         except (FileNotFoundError, NotADirectoryError):
-            whole, lines = not self._offset, []
+            whole = not self._offset
+            lines = []
         except OSError as error:
             raise InputError(f"Cannot read {self.path}: {error.strerror}.") from None
-        found, offset = list[tuple[int, dict[str, Any]]](), self._offset
+        found = list[tuple[int, dict[str, Any]]]()
+        offset = self._offset
         for line in lines:
             try:
                 entry = json.loads(line)
@@ -86,7 +89,8 @@ class LedgerFile:
                 f"{self.path} has lost entries, so what was spent is unknown. Restore it from a "
                 "copy, or start a new campaign with another seed."
             )
-        self._offset, self._count = offset, self._count + len(found)
+        self._offset = offset
+        self._count = self._count + len(found)
         return found
 
     @property
@@ -97,7 +101,8 @@ class LedgerFile:
                 if entry.get("format_version", 0) > FORMAT_VERSION:
                     raise InputError(f"{self.folder} is from a newer jaxbench. Upgrade to read it.")
                 try:
-                    event, ledger = msgspec.convert(entry, AnyEvent), self._ledger
+                    event = msgspec.convert(entry, AnyEvent)
+                    ledger = self._ledger
                     self._ledger = ledger.after(event) if ledger else Ledger.of(event)
                 except (msgspec.ValidationError, LookupError, AttributeError, AssertionError):
                     raise InputError(

@@ -63,7 +63,8 @@ class Matchup:
     @functools.cached_property
     def gains(self) -> np.ndarray:
         """`[seed]`: the idea's lead where it is least, with the margin of `no_worse` added."""
-        setup, each = self.study.setup, []
+        setup = self.study.setup
+        each = []
         for pair in self._required:
             a, b = (
                 ArmEvidence("", tuple(runs.test.tolist()), lost=list(runs.errors))

@@ -64,7 +64,8 @@ class IdeaFile:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.folder = path, path.resolve().parent
+        self.path = path
+        self.folder = path.resolve().parent
         self.source: dict[str, str] = {path.name: ""}
         self.builtins = {**vars(builtins), "__import__": self._import}
         self._modules: dict[str, ModuleType] = {}

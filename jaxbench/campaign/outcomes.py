@@ -28,8 +28,10 @@ def figures(study: Study) -> tuple[Figures, float | None]:
     scores = evidence.idea.mean, evidence.baseline.mean
     if evidence.comparison is None or not evidence.scale > 0:
         return Figures(study.seeds, None, (None, None), *scores), None
-    test, unit = evidence.comparison, -evidence.sign / evidence.scale
-    ends, champion = test.ci, np.array(evidence.baseline.scores)
+    test = evidence.comparison
+    unit = -evidence.sign / evidence.scale
+    ends = test.ci
+    champion = np.array(evidence.baseline.scores)
     if not (study.settings.narrow or test.on_ranks) and np.all(champion * champion[0] > 0):
         ends = proportional_interval(champion, evidence.idea.scores, test.alpha * evidence.share)
         if test.row_luck or evidence.rounding:  # The proportional interval allows for neither.
@@ -41,7 +43,8 @@ def figures(study: Study) -> tuple[Figures, float | None]:
 
 def _standing(matchup: Matchup) -> str:
     """The gain in a sentence. Margins are shares of what is left to gain, which may be far less."""
-    (evidence,), own = matchup.pairs[0].evidence, figures(matchup.pairs[0])[0]
+    (evidence,) = matchup.pairs[0].evidence
+    own = figures(matchup.pairs[0])[0]
     seeds = f"{own.seeds} {'screening' if matchup.study.settings.narrow else 'fresh'} seeds"
     if own.gain is None or not np.isfinite(own.gain):
         return f"It met the champion on {seeds}"
@@ -78,7 +81,8 @@ def of_screen(matchup: Matchup, least_gain: float) -> End:
     if not matchup.gains.any():
         reason = f"It scored exactly as the champion did, on {seeds} seeds."
     elif is_negligible(matchup) and mean > -matchup.study.margin:
-        margin, near_miss = f"{100 * matchup.study.margin:g}%", False
+        margin = f"{100 * matchup.study.margin:g}%"
+        near_miss = False
         reason = f"{_standing(matchup)}, which is within the campaign's margin of {margin}."
     elif matchup.no_worse:
         why = "The seeds vary too much" if mean > 0 else "That is too low"
@@ -91,10 +95,8 @@ def of_screen(matchup: Matchup, least_gain: float) -> End:
 
 def of_confirmation(matchup: Matchup) -> End:
     """The end of an idea that was confirmed. Only a planned look can keep it."""
-    claim, standing = (
-        f"that it is {_bound(matchup) if matchup.no_worse else 'better'}",
-        _standing(matchup),
-    )
+    claim = f"that it is {_bound(matchup) if matchup.no_worse else 'better'}"
+    standing = _standing(matchup)
     if matchup.won:
         reason = f"{standing}, which shows {claim}."
         return events.ended("kept", reason, beats_all=matchup.beats_all)
@@ -115,7 +117,8 @@ def document(
     matchup: Matchup, number: int, math: CheckRecord | None, more: Sequence[Finding], diff: str
 ) -> Document:
     """The report of the idea against the present champion."""
-    study, settings = matchup.pairs[0], matchup.study.settings
+    study = matchup.pairs[0]
+    settings = matchup.study.settings
     caveat = "This is a campaign's screen, on seeds that every idea meets. It proves nothing."
     if not settings.narrow:
         caveat = (

@@ -153,7 +153,8 @@ def task_of(flags: Mapping[str, Any], folder: Path, baseline: Idea) -> Task:
     data |= {name: folder / data[name] for name in ("data", "test") if data.get(name)}
     experiment = baseline.names.get("experiment")
     own = baseline.names.get("track") or getattr(experiment, "track", "tabular")
-    model, lengths = flags.get("model") or getattr(experiment, "model", None), ("epochs", "steps")
+    model = flags.get("model") or getattr(experiment, "model", None)
+    lengths = ("epochs", "steps")
     given = [flags.get(k) for k in lengths]
     length = given if any(given) else [getattr(experiment, k, None) for k in lengths]
     return as_task(chosen_track(flags.get("track"), data) or own, model, *length)

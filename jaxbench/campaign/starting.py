@@ -61,7 +61,10 @@ def begin(
     limits: TreeRules | None,
 ) -> CampaignTraining:
     """What trains the new campaign. Its `start` is the event to record."""
-    folder, own, facts, arm = arms.log.folder, _checked(arms, rules), task.facts(), baseline.arm
+    folder = arms.log.folder
+    own = _checked(arms, rules)
+    facts = task.facts()
+    arm = baseline.arm
     start = Start(
         format_version=FORMAT_VERSION,
         time=now(),
@@ -84,11 +87,13 @@ def begin(
     arm = baseline.arm
     training = arms.new_training(task, start)
     with training.runner() as runner, baseline.watched():
-        identity, flops = runner.identify(arm), most_flops(runner, arm)
+        identity = runner.identify(arm)
+        flops = most_flops(runner, arm)
         margin = margin_for(own.margin, runner.setup.ideal)
         if own.budget == "compute":
             runner.can.equalise(flops)
-    kept, facts = baseline.kept_in(folder), replace(facts, notes=[*facts.notes, *training.notes])
+    kept = baseline.kept_in(folder)
+    facts = replace(facts, notes=[*facts.notes, *training.notes])
     found = {"identity": identity, "flops": flops, "source": kept.source, "stored": kept.stored}
     training.start = replace(start, track=facts, margin=margin, **found)
     training.start = arms.tried_out(baseline, training)

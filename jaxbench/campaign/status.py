@@ -207,7 +207,9 @@ class Status:
 
 def attempt(entry: Entry, folder: Path) -> Attempt:
     """An entry of the ledger in `folder`."""
-    end, begin, shown = entry.end, entry.begin, {one.name for one in dataclasses.fields(Attempt)}
+    end = entry.end
+    begin = entry.begin
+    shown = {one.name for one in dataclasses.fields(Attempt)}
     own = {name: value for name, value in asdict(end).items() if name in shown}
     own |= {k: one and Stage(**asdict(one)) for k, one in zip(_STAGES, entry.stages, strict=True)}
     own["report"] = end.report and str(folder / end.report)
@@ -237,13 +239,11 @@ def status(log: LedgerFile) -> Status:
         if not entry.finished and (entry.number in busy or entry.number > known)
     }
     attempts = [attempt(entry, folder) for entry in ledger.entries if entry.number not in running]
-    start, totals = (
-        ledger.start,
-        {
-            number: Total(one.gain, one.ci, one.seeds, number, ledger.cost(number))
-            for number, one in ledger.totals.items()
-        },
-    )
+    start = ledger.start
+    totals = {
+        number: Total(one.gain, one.ci, one.seeds, number, ledger.cost(number))
+        for number, one in ledger.totals.items()
+    }
     return Status(
         kind="campaign",
         format_version=serial.FORMAT_VERSION,

@@ -18,11 +18,14 @@ from jaxbench.tuning.settings import MAX_SEEDS, Settings
 SCREEN_TRIALS = 4
 """On each of those seeds, however many axes an arm has."""
 
-BAR, LOWERED_BAR = 1.4, 1.0
+BAR = 1.4
+LOWERED_BAR = 1.0
 """What a screen must show, as a multiple of the least gain that a confirmation can keep. A
 confirmation costs several times more for each seed, and one that fails also costs alpha."""
 
-_SCREEN_DOUBT, _CONFIRMATION_DOUBT, _PLAINLY = 0.95, 2.0, 3.0
+_SCREEN_DOUBT = 0.95
+_CONFIRMATION_DOUBT = 2.0
+_PLAINLY = 3.0
 """Standard errors by which an idea is given the benefit of the doubt, and by which it may pass."""
 
 _PATHS = 2_000
@@ -111,15 +114,20 @@ def detectable(screen: Screen, confirmation: Confirmation) -> float:
 
     It is found by simulating the rules above, with a t-test in place of the permutation test.
     """
-    rng, looks, most = np.random.default_rng(0), confirmation.looks(), max(screen.looks())
+    rng = np.random.default_rng(0)
+    looks = confirmation.looks()
+    most = max(screen.looks())
     first, second = (_paths(rng, one.batches(1, screen.dear)) for one in (screen, confirmation))
-    bar, (_, sd, seeds) = BAR * confirmation.least_gain, second
+    bar = BAR * confirmation.least_gain
+    (_, sd, seeds) = second
     needed = -special.stdtrit(seeds - 1, confirmation.alpha / 2 / len(looks)) * sd / np.sqrt(seeds)
     needed = np.where(np.isin(seeds, list(looks)), needed, np.inf)
-    low, high = 0.0, 10.0
+    low = 0.0
+    high = 10.0
     for _ in range(12):
         gain = (low + high) / 2
-        screened, mean = (first[0] + gain, *first[1:], most, bar), second[0] + gain
+        screened = (first[0] + gain, *first[1:], most, bar)
+        mean = second[0] + gain
         power = _comes_first(passes(*screened), falls_short(*screened))
         power *= _comes_first(mean > needed, hopeless(mean, sd, seeds, confirmation))
         low, high = (gain, high) if power < 0.8 else (low, gain)

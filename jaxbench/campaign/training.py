@@ -52,15 +52,18 @@ class CampaignTraining:
             f"Only confirmations are scored on {rows:,} sealed rows, "
             "and the verdicts hold for those."
         )
-        self.start, self.notes = start, [note] if rows else []
-        self._log, self._given = log, of_scripts
+        self.start = start
+        self.notes = [note] if rows else []
+        self._log = log
+        self._given = of_scripts
         self.listener: events.Listener = events.ignore
         self._screened: dict[int, dict[int, Study]] = {}
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[Self]:
         """This training with its progress shown. Each notice is given once."""
-        said, own = set[str](), copy.copy(self)
+        said = set[str]()
+        own = copy.copy(self)
         with watching.watched(at_once=self.start.pace.runs_are_dear) as show:
 
             def listen(event: events.Event) -> None:
@@ -110,7 +113,8 @@ class CampaignTraining:
     ) -> Iterator[Study]:
         """The study of these arms after each batch. Their names need not differ."""
         keyed: Mapping[str, AnyArm] = {str(k): one.arm for k, one in enumerate(arms)}
-        starts, flops = dict.fromkeys(keyed, start) if start else {}, self.start.flops
+        starts = dict.fromkeys(keyed, start) if start else {}
+        flops = self.start.flops
         for study in grow(
             runner, keyed, settings, starts, flops=flops, references=references, in_campaign=True
         ):
@@ -133,7 +137,8 @@ class CampaignTraining:
             for beaten in [k for k in list(self._screened) if k not in self._log.ledger.unbeaten]:
                 self._screened.pop(beaten, None)
             settings = dataclasses.replace(screen, seeds=seeds) if screen.dear else screen
-            named, folder = arm(), self.runs_folder(number) or self._log.folder
+            named = arm()
+            folder = self.runs_folder(number) or self._log.folder
             with turn("screen"), self.runner(folder) as runner:
                 studies = {study.seeds: study for study in self.grow(runner, [named], settings)}
             self._screened[number] = studies

@@ -29,7 +29,8 @@ def _axis_to_json(axis: Axis) -> object:
 def _axis_from_json(axis: Any) -> object:
     if not isinstance(axis, Mapping):
         return axis
-    low, high = axis["low"], axis["high"]
+    low = axis["low"]
+    high = axis["high"]
     return Log(low, high, tuple(axis["bounds"])) if "bounds" in axis else Linear(low, high)
 
 

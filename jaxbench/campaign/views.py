@@ -20,7 +20,8 @@ from jaxbench.storage import folders
 if TYPE_CHECKING:
     from jaxbench.report.axes import Plot
 
-PAGE, INSTRUCTIONS = "campaign.html", "INSTRUCTIONS.md"
+PAGE = "campaign.html"
+INSTRUCTIONS = "INSTRUCTIONS.md"
 _TERMINAL_ROWS = 20
 
 

@@ -63,7 +63,8 @@ def run(
     standard: o.Standard = True,
 ) -> None:
     """Judge an idea against its tuned baseline."""
-    path, count = idea_files.locate(idea), o.seed_count(seeds)
+    path = idea_files.locate(idea)
+    count = o.seed_count(seeds)
     with output.delivering(to, distributed) as deliver:
         chosen = chosen_track(track, table._asdict())
         command = idea_files.command_of(context.obj, [idea])
@@ -101,7 +102,8 @@ def suite(
     """Judge an idea across tracks, widths and lengths."""
     if epochs and steps:
         raise jb.InputError("Give --epochs or --steps, not both.")
-    path, count = idea_files.locate(idea), o.seed_count(seeds)
+    path = idea_files.locate(idea)
+    count = o.seed_count(seeds)
     with output.delivering(to, distributed) as deliver:
         tracks = list(filter(None, [*(track or ()), chosen_track(None, table._asdict())]))
         command = idea_files.command_of(context.obj, [idea])
@@ -192,7 +194,8 @@ def ablate(
     dry_run: o.DryRun = False,
 ) -> None:
     """Find which parts of an idea earn its gain."""
-    path, parts = idea_files.locate(idea), o.literals(off)
+    path = idea_files.locate(idea)
+    parts = o.literals(off)
     if not parts:
         raise jb.InputError(
             "Say what to switch off, such as --off momentum=0 or --off augment=None."

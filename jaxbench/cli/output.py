@@ -69,7 +69,8 @@ def delivering(
     A command that trains in JAX says whether it is `distributed`, and JAX is then set up. Only
     the first process of a distributed job prints.
     """
-    (out, as_json, check), reports = to, list[Any]()
+    (out, as_json, check) = to
+    reports = list[Any]()
     advice = "The same command carries on." if out else "With --out, finished work is kept."
     with working(as_json, advice):
         shows = distributed is None or runtime.start(distributed)

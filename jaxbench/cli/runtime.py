@@ -8,7 +8,9 @@ from pathlib import Path
 from jaxbench.spec.errors import InputError
 
 CACHE_BYTES = 500_000_000
-_ADDRESS, _COUNT, _RANK = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
+_ADDRESS = "JAX_COORDINATOR_ADDRESS"
+_COUNT = "JAX_NUM_PROCESSES"
+_RANK = "JAX_PROCESS_ID"
 
 
 def cache_folder() -> Path | None:

@@ -285,16 +285,16 @@ def script(
     dry_run: o.DryRun = False,
 ) -> None:
     """Judge training scripts, each as a command line. Three or more make a race."""
-    is_suite, parts = (
-        bool(width or (epochs and epochs[1:])),
-        off_values(off),
-    )
+    is_suite = bool(width or (epochs and epochs[1:]))
+    parts = off_values(off)
     if bool(commands[1:]) == bool(parts) or (is_suite and len(commands) != 2):
         raise InputError(
             "Give two commands, each in quotes; more for a race; or one with --off for an "
             "ablation. Only two take --width, or several of --epochs."
         )
-    objective, scripts, count = scores.objective(), arms.scripts(commands), o.seed_count(seeds)
+    objective = scores.objective()
+    scripts = arms.scripts(commands)
+    count = o.seed_count(seeds)
     given: dict[str, Any] = {
         "timeout": timeout,
         "sources": sources,
@@ -305,18 +305,23 @@ def script(
         "command": Command(context.obj),
     }
     given |= how._asdict() | ({} if count is None else {"seeds": count})
-    length, subject = epochs[0] if epochs else None, list[Any]()
+    length = epochs[0] if epochs else None
+    subject = list[Any]()
     judge: Callable[..., jb.Report]
     if parts:
-        judge, subject = jb.ablate, [scripts[0], parts, objective]
+        judge = jb.ablate
+        subject = [scripts[0], parts, objective]
         given |= {"factorial": factorial, "epochs": length}
     elif commands[2:]:
-        judge, subject, given = jb.race, [scripts, objective], given | {"epochs": length}
+        judge = jb.race
+        subject = [scripts, objective]
+        given = given | {"epochs": length}
     elif is_suite:
         judge = jb.suite
         subject = [jb.Experiment(objective, *scripts), None, width or None, epochs or None]
     else:
-        judge, subject = jb.run, [jb.Experiment(objective, *scripts, epochs=length)]
+        judge = jb.run
+        subject = [jb.Experiment(objective, *scripts, epochs=length)]
     with output.delivering(to) as deliver:
         if dry_run:
             deliver(jb.plan(*subject, **given))

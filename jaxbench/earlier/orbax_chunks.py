@@ -43,7 +43,8 @@ def load(folder: Path) -> Columns | None:
     """The arrays of one finished chunk; None if they are damaged."""
     try:
         members = _members(folder)
-        stated, found = members.pop("checksum").tobytes(), hashlib.sha256()
+        stated = members.pop("checksum").tobytes()
+        found = hashlib.sha256()
     except ImportError:
         raise
     except Exception:  # Damage shows as anything from a JSON error to a storage error.

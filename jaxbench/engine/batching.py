@@ -122,7 +122,8 @@ def compile_options(backend: Backend, once: bool = False) -> dict[str, Any]:
     """XLA's options for the engine's programs, and for no others in the process."""
     if backend.platform == "cpu":
         return cpu_options.OPTIONS | (cpu_options.QUICK if once or backend.choices.quick else {})
-    choices, options = backend.choices, dict[str, Any]()
+    choices = backend.choices
+    options = dict[str, Any]()
     if backend.platform == "gpu":
         options["xla_gpu_deterministic_ops"] = choices.deterministic
         if choices.deterministic:

@@ -88,7 +88,8 @@ def _end(call: Call, slots: Slots, context: CallContext, loss: Tree, final: Tree
 def _at_once(
     call: Call, train: Executable, slots: Slots, context: CallContext
 ) -> tuple[Progress, _Ending]:
-    started, runs = time.perf_counter(), len(call.seeds)
+    started = time.perf_counter()
+    runs = len(call.seeds)
     leaves = slots.apply(train, slots.apply(call.program.initialise))
     curves, loss, probes, final = _unflatten(train, leaves)
     ending = _end(call, slots, context, loss, final)
@@ -103,14 +104,17 @@ class _Record:
     """What long runs have measured so far, on the host."""
 
     def __init__(self, call: Call, saved: Progress | None) -> None:
-        runs, shapes = len(call.seeds), call.program.run.step.result
+        runs = len(call.seeds)
+        shapes = call.program.run.step.result
         score = call.program.run.validate.result[0]
         blank = {name: np.empty((runs, 0, *one.shape), one.dtype) for name, one in shapes.items()}
         so_far = saved or Progress(
             [], np.empty((runs, 0, *score.shape), np.float32), blank, np.zeros(runs)
         )
-        self.curves, self.probes = [so_far.curves], {k: [p] for k, p in so_far.probes.items()}
-        self._seconds, self._started = so_far.seconds, time.perf_counter()
+        self.curves = [so_far.curves]
+        self.probes = {k: [p] for k, p in so_far.probes.items()}
+        self._seconds = so_far.seconds
+        self._started = time.perf_counter()
 
     def progress(self, state: list[np.ndarray]) -> Progress:
         """Everything so far, beside `state`."""
@@ -123,12 +127,15 @@ class _Best:
     """Each run's loss, weights and probes at the best point of its curve so far, on the host."""
 
     def __init__(self, call: Call, track: Track, units: Tree, leaves: list[np.ndarray]) -> None:
-        self._call, self._track, self.leaves = call, track, leaves
+        self._call = call
+        self._track = track
+        self.leaves = leaves
         self._units = call.feed.source.scale * np.asarray(units, np.float64)
 
     def offer(self, curves: np.ndarray, leaves: list[np.ndarray]) -> None:
         """Keep `leaves` for the runs whose latest point is better than all their earlier ones."""
-        track, metric = self._track, self._track.metric or self._track.loss
+        track = self._track
+        metric = self._track.metric or self._track.loss
         scores = _in_reported_units(self._call, track, metric, VALIDATION, curves, self._units)
         errors = np.nan_to_num(-scores if track.higher_is_better else scores, nan=np.inf)
         better = errors.argmin(axis=1) == errors.shape[1] - 1
@@ -141,9 +148,12 @@ class _Best:
 def _in_pieces(
     call: Call, pieces: Pieces, slots: Slots, context: CallContext
 ) -> tuple[Progress, _Ending] | None:
-    program, store, budget = call.program, context.store, call.feed.budget
+    program = call.program
+    store = context.store
+    budget = call.feed.budget
     saved = store.progress(call.ids) if store and call.step else None
-    record, step = _Record(call, saved), call.step if saved else 0
+    record = _Record(call, saved)
+    step = call.step if saved else 0
     count = len(jax.tree.leaves(program.run.step.state))  # The best point is saved after these.
     kept = saved.state[count:] if saved else []
     best = _Best(call, context.track, slots.fetch(slots.units), kept)
@@ -152,7 +162,8 @@ def _in_pieces(
         if saved
         else slots.apply(pieces.start, slots.apply(program.initialise))
     )
-    share, pause = len(call.seeds) / budget.steps, context.backend.choices.save_every
+    share = len(call.seeds) / budget.steps
+    pause = context.backend.choices.save_every
     next_save = time.perf_counter() + pause
     context.listener(RunsTrained(share * step))
     for begin, end in _pieces(budget, step, program.plan.length):
@@ -168,7 +179,8 @@ def _in_pieces(
                 curves = np.concatenate(record.curves, axis=1)
                 best.offer(curves, slots.fetch(jax.tree.leaves((loss, final))))
         context.listener(RunsTrained(share * (end - begin)))
-        now, stopping = time.perf_counter(), context.stop.is_set()
+        now = time.perf_counter()
+        stopping = context.stop.is_set()
         if end < budget.steps and store and (stopping or now >= next_save):
             store.save_progress(call.ids, end, record.progress([*slots.fetch(state), *best.leaves]))
             # Saving a large state takes at most a tenth of the time.
@@ -206,10 +218,8 @@ def _in_reported_units(
 
 def _reported(call: Call, track: Track, record: Progress, ending: _Ending) -> Runs:
     """The runs, with their scores in the track's reported units."""
-    units, metric = (
-        call.feed.source.scale * ending.units.astype(np.float64),
-        track.metric or track.loss,
-    )
+    units = call.feed.source.scale * ending.units.astype(np.float64)
+    metric = track.metric or track.loss
 
     def with_test(function: Score, values: Tree) -> np.ndarray:
         return _in_reported_units(call, track, function, TEST, values[:, None], units)[:, 0]

@@ -27,7 +27,8 @@ def _own_flops(eqn: Equation) -> int:
 def live(jaxpr: Jaxpr) -> list[Equation]:
     """The equations whose results are used. XLA drops the others."""
     jaxpr = opened(jaxpr)
-    needed, kept = set(map(id, jaxpr.outvars)), []
+    needed = set(map(id, jaxpr.outvars))
+    kept = []
     for eqn in reversed(jaxpr.eqns):
         if eqn.effects or needed.intersection(map(id, eqn.outvars)):
             needed.update(map(id, eqn.invars))
@@ -75,7 +76,9 @@ def peak_bytes(jaxpr: Jaxpr, batched: Sequence[bool]) -> int:
     own = {id(var) for var, flag in zip(jaxpr.invars, batched, strict=True) if flag}
     last_use = {id(var): k for k, eqn in enumerate(eqns) for var in eqn.invars}
     last_use |= {id(var): len(eqns) for var in jaxpr.outvars}
-    freed, held, peak = collections.Counter[int](), 0, 0
+    freed = collections.Counter[int]()
+    held = 0
+    peak = 0
     for k, eqn in enumerate(eqns):
         if any(flags := [id(var) in own for var in eqn.invars]):
             own.update(map(id, eqn.outvars))

@@ -16,13 +16,16 @@ from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config
 
 _SHORT_FLOPS = 2e10
-_MOST_RUNS, _FILE_BYTES = 40, 400
+_MOST_RUNS = 40
+_FILE_BYTES = 400
 
 
 def of(trainer: Trainer, arm: Arm, config: Config, options: RunnerOptions) -> Estimate:
     """Train twice, so that compiling can be told from training. A long run is cut short."""
-    traced, backend = trainer.tracer(arm, config), trainer.backend
-    run, budget = traced.written, traced.feed.budget
+    traced = trainer.tracer(arm, config)
+    backend = trainer.backend
+    run = traced.written
+    budget = traced.feed.budget
     share = min(1, _SHORT_FLOPS / max(1, traced.step_flops * budget.steps))
     steps = max(2, round(share * trainer.budget.steps))
     track = trainer.track if share == 1 else dataclasses.replace(trainer.track, steps=steps)

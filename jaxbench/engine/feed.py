@@ -67,8 +67,11 @@ class Data:
     """A track's examples for any seeds, whatever the budget. Safe to share among threads."""
 
     def __init__(self, track: Track, backend: Backend, first: Seed) -> None:
-        self.source, self.backend, self._track = source_of(track), backend, track
-        self._lock, self.first = threading.Lock(), first
+        self.source = source_of(track)
+        self.backend = backend
+        self._track = track
+        self._lock = threading.Lock()
+        self.first = first
         self.example = draw_data(track, first)
         self.shapes: Draw = shapes_of(self.example._replace(unit=None))
         size = nbytes(self.shapes)
@@ -122,7 +125,8 @@ class Data:
 
     def users_draws(self, seeds: Seeds) -> Draw:
         """Each run's data from a user's `draw`. A seed's is sent once, and copied on the device."""
-        (each, rows), put = _distinct(seeds), self.backend.put
+        (each, rows) = _distinct(seeds)
+        put = self.backend.put
         total = 1 << (len(each) - 1).bit_length()  # A power of two, for few shapes.
         stack = functools.partial(_stack, np.arange(len(each)), total)
         draws = list(map(self.draw, each))

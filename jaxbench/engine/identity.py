@@ -65,7 +65,8 @@ def _is_function(value: object) -> bool:
 
 def _lines(jaxpr: Jaxpr, seen: dict[int, str]) -> Iterator[str]:
     yield digest(getattr(jaxpr, "consts", ()))
-    jaxpr, numbers = opened(jaxpr), dict[object, int]()
+    jaxpr = opened(jaxpr)
+    numbers = dict[object, int]()
 
     def names(variables: Iterable[Jaxpr]) -> list[tuple[object, str]]:
         return [

@@ -36,9 +36,11 @@ def _through(eqn: Equation, given: Sequence[bool]) -> list[bool]:
         return [not (reduces and _size(v) == 1) for v in eqn.outvars]
     found = []
     for body in bodies:
-        taken, before = list(given[len(given) - len(body.invars) :]), None
+        taken = list(given[len(given) - len(body.invars) :])
+        before = None
         while taken != before:
-            results, before = _reached(body, taken), taken
+            results = _reached(body, taken)
+            before = taken
             if eqn.primitive.name in ("scan", "while"):  # A result may be the next turn's operand.
                 kinds = {v.aval for v, is_on in zip(body.outvars, results, strict=True) if is_on}
                 taken = [on or v.aval in kinds for v, on in zip(body.invars, taken, strict=True)]
@@ -82,7 +84,8 @@ def _exposed(problem: Problem, rows: Tree) -> Problem:
 
 def _follows(bound: Bound, weights: Tree) -> bool:
     learner, problem = bound.learner()
-    key, rows = bound.key(Stream.ALGORITHM, 0), (problem.validation, jnp.float32(1))
+    key = bound.key(Stream.ALGORITHM, 0)
+    rows = (problem.validation, jnp.float32(1))
 
     def traced(
         function: Callable[..., Tree], state: Tree
@@ -96,9 +99,11 @@ def _follows(bound: Bound, weights: Tree) -> bool:
     begin, state = traced(lambda own, first: learner.init(own, first, key), weights)
     step, state = traced(lambda own, now: learner.step(own, now, problem.batch(0), key)[0], state)
     finish, _ = traced(lambda own, now: learner.finish(own, now)[0], state)
-    on, before = begin([False] * len(jax.tree.leaves(weights))), None
+    on = begin([False] * len(jax.tree.leaves(weights)))
+    before = None
     while on != before:
-        before, on = on, list(map(any, zip(on, step(on), strict=True)))
+        before = on
+        on = list(map(any, zip(on, step(on), strict=True)))
     return any(finish(on))
 
 

@@ -46,7 +46,8 @@ def whole(run: Run, budget: Budget, advance: Part) -> Part:
 
     With no state to pass in or out, this compiles sooner and runs faster than its pieces.
     """
-    spans, length = np.array(budget.stretches, np.int32), max(b - a for a, b in budget.stretches)
+    spans = np.array(budget.stretches, np.int32)
+    length = max(b - a for a, b in budget.stretches)
     kept = np.flatnonzero(np.arange(length) < np.diff(spans))
 
     def train(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:

@@ -81,7 +81,8 @@ def run_bytes(run: Run) -> float:
 
 
 def _widest(run: Run, budget: Budget, backend: Backend, most: float) -> int:
-    work, choices = _step_work(run, backend), backend.choices
+    work = _step_work(run, backend)
+    choices = backend.choices
     if _runs_alone(run, backend):
         return 1
     fill = choices.fill_density / _density(run, backend)
@@ -128,7 +129,8 @@ def calls_for(
         compiled: The widths at which this run has been compiled.
         searching: Whether these are a search's runs, so that many more calls will follow.
     """
-    work, devices = _step_work(run, backend), len(backend.devices)
+    work = _step_work(run, backend)
+    devices = len(backend.devices)
     width = _widest(run, budget, backend, most)
     if backend.wide:
         width = _side_by_side(math.ceil(runs / devices), run, backend, width, compiled, searching)

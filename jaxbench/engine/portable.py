@@ -39,7 +39,8 @@ def _without_paths() -> Iterator[None]:
 
 def of(traced: Traced, track: Track) -> Portable:
     """The model of `traced`, in evaluation mode."""
-    method, feed = traced.method, traced.feed
+    method = traced.method
+    feed = traced.feed
     like = traced.written.finish.result[0]
     like = shapes_of(restored(like, feed.frozen.arrays) if feed.frozen else like)
     rows = np.zeros(feed.budget.batch, int)
@@ -55,7 +56,8 @@ def of(traced: Traced, track: Track) -> Portable:
             noise = jax.random.wrap_key_data(key, impl="threefry2x32")
             return model.apply(whole, noise, given, False).outputs
 
-    knobs, key = [jax.ShapeDtypeStruct((), np.float32)] * len(names), np.zeros(2, np.uint32)
+    knobs = [jax.ShapeDtypeStruct((), np.float32)] * len(names)
+    key = np.zeros(2, np.uint32)
     with _without_paths():
         exported = jax.export.export(jax.jit(predict), platforms=("cpu", "cuda", "tpu"))(
             jax.tree.leaves(like), knobs, shapes_of(key), jax.tree.leaves(x)

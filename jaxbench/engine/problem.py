@@ -45,7 +45,9 @@ class Bound:
     """One run. Everything here is called while tracing."""
 
     def __init__(self, setting: Setting, pool: Pool, inputs: Inputs, knobs: Traced) -> None:
-        self._setting, self._inputs, self._knobs = setting, inputs, knobs
+        self._setting = setting
+        self._inputs = inputs
+        self._knobs = knobs
         self._track = setting.track
         data = {name: arrays for name, arrays in pool.items() if name != frozen.KEY}
         self._source = dataclasses.replace(source_of(setting.track), pool=data)
@@ -61,7 +63,8 @@ class Bound:
         return self._source.take(self._inputs.draw, part, index)
 
     def _examples_of(self, step: jax.Array | int) -> Examples:
-        key, size = self._inputs.keys[Stream.ORDER], self._inputs.draw.size(TRAIN)
+        key = self._inputs.keys[Stream.ORDER]
+        size = self._inputs.draw.size(TRAIN)
         with occasion(None):  # It reads nothing of the user's, so one trace serves every arm.
             rows = _batch_rows(key, size, self._setting.budget.batch, jnp.asarray(step, jnp.int32))
         # Without the barrier, XLA works a row's position out again for each of its numbers.
@@ -77,7 +80,8 @@ class Bound:
         return self._model.init(self.key(Stream.INIT), self._examples_of(0)[0])
 
     def _apply(self, weights: Weights, key: jax.Array, x: Tree, train: bool) -> Forward:
-        apply, asked = self._model.apply, self._setting.precision if train else "float32"
+        apply = self._model.apply
+        asked = self._setting.precision if train else "float32"
         if asked == "bfloat16":
             apply = jaxprs.rewritten(apply, precision.in_bfloat16)
         if self._setting.patches:
@@ -92,13 +96,15 @@ class Bound:
 
     def _shaped(self, outputs: Tree, x: Tree, y: Tree = None) -> Tree:
         """A learner may have made `y` from labels into shares, which then say nothing of shape."""
-        track, own = self._track, self._example[1]
+        track = self._track
+        own = self._example[1]
         if calls_model(track.loss) or not hasattr(own, "shape"):
             return outputs
         if getattr(y, "ndim", None) != own.ndim:
             y = jax.ShapeDtypeStruct((rows_of(x), *own.shape[1:]), own.dtype)
         like = jax.ShapeDtypeStruct(y.shape, own.dtype)
-        spec, any_tree = self._setting.method.model_spec, not metrics.is_built_in(track.loss)
+        spec = self._setting.method.model_spec
+        any_tree = not metrics.is_built_in(track.loss)
         return losses.shaped(outputs, like, track.outputs, spec, any_tree)
 
     def _loss(self, params: Tree, state: Tree, batch: Batch) -> tuple[jax.Array, Forward]:

@@ -43,7 +43,8 @@ class Program(NamedTuple):
 
 def program_for(run: Run, plan: Plan, feed: Feed, backend: Backend, compiler: Executor) -> Program:
     """Start compiling whatever the process has not compiled yet, the slowest first."""
-    settings, loop = memo.settings(), (plan.length, plan.bounds, backend.choices.unroll)
+    settings = memo.settings()
+    loop = (plan.length, plan.bounds, backend.choices.unroll)
 
     def batched(part: Part, same: tuple[bool, ...] = ()) -> Executable:
         once = part in (run.initialise, run.start)

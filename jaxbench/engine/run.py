@@ -85,7 +85,8 @@ class Run:
     @functools.cached_property
     def held_bytes(self) -> int:
         """What stays on the device from the first step to the last."""
-        inputs, weights = self.start.takes.own[0], self.validate.takes.own[2]
+        inputs = self.start.takes.own[0]
+        weights = self.validate.takes.own[2]
         recorded = self.steps * nbytes(self.step.result) + nbytes(self.finish.result)
         recorded += CURVE_POINTS * nbytes(self.validate.result)
         return (
@@ -207,7 +208,8 @@ def trace_scores(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, 
 
     names = setting.method.traced_by("model")
     validation, test = (_arguments(feed, names, weights, part=k) for k in (VALIDATION, TEST))
-    validate, alike = scoring(False, validation), test.own[0] == validation.own[0]
+    validate = scoring(False, validation)
+    alike = test.own[0] == validation.own[0]
     return validate, validate if alike and not setting.track.metrics else scoring(True, test)
 
 
@@ -231,7 +233,8 @@ def trace_learner(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part,
         return (), learner.init(problem, own[2], bound.key(Stream.ALGORITHM, 2**31 - 2))
 
     def advance(shared: Tree, own: Tree, state: Tree) -> tuple[Tree, Tree]:
-        bound, number = Bound(setting, shared[0], *own), shared[1]
+        bound = Bound(setting, shared[0], *own)
+        number = shared[1]
         learner, problem = bound.learner()
         key = bound.key(Stream.ALGORITHM, number)
         return _probes(

@@ -42,7 +42,8 @@ def _equation(eqn: Equation, given: Known) -> tuple[Known, Array]:
 
 def _follow(jaxpr: Jaxpr, given: Sequence[Array | None]) -> tuple[Known, Array]:
     """What is known of the results of `jaxpr`, and what it costs."""
-    constants, jaxpr = getattr(jaxpr, "consts", ()), opened(jaxpr)
+    constants = getattr(jaxpr, "consts", ())
+    jaxpr = opened(jaxpr)
     values = dict(zip(jaxpr.constvars, constants, strict=False)) | dict(
         zip(jaxpr.invars, given, strict=True)
     )

@@ -105,7 +105,9 @@ class Scorer(NamedTuple):
         The model sees a block of rows at a time. The kit's own metrics are means, so only each
         row's value is kept. A user's may be anything, so it gets the whole split at once.
         """
-        track, draw, rows = self.track, self.draw, self.draw.length(VALIDATION)
+        track = self.track
+        draw = self.draw
+        rows = self.draw.length(VALIDATION)
         others = dict(track.metrics) if extras else {}
         functions = [track.metric or track.loss, track.loss, *others.values()]
         roles = ["metric", "loss", *(f"metric {name!r}" for name in others)]

@@ -31,17 +31,21 @@ class Slots:
         backend: Backend,
     ) -> None:
         self._backend = backend
-        devices, width, runs = len(backend.devices), program.plan.width, np.arange(len(seeds))
+        devices = len(backend.devices)
+        width = program.plan.width
+        runs = np.arange(len(seeds))
         self._runs = np.arange(devices * width).reshape(width, devices).T.ravel() % len(runs)
         self._slots = runs % devices * width + runs // devices
         counts = np.bincount(runs % devices, minlength=devices).astype(np.int32)
-        self._counts, self._pool = backend.put(counts), jax.tree.leaves(feed.shared)
+        self._counts = backend.put(counts)
+        self._pool = jax.tree.leaves(feed.shared)
         inputs, self.units = self._inputs(program, feed.data, seeds)
         self._data = {k: jax.tree.leaves(inputs.holding_out(k)) for k in (VALIDATION, TEST)}
         self._knobs = self.send(dict(knobs))
 
     def _inputs(self, program: Program, data: Data, seeds: Seeds) -> tuple[Inputs, Tree]:
-        every, total = seeds.take(self._runs), len(self._runs)
+        every = seeds.take(self._runs)
+        total = len(self._runs)
         if not self._backend.wide:
             if program.plan.width == 1:  # With no loop, no slot is skipped.
                 return data.from_host(every, np.arange(total), total)

@@ -30,7 +30,8 @@ from jaxbench.tracks.track import Track
 
 T = TypeVar("T")
 
-_MANY_PROGRAMS, _MOST_STRETCH = 12, 100
+_MANY_PROGRAMS = 12
+_MOST_STRETCH = 100
 
 
 class Traced(NamedTuple):
@@ -85,7 +86,10 @@ class Tracer:
     """
 
     def __init__(self, track: Track, data: Data, budget: Budget, precision: str) -> None:
-        self._track, self._data, self._budget, self._precision = track, data, budget, precision
+        self._track = track
+        self._data = data
+        self._budget = budget
+        self._precision = precision
         self._backend = data.backend
         self._occasion = uuid.uuid4().hex
         self._modes: dict[Method, Modes] = {}
@@ -106,7 +110,8 @@ class Tracer:
         if flops == self._flops:
             return
         earlier = {m: one for m, one in self._traced.items() if m not in self._affordable}
-        self._flops, self._affordable = flops, {}
+        self._flops = flops
+        self._affordable = {}
         self._traced = {m: one for m, one in earlier.items() if not self._refit(m, one.written)}
 
     def _refit(self, method: Method, run: Run) -> bool:
@@ -205,7 +210,9 @@ class Tracer:
         return self._frozen.get(arm)
 
     def _run(self, method: Method, patches: bool) -> Run:
-        track, feed, arm = self._track, self._feed(method), method.arm
+        track = self._track
+        feed = self._feed(method)
+        arm = method.arm
         setting = Setting(method, track, feed.budget, self._precision, patches)
         functions = (track.loss, track.metric, feed.source.fetch, *track.metrics.values())
         knobs = (method.static_key, method.traced, method.positive)

@@ -46,7 +46,8 @@ class _Group(NamedTuple):
 
     def take(self, positions: np.ndarray) -> "_Group":
         knobs = {name: values[positions] for name, values in self.knobs.items()}
-        seeds, ids = self.seeds.take(positions), self.ids[positions]
+        seeds = self.seeds.take(positions)
+        ids = self.ids[positions]
         return self._replace(rows=self.rows[positions], seeds=seeds, knobs=knobs, ids=ids)
 
 
@@ -76,7 +77,8 @@ class Trainer:
         data: Data | None = None,
         quick: bool = False,
     ) -> None:
-        self.track, self.backend = track, backend.detect(quick)
+        self.track = track
+        self.backend = backend.detect(quick)
         self.precision = precisions.resolve(options.precision, self.backend)
         self.data = data or data_for(track, self.backend, options.root)
         self.budget = self.data.budget(track, options.points)
@@ -84,7 +86,9 @@ class Trainer:
         self.resumed = 0
         self._root = options.root
         self._blocking: luck.Blocking | None = None
-        self._store, self._listener, self._workers = store, options.listener, self.backend.workers
+        self._store = store
+        self._listener = options.listener
+        self._workers = self.backend.workers
         self._widest: dict[str, float] = collections.defaultdict(lambda: math.inf)
         self._widths: dict[str, set[int]] = collections.defaultdict(set)
         self._compiler = ThreadPoolExecutor(self.backend.cores, "jaxbench-compile")
@@ -176,7 +180,8 @@ class Trainer:
 
     def _ended(self, group: _Group, runs: Runs, resumed: bool = False) -> _Result:
         best = (1 if self.track.higher_is_better else -1) * (group.jobs.arm.keep == "best")
-        runs, marks = dataclasses.replace(runs, best=best), group.traced.feed.budget.marks
+        runs = dataclasses.replace(runs, best=best)
+        marks = group.traced.feed.budget.marks
         self._listener(
             RunsEnded(self.track.name, group.jobs.take(group.rows), runs, marks, resumed)
         )
@@ -184,8 +189,10 @@ class Trainer:
 
     def _calls(self, group: _Group) -> list[tuple[_Group, Call]]:
         """Cut `group` into calls of even size, and start compiling their program."""
-        written, most = group.traced.written, self._widest[group.traced.written.fingerprint]
-        feed, keeps_best = group.traced.feed, group.traced.method.arm.keep == "best"
+        written = group.traced.written
+        most = self._widest[group.traced.written.fingerprint]
+        feed = group.traced.feed
+        keeps_best = group.traced.method.arm.keep == "best"
         widths = self._widths[written.fingerprint]
         count, shape = plan.calls_for(
             len(group.rows),
@@ -206,7 +213,8 @@ class Trainer:
         ]
 
     def _narrow(self, group: _Group, call: Call, factor: float) -> None:
-        key, width = group.traced.written.fingerprint, call.program.plan.width
+        key = group.traced.written.fingerprint
+        width = call.program.plan.width
         self._widest[key] = min(self._widest[key], max(1, width * factor))
 
     def _fits(self, group: _Group, call: Call) -> bool:
@@ -247,7 +255,9 @@ class Trainer:
         """Run the calls, with the groups taking turns. Returns what must be tried narrower."""
         failed = [[] if self._fits(*calls[0]) else [g for g, _ in calls] for calls in by_group]
         ready = [[(k, *one) for one in calls] for k, calls in enumerate(by_group) if not failed[k]]
-        stop, workers, x64 = threading.Event(), self._workers, jax.config.values["jax_enable_x64"]
+        stop = threading.Event()
+        workers = self._workers
+        x64 = jax.config.values["jax_enable_x64"]
         context = CallContext(
             self.track,
             self.backend,

@@ -31,7 +31,8 @@ def grow(
         flops: What each run gets at equal compute; by default what the first arm needs.
         references: Whether the reference predictors are scored on the same seeds.
     """
-    listed, scores = list(arms.values()), list[dict[str, float]]()
+    listed = list(arms.values())
+    scores = list[dict[str, float]]()
     if settings.budget == "compute":
         runner.can.equalise(flops or most_flops(runner, listed[0]))
     if references:

@@ -112,7 +112,8 @@ def arm_among(names: Mapping[str, object], path: Path, role: str) -> "Arm":
     """A file's `idea`, or else its `experiment`'s arm of that `role`, by default named after it."""
     from jaxbench.spec.experiment import Arm, Experiment
 
-    arm, experiment = names.get("idea"), names.get("experiment")
+    arm = names.get("idea")
+    experiment = names.get("experiment")
     if isinstance(experiment, Experiment) and (role == "baseline" or not isinstance(arm, Arm)):
         own: Arm = getattr(experiment, role)
         if role == "baseline":

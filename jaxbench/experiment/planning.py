@@ -56,7 +56,10 @@ def of_cells(
     cells: Sequence[tuple[Runner, Mapping[str, AnyArm]]], settings: Settings, runs: RunCount
 ) -> Plan:
     """Each arm is tried once, and its cost is multiplied by its share of the runs."""
-    seconds, memory, disk, commands = 0.0, 0, 0.0, list[str]()
+    seconds = 0.0
+    memory = 0
+    disk = 0.0
+    commands = list[str]()
     for runner, named in cells:
         arms = list(named.values())
         whole = sum(fitting.run_count(runner, arms, settings)) / 2
@@ -64,7 +67,8 @@ def of_cells(
         for arm, weight in zip(arms, alone, strict=True):
             commands += runner.can.first_commands(arm)
             if own := runner.can.estimate(arm):
-                count, kept = whole * weight / sum(alone), max(settings.looks(len(arms) - 1))
+                count = whole * weight / sum(alone)
+                kept = max(settings.looks(len(arms) - 1))
                 seconds += own.starting_seconds + count * own.run_seconds
                 disk += (
                     count * own.run_bytes + kept * own.weight_bytes + own.shared_bytes / len(arms)

@@ -23,7 +23,9 @@ from jaxbench.spec import errors, secrets
 from jaxbench.spec.runner import Task, TrackFacts
 from jaxbench.storage import folders, scratch
 
-FOLDER, RECORD, CALL = "recipe", "recipe.json", "call.pickle"
+FOLDER = "recipe"
+RECORD = "recipe.json"
+CALL = "call.pickle"
 FORMAT_VERSION = 2
 _OF_THIS_TIME = ("out", "on_run", "tensorboard", "from_snapshot", "if_changed")
 

@@ -149,7 +149,8 @@ class Export:
                 f"{self.folder} is not a whole export ({error}). Copy it again."
             ) from None
         model = self._record.model
-        knobs, key = list(map(np.float32, model.model_knobs)), np.array(model.key, np.uint32)
+        knobs = list(map(np.float32, model.model_knobs))
+        key = np.array(model.key, np.uint32)
         given = jax.device_put(([held[name] for name in names], knobs, key))
         shapes = program.in_avals[-len(model.inputs) :]
         return functools.partial(jax.jit(program.call), *given), shapes
@@ -192,9 +193,11 @@ class Export:
         """
         import jax
 
-        (call, shapes), record = self._loaded, self._record
+        (call, shapes) = self._loaded
+        record = self._record
         inputs = self._inputs(rows, shapes)
-        batch, count = shapes[0].shape[0], len(inputs[0])
+        batch = shapes[0].shape[0]
+        count = len(inputs[0])
         batches = [
             call([own[np.arange(start, start + batch) % count] for own in inputs])
             for start in range(0, count, batch)

@@ -7,13 +7,11 @@ import msgspec
 
 from jaxbench.spec.encoding import Encoding
 
-FOLDER, RECORD, PROGRAM, WEIGHTS, SOURCE = (
-    "model",
-    "export.json",
-    "model.jaxexport",
-    "weights",
-    "source",
-)
+FOLDER = "model"
+RECORD = "export.json"
+PROGRAM = "model.jaxexport"
+WEIGHTS = "weights"
+SOURCE = "source"
 KEPT = "model.json"
 FORMAT_VERSION = 1
 

@@ -25,7 +25,9 @@ class Unclear(InputError):
 
     def __init__(self, cause: str, ways: Sequence[Way], otherwise: str = "") -> None:
         super().__init__(f"{cause} {otherwise}".strip())
-        self.cause, self.ways, self.otherwise = cause, ways, otherwise
+        self.cause = cause
+        self.ways = ways
+        self.otherwise = otherwise
 
 
 def _flags(options: Options) -> Iterator[str]:

@@ -101,7 +101,8 @@ def _require_runs(runs: ArmRows) -> ArmRows:
 
 def _arms(offered: Sequence[str], request: Request, source: str) -> list[str]:
     """The baseline's name and its rivals': as asked, as the names suggest, or in order."""
-    baseline, idea = request.baseline, request.idea
+    baseline = request.baseline
+    idea = request.idea
     if baseline is not None and idea is not None:
         if folded(baseline) == folded(idea) and not {baseline} < {baseline, idea} <= set(offered):
             raise InputError(
@@ -129,7 +130,8 @@ def _arms(offered: Sequence[str], request: Request, source: str) -> list[str]:
 
 
 def _in_wide_table(table: Table, request: Request, seeds: Sequence[Column]) -> list[ArmRows]:
-    keys, offered = roles.key_columns(table, request), [column.name for column in table.columns]
+    keys = roles.key_columns(table, request)
+    offered = [column.name for column in table.columns]
     if not (request.baseline and request.idea):
         _require_runs(ArmRows("", table, "", keys))
         offered = roles.method_columns(

@@ -140,8 +140,11 @@ def _doubt_unknown(rows: ArmRows, column: Column, run: np.ndarray, has_steps: bo
 def find(whole: ArmRows, run: np.ndarray, request: Request) -> Axes:
     """The axes of the scored rows. It raises unless the request says how to reduce each."""
     scored = ~np.isnan(whole.values())
-    rows, run, table = whole.select(scored), run[scored], whole.table
-    is_log, runs = isinstance(table, Logs), _count(run)
+    rows = whole.select(scored)
+    run = run[scored]
+    table = whole.table
+    is_log = isinstance(table, Logs)
+    runs = _count(run)
     taken = (
         rows.scores,
         *rows.keys,
@@ -183,13 +186,15 @@ def find(whole: ArmRows, run: np.ndarray, request: Request) -> Axes:
             settings.append(column)
             trials = split_by(trials, column)
 
-    apart, unknown = split_by(trials, *steps, *items), list[Column]()
+    apart = split_by(trials, *steps, *items)
+    unknown = list[Column]()
     named = [c for c in varying if names.is_a(names.ITEM, c.name)]
     others = [c for c in varying if not names.is_only_a_metric(c.name)]
     others = [c for c in others if not names.is_a(names.RESTART, c.name)]
     for kind, columns in ((items, named), (settings, tuned), (unknown, others)):
         for column in columns:
-            finer, repeating = split_by(apart, column), _count(run[pd.Series(apart).duplicated()])
+            finer = split_by(apart, column)
+            repeating = _count(run[pd.Series(apart).duplicated()])
             recurs = _count(finer) == len(run) >= 2 * len(column.distinct())
             is_axis = 2 * repeating > runs and (recurs or _is_grid(column, run))
             if _count(finer) > _count(apart) and (kind is not unknown or is_axis):
@@ -197,9 +202,11 @@ def find(whole: ArmRows, run: np.ndarray, request: Request) -> Axes:
                 apart = finer
 
     if request.take == "mean":
-        items, unknown = [*items, *unknown], []
+        items = [*items, *unknown]
+        unknown = []
     elif request.select:
-        settings, unknown = [*settings, *unknown], []
+        settings = [*settings, *unknown]
+        unknown = []
     elif not steps and len(unknown) == 1 and (numbers := unknown[0].numbers) is not None:
         is_curve = is_log and follows(rows.values(), run, numbers) > 0.5
         steps, unknown = (unknown, []) if request.take or is_curve else ([], unknown)

@@ -164,7 +164,8 @@ def of_pair(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
     else:
         matched = pairing.independent(baseline, idea, terms.keep_failed)
     scores = [pairing.scores_of(runs, terms.keep_failed) for runs in matched[:2]]
-    notes, problems = list(matched.notes), _problems(matched)
+    notes = list(matched.notes)
+    problems = _problems(matched)
     if relative := bool(problems) and patterns.spans(scores, 10):
         notes.append("The pairs differ in scale, so each counts by its ratio.")
     for key in problems if matched.by[1:] else ():
@@ -181,7 +182,8 @@ def of_pair(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
 
 def against(target: float, runs: ArmRows, terms: Terms) -> Compared:
     """One method's runs and a fixed figure."""
-    labels, scores = pairing.seeds_of(runs), pairing.scores_of(runs, terms.keep_failed)
+    labels = pairing.seeds_of(runs)
+    scores = pairing.scores_of(runs, terms.keep_failed)
     pairing.require_several(runs)
     called = [f"the target {target:.10g}", runs.name]
     evidence = _evidence(called, [np.full(len(scores), target), scores], terms, True, target=True)

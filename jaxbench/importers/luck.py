@@ -50,7 +50,8 @@ def is_shared(baseline: ArmRows, idea: ArmRows, seeds: list[str]) -> bool:
     diffs = diffs - diffs.mean(axis=1, keepdims=True)
     spread = diffs.std(axis=1, keepdims=True)
     diffs = (diffs / np.where(spread > 1e-12, spread, 1))[spread[:, 0] > 1e-12]
-    (tasks, count), luck = diffs.shape, diffs.sum(axis=0) / max(1, len(diffs))
+    (tasks, count) = diffs.shape
+    luck = diffs.sum(axis=0) / max(1, len(diffs))
     if tasks < 2:
         return False
     between = tasks * np.sum(luck**2) / (count - 1)

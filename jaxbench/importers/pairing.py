@@ -25,7 +25,8 @@ def seeds_of(runs: ArmRows) -> list[str] | None:
     """Each run's label, once they are known to differ; None if there are no keys."""
     if not runs.keys:
         return None
-    labels, table = runs.labels(), runs.table
+    labels = runs.labels()
+    table = runs.table
     seed, count = collections.Counter(labels).most_common(1)[0]
     if count > 1:
         rows = np.array(labels) == seed
@@ -71,7 +72,8 @@ def _unmatched(runs: ArmRows, own: list[str], other: list[str]) -> str:
 
 def _require_same_layout(baseline: ArmRows, idea: ArmRows) -> None:
     """Insist that pairing by position is meaningful."""
-    a, b = baseline.table.lines, idea.table.lines
+    a = baseline.table.lines
+    b = idea.table.lines
     if baseline.keys or idea.keys:
         raise InputError(
             "Only one of the two has a seed column. Give both one, or pass --unpaired."
@@ -98,7 +100,8 @@ def _by_words(baseline: ArmRows, idea: ArmRows) -> Matched | None:
     """Pairs by a column of words, if it calls both arms' runs by the same names, each once."""
     for column in baseline.table.columns:
         if not column.is_numeric and (other := idea.table.find(column.name)):
-            ours, rows = column.distinct(), {name: k for k, name in enumerate(other.distinct())}
+            ours = column.distinct()
+            rows = {name: k for k, name in enumerate(other.distinct())}
             if len(ours) == len(column.given) == len(other.given) and set(ours) == set(rows):
                 order = np.array([rows[name] for name in ours])
                 return Matched(baseline, idea.select(order), ours, [column.name])
@@ -107,7 +110,8 @@ def _by_words(baseline: ArmRows, idea: ArmRows) -> Matched | None:
 
 def by_seed(baseline: ArmRows, idea: ArmRows) -> Matched:
     """Pair by seed, or by position if there are no seeds."""
-    ours, theirs = seeds_of(baseline), seeds_of(idea)
+    ours = seeds_of(baseline)
+    theirs = seeds_of(idea)
     if ours is None and theirs is None and (found := _by_words(baseline, idea)):
         return found
     if ours is None or theirs is None:
@@ -134,10 +138,12 @@ def by_seed(baseline: ArmRows, idea: ArmRows) -> Matched:
 
 def independent(baseline: ArmRows, idea: ArmRows, keep_failed: bool) -> Matched:
     """Two samples. Beside a longer column with no seeds, trailing blanks are not runs."""
-    samples, notes = [], []
+    samples = []
+    notes = []
     for runs in (baseline, idea):
         seeds_of(runs)
-        rows, filled = np.arange(len(runs.table.lines)), np.flatnonzero(~np.isnan(runs.values()))
+        rows = np.arange(len(runs.table.lines))
+        filled = np.flatnonzero(~np.isnan(runs.values()))
         side_by_side = baseline.table is idea.table and not runs.keys
         if side_by_side and not keep_failed and len(filled) and filled[-1] < rows[-1]:
             rest = runs.table.where(rows > filled[-1])

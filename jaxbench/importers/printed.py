@@ -16,7 +16,8 @@ from typing import NamedTuple
 MOST_VALUES = 20_000
 """A curve is made of this many of the last values at most."""
 
-_BLOCK, _LONGEST_LINE = 1 << 20, 1 << 16
+_BLOCK = 1 << 20
+_LONGEST_LINE = 1 << 16
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 _BREAK = re.compile(r"[\n\r\x08]+")
@@ -66,13 +67,16 @@ class Printed(NamedTuple):
 def _blocks_backwards(path: Path, end: int | None = None) -> Iterator[str]:
     """Whole lines of the file up to byte `end`, without colour codes, the last block first."""
     with path.open("rb") as file:
-        end, carried = file.seek(0, os.SEEK_END) if end is None else end, b""
+        end = file.seek(0, os.SEEK_END) if end is None else end
+        carried = b""
         while end:
             start = file.seek(max(0, end - _BLOCK))
-            block, end = file.read(end - start) + carried, start
+            block = file.read(end - start) + carried
+            end = start
             first_break = re.search(rb"[\n\r\x08]", block) if start else None
             cut = first_break.end() if first_break else min(len(block), _LONGEST_LINE) * bool(start)
-            carried, text = block[:cut][-_LONGEST_LINE:], block[cut:].decode(errors="replace")
+            carried = block[:cut][-_LONGEST_LINE:]
+            text = block[cut:].decode(errors="replace")
             yield _ESCAPE.sub("", text) if "\x1b" in text else text
 
 
@@ -140,7 +144,8 @@ def _by_name(path: Path, name: str) -> list[Printed]:
 
 
 def _by_pattern(path: Path, pattern: str) -> list[Printed]:
-    found, compiled = list[Printed](), re.compile(pattern)
+    found = list[Printed]()
+    compiled = re.compile(pattern)
     for line in _lines_backwards(path, ""):
         for match in reversed(list(compiled.finditer(line))):
             text = next((group for group in match.groups() if group is not None), match[0])
@@ -198,7 +203,8 @@ def progress(path: Path) -> tuple[float, str] | None:
 def lines_with(path: Path, patterns: Mapping[str, str | None], end: int) -> list[str]:
     """The last lines before byte `end` that hold one of these scores, each a name or a pattern."""
     finders = {name: re.compile(own) if own else _finder(name) for name, own in patterns.items()}
-    room, kept = dict.fromkeys(patterns, MOST_VALUES), list[str]()
+    room = dict.fromkeys(patterns, MOST_VALUES)
+    kept = list[str]()
     for block in _blocks_backwards(path, end):
         wanted = [k for k in room if room[k] > 0 and (patterns[k] or _clue(k) in block)]
         for line in reversed(_BREAK.split(block)) if wanted else ():

@@ -42,7 +42,8 @@ class Sources:
     """One source of all arms, or one for each. What has been read is kept for another try."""
 
     def __init__(self, sources: Sequence[Any], notation: reader.Notation) -> None:
-        self._sources, self._notation = list(map(_held, sources)), notation
+        self._sources = list(map(_held, sources))
+        self._notation = notation
         self._tables = functools.cache(self._read)
 
     def _names(self) -> list[str]:
@@ -58,7 +59,8 @@ class Sources:
         return ["baseline", "idea"][-len(self._sources) :]
 
     def _read(self, k: int, request: Request) -> Table:
-        source, has_steps = self._sources[k], bool(request.take or request.select)
+        source = self._sources[k]
+        has_steps = bool(request.take or request.select)
         called = (
             ("the baseline's scores", "the idea's scores")[k] if self._sources[1:] else "the table"
         )
@@ -89,7 +91,8 @@ class Sources:
 
         It also gives the direction: as stated, or else as the input tells, or else None.
         """
-        first, called = self._sources[0], self._names()
+        first = self._sources[0]
+        called = self._names()
         is_named = request.method_column or request.baseline or request.idea
         if isinstance(first, Path) and first.is_dir() and not (alone or called[1:] or is_named):
             raise InputError(

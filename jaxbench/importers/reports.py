@@ -54,7 +54,8 @@ def _is_report(value: Mapping[str, Any]) -> bool:
 
 def find_json(text: str, source: str) -> Mapping[str, Any]:
     """The report in `text`, which may have prose around it."""
-    decoder, position = json.JSONDecoder(), 0
+    decoder = json.JSONDecoder()
+    position = 0
     while start := re.compile(r'\{\s*"').search(text, position):
         try:
             value, position = decoder.raw_decode(text, start.start())
@@ -128,7 +129,8 @@ def _sweep(
     listed = record.get("sweep") or _first(nested, f"{role}_sweep", f"{role}_grid")
     if isinstance(listed, list):
         return tuple(_trial(entry) for entry in listed if isinstance(entry, Mapping))
-    nearby, step_size = _mapping(nested.get(f"{role}_nearby_settings")), step_size_in(best)
+    nearby = _mapping(nested.get(f"{role}_nearby_settings"))
+    step_size = step_size_in(best)
     if step_size and nearby and all(map(_DECIMAL.fullmatch, nearby)):
         runs = {float(value): _scores(scores) for value, scores in nearby.items() if scores}
         return tuple(
@@ -235,8 +237,10 @@ def _fraction(record: Mapping[str, Any], name: str, default: float) -> float:
 
 
 def _comparison(evidence: Evidence, body: Mapping[str, Any]) -> stats.Comparison | None:
-    a, b = evidence.baseline.scores, evidence.idea.scores
-    alpha, paired = _fraction(body, "alpha", 0.05), body.get("paired") is not False
+    a = evidence.baseline.scores
+    b = evidence.idea.scores
+    alpha = _fraction(body, "alpha", 0.05)
+    paired = body.get("paired") is not False
     if min(len(a), len(b)) > 1 and (len(a) == len(b) or not evidence.relative):
         return with_test(evidence, alpha, paired).comparison
     if not (a and b):
@@ -284,7 +288,8 @@ def _row_luck(body: Mapping[str, Any], idea: str) -> RowLuck | None:
 
 def read(document: Mapping[str, Any], accept: Sequence[str] = ()) -> Reading:
     """The evidence in a whole report or a bare `bench_report`, with its statistics recomputed."""
-    body, assumed = _mapping(document.get("bench_report", document)), list[str]()
+    body = _mapping(document.get("bench_report", document))
+    assumed = list[str]()
     listed = body.get("arms")
     records = listed if isinstance(listed, list) else [body.get("baseline"), body.get("idea")]
     if len(records) < 2:
@@ -297,10 +302,8 @@ def read(document: Mapping[str, Any], accept: Sequence[str] = ()) -> Reading:
     share = looks[-1].alpha / alpha if looks and 0 < looks[-1].alpha < alpha else 1.0
     ideal = body["ideal"] if is_number(body.get("ideal")) else None
     signature = _mapping(body.get("mechanism_signature"))
-    math_check, confirmed = (
-        _mapping(signature.get("math_check")).get("pass"),
-        signature.get("confirmed"),
-    )
+    math_check = _mapping(signature.get("math_check")).get("pass")
+    confirmed = signature.get("confirmed")
     shared = Evidence(
         arms[0],
         arms[0],

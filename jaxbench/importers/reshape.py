@@ -81,7 +81,8 @@ def seeds_across(table: Table, asked: Collection[str], metric: str) -> Table:
 
 def tasks_across(table: Table, methods: Collection[str]) -> Table:
     """One row for each method and task, if the rows are the named methods and the columns tasks."""
-    first, numeric = table.columns[0], [c for c in table.columns[1:] if c.is_numeric]
+    first = table.columns[0]
+    numeric = [c for c in table.columns[1:] if c.is_numeric]
     labels = list(map(folded, first.distinct()))
     is_so = methods and set(methods) <= set(labels) and len(labels) == len(table.lines)
     numeric = [c for c in numeric if not names.is_a(f"{names.STATISTIC}|{names.SPREAD}", c.name)]

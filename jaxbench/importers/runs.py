@@ -19,10 +19,12 @@ from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.runs import has_settled
 from jaxbench.tables.columns import Column
 
-LAST, ITEMS = "its last score", "its number of items"
+LAST = "its last score"
+ITEMS = "its number of items"
 """Columns that are added for the audit: where the best score was taken, and where items were."""
 
-BEST, SETTLED = "its best score", "whether it had settled"
+BEST = "its best score"
+SETTLED = "whether it had settled"
 """Columns that are added where the last score was taken unasked."""
 
 
@@ -86,7 +88,8 @@ def _curve(
     )
     restarted = repeated = False
     if len(np.unique(cells)) < len(rows):
-        own, finals = steps[rows], np.flatnonzero(cells == cells[-1])
+        own = steps[rows]
+        finals = np.flatnonzero(cells == cells[-1])
         falls = np.flatnonzero(np.diff(own) < 0)
         disagree = not np.allclose(values[rows[finals]], values[rows[-1]], rtol=1e-6, atol=0)
         ended_alike = np.isin(finals[:-1], falls).any()
@@ -95,7 +98,8 @@ def _curve(
         kept = kept[~pd.Series(cells[kept]).duplicated(keep="last").to_numpy()]
         restarted = not np.isin(values[rows], values[rows[kept]]).all()
         if not is_log and len(falls) > max(2, len(rows) / 3):  # The rows are in no order.
-            kept, repeated = np.unique(cells, return_index=True)[1], restarted
+            kept = np.unique(cells, return_index=True)[1]
+            repeated = restarted
         rows = rows[kept]
     rows = rows[np.argsort(steps[rows], kind="stable")]
     finite = np.flatnonzero(np.isfinite(values[rows]))
@@ -141,7 +145,8 @@ def _selected(
     trials: Sequence[tuple[_Curve, _Curve]], found: Axes, request: Request, rises: bool
 ) -> _Score | None:
     """The score at the best of the steps that have both values, or else at the best trial's end."""
-    offers, scores = list[float](), list[_Score]()
+    offers = list[float]()
+    scores = list[_Score]()
     for curve, guide in trials:
         ours, theirs = _matched(curve, guide, found, request)
         offers += guide.values[theirs].tolist()
@@ -225,7 +230,8 @@ def _ending_blank(
 
 
 def _reading(found: Axes, scores: Sequence[_Score], request: Request, rises: bool) -> str:
-    points, items = max(one.points for one in scores), max(one.items for one in scores)
+    points = max(one.points for one in scores)
+    items = max(one.items for one in scores)
     what = " and ".join(
         ["settings"] * bool(found.settings) + ["steps"] * (bool(found.steps) or not found.settings)
     )
@@ -245,7 +251,8 @@ def _reading(found: Axes, scores: Sequence[_Score], request: Request, rises: boo
 def _with_scores(rows: ArmRows, found: Axes, scores: Sequence[_Score], request: Request) -> ArmRows:
     """A row for each run, with the columns that describe it as a whole."""
     values, last, picked, items, points, best, settled = map(np.array, zip(*scores, strict=True))
-    table, steps = rows.table.select(picked), {column.name for column in found.steps}
+    table = rows.table.select(picked)
+    steps = {column.name for column in found.steps}
     gone = {c.name for c in found.varying if c.is_numeric and c.name not in steps}
     gone |= {c.name for c in (*found.settings, *found.items)}
     own = table.column(rows.scores)._replace(given=pd.Series(values), numbers=values, faults=None)
@@ -265,7 +272,8 @@ def _with_scores(rows: ArmRows, found: Axes, scores: Sequence[_Score], request: 
 
 def reduced(rows: ArmRows, request: Request, higher_is_better: bool) -> ArmRows:
     """An arm's rows, one for each run. A run that failed has NaN."""
-    table, is_log = rows.table, isinstance(rows.table, Logs)
+    table = rows.table
+    is_log = isinstance(rows.table, Logs)
     if not rows.keys:
         if request.take or request.select:
             raise InputError(
@@ -274,7 +282,8 @@ def reduced(rows: ArmRows, request: Request, higher_is_better: bool) -> ArmRows:
             )
         return rows
     rows = _true_keys(rows, request)
-    run, values = pd.factorize(np.array(rows.labels(), object))[0], rows.values()
+    run = pd.factorize(np.array(rows.labels(), object))[0]
+    values = rows.values()
     if run.max() + 1 == len(run) and not (is_log or request.take or request.select):
         return rows
     found = axes.find(rows, run, request)

@@ -38,7 +38,8 @@ def _among_numbers(table: Table, column: Column) -> np.ndarray:
 def left_out(table: Table, request: Request, is_log: bool = False) -> Table:
     """The table less its rows such as "mean", which is refused if that is what all rows are."""
     seeds = [] if is_log else roles.seed_columns(table, request)
-    first, summary = table.columns[0], np.zeros(len(table.lines), bool)
+    first = table.columns[0]
+    summary = np.zeros(len(table.lines), bool)
     exactly = rf"^({names.STATISTIC})( (of|over|across) .*| (score|value)s?)?$"
     for column in table.columns:
         if column.given.dtype.kind in "iuf":

@@ -80,7 +80,8 @@ def blocking_first(findings: Iterable[Finding]) -> list[Finding]:
 
 def examine(evidence: Evidence) -> Audit:
     """Apply every rule to one comparison. The findings that it already has are kept."""
-    findings, not_checked = list(evidence.findings), []
+    findings = list(evidence.findings)
+    not_checked = []
     for rule in RULES:
         may_block = not (evidence.in_campaign and rule in _HOW_AN_ARM_IS_WRITTEN)
         for result in rule(evidence):

@@ -61,7 +61,8 @@ class Decision(NamedTuple):
     @property
     def confidence(self) -> int:
         """10, less a few points for each reason to doubt; 1 only if there is no verdict."""
-        test, outcome = self.evidence.comparison, self.practical
+        test = self.evidence.comparison
+        outcome = self.practical
         if test is None or outcome == verdict.NOT_JUDGED:
             return 1
         narrowly = outcome in ("helps", "harms") and test.p_value > test.alpha / 5

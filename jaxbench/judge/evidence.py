@@ -237,7 +237,8 @@ class Evidence:
     @property
     def block_differences(self) -> np.ndarray | None:
         """`[seed, block]`: what each block of shared test rows added to each difference."""
-        first, second = self.baseline.blocks, self.idea.blocks
+        first = self.baseline.blocks
+        second = self.idea.blocks
         if first is None or second is None or SHARED_ROWS in self.accepted:
             return None
         return np.asarray(second - first)
@@ -274,7 +275,8 @@ def with_test(evidence: Evidence, alpha: float, paired: bool = True) -> Evidence
     """`evidence` with the comparison that its scores give."""
     a, b = (np.array(arm.scores) for arm in evidence.arms.values())
     if evidence.in_logs:
-        a, b = np.log(a), np.log(b)
+        a = np.log(a)
+        b = np.log(b)
     elif evidence.relative:
         size = np.nan_to_num((abs(a) + abs(b)) / 2)
         a, b = (scores / np.where(size > 0, size, 1) for scores in (a, b))

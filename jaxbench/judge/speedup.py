@@ -16,7 +16,8 @@ from jaxbench.judge.evidence import Evidence
 from jaxbench.judge.rules.base import exceeds_noise
 from jaxbench.judge.suite import Cell, Place, by_length
 
-_GRID, _REACH = 1_000, 3.0
+_GRID = 1_000
+_REACH = 3.0
 """Points on an interpolated curve, and how far it goes on beyond its ends, in natural logs."""
 
 
@@ -49,7 +50,8 @@ def _crossings(steps: np.ndarray, errors: np.ndarray, target: float) -> np.ndarr
     """
     from scipy.interpolate import PchipInterpolator
 
-    logs, best = np.log(steps), np.minimum.accumulate(errors)
+    logs = np.log(steps)
+    best = np.minimum.accumulate(errors)
     if not best[-1] <= target <= best[0]:
         near, other = (0, 1) if target > best[0] else (-1, -2)
         rate = abs((best[near] - best[other]) / (logs[near] - logs[other]))
@@ -85,10 +87,8 @@ def _of_line(line: Sequence[Cell], last: Evidence) -> Speedup | None:
     The cells of `line` differ only in length, and the shortest is first.
     """
     costs = [cell.evidence.idea.cost for cell in line]
-    steps, base = (
-        np.array([cost.steps or 0 if cost else 0 for cost in costs], float),
-        last.baseline.cost,
-    )
+    steps = np.array([cost.steps or 0 if cost else 0 for cost in costs], float)
+    base = last.baseline.cost
     scores = np.array([*(cell.evidence.idea.scores for cell in line), last.baseline.scores])
     if not (base and base.steps and last.comparison and np.all(np.diff([0, *steps]) > 0)):
         return None
@@ -151,11 +151,10 @@ def overall(lines: Sequence[Speedup]) -> Speedup | None:
     """
     if not lines:
         return None
-    bounds, flops = (
-        {line.bound for line in lines} - {None},
-        [line.flops for line in lines if line.flops],
-    )
-    steps, bound = _mean(lines, len(bounds) < 2), next(iter(bounds)) if len(bounds) == 1 else None
+    bounds = {line.bound for line in lines} - {None}
+    flops = [line.flops for line in lines if line.flops]
+    steps = _mean(lines, len(bounds) < 2)
+    bound = next(iter(bounds)) if len(bounds) == 1 else None
     whole = len(flops) == len(lines)
     return Speedup(
         steps.estimate, steps.ci, bound, _mean(flops, len(bounds) < 2) if whole else None

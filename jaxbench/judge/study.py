@@ -28,8 +28,10 @@ from jaxbench.tuning.tuner import TrainedArm
 def _range_evidence(arm: TrainedArm, name: str, axis: Range) -> RangeEvidence:
     seeds = arm.confirmed if name in arm.confirmed.knobs else arm.located.centring
     assert seeds
-    trials, winners = seeds.knobs[name], seeds.winners()[name]
-    sound, walls = np.isfinite(seeds.chosen.validation), arm.located.walls[name]
+    trials = seeds.knobs[name]
+    winners = seeds.winners()[name]
+    sound = np.isfinite(seeds.chosen.validation)
+    walls = arm.located.walls[name]
     rivals = trials.shape[1] - 1
     ranks = (trials < winners[:, None]).sum(axis=1) / rivals if rivals else 0 * winners + 0.5
     return RangeEvidence(
@@ -46,9 +48,11 @@ def _range_evidence(arm: TrainedArm, name: str, axis: Range) -> RangeEvidence:
 
 def arm_evidence(arm: TrainedArm) -> ArmEvidence:
     """What the audit reads of a trained arm."""
-    space, confirmed = arm.tuning.space, arm.confirmed
+    space = arm.tuning.space
+    confirmed = arm.confirmed
     _, parameters, step_flops, budget, *_ = arm.description
-    steps, batch = arm.description.steps, budget.batch or None if budget else None
+    steps = arm.description.steps
+    batch = budget.batch or None if budget else None
     return ArmEvidence(
         name=arm.name,
         scores=tuple(confirmed.chosen.test.tolist()),

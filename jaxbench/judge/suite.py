@@ -105,7 +105,8 @@ def row_luck(cells: Sequence[Evidence], shares: Sequence[float] | np.ndarray) ->
     Cells on one table have the same blocks, and those of different tables do not vary together. A
     stored report has only each cell's own error, and those are taken to add up.
     """
-    parts, errors = [], []
+    parts = []
+    errors = []
     for evidence, share in zip(cells, shares, strict=True):
         unit = evidence.sign * share / _scale(evidence)
         if (blocks := evidence.block_differences) is not None:
@@ -145,7 +146,8 @@ def _side(test: stats.Comparison) -> str:
 
 
 def _corrected(cells: Sequence[Cell], each: np.ndarray) -> Iterator[Decision]:
-    tests, share = [cell.evidence.comparison for cell in cells], cells[0].evidence.share
+    tests = [cell.evidence.comparison for cell in cells]
+    share = cells[0].evidence.share
     own = np.array([test.p_value if test else 1.0 for test in tests])
     corrected = np.maximum(own, np.minimum(1, step_down(each, own * share) / share))
     for cell, test, p in zip(cells, tests, corrected.tolist(), strict=True):
@@ -168,9 +170,12 @@ def _gathered(cells: Sequence[Cell]) -> Iterator[Finding]:
 
 def judge(cells: Sequence[Cell], stated_luck: RowLuck | None = None) -> Pooled:
     """The verdict on these cells. A stored report states the luck of its rows."""
-    first, each = cells[0].evidence, np.array([gains(cell.evidence) for cell in cells])
-    decisions, findings = list(_corrected(cells, each)), list(_gathered(cells))
-    sound, shares = np.array([not cell.blocked for cell in cells]), np.zeros(len(cells))
+    first = cells[0].evidence
+    each = np.array([gains(cell.evidence) for cell in cells])
+    decisions = list(_corrected(cells, each))
+    findings = list(_gathered(cells))
+    sound = np.array([not cell.blocked for cell in cells])
+    shares = np.zeros(len(cells))
     if not sound.any():
         return Pooled(cells, decisions, each, shares, None, verdict.NOT_JUDGED, (), findings)
     shares[sound] = weights(each[sound], first.margin)
@@ -180,7 +185,8 @@ def judge(cells: Sequence[Cell], stated_luck: RowLuck | None = None) -> Pooled:
         return flip_test(shares @ each, first, luck)
 
     test = pooled_test(shares)
-    outcome, own = _side(test), {decision.practical for decision in decisions}
+    outcome = _side(test)
+    own = {decision.practical for decision in decisions}
 
     def warn(code: str, message: str) -> None:
         findings.append(Finding(code, "warning", None, message))
@@ -249,7 +255,8 @@ class SuiteStudy:
 
     def look(self) -> Look:
         """What the seeds so far say."""
-        first, test = self.studies[0], self.pooled.test
+        first = self.studies[0]
+        test = self.pooled.test
         spent = first.settings.alpha * first.evidence[0].share
         return Look(self.seeds, spent, test.p_value if test else 1.0, [self.pooled.practical])
 

@@ -85,5 +85,6 @@ def seeds_to_settle(evidence: Evidence) -> tuple[int, float] | None:
     clear = effect**2 - (_FOUND_MOSTLY * test.row_luck.error) ** 2 if test.row_luck else effect**2
     if not clear > 0:
         return None
-    sd, alpha = float(np.std(test.diffs, ddof=1)), test.alpha / evidence.rivals
+    sd = float(np.std(test.diffs, ddof=1))
+    alpha = test.alpha / evidence.rivals
     return max(len(test.diffs) + 1, stats.seeds_needed(sd, clear**0.5, alpha=alpha)), effect

@@ -71,7 +71,8 @@ def initialised(inner: Learner, init: Callable[[jax.Array, Tree], Any]) -> Learn
 
         One whose place is frozen, and so holds None, is passed over.
         """
-        found, leaves = by_path(made), []
+        found = by_path(made)
+        leaves = []
         places = by_path(jax.tree.map(lambda leaf: 0, like, is_leaf=lambda leaf: leaf is None))
         for path, leaf in by_path(like).items():
             if path not in found or jnp.shape(found[path]) != jnp.shape(leaf):

@@ -41,7 +41,8 @@ def call_update(
     update: Callable[..., Any], arguments: Sequence[Any], extras: Mapping[str, Any]
 ) -> Any:
     """`update(*arguments, **extras)`, less the extras that it rejects."""
-    names, failures = _declared(update, list(extras)), list[Exception]()
+    names = _declared(update, list(extras))
+    failures = list[Exception]()
 
     def call(chosen: Sequence[str]) -> Any:
         return update(*arguments, **{name: extras[name] for name in chosen})

@@ -70,7 +70,8 @@ def _roles(equation: Any, side: int, rank: int) -> tuple[list[int], list[int]]:
     if equation.primitive.name == "conv_general_dilated":
         written, *read = numbers.rhs_spec
         return read, [written]
-    summed, stacked = numbers[0][side], numbers[1][side]
+    summed = numbers[0][side]
+    stacked = numbers[1][side]
     return list(summed), [k for k in range(rank) if k not in (*summed, *stacked)]
 
 
@@ -83,7 +84,8 @@ class _Follower:
         self._inputs_are_tokens = inputs_are_tokens
 
     def _layer(self, equation: Any, values: Sequence[_Value], side: int) -> _Value:
-        weight, other = values[side], values[1 - side]
+        weight = values[side]
+        other = values[1 - side]
         for leaf, axes in weight.parameters.items():
             read, written = _roles(equation, side, len(axes))
             inputs = sum((axes[k] for k in read), ())

@@ -103,7 +103,8 @@ def from_optax(
         if gradients:
             (value, forward), grads = jax.value_and_grad(loss, has_aux=True)(params)
         else:
-            (value, forward), grads = loss(params), jax.tree.map(jnp.zeros_like, params)
+            (value, forward) = loss(params)
+            grads = jax.tree.map(jnp.zeros_like, params)
         extras = {
             "value": value,
             "grad": grads,

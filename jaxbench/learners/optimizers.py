@@ -90,7 +90,8 @@ def as_source(name: str) -> tuple[str, str]:
 
 def named(name: str, second_knob: bool = False) -> Arm:
     """The arm that tunes the optimizer's step size, and if asked its usual second knob."""
-    functions, key = available(), name.lower().replace("-", "_")
+    functions = available()
+    key = name.lower().replace("-", "_")
     if key not in functions:
         raise unknown("optimizer", name, functions)
     parameters = parameters_of(functions[key])

@@ -62,7 +62,8 @@ def _combined(combine: Callable[[Any, Any], Any], held: Tree, params: Tree) -> T
 
 def scored(state: Tree, params: Tree) -> Tree:
     """The parameters that the optimizer means to be evaluated, from the outermost wrapper in."""
-    sam, free = optax.contrib.SAMState, optax.contrib.ScheduleFreeState
+    sam = optax.contrib.SAMState
+    free = optax.contrib.ScheduleFreeState
     average = optax.contrib.schedule_free_eval_params
     for part in parts(state, sam, free):
         if isinstance(part, free):

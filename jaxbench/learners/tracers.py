@@ -72,15 +72,19 @@ class Positive:
     __mul__, __rmul__ = _arithmetic(operator.mul)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
     __pow__, __rpow__ = _arithmetic(operator.pow)
-    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
-    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
-    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+    __eq__ = _comparison(operator.eq)
+    __ne__ = _comparison(operator.ne)
+    __lt__ = _comparison(operator.lt)
+    __le__ = _comparison(operator.le)
+    __gt__ = _comparison(operator.gt)
+    __ge__ = _comparison(operator.ge)
 
 
 def discover_modes(config: Config, traces: Callable[[Modes], bool]) -> Modes:
     """Try each float knob alone, to find the most general way in which it can be passed."""
     floats = frozenset(name for name, value in config.items() if isinstance(value, float))
-    positive, static = set[str](), set[str]()
+    positive = set[str]()
+    static = set[str]()
     for name in sorted(floats):
         others = floats - {name}
         if not traces(Modes(static=others)):

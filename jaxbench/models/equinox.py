@@ -94,7 +94,8 @@ def filtered(model: Model, stand_in: Callable[[], Model]) -> Model:
             return model.apply(weights, key, x, train, frozen)
         # XLA discards this initialisation's arrays.
         fresh, structure = jax.tree.flatten(model.init(key, x).params)
-        trained, fixed = iter(jax.tree.leaves(weights.params)), iter(weights.state["fixed"])
+        trained = iter(jax.tree.leaves(weights.params))
+        fixed = iter(weights.state["fixed"])
         leaves = [
             next(trained if inexact else fixed) if array else leaf
             for leaf, (array, inexact) in zip(fresh, kinds(key, x), strict=True)

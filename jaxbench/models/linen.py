@@ -31,10 +31,12 @@ def _set_mode(train: bool, call: Callable[..., Any], args: Any, kwargs: Any, con
     fields = [flag for flag in _FLAGS if flag in layer.__dataclass_fields__]
     if not fields or context.method_name != "__call__":
         return call(*args, **kwargs)
-    flag, signature = fields[0], inspect.signature(context.orig_method)
+    flag = fields[0]
+    signature = inspect.signature(context.orig_method)
     if flag not in signature.parameters:
         return call(*args, **kwargs)
-    given, own = signature.bind_partial(*args, **kwargs), getattr(layer, flag)
+    given = signature.bind_partial(*args, **kwargs)
+    own = getattr(layer, flag)
     given.arguments[flag] = bool(given.arguments.get(flag) or own or not train)
     object.__setattr__(layer, flag, None)
     try:

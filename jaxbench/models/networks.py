@@ -164,7 +164,8 @@ class ResNet(nn.Module):
 
         x = nn.relu(layer(x[..., None] if x.ndim == 3 else x, self.width))
         for stage, block in np.ndindex(3, self.depth):
-            width, stride = self.width * 2**stage, 2 if stage and not block else 1
+            width = self.width * 2**stage
+            stride = 2 if stage and not block else 1
             branch = layer(nn.relu(layer(x, width, stride=stride)), width)
             x = nn.relu(branch + (layer(x, width, 1, stride) if stride > 1 else x))
         return nn.Dense(self.outputs)(x.mean(axis=(1, 2)))

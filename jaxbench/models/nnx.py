@@ -41,7 +41,8 @@ def adapt(construct: Callable[..., Any]) -> Model:
         outputs = module(*inputs, **named, **arguments)  # type: ignore[operator]
         rest = nnx.state(module, nnx.Param, nnx.RngState, ...)[2]
         # Whatever the constructor did not make was sown by this call.
-        sown, held = flatten_dict(nnx.to_pure_dict(rest)), flatten_dict(weights.state)
+        sown = flatten_dict(nnx.to_pure_dict(rest))
+        held = flatten_dict(weights.state)
         state = {path: sown.pop(path) for path in held}
         return Forward(outputs, unflatten_dict(state), unflatten_dict(sown))
 

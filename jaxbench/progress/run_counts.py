@@ -15,13 +15,19 @@ class Tally:
     """A listener that counts. The time left is for the middle of the planned range of runs."""
 
     def __init__(self) -> None:
-        self.stage, self.done, self.least, self.most = "starting", 0, 0, 0
-        self._resumed, self._progress, self._started = 0, 0.0, time.monotonic()
+        self.stage = "starting"
+        self.done = 0
+        self.least = 0
+        self.most = 0
+        self._resumed = 0
+        self._progress = 0.0
+        self._started = time.monotonic()
 
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.Planned(least=least, most=most):
-                self.least, self.most = least, most
+                self.least = least
+                self.most = most
             case events.StageStarted(stage, _):
                 self.stage = stage
             case events.RunsTrained(more):

@@ -23,7 +23,8 @@ from jaxbench.spec import events
 from jaxbench.spec.errors import InputError, printable
 from jaxbench.spec.space import describe
 
-LOG, FORMAT_VERSION = "events.jsonl", 1
+LOG = "events.jsonl"
+FORMAT_VERSION = 1
 _SILENT_SECONDS = 180
 """Work on another host is taken to have been killed once its log has been silent for this long."""
 
@@ -82,11 +83,14 @@ class Log:
     """A listener that writes the log. A full disk only ends it."""
 
     def __init__(self, file: BinaryIO | None, tally: Tally) -> None:
-        self._file, self._tally, self._waiting = file, tally, list[Line]()
+        self._file = file
+        self._tally = tally
+        self._waiting = list[Line]()
 
     def write(self, *lines: Line) -> None:
         """Add these lines, after any runs that are waiting."""
-        lines, self._waiting = (*self._waiting, *lines), []
+        lines = (*self._waiting, *lines)
+        self._waiting = []
         with contextlib.suppress(OSError):
             if self._file:
                 self._file.write(msgspec.json.Encoder().encode_lines(lines))
@@ -116,7 +120,8 @@ def logging(folder: Path, tally: Tally) -> Iterator[Log]:
         file = None
         with contextlib.suppress(OSError):
             file = stack.enter_context((folder / LOG).open("wb", buffering=0))
-        log, born = Log(file, tally), psutil.Process().create_time()
+        log = Log(file, tally)
+        born = psutil.Process().create_time()
         log.write(Started(FORMAT_VERSION, time.time(), socket.gethostname(), os.getpid(), born))
         try:
             yield log

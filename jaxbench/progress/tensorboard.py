@@ -34,7 +34,9 @@ class Writer:
             raise InputError(
                 "--tensorboard needs tensorboardX. Install it with: pip install tensorboardX"
             ) from None
-        self._folder, self._open, self._event = folder, record_writer.RecordWriter, event_pb2.Event
+        self._folder = folder
+        self._open = record_writer.RecordWriter
+        self._event = event_pb2.Event
 
     def _write(self, folder: Path, steps: Sequence[int], curve: np.ndarray) -> None:
         """One curve. It takes the place of any that an earlier command wrote there."""

@@ -22,7 +22,8 @@ def _print_notices(event: events.Event) -> None:
 
 
 def _lines(tally: Tally, at_once: bool) -> Display:
-    said, quiet = "", 0 if at_once else _QUIET_SECONDS
+    said = ""
+    quiet = 0 if at_once else _QUIET_SECONDS
 
     def say() -> None:
         nonlocal said

@@ -62,7 +62,8 @@ class Watch(NamedTuple):
 
 def _each(event: events.RunsEnded, names: Mapping[AnyArm, str]) -> Iterator[FinishedRun]:
     track, jobs, runs, steps, resumed = event
-    name, steps = names.get(jobs.arm, "arm"), tuple(steps or range(1, 1 + runs.curves.shape[1]))
+    name = names.get(jobs.arm, "arm")
+    steps = tuple(steps or range(1, 1 + runs.curves.shape[1]))
     each = zip(
         jobs.seeds.numbers.tolist(), runs.curves.copy(), runs.validation.tolist(), strict=True
     )
@@ -101,7 +102,9 @@ def watched(
     on_run, board = watch or Watch()
     if not (on_run is None or callable(on_run)):
         raise InputError("on_run must be a function, which is given each finished run.")
-    tally, lock, stop = Tally(), threading.RLock(), threading.Event()
+    tally = Tally()
+    lock = threading.RLock()
+    stop = threading.Event()
     names: dict[AnyArm, str] = {}
     with contextlib.ExitStack() as stack:
         show, remind = stack.enter_context(terminal.display(tally, at_once))

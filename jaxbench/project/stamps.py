@@ -95,7 +95,8 @@ def changes(old: Stamp, new: Stamp) -> list[str]:
     """What differs, in words."""
     told = []
     for name in sorted({*old, *new}):
-        before, after = old.get(name, "absent"), new.get(name, "absent")
+        before = old.get(name, "absent")
+        after = new.get(name, "absent")
         if before != after:
             told.append(f"{name} ({before}, now {after})" if name.startswith(PACKAGE) else name)
     return told

@@ -37,7 +37,8 @@ def _part(name: str, decision: Decision, scale: float, factor: float) -> d.Part:
 
 def of(done: Ablation, call: str, seconds: float) -> d.Document:
     """Each part's gain and each pair's, with every variant as an arm."""
-    study, design = dataclasses.replace(done.study, looks=done.looks), done.design
+    study = dataclasses.replace(done.study, looks=done.looks)
+    design = done.design
     whole = study.evidence[0]
     scores = np.array([arm.confirmed.chosen.test for arm in study.arms])
     finite = scores[0][np.isfinite(scores[0])]

@@ -102,7 +102,8 @@ def forest(rows: Sequence[Tree]) -> Figure:
     limit = 1.6 * np.nanmax([*abs(ends[:, 0]), np.nanmedian([*abs(ends).ravel(), 0])])
     known = np.clip([0, *ends[np.isfinite(ends)]], -limit, limit)
     room = 0.06 * np.ptp(known) or 0.01
-    left, right = known.min() - room, known.max() + room
+    left = known.min() - room
+    right = known.max() + room
     axes.axvline(0, color=GREY, linewidth=1)
     for y, (row, (gain, low, high)) in enumerate(zip(rows, ends, strict=True)):
         colour = {"helps": COLOURS[0], "harms": COLOURS[1]}.get(row.verdict, GREY)
@@ -135,7 +136,8 @@ def fit_scale(axes: Axes, series: Iterable[Any], worst: float | None = None) -> 
         return
     limit = 4 * abs(worst) if worst else 1e4 * np.median(abs(values))
     shown = values[abs(values) <= limit] if np.any(abs(values) <= limit) and limit else values
-    low, high = shown.min(), shown.max()
+    low = shown.min()
+    high = shown.max()
     if low > 0 and high > 6 * low:
         axes.set_yscale("log")
         axes.set_ylim(low / 1.2, high * 1.2)

@@ -55,7 +55,8 @@ def of_data_sets(
 ) -> Suite:
     """Two methods on the same seeds of several data sets."""
     cells = [suite.Cell.audited(suite.Place(k), one.evidence) for k, one in compared.items()]
-    first, count = cells[0].evidence, len(cells)
+    first = cells[0].evidence
+    count = len(cells)
     name = f"{first.idea.name} against {first.baseline.name}"
     limits = f"The verdict speaks of these {count} data sets only.\n{_LIMITS}"
     found = suite_records.of(

@@ -16,12 +16,14 @@ from jaxbench.report.document import ArmRecord, Basis, Document, Test, Tried
 from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import is_number
 
-_MOST_PROBES, _MOST_ROWS = 10, 60
+_MOST_PROBES = 10
+_MOST_ROWS = 60
 _CROSSES = "A cross on the edge is a run that diverged or lies off the scale."
 
 
 def _by_data_set(document: Document, test: Test, outcome: str) -> Plot:
-    basis, sign = document.basis, 1 if document.basis.higher_is_better else -1
+    basis = document.basis
+    sign = 1 if document.basis.higher_is_better else -1
     labels = basis.seed_labels or [str(k) for k in range(test.n_pairs)]
     gains = (sign * floats(test.per_seed_diffs)).tolist()
     rows = [
@@ -52,7 +54,8 @@ def _by_part(document: Document) -> Plot:
 
 
 def _effect(document: Document) -> Iterator[Plot]:
-    basis, arms = document.basis, document.arms
+    basis = document.basis
+    arms = document.arms
     if document.parts:
         yield _by_part(document)
         return
@@ -98,7 +101,8 @@ def _effect(document: Document) -> Iterator[Plot]:
 
 
 def _seeds(document: Document) -> Iterator[Plot]:
-    basis, arms = document.basis, document.arms
+    basis = document.basis
+    arms = document.arms
     scores = [floats(arm.full.per_seed) for arm in arms]
     if not any(map(len, scores)):
         return
@@ -147,7 +151,8 @@ def _along_step_size(arm: ArmRecord) -> list[Tried]:
 
 
 def _tuning(document: Document) -> Iterator[Plot]:
-    basis, arms = document.basis, document.arms
+    basis = document.basis
+    arms = document.arms
     swept = {k: trials for k, arm in enumerate(arms) if (trials := _along_step_size(arm))}
     if not swept:
         return
@@ -164,7 +169,9 @@ def _tuning(document: Document) -> Iterator[Plot]:
     look.fit_scale(axes, [*means, marks], look.worst(basis))
     entries = []
     for (k, trials), y in zip(swept.items(), means, strict=True):
-        knob, best, style = str(arms[k].step_size), arms[k].best_cfg or {}, look.style(k)
+        knob = str(arms[k].step_size)
+        best = arms[k].best_cfg or {}
+        style = look.style(k)
         x = floats([trial.cfg[knob] for trial in trials])
         steps = np.unique(x)
         envelope = [
@@ -187,13 +194,12 @@ def _tuning(document: Document) -> Iterator[Plot]:
 
 
 def _curves(document: Document) -> Iterator[Plot]:
-    basis, arms = document.basis, document.arms
+    basis = document.basis
+    arms = document.arms
     if document.training is None:
         return
-    steps, metric = (
-        floats(document.training.curve_steps),
-        document.training.selected_by or basis.metric,
-    )
+    steps = floats(document.training.curve_steps)
+    metric = document.training.selected_by or basis.metric
     unit = "step" if document.training.batch_size else "times printed"
     if len(steps) == 1 and not document.training.batch_size:
         return

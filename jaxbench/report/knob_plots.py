@@ -18,8 +18,10 @@ _BINS = 10
 
 def expected_best(errors: np.ndarray) -> np.ndarray:
     """`[seed, k]`: the mean least of k + 1 of a seed's `errors`, drawn without replacement."""
-    ordered, count = np.sort(errors, axis=1), errors.shape[1]
-    drawn, rank = np.arange(1, count + 1)[:, None], np.arange(count)[None]
+    ordered = np.sort(errors, axis=1)
+    count = errors.shape[1]
+    drawn = np.arange(1, count + 1)[:, None]
+    rank = np.arange(count)[None]
     beaten = np.cumprod(np.maximum(0, (count - drawn - rank) / (count - rank)), axis=1)
     chances = -np.diff(beaten, axis=1, prepend=1)  # That each rank is the best one drawn.
     return np.asarray(ordered @ chances.T)
@@ -27,8 +29,10 @@ def expected_best(errors: np.ndarray) -> np.ndarray:
 
 def by_trials(document: Document) -> Iterator[Plot]:
     """Each arm's expected best validation score, against the number of trials."""
-    basis, sign = document.basis, -1 if document.basis.higher_is_better else 1
-    constant, curves = basis.references.get("constant"), {}
+    basis = document.basis
+    sign = -1 if document.basis.higher_is_better else 1
+    constant = basis.references.get("constant")
+    curves = {}
     for k, arm in enumerate(document.arms):
         regular = len(set(map(len, arm.per_seed_trials))) == 1 and len(arm.per_seed_trials[0]) > 1
         if regular and np.isfinite(errors := sign * floats(arm.per_seed_trials)).any():
@@ -62,7 +66,8 @@ def _mark_walls(axes: Axes, ranges: Mapping[int, RangeEvidence | None]) -> None:
 
 def by_knob(document: Document) -> Iterator[Plot]:
     """The validation score against each knob that the seeds tuned."""
-    basis, sign = document.basis, -1 if document.basis.higher_is_better else 1
+    basis = document.basis
+    sign = -1 if document.basis.higher_is_better else 1
     tuned = {k: arm.chosen for k, arm in enumerate(document.arms) if arm.chosen}
     names = dict.fromkeys(name for chosen in tuned.values() for name in chosen.trial_knobs)
     for name in list(names)[:_MOST_KNOBS]:
@@ -79,7 +84,8 @@ def by_knob(document: Document) -> Iterator[Plot]:
         look.fit_scale(axes, [y for _, y in points.values()], look.worst(basis))
         entries = []
         for k, (x, y) in points.items():
-            style, shown = look.style(k), slice(None, None, 1 + len(x) // _MOST_POINTS)
+            style = look.style(k)
+            shown = slice(None, None, 1 + len(x) // _MOST_POINTS)
             axes.plot(x[shown], y[shown], linestyle="", markersize=2.5, alpha=0.3, mew=0, **style)
             bins = np.array_split(np.argsort(x), min(_BINS, max(1, len(x) // 8)))
             errors = np.where(np.isfinite(y), sign * y, np.inf)

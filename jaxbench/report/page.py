@@ -101,9 +101,11 @@ def _results(document: Document) -> Table:
 
 
 def _ranking(document: Document) -> Table:
-    basis, rows = document.basis, []
+    basis = document.basis
+    rows = []
     for place, entry in enumerate(document.ranking, start=1):
-        test, own = entry.comparison, interval(entry.ci, sign="")
+        test = entry.comparison
+        own = interval(entry.ci, sign="")
         against = ["", ""]
         if test:
             against = [f"{number(test.estimate, '+')} {interval(test.ci)}", f"{entry.p_holm:.2g}"]
@@ -275,7 +277,8 @@ def _setup(document: Document) -> Iterator[str]:
     if training := document.training:
         resumed = f", {training.resumed_runs} of them resumed" if training.resumed_runs else ""
         runs = sum(arm.cost.runs for arm in document.arms if arm.cost)
-        length, scripts = f"{training.epochs} epochs" * bool(training.epochs), training.selected_by
+        length = f"{training.epochs} epochs" * bool(training.epochs)
+        scripts = training.selected_by
         length = length or f"{training.curve_steps[-1]} steps" * bool(training.batch_size)
         model = f"tuned by {scripts}" if scripts else training.model
         facts = (training.track, model, length, training.precision)
@@ -304,7 +307,9 @@ def software(environment: Mapping[str, object]) -> Notes:
 
 def of(document: Document) -> Page:
     """The page for a document of any kind."""
-    front, outcome, reach = document.front, document.outcome, document.reach
+    front = document.front
+    outcome = document.outcome
+    reach = document.reach
     notes = [
         Notes(
             "Other metrics, which decide nothing",

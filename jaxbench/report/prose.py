@@ -72,8 +72,11 @@ def headline(judged: Decision, metric: str) -> str:
 
 
 def _outcome(judged: Decision, metric: str) -> str:
-    evidence, findings = judged.evidence, judged.findings
-    idea, baseline, test = evidence.idea.name, evidence.baseline.name, evidence.comparison
+    evidence = judged.evidence
+    findings = judged.findings
+    idea = evidence.idea.name
+    baseline = evidence.baseline.name
+    test = evidence.comparison
     blocking = dict.fromkeys(f.code for f in findings if f.severity == "blocking")
     if list(blocking) == ["direction"]:
         return f"Not judged: it is unclear whether a higher or a lower {metric} is better."

@@ -79,10 +79,12 @@ def document(
     method: str,
 ) -> Document:
     """Rank the arms. `method` says how they were tested, and follows the headline."""
-    ranking, arms = _ranked(decisions), records.arms(decisions)
+    ranking = _ranked(decisions)
+    arms = records.arms(decisions)
     headline = _headline(ranking, [one.evidence for one in decisions], basis.metric)
     headline += prose.assumption(basis.findings, basis.higher_is_better)
-    name, worked = " vs ".join(arm.name for arm in arms), any(one.worked for one in decisions)
+    name = " vs ".join(arm.name for arm in arms)
+    worked = any(one.worked for one in decisions)
     limitations = f"Rivals are not tested against each other.\n{limitations}"
     front = Front(kind, name, headline, f"{headline} {method}", worked, how_to_run, limitations)
     return Document(front, basis, arms, ranking=ranking)

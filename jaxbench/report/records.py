@@ -65,7 +65,8 @@ def row_luck(test: stats.Comparison) -> tuple[float, int] | None:
 
 def comparison(decision: Decision) -> d.Test | None:
     """The test behind a decision; None if there were no scores to test."""
-    evidence, test = decision.evidence, decision.evidence.comparison
+    evidence = decision.evidence
+    test = decision.evidence.comparison
     if test is None:
         return None
     paired = bool(test.diffs)
@@ -91,7 +92,8 @@ def comparison(decision: Decision) -> d.Test | None:
 
 def basis(decisions: Sequence[Decision], metric: str, ranked: bool = False) -> d.Basis:
     """How the scores were judged, and by what software. In a ranking, findings name their arms."""
-    evidence, ranked = decisions[0].evidence, ranked or len(decisions) > 1
+    evidence = decisions[0].evidence
+    ranked = ranked or len(decisions) > 1
     return d.Basis(
         format_version=FORMAT_VERSION,
         metric=metric,
@@ -139,8 +141,10 @@ def of_pair(
     advice: str = "",
 ) -> d.Document:
     """The document of a decision on two arms."""
-    evidence, metric = decision.evidence, basis.metric
-    headline, detail = prose.headline(decision, metric), prose.effect(evidence) + advice
+    evidence = decision.evidence
+    metric = basis.metric
+    headline = prose.headline(decision, metric)
+    detail = prose.effect(evidence) + advice
     scores = {role: f"{a.name}: {metric} {prose.score(a)}" for role, a in evidence.arms.items()}
     told = f"{headline} {scores['baseline']}; {scores['idea']}. {detail}"
     return d.Document(

@@ -56,12 +56,16 @@ class Report:
         folder: Path | None = None,
         cells: Sequence["Report"] = (),
     ) -> None:
-        self._document, self._stored, self._cells, self.folder = document, stored, cells, folder
+        self._document = document
+        self._stored = stored
+        self._cells = cells
+        self.folder = folder
 
     @property
     def cells(self) -> list["Report"]:
         """Of a suite that the kit trained, each cell's own report, in the order of the JSON's."""
-        suite, folder = self._document, self.folder
+        suite = self._document
+        folder = self.folder
         if self._cells or not (isinstance(suite, Suite) and folder and _has_cells(folder)):
             return list(self._cells)
         return [load(folder / folder_of(cell.place)) for cell in suite.cells]
@@ -170,7 +174,8 @@ class Report:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the report's files and its cells'. A different report there moves to `earlier/`."""
-        suite, folder = self._document, Path(folder)
+        suite = self._document
+        folder = Path(folder)
         for cell, record in zip(self.cells, getattr(suite, "cells", ()), strict=False):
             place = folder / folder_of(record.place)
             if cell.folder is None or cell.folder.resolve() != place.resolve():
@@ -240,7 +245,8 @@ def issue(
                 report.save(out)
             else:
                 folders.write(Path(out), {FILES[0]: json.dumps(stored)}, lambda _: False)
-            report.folder, report._stored = Path(out), stored
+            report.folder = Path(out)
+            report._stored = stored
         except MachineError as error:
             warnings.warn(str(error), stacklevel=1)
     return report

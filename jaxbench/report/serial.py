@@ -71,7 +71,8 @@ def to_json(document: AnyDocument) -> Json:
     """The contents of `report.json` for a `finite` document, but for its list of files."""
     if isinstance(document, Suite):
         return _flat(document)
-    kind, arms = document.front.kind, [_arm(arm) for arm in document.arms]
+    kind = document.front.kind
+    arms = [_arm(arm) for arm in document.arms]
     top = _flat(document.front, document.outcome)
     if kind in ("run", "race"):
         top["against_standard"] = _flat(document.against_standard) or None
@@ -86,7 +87,8 @@ def to_json(document: AnyDocument) -> Json:
         return top | body | {"arms": arms}
     if kind == "compare":
         return top | body | {"baseline": arms[0], "idea": arms[1]}
-    mechanism, math_check = document.mechanism_check, _check("pass", document.math_check)
+    mechanism = document.mechanism_check
+    math_check = _check("pass", document.math_check)
     body["mechanism_signature"] = _check("confirmed", mechanism) | {"math_check": math_check}
     body |= {"baseline": arms[0], "idea": arms[1] | arms[1]["full"]}
     ok = int(mechanism.passed) if mechanism else None

@@ -137,7 +137,8 @@ class Sweep:
 
 def save(sweep: Sweep, folder: str | os.PathLike[str]) -> None:
     """Write a sweep's files. A different sweep that is there moves to `earlier/`."""
-    origin, arrays = sweep._origin, io.BytesIO()
+    origin = sweep._origin
+    arrays = io.BytesIO()
     columns = {name: getattr(sweep, name) for name in _SCORES}
     columns |= {f"probe:{name}": values for name, values in sweep.probes.items()}
     columns |= {f"metric:{name}": values for name, values in origin.metrics.items()}

@@ -49,7 +49,8 @@ def of(
     configs: Sequence[Config], curves: np.ndarray, steps: np.ndarray, metric: str, higher: bool
 ) -> dict[str, Figure]:
     """The curves of the best few configurations, and a plot for each knob that varies."""
-    sign, metric = -1 if higher else 1, f"validation {metric}"
+    sign = -1 if higher else 1
+    metric = f"validation {metric}"
     errors = np.median(np.nan_to_num(sign * curves[..., -1], nan=np.inf), axis=1)
     columns = {k: [config.get(k) for config in configs] for k in {k: 0 for c in configs for k in c}}
     varied = {name: values for name, values in columns.items() if len(set(values)) > 1}

@@ -53,8 +53,10 @@ def _extra(values: np.ndarray, baseline: np.ndarray, alpha: float) -> d.Extra:
 
 def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
     _, description, tuning, located, confirmed, _ = arm
-    runs, steps = confirmed.chosen, description.steps or 0
-    baseline, alpha = study.arms[0].confirmed.chosen.metrics, study.settings.alpha
+    runs = confirmed.chosen
+    steps = description.steps or 0
+    baseline = study.arms[0].confirmed.chosen.metrics
+    alpha = study.settings.alpha
     return d.Chosen(
         model=description.model,
         retuned=tuning.retuned,
@@ -73,7 +75,8 @@ def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
 
 def with_training(document: d.Document, study: Study, seconds: float | None) -> d.Document:
     """Add what was trained, how and on what machine, and the run that each seed chose."""
-    setup, settings = study.setup, study.settings
+    setup = study.setup
+    settings = study.settings
     points = max(arm.confirmed.chosen.curves.shape[1] for arm in study.arms)
     training = d.Training(
         track=setup.track,
@@ -95,7 +98,8 @@ def with_training(document: d.Document, study: Study, seconds: float | None) -> 
         seeds_asked=settings.asked,
         arm_ids=study.arm_ids,
     )
-    machine, looks = {**document.basis.environment, **setup.environment}, study.looks
+    machine = {**document.basis.environment, **setup.environment}
+    looks = study.looks
     basis = dataclasses.replace(document.basis, environment=machine, notes=setup.notes, looks=looks)
     arms = [
         dataclasses.replace(record, chosen=_chosen(arm, study, points))
@@ -123,7 +127,8 @@ def of_run(
     """
     decisions = decide(study.evidence, waived) if waived else study.decisions
     limits = "\n".join(filter(None, [caveat, *limitations(study)]))
-    basis, name = records.basis(decisions, study.setup.metric), name or study.arms[1].name
+    basis = records.basis(decisions, study.setup.metric)
+    name = name or study.arms[1].name
     next_step = "" if caveat else advice(study.looks, study.settings, study.decisions)
     made = records.of_pair("run", name, decisions[0], basis, call, limits, next_step)
     made = dataclasses.replace(made, math_check=checks[0], mechanism_check=checks[1])
@@ -132,7 +137,8 @@ def of_run(
 
 def of_race(study: Study, call: str, seconds: float) -> d.Document:
     """The document of a race, in which each arm is tested against the first."""
-    rivals, share = len(study.decisions), study.evidence[0].share
+    rivals = len(study.decisions)
+    share = study.evidence[0].share
     method = f"Rivals are tested against {study.arms[0].name} on {study.seeds} paired seeds."
     if share < 1:
         looks = "the earlier looks" if study.settings.seen else f"{round(1 / share)} looks"
@@ -206,7 +212,8 @@ def advice(looks: Sequence[Look], settings: Settings, decisions: Sequence[Decisi
 def limitations(study: Study) -> list[str]:
     """What the verdict does not cover, given what was really run."""
     models = listing(dict.fromkeys(arm.description.model for arm in study.arms))
-    setup, own = study.setup, study.arms[0].description.budget
+    setup = study.setup
+    own = study.arms[0].description.budget
     lines = [
         f"Only {setup.track} with {models} was tested, for {own.steps} steps at "
         f"batch size {own.batch}. Other data, models or lengths may change the ranking."

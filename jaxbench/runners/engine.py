@@ -55,7 +55,8 @@ class TrackTask(Task):
     """A `jb.Track`, trained by the engine."""
 
     def __init__(self, track: Track) -> None:
-        self.track, self.name = track, str(track.name)
+        self.track = track
+        self.name = str(track.name)
         self.epochs = None if track.steps else track.epochs
         self.can = TaskAbilities(
             sources=self._sources,
@@ -78,7 +79,8 @@ class TrackTask(Task):
     def facts(self) -> TrackFacts:
         """The data are summed, not hashed, since another processor may round them differently."""
         track = self.track
-        source, draw = source_of(track), draw_data(track, Seed(0, 0))
+        source = source_of(track)
+        draw = draw_data(track, Seed(0, 0))
         arrays = [np.asarray(a) for a in jax.tree.leaves((source.pool, draw.parts, source.scale))]
         sizes = (
             (f"{track.steps} steps" if track.steps else track.epochs),
@@ -86,7 +88,8 @@ class TrackTask(Task):
             track.outputs,
             track.ideal,
         )
-        outline, higher = repr((*sizes, [a.shape for a in arrays])), bool(track.higher_is_better)
+        outline = repr((*sizes, [a.shape for a in arrays]))
+        higher = bool(track.higher_is_better)
         filled = [np.atleast_1d(array) for array in arrays if array.size]
         sums, by_cell = ([_weighted_sum(array, flag) for array in filled] for flag in (False, True))
         notes = list(track.notes)
@@ -150,7 +153,8 @@ class TrackTask(Task):
 
     @contextlib.contextmanager
     def _keeping_settings(self) -> Iterator[list[str]]:
-        before, telling = dict(jax.config.values), list[str]()
+        before = dict(jax.config.values)
+        telling = list[str]()
         try:
             yield telling
         finally:
@@ -225,14 +229,18 @@ class EngineRunner(Runner):
                 f"{errors.listing(ScriptOptions._fields)} are for jb.Script arms. The engine "
                 "trains in this process."
             )
-        track, store = task.track, EngineRuns(options.folder) if options.folder else None
+        track = task.track
+        store = EngineRuns(options.folder) if options.folder else None
         if store and task.can.is_primary():
             store.remove_drafts()
         trainers = (other._trainer for other in options.siblings if isinstance(other, EngineRunner))
         shared = next((other.data for other in trainers if other.track.draw is track.draw), None)
         small = options.run_flops is not None and options.run_flops < _SMALL_RUN
         trainer = Trainer(track, options, store, shared, quick=small)
-        self.task, self._trainer, self._tracer, self._store = task, trainer, trainer.tracer, store
+        self.task = task
+        self._trainer = trainer
+        self._tracer = trainer.tracer
+        self._store = store
         self._options = options
         self.can = RunnerAbilities(
             estimate=self._estimate,
@@ -307,7 +315,8 @@ class EngineRunner(Runner):
         return [traced for traced, _ in self._tracer.split(arm, Configs.of(configs))]
 
     def identify(self, arm: Arm) -> Identity:
-        space, found = self.task.space(arm), self._sample(arm)
+        space = self.task.space(arm)
+        found = self._sample(arm)
         programs = [(one.written.fingerprint, one.feed.budget, *one.distinctions) for one in found]
         tuning = f"{dict(sorted(space.items()))}, retune {sorted(arm.retune)}"
         unnamed = experiment.arm_name(dataclasses.replace(arm, name=None), "arm")
@@ -325,7 +334,8 @@ class EngineRunner(Runner):
         return estimates.of(self._trainer, arm, config, self._options)
 
     def _keep_model(self, name: str, arm: Arm, runs: Sequence[tuple[Seed, Config, str]]) -> None:
-        track, made = self.task.track, dict[object, portable.Portable]()
+        track = self.task.track
+        made = dict[object, portable.Portable]()
 
         def program(config: Config) -> portable.Portable:
             if (traced := self._tracer(arm, config)).method not in made:
@@ -354,7 +364,8 @@ class EngineRunner(Runner):
 
     def _references(self, arms: Sequence[Arm], seeds: Sequence[Seed]) -> list[dict[str, float]]:
         self._expect_references(arms)
-        suits, draw = self._suits_built_in[tuple(arms)], self._trainer.data.draw
+        suits = self._suits_built_in[tuple(arms)]
+        draw = self._trainer.data.draw
         for seed in seeds:
             if (suits, seed) not in self._reference_scores:
                 self._reference_scores[suits, seed] = score_references(

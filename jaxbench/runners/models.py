@@ -49,8 +49,11 @@ def keep(
     portable: Callable[[Config], Any],
 ) -> None:
     """Write each seed's model. Configurations that share a program share its file."""
-    home, source = folder / records.FOLDER, source_of(track)
-    files, models, lacking = dict[bytes, str](), [], None
+    home = folder / records.FOLDER
+    source = source_of(track)
+    files = dict[bytes, str]()
+    models = []
+    lacking = None
     for seed, config, run_id in runs:
         try:
             program, weights, knobs, inputs = portable(config)

@@ -80,7 +80,8 @@ class _TableRunner(Runner):
     task: ScoreTable
 
     def __init__(self, task: ScoreTable, options: RunnerOptions) -> None:
-        self.task, self._listener = task, options.listener
+        self.task = task
+        self._listener = options.listener
         budget = Budget(task.epochs, 1, (task.epochs,))
         higher = task.higher_is_better
         self.setup = Setup(
@@ -92,13 +93,15 @@ class _TableRunner(Runner):
         return list(map(self._look_up, requests))
 
     def _look_up(self, jobs: Jobs) -> Runs:
-        order, knobs = _shuffled(self.task.rows, jobs.seeds.root), jobs.configs.columns
+        order = _shuffled(self.task.rows, jobs.seeds.root)
+        knobs = jobs.configs.columns
         rows = (order[::-1] if jobs.seeds.tuning else order)[jobs.seeds.numbers]
         both = np.zeros((2, len(jobs)))
         both[0], both[1], *blocks = jobs.arm.scores({**knobs, "epochs": self.task.epochs}, rows)
         validation, test = np.where(np.isfinite(both), both, np.nan)
         self._listener(RunsTrained(len(jobs)))
-        loss, unnamed = -validation if self.task.higher_is_better else validation, [""] * len(jobs)
+        loss = -validation if self.task.higher_is_better else validation
+        unnamed = [""] * len(jobs)
         runs = Runs(validation[:, None], loss, test, np.zeros(len(jobs)), np.array(unnamed), {})
         runs = dataclasses.replace(runs, blocks=next(iter(blocks), None))
         self._listener(RunsEnded(self.task.name, jobs, runs))

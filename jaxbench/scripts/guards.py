@@ -25,7 +25,8 @@ def first_runs(configs: Sequence[Config], space: Space) -> list[int]:
     Some scripts exit with an error when they diverge. So these are the run nearest to the starting
     step size, the one with the smallest, and one between them.
     """
-    name, order = step_size_of(space), list(range(len(configs)))
+    name = step_size_of(space)
+    order = list(range(len(configs)))
     steps = [config.get(name or "") for config in configs]
     if name and all(is_number(step) and step > 0 for step in steps):
         logs, axis = [math.log(step) for step in steps], space[name]  # type: ignore[arg-type]
@@ -42,7 +43,8 @@ class TimedOut(InputError):
 
 def broken(name: str, failed: Sequence[Result], secret_values: Sequence[str]) -> InputError:
     """The error for an arm whose first runs all failed."""
-    first, count = failed[0], len(failed)
+    first = failed[0]
+    count = len(failed)
     what = first.outcome.command or f"the function, with {describe(first.outcome.values)}"
     lines = printed.last_lines(first.folder / LOG, 15)
     tail = "\n".join(f"  {secrets.scrubbed(line, secret_values)[:300]}" for line in lines)
@@ -87,7 +89,10 @@ class SeedWatch:
     """
 
     def __init__(self, name: str, scoring: Scoring) -> None:
-        self._name, self._scoring, self._matters, self.checks = name, scoring, False, 0
+        self._name = name
+        self._scoring = scoring
+        self._matters = False
+        self.checks = 0
         self._runs: dict[object, tuple[Config, dict[Path, Result]]] = {}
 
     def note(self, runs: Iterable[tuple[Config, Result]]) -> None:
@@ -124,7 +129,8 @@ class SeedWatch:
 
         Tuning gives every seed other trials, so two seeds would otherwise never meet.
         """
-        select, last = self._scoring.select, self._scoring.last
+        select = self._scoring.select
+        last = self._scoring.last
         sign = -1 if self._scoring.higher_is_better != self._scoring.negated else 1
         ranked = {
             (-len(own), sign * score): config

@@ -86,7 +86,8 @@ def _scoring(objective: Objective) -> Scoring:
     select = objective.select or metric
     if select.replace(" ", "_") == metric.replace(" ", "_") and select not in patterns:
         select = metric
-    stated, named = objective.select_higher_is_better, says_higher(select)
+    stated = objective.select_higher_is_better
+    named = says_higher(select)
     if stated is None:
         stated = higher if named in (None, says_higher(metric)) else named
     negated = select != metric and stated != higher
@@ -99,7 +100,9 @@ class ScriptTask(Task):
     """An `Objective`, trained by running scripts. `epochs` fills their `{epochs}`."""
 
     def __init__(self, objective: Objective, epochs: int | None = None) -> None:
-        self.objective, self.name, self.epochs = objective, objective.name, epochs
+        self.objective = objective
+        self.name = objective.name
+        self.epochs = epochs
         self.can = TaskAbilities(
             require_direction=self._require_direction,
             require_folder=self._require_folder,

@@ -78,7 +78,8 @@ def _needed(script: Script) -> set[str]:
 
 def require_filled(script: Script, names: Collection[str], epochs: int | None) -> None:
     """Insist that the knobs `names` all reach the script, and that it needs no others."""
-    given, reach = {*names, *["epochs"] * (epochs is not None)}, taken(script)
+    given = {*names, *["epochs"] * (epochs is not None)}
+    reach = taken(script)
     function = callable(script.command)
     for name in sorted(_needed(script) - given - set(OFFERED)):
         raise InputError(

@@ -18,7 +18,8 @@ from jaxbench.spec.model import comes_from
 
 Submit: TypeAlias = Callable[[Request], "Future[Outcome]"]
 
-_POLL_SECONDS, _QUEUE_SECONDS = 0.2, 5.0
+_POLL_SECONDS = 0.2
+_QUEUE_SECONDS = 5.0
 
 
 @contextlib.contextmanager
@@ -72,7 +73,8 @@ def _submitit(executor: Any) -> Iterator[Submit]:
     """Submitit's jobs as futures. Without SLURM's accounts, a cancelled job never says that it is
     done, so one that has left the queue with no result is taken to be lost."""
     jobs: dict[Future[Outcome], Any] = {}
-    stop, lock = threading.Event(), threading.Lock()
+    stop = threading.Event()
+    lock = threading.Lock()
 
     def settle(future: Future[Outcome], lost: bool) -> None:
         job = jobs.pop(future)
@@ -94,10 +96,12 @@ def _submitit(executor: Any) -> Iterator[Submit]:
     def watch() -> None:
         asked = time.monotonic()
         while not stop.wait(_POLL_SECONDS):
-            watched, queued = dict(jobs), None
+            watched = dict(jobs)
+            queued = None
             if time.monotonic() > asked + _QUEUE_SECONDS:
                 on_slurm = any(comes_from("submitit.slurm", job) for job in watched.values())
-                asked, queued = time.monotonic(), _in_slurms_queue() if on_slurm else None
+                asked = time.monotonic()
+                queued = _in_slurms_queue() if on_slurm else None
             for future, job in watched.items():
                 on_slurm = comes_from("submitit.slurm", job)
                 if job.paths.result_pickle.exists() or (not on_slurm and job.done()):

@@ -78,17 +78,19 @@ class ScriptRunner(Runner):
         if options.precision or options.points:
             raise InputError("precision and points are the JAX engine's. A script chooses its own.")
         sibling = next((one for one in options.siblings if isinstance(one, ScriptRunner)), None)
-        self.task, self._scoring, self._options = task, reading, options
+        self.task = task
+        self._scoring = reading
+        self._options = options
         self._dispatcher: Dispatcher = sibling._dispatcher if sibling else Dispatcher(options)
-        self._owns_dispatcher, self._lock, self._waiting = sibling is None, threading.RLock(), 0
+        self._owns_dispatcher = sibling is None
+        self._lock = threading.RLock()
+        self._waiting = 0
         self.can = RunnerAbilities(separate_runs=True, first_commands=self._first_commands)
         self._seen: set[Path] = set()
         self._arms: dict[Script, _ArmState] = {}
-        metric, higher, one_score = (
-            reading.metric,
-            reading.higher_is_better,
-            len(reading.names) == 1,
-        )
+        metric = reading.metric
+        higher = reading.higher_is_better
+        one_score = len(reading.names) == 1
         selected_by = "−" * reading.negated + reading.select
         self.setup = Setup(
             task.name,
@@ -166,7 +168,9 @@ class ScriptRunner(Runner):
 
     def describe(self, arm: Script, config: Config | None = None) -> ArmDescription:
         self.task.can.require_knobs(arm, space := self.task.space(arm))
-        state, epochs, metric = self._state(arm), self.task.epochs, self._scoring.metric
+        state = self._state(arm)
+        epochs = self.task.epochs
+        metric = self._scoring.metric
         if says_higher(metric) not in (None, higher := self._scoring.higher_is_better):
             stated = "Higher" if higher else "Lower"
             message = f"{stated} was said to be better, but the name {metric!r} suggests otherwise."

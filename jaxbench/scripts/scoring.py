@@ -19,7 +19,8 @@ from jaxbench.storage import folders
 
 _A_LENGTH = re.compile(r"(?i)epochs|steps|iter(ation)?s|time|seconds|patience")
 _MOST_POINTS = 200
-_LARGEST_LOG, _KEPT_TAIL = 16e6, 1 << 20
+_LARGEST_LOG = 16e6
+_KEPT_TAIL = 1 << 20
 
 
 class Scoring(NamedTuple):
@@ -114,7 +115,8 @@ def _shorten(log: Path, scoring: Scoring) -> None:
     with log.open("rb") as file:
         file.seek(size - _KEPT_TAIL)
         file.readline(_KEPT_TAIL // 2)
-        end, tail = file.tell(), file.read()
+        end = file.tell()
+        tail = file.read()
     kept = printed.lines_with(
         log, {name: scoring.patterns.get(name) for name in scoring.names}, end
     )
@@ -183,7 +185,8 @@ def as_runs(results: Sequence[Result], scoring: Scoring, home: Path | None) -> R
         ]
         curve = np.where(np.isfinite(curve), -curve if scoring.negated else curve, np.nan)
         loss = -curve[-1:] if scoring.higher_is_better else curve[-1:]
-        test, seconds = result.taken(scoring.metric, scoring), result.outcome.seconds
+        test = result.taken(scoring.metric, scoring)
+        seconds = result.outcome.seconds
         name = result.folder.relative_to(home).as_posix() if home else ""
         errors = {0: result.error} if result.error else {}
         return Runs(

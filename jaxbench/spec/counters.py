@@ -50,7 +50,8 @@ def uniform(key: Array, *shape: int) -> Array:
 
 def normal(key: Array, *shape: int) -> Array:
     """Standard normal numbers, by the Box-Muller transform."""
-    xp, (radius, angle) = namespace(key), uniform(key, 2, *shape)
+    xp = namespace(key)
+    (radius, angle) = uniform(key, 2, *shape)
     return xp.sqrt(-2 * xp.log(radius)) * xp.cos(2 * math.pi * angle)
 
 

@@ -103,7 +103,8 @@ def require_fraction(name: str, value: object, *, zero: bool = False) -> None:
 def silenced(logger_name: str) -> Iterator[None]:
     """Drop a library's log messages for a while."""
     logger = logging.getLogger(logger_name)
-    disabled, logger.disabled = logger.disabled, True
+    disabled = logger.disabled
+    logger.disabled = True
     try:
         yield
     finally:

@@ -182,7 +182,8 @@ class Runs:
 
         probes, metrics = ({k: blank(own[k]) for k in own} for own in (self.probes, self.metrics))
         curves, loss, test = map(blank, self._arrays()[:3])
-        seconds, ids = np.zeros(len(self)), np.full(len(self), "")
+        seconds = np.zeros(len(self))
+        ids = np.full(len(self), "")
         errors = dict.fromkeys(range(len(self)), reason)
         blocks = None if self.blocks is None else blank(self.blocks)
         return Runs(curves, loss, test, seconds, ids, probes, metrics, errors, self.best, blocks)

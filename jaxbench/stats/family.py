@@ -4,7 +4,8 @@ import numpy as np
 
 from jaxbench.stats.power import holm
 
-_EXACT_SEEDS, _DRAWS = 15, 19_999
+_EXACT_SEEDS = 15
+_DRAWS = 19_999
 
 
 def step_down(diffs: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -13,7 +14,8 @@ def step_down(diffs: np.ndarray, own: np.ndarray) -> np.ndarray:
     This is Westfall and Young's step-down maximum. Each seed's signs flip in all comparisons
     together, so eight seeds can show a clear effect in any number of them, where Holm's cannot.
     """
-    seeds, exact = diffs.shape[1], diffs.shape[1] <= _EXACT_SEEDS
+    seeds = diffs.shape[1]
+    exact = diffs.shape[1] <= _EXACT_SEEDS
     if exact:
         bits = np.arange(2 ** (seeds - 1))[:, None] >> np.arange(seeds) & 1
     else:

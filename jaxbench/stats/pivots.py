@@ -74,7 +74,8 @@ def _draws(n: int) -> int:
 
 
 def _block_sizes(n: int) -> Iterator[int]:
-    draws, block = _draws(n), max(1, _BLOCK_CELLS // n)
+    draws = _draws(n)
+    block = max(1, _BLOCK_CELLS // n)
     return (min(block, draws - start) for start in range(0, draws, block))
 
 
@@ -137,7 +138,8 @@ def relabellings(pooled: np.ndarray, errors: np.ndarray, first: int, seed: int) 
 
 
 def _every_labelling(second: np.ndarray) -> Iterator[np.ndarray]:
-    n, fewer = len(second), bool(2 * second.sum() <= len(second))
+    n = len(second)
+    fewer = bool(2 * second.sum() <= len(second))
     choices = itertools.combinations(range(n), int((second == fewer).sum()))
     while block := list(itertools.islice(choices, max(1, _BLOCK_CELLS // n))):
         labels = np.full((len(block), n), not fewer)

@@ -40,7 +40,8 @@ def signed_ranks(baseline: np.ndarray, idea: np.ndarray, alpha: float, seed: int
         return pivots.sign_flips(ranks, np.zeros_like(ranks), seed)
 
     if len(diffs) > _MOST_LISTED:
-        ordered, tied = np.sort(diffs), int(both.sum())
+        ordered = np.sort(diffs)
+        tied = int(both.sum())
 
         def balance(shift: float) -> float:
             pairs = _balance(ordered, 2 * shift - ordered[::-1])
@@ -61,7 +62,9 @@ def rank_sums(baseline: np.ndarray, idea: np.ndarray, alpha: float, seed: int) -
         return pivots.relabellings(ranks, np.zeros_like(ranks), len(baseline), seed)
 
     if (count := len(baseline) * len(idea)) > _MOST_LISTED**2 / 2:
-        a, b, pooled = np.sort(baseline), np.sort(idea), np.concatenate([baseline, idea])
+        a = np.sort(baseline)
+        b = np.sort(idea)
+        pooled = np.concatenate([baseline, idea])
         spread = 2 * math.sqrt(count * midranks(pooled).var(ddof=1) / len(pooled))
         reach = np.ptp(finite) if (finite := pooled[np.isfinite(pooled)]).size else 0.0
         return _approximate(
@@ -107,7 +110,8 @@ def _approximate(
     ends = np.append(span[np.isfinite(span)], 0.0)
 
     def crossing(level: float) -> float:
-        low, high = float(ends.min()) - 1, float(ends.max()) + 1
+        low = float(ends.min()) - 1
+        high = float(ends.max()) + 1
         if not balance(low) > level >= balance(high):
             return math.copysign(math.inf, balance(low) - level)
         while high - low > 1e-5 * max(abs(low), abs(high), 1e-25):
@@ -138,5 +142,6 @@ def _agreeing(
             high = min(high, -math.ulp(0.0))
             low = min(low, high)
         case _:
-            low, high = min(low, 0.0), max(high, 0.0)
+            low = min(low, 0.0)
+            high = max(high, 0.0)
     return RankTest(observed.p_value(), estimate, (low, high), observed.exact)

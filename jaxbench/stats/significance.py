@@ -125,7 +125,8 @@ def paired_test(
     0.03125
     """
     require_fraction("alpha", alpha)
-    (a, a_error), (b, b_error) = _scores("baseline", baseline), _scores("idea", idea)
+    (a, a_error) = _scores("baseline", baseline)
+    (b, b_error) = _scores("idea", idea)
     if len(a) != len(b):
         raise InputError(
             f"The baseline has {len(a)} scores and the idea {len(b)}. Give both the same seeds in "
@@ -149,7 +150,8 @@ def proportional_interval(
     this is an interval for a ratio. The usual one is not: it would take that mean to be known, and
     so be far too wide where the idea is several times better than a noisy baseline.
     """
-    (a, a_error), (b, b_error) = _scores("baseline", baseline), _scores("idea", idea)
+    (a, a_error) = _scores("baseline", baseline)
+    (b, b_error) = _scores("idea", idea)
     errors = np.where(a == b, 0.0, a_error + b_error)
     return pivots.sign_flips(b - a, errors, seed=0, weights=a / a.mean()).interval(alpha)
 
@@ -167,8 +169,10 @@ def unpaired_test(
     0.1
     """
     require_fraction("alpha", alpha)
-    (a, a_error), (b, b_error) = _scores("baseline", baseline), _scores("idea", idea)
-    pooled, no_diffs = np.concatenate([a, b]), np.empty(0)
+    (a, a_error) = _scores("baseline", baseline)
+    (b, b_error) = _scores("idea", idea)
+    pooled = np.concatenate([a, b])
+    no_diffs = np.empty(0)
     delta = sum(b.tolist()) / len(b) - sum(a.tolist()) / len(a)
     if np.isinf(pooled).any():
         return _on_ranks(ranks.rank_sums(a, b, alpha, seed), delta, alpha, no_diffs)

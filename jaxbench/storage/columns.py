@@ -13,7 +13,9 @@ from jaxbench.spec.runs import Runs
 from jaxbench.storage.checkpoints import Columns, under
 
 WEIGHT = "weight:"
-_PROBE, _METRIC, _STATE = "probe:", "metric:", "state:"
+_PROBE = "probe:"
+_METRIC = "metric:"
+_STATE = "state:"
 _SCORES = ("curves", "validation_loss", "test", "seconds")
 
 
@@ -50,7 +52,8 @@ def of_frozen(arrays: Mapping[str, np.ndarray], like: Weights) -> Columns:
 
 def to_runs(columns: Columns, ids: np.ndarray) -> Runs:
     """The reverse of `of_runs`."""
-    probes, metrics = under(_PROBE, columns), under(_METRIC, columns)
+    probes = under(_PROBE, columns)
+    metrics = under(_METRIC, columns)
     curves, loss, test, seconds = (columns[name] for name in _SCORES)
     return Runs(curves, loss, test, seconds, ids, probes, metrics, blocks=columns.get("blocks"))
 

@@ -83,7 +83,8 @@ class EngineRuns:
             places = self._places[computation] = {}
             patterns = f"{computation}/live-*.npz", f"{computation}/done-*.npz"
             for path in sorted(itertools.chain(*map(self._store.entries, patterns)), key=_step):
-                ids, step = _ids(checkpoints.load(path, "ids".__eq__, verify=True)), _step(path)
+                ids = _ids(checkpoints.load(path, "ids".__eq__, verify=True))
+                step = _step(path)
                 places.update({run: _Place(step, path, row) for row, run in enumerate(ids)})
                 self._supersede(ids, path)
         return self._places[computation]
@@ -161,7 +162,8 @@ class EngineRuns:
 
     def keep_weights_of(self, chosen: Collection[str]) -> None:
         """Drop the weights that were saved since the last call, but for the chosen runs'."""
-        paths, self._with_weights = self._with_weights, []
+        paths = self._with_weights
+        self._with_weights = []
         for path in paths:
             table = checkpoints.load(path, lambda _: True) or {}
             rows = [row for row, run in enumerate(_ids(table)) if run in chosen]

@@ -11,7 +11,8 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
 _NO_NUMBER = (*MISSING, "none", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!")
 """Among numbers these are missing values too. Among words, "none" may well be a category."""
 
-_GAPS, _MONEY = " '’", "$€£¥₹"
+_GAPS = " '’"
+_MONEY = "$€£¥₹"
 _WRAPPED = re.compile(r"\*\*(.+)\*\*|(?:[\w.]*(?:float|int)\d*|tensor|Array)\((.+?)(?:, \w+=.*)?\)")
 
 
@@ -50,11 +51,14 @@ def _plain(cell: str) -> str:
 @functools.lru_cache(1 << 16)
 def number(cell: str) -> Number:
     """The ways to read `cell`; none if it is no number."""
-    values, unit, cell = {}, "", _plain(cell)
+    values = {}
+    unit = ""
+    cell = _plain(cell)
     for mark, pattern in _NOTATIONS.items():
         if (found := pattern.fullmatch(cell)) and not (found[1] and found[3][0] in "+-"):
             digits = re.sub(f"[{_GAPS}{',' if mark == '.' else '.'}]", "", found[3])
-            values[mark], unit = float(found[1] + digits.replace(",", ".")), found[2] + found[4]
+            values[mark] = float(found[1] + digits.replace(",", "."))
+            unit = found[2] + found[4]
     if len(values) == 2 and "," in cell and cell[0] in "$£":
         del values[","]
     return Number(values, unit)

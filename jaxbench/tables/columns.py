@@ -75,7 +75,8 @@ class Column(NamedTuple):
     def labels(self) -> np.ndarray:
         """The cells as names, None if missing. 0.0 reads "0", and case follows the first use."""
         codes, values = pd.factorize(self.given)
-        spelt, names = dict[str, str](), list[str | None]()
+        spelt = dict[str, str]()
+        names = list[str | None]()
         for cell in (" ".join(str(value).split()) for value in values.tolist()):
             cell = re.sub(r"^(-?\d+)[.,]0*$", r"\1", cell)
             missing = cells.is_blank(cell) if self.is_numeric else cell.casefold() in cells.MISSING

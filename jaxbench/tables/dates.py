@@ -38,7 +38,8 @@ def _formats(label: str) -> list[str]:
 def may_be_misordered(numbers: np.ndarray) -> bool:
     """Whether numbers look like dates that sort wrongly, such as 03.2021, 31012021 or 2021.10."""
     whole, part = np.divmod(numbers[np.isfinite(numbers)], 1)
-    months, is_whole = set((100 * part).round(6)), not part.any()
+    months = set((100 * part).round(6))
+    is_whole = not part.any()
     first, year = np.divmod(whole, 10_000) if is_whole else (whole, (10_000 * part).round(6))
     ends_in_year = np.all((year % 1 == 0) & (year >= 1950) & (year <= 2100) & (first >= 1))
     begins_with_year = np.all((whole >= 1900) & (whole <= 2100))

@@ -43,9 +43,11 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
     """The cells of each row that has any, and the line that it starts on."""
     lines = ("" if k and _RULE_OR_UNITS.fullmatch(s) else s + "\n" for k, s in enumerate(lines))
     if separator[0] == " ":
-        gap, separator = re.compile(rf'("[^"]*")|[ \t]{{{len(separator)},}}'), "\t"
+        gap = re.compile(rf'("[^"]*")|[ \t]{{{len(separator)},}}')
+        separator = "\t"
         lines = (gap.sub(lambda match: match[1] or "\t", line.strip()) for line in lines)
-    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 1
     for given in reader:  # In a table of one column, pandas writes a missing value as "".
         if any(row := [cell.strip() for cell in given]) or (given == [""] and separator == "\a"):
             yield start, row
@@ -98,10 +100,12 @@ def _header(names: list[str], body: Iterable[list[str]], width: int, row_names: 
 
 def _read(head: Sequence[str], separator: str) -> _Reading:
     records = dict(itertools.islice(_records(head, separator), 200)) or {1: [""]}
-    rows, lines = list(records.values()), list(records)
+    rows = list(records.values())
+    lines = list(records)
     counted = [row for row in rows if any(number(cell).values for cell in row)] or rows
     first, named = _first_row(rows, width := max(statistics.multimode(map(len, counted))))
-    body, titles = rows[first:], lines[: first - named]
+    body = rows[first:]
+    titles = lines[: first - named]
     row_names = separator.isspace() or head[lines[-1] - 1].startswith('"')
     header = _header(rows[first - 1], body, width, row_names) if named else None
     whole = [row for row in body if _fits(row, width)]
@@ -144,8 +148,12 @@ def _choose(head: Sequence[str], source: str, decimal: str | None) -> _Reading:
 
 def _tidied(text: str, top: _Reading, source: str) -> tuple[str, list[int], list[int]]:
     """The rows alone, with tabs between their cells; their lines; and the lines of notes."""
-    tidy, lines, notes, pending = io.StringIO(), [], [], {}
-    writer, start = csv.writer(tidy, delimiter="\t"), min(top.rows)
+    tidy = io.StringIO()
+    lines = []
+    notes = []
+    pending = {}
+    writer = csv.writer(tidy, delimiter="\t")
+    start = min(top.rows)
     for line, row in _records(text.split("\n"), top.separator):
         if line >= start and row[0].startswith("# "):
             notes.append(line)
@@ -166,7 +174,8 @@ def _tidied(text: str, top: _Reading, source: str) -> tuple[str, list[int], list
 def parse(text: str, source: str, decimal: str | None, separator: str | None) -> Parsed:
     """The table in `text`."""
     if declared := re.match(r'"?sep=(.)"? *(?=\n)', text):  # Excel's hint.
-        separator, text = declared[1], text[declared.end() :]
+        separator = declared[1]
+        text = text[declared.end() :]
     head = text[:10_000_000].split("\n", 2_000)[:2_000]
     top = _read(head, separator) if separator else _choose(head, source, decimal)
     require_shape(source, len(top.rows) * (not text.isspace()), top.width)
@@ -179,10 +188,12 @@ def parse(text: str, source: str, decimal: str | None, separator: str | None) ->
     usual = "," if top.separator == ";" and "." not in sample else None
     mark = decimal or decimal_mark(sample.split("\n"), usual)
 
-    point, blanks = mark if mark == "," != top.separator else ".", ["", "NA", "NaN", "nan", "?"]
+    point = mark if mark == "," != top.separator else "."
+    blanks = ["", "NA", "NaN", "nan", "?"]
     how = {"decimal": point, "na_values": blanks, "keep_default_na": False, "header": None}
     cells = functools.partial(pd.read_csv, skip_blank_lines=False, **how)
-    frame, start = pd.DataFrame(), min(top.rows)
+    frame = pd.DataFrame()
+    start = min(top.rows)
     if len(text) > LARGE and top.separator[0] != " " and ' "' not in head[start - 1]:
         with contextlib.suppress(ValueError):  # Most large files need no tidying but at the end.
             tail = text[-5_000:].split("\n")[1:]

@@ -165,13 +165,16 @@ def encode(tables: Sequence[Table], names: Sequence[str]) -> Features:
     notes = list[str]()
     encoded = {name: _feature(tables, name, notes) for name in names}
     used = [feature for feature in encoded.values() if feature]
-    rows, width = sum(len(t.lines) for t in tables), sum(f.categories or 1 for f in used)
+    rows = sum(len(t.lines) for t in tables)
+    width = sum(f.categories or 1 for f in used)
     if not 0 < rows * width <= MAX_CELLS:
         raise InputError(
             f"{tables[0].source} encodes to {rows:,} rows of {width:,} features. It needs at least "
             f"one feature besides identifiers, and at most {MAX_CELLS:,} cells."
         )
-    x, scaled, start = np.zeros((rows, width), np.float32), np.zeros(width, bool), 0
+    x = np.zeros((rows, width), np.float32)
+    scaled = np.zeros(width, bool)
+    start = 0
     columns = []
     for feature in used:
         if feature.categories:

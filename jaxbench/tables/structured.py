@@ -100,7 +100,9 @@ def from_lists(text: str) -> Parsed | None:
 
 def from_json(text: str, source: str) -> Parsed:
     """One JSON value, or one on each line."""
-    decoder, values, position = json.JSONDecoder(), [], 0
+    decoder = json.JSONDecoder()
+    values = []
+    position = 0
     while start := re.compile(r"\S").search(text, position):
         try:
             value, position = decoder.raw_decode(text, start.start())

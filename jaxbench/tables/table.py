@@ -56,7 +56,9 @@ class Table:
     def of(cls, parsed: Parsed, source: str, decimal: str | None = None) -> "Table":
         """Interpret the cells, and leave out columns that have neither a name nor a use."""
         require_shape(source, *parsed.frame.shape)
-        kept, notes, width = list[Column](), list(parsed.notes), parsed.frame.shape[1]
+        kept = list[Column]()
+        notes = list(parsed.notes)
+        width = parsed.frame.shape[1]
         for k, name in enumerate(parsed.header or map(str, range(width))):
             called = " ".join(name.split()) or f"column {k}"
             column = Column.read(called, parsed.frame.iloc[:, k], decimal or parsed.decimal)

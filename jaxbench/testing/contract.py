@@ -15,7 +15,9 @@ from jaxbench.spec.experiment import STEP_NAMES, Arm
 from jaxbench.spec.knobs import Receiver, route
 from jaxbench.testing import quadratic, trees
 
-_STEPS, _COMPARED_STEPS, _STEP_SIZE = 100, 12, 1e-2
+_STEPS = 100
+_COMPARED_STEPS = 12
+_STEP_SIZE = 1e-2
 _TOLERANCE = 2e-2
 """Under `jit`, rounding alone moves RAdam's first rectified steps by over half a percent."""
 
@@ -35,14 +37,13 @@ def _typed(state: Tree) -> Tree:
 
 def _pure_and_stable(walk: quadratic.Walk, params: Tree) -> None:
     chex.clear_trace_counter()
-    jitted, state = (
-        jax.jit(chex.assert_max_traces(lambda *given: walk.step(*given), n=1)),
-        walk.init(params),
-    )
+    jitted = jax.jit(chex.assert_max_traces(lambda *given: walk.step(*given), n=1))
+    state = walk.init(params)
     for number in range(_COMPARED_STEPS):
         step = f" at step {number + 1}"
         result, again = (walk.step(state, jnp.int32(number)) for _ in range(2))
-        seen, probes = _seen(walk, result), result[1]
+        seen = _seen(walk, result)
+        probes = result[1]
         trees.assert_finite("Finite on a quadratic" + step, seen)
         trees.assert_close("Independent of Python state" + step, _seen(walk, again), seen, 0.0)
         if same_structure(updates := probes.get("updates"), params):
@@ -86,7 +87,8 @@ def _descends(walk: quadratic.Walk, params: Tree, loss: quadratic.Loss) -> None:
         state = walk.step(walk.init(params), 0)[0]
         return walk.params(jax.lax.fori_loop(1, _STEPS, lambda k, s: walk.step(s, k)[0], state))
 
-    still, final = jax.tree.map(jnp.zeros_like, params), trained(params)
+    still = jax.tree.map(jnp.zeros_like, params)
+    final = trained(params)
     before, after = (float(loss(point, still)) for point in (params, final))
     if not after < before:
         moves = dict(trees.leaves(jax.tree.map(lambda a, b: abs(a - b).max(), final, params)))

@@ -59,7 +59,8 @@ class Walk(NamedTuple):
 
 def walk(learner: Learner, loss: Loss, like: Tree, steps: int) -> Walk:
     """`learner` on `loss`, with the same noise whatever the learner."""
-    noise, still = random_like(like, 3, steps, 1), jax.tree.map(jnp.zeros_like, like)
+    noise = random_like(like, 3, steps, 1)
+    still = jax.tree.map(jnp.zeros_like, like)
     key = jax.random.key(0)
 
     def batch(number: Any) -> Batch:

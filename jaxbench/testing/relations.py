@@ -22,9 +22,11 @@ def _updates(transform: Any, loss: quadratic.Loss, params: Tree, steps: int) -> 
         raise InputError("Give a built transform, such as optax.adam(0.01), not its function.")
     learner = as_learner(lambda: transform, lambda step: {"updates": step.updates})
     walk = quadratic.walk(learner, loss, params, steps)
-    state, step = walk.init(params), jax.jit(walk.step)
+    state = walk.init(params)
+    step = jax.jit(walk.step)
     for number in range(steps):
-        before, (state, probes) = walk.params(state), step(state, number)
+        before = walk.params(state)
+        (state, probes) = step(state, number)
         updates = probes.get("updates")
         plain = same_structure(updates, params)
         updates = updates if plain else jax.tree.map(jnp.subtract, walk.params(state), before)
@@ -109,11 +111,10 @@ def assert_invariant(
     """
     if under not in _MATRICES:
         raise unknown("symmetry", under, _MATRICES)
-    params, factor = quadratic.starting(params), _SCALE if under == "scale" else 1.0
-    loss, (there, back) = (
-        quadratic.loss_on(params),
-        (_mixing(_MATRICES[under], b) for b in (False, True)),
-    )
+    params = quadratic.starting(params)
+    factor = _SCALE if under == "scale" else 1.0
+    loss = quadratic.loss_on(params)
+    (there, back) = (_mixing(_MATRICES[under], b) for b in (False, True))
     changed = _updates(
         transform, lambda p, noise: factor * loss(back(p), noise), there(params), steps
     )

@@ -113,7 +113,8 @@ def _fetch(pool: Pool, fitted: tuple[Tree, ...], rows: Array) -> Examples:
 
 
 def _draw(splitter: splitting.Splitter, regression: bool, pool: Pool, key: Array) -> Draw:
-    xp, (parts, sizes) = namespace(key), splitter.split(pool, key)
+    xp = namespace(key)
+    (parts, sizes) = splitter.split(pool, key)
     training = parts[0], sizes[0] if sizes else len(parts[0])
 
     def fit(leaf: Array, summary: Array | None, scaled: Array) -> tuple[Array, ...]:
@@ -141,7 +142,9 @@ def _source(data: Dataset, y: Tree, rule: splitting.Rule, known: int, regression
             return leaf.astype(np.int32), 0.0, 1.0
         return scaling.single("features", leaf, known)
 
-    moved, shift, scale = list(map(held, jax.tree.leaves(data.x))), np.zeros(1), 1.0
+    moved = list(map(held, jax.tree.leaves(data.x)))
+    shift = np.zeros(1)
+    scale = 1.0
     x = jax.tree.unflatten(jax.tree.structure(data.x), [own[0] for own in moved])
     if regression:
         y, shift, divisor = scaling.single("targets", y, known, together=True)
@@ -157,7 +160,8 @@ def _source(data: Dataset, y: Tree, rule: splitting.Rule, known: int, regression
 
     def make(splitter: splitting.Splitter) -> Source:
         draw = functools.partial(_draw, splitter, regression)
-        whole, moves = {**pool, **splitter.pool}, [own[1:] for own in moved]
+        whole = {**pool, **splitter.pool}
+        moves = [own[1:] for own in moved]
         return Source(draw, whole, _fetch, scale**2, shift, moves=moves, encoding=data.encoding)
 
     return rule.source(make)
@@ -178,7 +182,8 @@ def _targets(y: np.ndarray, task: str, stated: int | None) -> tuple[np.ndarray, 
             "classes. A label of -1 is withheld: use a split that has its labels."
         )
     if stated:
-        classes, labels = np.arange(stated), y
+        classes = np.arange(stated)
+        labels = y
     elif len(classes) > min(MAX_CLASSES, len(y) // 2):
         raise InputError(
             f"The target has {len(classes)} classes in {len(y)} rows; the limit is {MAX_CLASSES}, "
@@ -305,16 +310,16 @@ def track_fields(data: Dataset, asked: Asked) -> dict[str, Any]:
             data = data._replace(encoding=Encoding(data.encoding.features, classes))
             unseen = _unseen(data.y, known)
         if task == "regression" and asked.loss and needs_own_units(asked.loss, y):
-            task, y = None, y.astype(np.float32)
+            task = None
+            y = y.astype(np.float32)
             stated += " The loss depends on the targets' units, so they are not standardised."
         elif task == "regression" and asked.loss and not is_scale_free(asked.loss, y.shape[1:]):
             stated += " The loss sees standardised targets, in training and in scoring."
     else:
-        task, stated = None, "The targets, if any, reach the loss as they were given."
-        y, fields = (
-            jax.tree.map(lambda a: single(a.astype(np.result_type(a, np.int16))), data.y),
-            {},
-        )
+        task = None
+        stated = "The targets, if any, reach the loss as they were given."
+        y = jax.tree.map(lambda a: single(a.astype(np.result_type(a, np.int16))), data.y)
+        fields = {}
     rule, how = _rule(data, y, known)
     shares = "80/20, with the given test set" if data.given_test else "60/20/20"
     reach = (
@@ -341,7 +346,8 @@ def _labels(name: str, given: object) -> np.ndarray:
 
 
 def _examples(name: str, x: object, y: object) -> Examples:
-    inputs, targets = each_array(f"{name}x", x, numeric), each_array(f"{name}y", y, _labels)
+    inputs = each_array(f"{name}x", x, numeric)
+    targets = each_array(f"{name}y", y, _labels)
     require_aligned(f"The {name}data", inputs, targets)
     if not isinstance(targets, np.ndarray):
         targets = each_array(f"{name}y", targets, numeric)
@@ -354,7 +360,8 @@ def from_arrays(
     x: object, y: object, asked: Asked, test: object, ids: bool = False
 ) -> dict[str, Any]:
     """The fields of `Track.from_arrays`."""
-    examples, given_test = _examples("", x, y), 0
+    examples = _examples("", x, y)
+    given_test = 0
     if test is not None:
         if not (isinstance(test, tuple | list) and len(test) == 2):
             raise InputError("test must be a pair (x_test, y_test).")

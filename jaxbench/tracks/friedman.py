@@ -21,7 +21,8 @@ def _draw(pool: Pool, key: Array) -> Draw:
     features, noise = counters.split(key, 2)
     x = counters.uniform(features, 3 * ROWS, 10)
     y = friedman(x) + counters.normal(noise, 3 * ROWS)
-    mean, variance = y[:ROWS].mean(), y[:ROWS].var()
+    mean = y[:ROWS].mean()
+    variance = y[:ROWS].var()
     x = (x - x[:ROWS].mean(axis=0, keepdims=True)) / x[:ROWS].std(axis=0, keepdims=True)
     y = (y - mean) / variance**0.5
     parts = tuple(zip(x.reshape(3, ROWS, -1), y.reshape(3, ROWS), strict=True))

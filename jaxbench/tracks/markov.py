@@ -46,7 +46,8 @@ def _pick(chances: np.ndarray, row: Array, level: Array) -> Array:
 
 def sample(key: Array, count: int) -> Examples:
     """`count` sequences, and the same moved on by one token."""
-    xp, levels = counters.namespace(key), counters.uniform(key, LENGTH, count)
+    xp = counters.namespace(key)
+    levels = counters.uniform(key, LENGTH, count)
 
     def advance(pair: Array, level: Array) -> Array:
         return pair % TOKENS * TOKENS + _pick(TRANSITIONS.reshape(-1, TOKENS), pair, level)

@@ -32,11 +32,15 @@ def _shuffled(words: Array, places: Array, size: Array) -> Array:
     """
     xp = counters.namespace(words)
     bits = xp.sum(size > _POWERS_OF_FOUR, dtype=np.uint32)
-    columns, rows = np.uint32(1) << bits, size >> bits
-    last, turns = columns - np.uint32(1), words % size
+    columns = np.uint32(1) << bits
+    rows = size >> bits
+    last = columns - np.uint32(1)
+    turns = words % size
     for number in range(0, 3 * _ROUNDS, 3):
         places = _wrapped(places + turns[number], size)
-        row, across, down = places >> bits, words[number + 1], words[number + 2]
+        row = places >> bits
+        across = words[number + 1]
+        down = words[number + 2]
         column = (places + _below(columns, across, row)) & last
         moved = _wrapped(row + _below(rows, down, column), rows) << bits | column
         places = xp.where(row < rows, moved, places)

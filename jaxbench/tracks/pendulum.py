@@ -28,7 +28,8 @@ _TRAJECTORIES = (256, 64, 128)
 
 
 def _runge_kutta(state: Array, torque: Array, dt: Array) -> Array:
-    xp, dt = namespace(state), dt[None]
+    xp = namespace(state)
+    dt = dt[None]
 
     def slope(s: Array) -> Array:
         return xp.stack([s[1], torque - GRAVITY * xp.sin(s[0]) - DAMPING * s[1]])
@@ -70,9 +71,12 @@ def trajectory(state: Array, controls: Array, friction: float) -> Array:
 
 
 def _draw(friction: float, pool: Pool, key: Array) -> Draw:
-    xp, count, length = namespace(key), sum(_TRAJECTORIES), WINDOW + _WINDOWS_EACH - 1
+    xp = namespace(key)
+    count = sum(_TRAJECTORIES)
+    length = WINDOW + _WINDOWS_EACH - 1
     levels = 2 * counters.uniform(key, 2 + length, count) - 1
-    start, controls = 2 * levels[:2], MAX_CONTROL * levels[2:]
+    start = 2 * levels[:2]
+    controls = MAX_CONTROL * levels[2:]
     path = xp.concatenate([start[None], trajectory(start, controls, friction)]).transpose(2, 0, 1)
     inputs = xp.concatenate([path[:, :-1], controls.T[..., None]], axis=-1)
     x = xp.stack([inputs[:, t : t + WINDOW] for t in range(_WINDOWS_EACH)], axis=1)

@@ -24,7 +24,8 @@ def single(
     """
     sample = np.ma.masked_invalid(_by_feature(values[: min(known, _SAMPLE_ROWS)]).astype(float))
     with np.errstate(over="ignore", invalid="ignore"):
-        mean, sd = sample.mean(axis=0).filled(0), sample.std(axis=0).filled(0)
+        mean = sample.mean(axis=0).filled(0)
+        sd = sample.std(axis=0).filled(0)
         shift = np.where(abs(mean) > 100 * sd, mean, 0)
         known_values = _by_feature(values[:known])
         ends = np.array([end.reduce(known_values) for end in (np.fmin, np.fmax)], float)
@@ -70,7 +71,8 @@ def moments(
         return taken, used[span] & (taken == taken)
 
     count = total = squares = xp.zeros(means.shape[1], np.float32)
-    low, high = count + np.inf, count - np.inf
+    low = count + np.inf
+    high = count - np.inf
     for taken, known in map(block, spans):
         count = count + known.sum(axis=0, dtype=np.float32)
         total = total + xp.where(known, taken, 0).sum(axis=0)
@@ -88,7 +90,8 @@ def moments(
 
 def standardised(values: Array, mean: Array, gain: Array) -> Array:
     """`(values - mean) * gain` in float32. A missing value becomes the training mean."""
-    xp, shape = namespace(values), values.shape
+    xp = namespace(values)
+    shape = values.shape
     values = (values.astype(np.float32) - xp.broadcast_to(mean, shape)) * xp.broadcast_to(
         gain, shape
     )

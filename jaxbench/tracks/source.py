@@ -151,7 +151,8 @@ class Source:
 
     def restored(self, draw: Draw, values: Array) -> Array:
         """Standardised targets or outputs, in the targets' own units."""
-        xp, (mean, spread) = namespace(values), draw.targets
+        xp = namespace(values)
+        (mean, spread) = draw.targets
         mean, shift = (xp.broadcast_to(offset, values.shape) for offset in (mean, self.shift))
         return (values * spread + mean) * self.scale**0.5 + shift.astype(values.dtype)
 

@@ -51,7 +51,8 @@ def at_random(strata: np.ndarray, held_out: int) -> Splitter:
     stratified = bool(np.ptp(strata))
 
     def split(pool: Pool, key: Array) -> Rows:
-        xp, rows = counters.namespace(key), counters.permutation(key, n)
+        xp = counters.namespace(key)
+        rows = counters.permutation(key, n)
         if stratified:
             rows = rows[xp.argsort(pool["strata"][rows], stable=True)][pool["deal"]]
         return Rows(xp.split(rows, cuts))

@@ -131,7 +131,8 @@ def from_table(
     """The fields of `Track.from_table`."""
     if roles.group is not None and roles.time is not None:
         raise InputError("Give a group column or a time column, not both.")
-    whole, notes = reader.read(source, notation), list[str]()
+    whole = reader.read(source, notation)
+    notes = list[str]()
     target = whole.column(roles.target).name
     others = [name for name in (roles.group, roles.time, *roles.drop) if name is not None]
     set_aside = {target, *(whole.column(name).name for name in others)}

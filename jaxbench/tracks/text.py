@@ -32,17 +32,16 @@ def _draw(splitter: splitting.Splitter, most: int, pool: Pool, key: Array) -> Dr
 def from_passages(tokens: np.ndarray, given_test: int = 0, most: int = PASSAGES) -> dict[str, Any]:
     """The fields of a track over `[passage, token]`, whose last rows may be a fixed test set."""
     require_count("passages", most)
-    known, vocabulary = len(tokens) - given_test, int(tokens.max()) + 1
+    known = len(tokens) - given_test
+    vocabulary = int(tokens.max()) + 1
     if known < _MIN_PASSAGES or tokens.shape[1] < 2 or tokens.min() < 0:
         raise InputError(
             f"There are {known} passages of {tokens.shape[1]} tokens, the lowest {tokens.min()}. "
             f"Give {_MIN_PASSAGES} or more, of two or more tokens that are numbered from 0."
         )
     rule = splitting.Rule(np.zeros(known), given_test=given_test)
-    pool, rows = (
-        {"passages": tokens.astype(np.min_scalar_type(vocabulary - 1))},
-        min(rule.splitter().lengths[0], most),
-    )
+    pool = {"passages": tokens.astype(np.min_scalar_type(vocabulary - 1))}
+    rows = min(rule.splitter().lengths[0], most)
 
     def make(splitter: splitting.Splitter) -> Source:
         return Source(functools.partial(_draw, splitter, most), {**pool, **splitter.pool}, _fetch)

@@ -28,7 +28,8 @@ from jaxbench.tracks.units import is_scale_free
 Score: TypeAlias = Callable[..., Any]
 """A loss or a metric."""
 
-_REFERENCE_ROWS, _REFERENCE_NUMBERS = 20_000, 4_000_000
+_REFERENCE_ROWS = 20_000
+_REFERENCE_NUMBERS = 4_000_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -319,7 +320,8 @@ def in_units_of_training(track: Track, draw: Draw, metric: Score) -> bool:
 
 def score_outputs(track: Track, draw: Draw, part: int, outputs: Tree, metric: Score) -> float:
     """The reported score of outputs for a whole part, on the host."""
-    source, size = source_of(track), int(draw.size(part))
+    source = source_of(track)
+    size = int(draw.size(part))
     pair = jax.tree.map(lambda a: a[:size], outputs), source.take(draw, part, slice(size))[1]
     if in_own_units(track, draw, metric, *pair):
         pair = source.restored(draw, pair[0]), source.restored(draw, pair[1])
@@ -350,7 +352,9 @@ def score_references(track: Track, draw: Draw, built_in_too: bool = True) -> dic
 
     The built-in ones suit only a model whose outputs are a single array.
     """
-    source, size, metric = source_of(track), int(draw.size(TRAIN)), track.metric or track.loss
+    source = source_of(track)
+    size = int(draw.size(TRAIN))
+    metric = track.metric or track.loss
     if knobs.calls_model(metric):
         return {}
     numbers = sum(leaf.size for leaf in jax.tree.leaves(source.take(draw, TRAIN, slice(1))[0]))

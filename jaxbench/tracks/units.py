@@ -28,7 +28,8 @@ def is_scale_free(
     sizes = np.array([0.01, 1, 100]).reshape(3, 1, 1, *[1] * len(shape))
     pairs = sizes * rng.normal(size=(3, 2, 7, *shape))
     if sample:
-        spread, y = np.std(sample) or 1.0, np.resize(sample, (7, *shape))
+        spread = np.std(sample) or 1.0
+        y = np.resize(sample, (7, *shape))
         sizes = np.concatenate([sizes, np.full_like(sizes[:1], spread)])
         pairs = np.concatenate([pairs, [[y + 3 * spread * rng.normal(size=y.shape), y]]])
     try:

@@ -112,7 +112,8 @@ def _choose(
     earlier: Confirmed | None, knobs: trials.Columns, runs: Runs, seeds: int, higher_is_better: bool
 ) -> Confirmed:
     """Each seed's best trial so far by validation score, with ties going to the lower loss."""
-    validation, seconds = runs.validation.reshape(seeds, -1), float(runs.seconds.sum())
+    validation = runs.validation.reshape(seeds, -1)
+    seconds = float(runs.seconds.sum())
     rows = np.arange(len(runs)).reshape(seeds, -1)
     numbers = rows - rows[:, :1]
     spoiled = np.asarray(np.isin(rows, list(runs.mishaps)).any(axis=1))
@@ -120,7 +121,8 @@ def _choose(
         spoiled |= earlier.spoiled
         rows = np.column_stack([len(runs) + np.arange(seeds), rows])
         numbers = np.column_stack([earlier.best, numbers + earlier.validation.shape[1]])
-        runs, seconds = Runs.join([runs, earlier.chosen]), seconds + earlier.seconds
+        runs = Runs.join([runs, earlier.chosen])
+        seconds = seconds + earlier.seconds
         knobs = {name: np.hstack([earlier.knobs[name], values]) for name, values in knobs.items()}
         validation = np.hstack([earlier.validation, validation])
     errors = -runs.validation if higher_is_better else runs.validation
@@ -164,11 +166,13 @@ def recentred(tuning: SeedTuning, centre: Config, batch: Confirmed, share: float
 
     The mean and the move are on each axis's own scale.
     """
-    finite, moved = np.isfinite(batch.chosen.validation), dict(centre)
+    finite = np.isfinite(batch.chosen.validation)
+    moved = dict(centre)
     for name, values in batch.winners().items():
         axis = tuning.space[name]
         if finite.any() and not isinstance(axis, tuple):
-            old, new = axis.position(np.array(centre[name])), axis.position(values[finite]).mean()
+            old = axis.position(np.array(centre[name]))
+            new = axis.position(values[finite]).mean()
             moved[name] = axis.clip(float(axis.value((1 - share) * old + share * new)))
     return moved
 
@@ -227,7 +231,8 @@ def confirm(
     axes = max(len(tuning.retuned) for tuning in tunings)
     lone = narrow or axes <= 1
     counts = trials.rounds(1 if lone else axes, per_seed)
-    centres, done = {own.label: own.located for own in tunings}, list[list[Confirmed]]()
+    centres = {own.label: own.located for own in tunings}
+    done = list[list[Confirmed]]()
     at_once = max(1, _RUNS_AT_ONCE // counts[0])
 
     def tuned(some: Sequence[SeedTuning], chunk: Seeds) -> list[Confirmed]:

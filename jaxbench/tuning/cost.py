@@ -35,8 +35,10 @@ def _walls(space: Space) -> RunCount:
 
 
 def _locating(space: Space, axes: int, settings: Settings, separate_runs: bool) -> RunCount:
-    sizes, ranged = [len(a) for a in space.values() if isinstance(a, tuple)], bool(ranges(space))
-    walls, whole = _walls(space), math.prod(sizes)
+    sizes = [len(a) for a in space.values() if isinstance(a, tuple)]
+    ranged = bool(ranges(space))
+    walls = _walls(space)
+    whole = math.prod(sizes)
     listed = (
         RunCount(whole, whole)
         if whole <= search.FULL_GRID
@@ -56,16 +58,15 @@ def _locating(space: Space, axes: int, settings: Settings, separate_runs: bool) 
 
 def run_count(runner: Runner, arms: Sequence[AnyArm], settings: Settings) -> RunCount:
     """The runs of one experiment on `runner`, whether they are trained or resumed."""
-    spaces, apart = list(map(runner.task.space, arms)), runner.can.separate_runs
+    spaces = list(map(runner.task.space, arms))
+    apart = runner.can.separate_runs
     retuned = [
         retuned_axes(*pair) * (settings.protocol == "retune")
         for pair in zip(arms, spaces, strict=True)
     ]
     tuning = sum(trials.rounds(max(map(len, retuned)), settings.trials)) + runner.setup.one_score
-    per_seed, looks = (
-        sum(tuning if own else 1 for own in retuned),
-        settings.looks(max(1, len(arms) - 1)),
-    )
+    per_seed = sum(tuning if own else 1 for own in retuned)
+    looks = settings.looks(max(1, len(arms) - 1))
     axes = max(len(ranges(space)) for space in spaces)
     locating = [_locating(space, axes, settings, apart) for space in spaces]
     confirming = RunCount(per_seed * min(looks), per_seed * max(looks))

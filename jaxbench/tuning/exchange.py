@@ -35,7 +35,8 @@ def visit(arm: int, spaces: Sequence[Space], places: Sequence[Found]) -> Search[
 
     A place near one that is tried already is left out. If only its own remains, none is trained.
     """
-    space, configs = spaces[arm], {arm: places[arm].config}
+    space = spaces[arm]
+    configs = {arm: places[arm].config}
     for other, place in enumerate(places):
         config = dict(configs[arm]) | {
             name: axis.clip(place.config[name])  # type: ignore[arg-type]

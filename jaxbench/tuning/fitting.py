@@ -46,8 +46,10 @@ def fitted(
         return cost.total([run_count(runner, arms, own) for runner, arms in cells])
 
     rivals = len(cells[0][1]) - 1
-    asked, auto = max(settings.looks(rivals)), settings.seeds == "auto"
-    fewest, fitting = min(asked, fewest_pairs(settings.alpha / rivals)), settings
+    asked = max(settings.looks(rivals))
+    auto = settings.seeds == "auto"
+    fewest = min(asked, fewest_pairs(settings.alpha / rivals))
+    fitting = settings
     for seeds in range(asked, fewest - 1, -1):
         if seeds < asked:
             stays_auto = auto and seeds > BATCH

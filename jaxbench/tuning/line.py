@@ -20,7 +20,8 @@ HARMLESS = 0.0501
 IDLE = 1e-4
 """A knob did nothing if no value moved the score by this share of the same way."""
 
-REACH, FAR_REACH = 6, 12
+REACH = 6
+FAR_REACH = 12
 """How many decades a line goes on to look for its second wall, and for its first."""
 
 STRIDE = 3
@@ -93,7 +94,8 @@ class Line:
 
         A line that never gets far from its best is measured against its own worst score.
         """
-        low, high = self.wall(DOWN), self.wall(UP)
+        low = self.wall(DOWN)
+        high = self.wall(UP)
         most = HARMLESS * min(self.learned, max(map(self._excess, self.errors)))
         inside = (k for k in self.errors if (low is None or low < k) and (high is None or k < high))
         return sorted(k for k in inside if k == self.best or self._excess(k) < most)

@@ -25,7 +25,8 @@ def choose(space: Space, config: Config, higher_is_better: bool) -> Search[Confi
 
     if whole := search.grid(lists, search.FULL_GRID):
         return (yield from best_of(whole, config)).config
-    best, before = (yield from best_of([{}], config)), None
+    best = yield from best_of([{}], config)
+    before = None
     while best is not before:
         before = best
         for name, values in lists.items():

@@ -55,8 +55,10 @@ class _Record:
     def __init__(self, arm: AnyArm, root: int) -> None:
         self.trials: dict[object, Trial] = {}
         self.centring: confirm.Confirmed | None = None
-        self.runs, self.seconds = 0, 0.0
-        self._arm, self._root = arm, root
+        self.runs = 0
+        self.seconds = 0.0
+        self._arm = arm
+        self._root = root
         self._results: dict[object, tuple[float, float]] = {}
 
     def untrained(self, requests: Sequence[Request]) -> dict[object, tuple[Config, int]]:
@@ -80,7 +82,8 @@ class _Record:
 
     def trial(self, request: Request) -> Trial:
         """The result of a request whose runs have been added."""
-        key, count = config_key(request.config), _SEEDS[request.stage]
+        key = config_key(request.config)
+        count = _SEEDS[request.stage]
         scores, losses = zip(*(self._results[key, seed] for seed in range(count)), strict=True)
         found = Trial(
             request.config, sum(scores) / count, scores, sum(losses) / count, request.stage
@@ -105,7 +108,8 @@ def _between_walls(
     space: Space, earlier: Found | None, root: int, higher_is_better: bool
 ) -> Search[tuple[Found, Began]]:
     """A configuration that lies between the walls of every range, with the best listed values."""
-    finder, begin = Finder(space, root, higher_is_better), _beginning(space, earlier)
+    finder = Finder(space, root, higher_is_better)
+    begin = _beginning(space, earlier)
     began: Began = "ranges"
     if earlier:
         own = {**begin, **search.middle(ranges(space))}
@@ -214,10 +218,8 @@ def locate(
     `separate_runs` each has a thread, and waits for no other until the last step. What they choose
     is the same either way. An arm with only one configuration is then not trained here at all.
     """
-    records, ranged = (
-        [_Record(arm, root) for arm in arms],
-        [k for k, s in enumerate(spaces) if ranges(s)],
-    )
+    records = [_Record(arm, root) for arm in arms]
+    ranged = [k for k, s in enumerate(spaces) if ranges(s)]
     counts = trials.centring_rounds(max(len(ranges(space)) for space in spaces), per_seed, narrow)
     places = [Found(search.middle(space), {}) for space in spaces]
     began: list[Began] = ["ranges"] * len(arms)
@@ -241,7 +243,8 @@ def locate(
                 some, _carry_out(list(map(_first_that_trains, candidates)), own, train), strict=True
             )
         for k, (one, how) in found.items():
-            places[k], began[k] = Found(best[k], one.walls), how
+            places[k] = Found(best[k], one.walls)
+            began[k] = how
 
     if separate_runs:
         searched = [k for k, space in enumerate(spaces) if not search.grid(space, most=1)]

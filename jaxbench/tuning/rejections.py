@@ -67,8 +67,10 @@ class Tolerant:
 
     def __init__(self, runner: Runner, spaces: Mapping[AnyArm, Space], most: float) -> None:
         self.failures: dict[AnyArm, list[Failure]] = {arm: [] for arm in spaces}
-        self._runner, self._spaces = runner, spaces
-        self._left, self._lock = most, threading.Lock()
+        self._runner = runner
+        self._spaces = spaces
+        self._left = most
+        self._lock = threading.Lock()
         self._examples: dict[object, Runs] = {}
 
     def train(self, stage: str, keep_weights: bool, requests: Sequence[Jobs]) -> list[Runs]:
@@ -110,7 +112,8 @@ class Tolerant:
 
     def _example(self, job: Jobs, train: Train) -> Runs:
         """A run on the job's seed and listed values, which shows that its ranges are at fault."""
-        space, config = self._spaces[job.arm], job.configs[0]
+        space = self._spaces[job.arm]
+        config = job.configs[0]
         listed = {name: value for name, value in config.items() if name not in ranges(space)}
         key = job.arm, config_key(listed), job.seeds[0]
         if key not in self._examples:

@@ -120,7 +120,8 @@ def start(space: Space) -> list[Config]:
 
     Stored campaigns know an arm by the programs that these configurations trace to.
     """
-    axes, first = {name: _values(space[name]) for name in space}, [*ranges(space), *space][:1]
+    axes = {name: _values(space[name]) for name in space}
+    first = [*ranges(space), *space][:1]
     line = {name: tuple(v if name in first else [v[len(v) // 2]]) for name, v in axes.items()}
     return grid(space, FULL_GRID) or grid(line)
 

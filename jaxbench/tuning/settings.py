@@ -11,7 +11,8 @@ from jaxbench.tuning.tuner import Tuner
 PROTOCOLS = ("retune", "fixed")
 BUDGETS = ("steps", "compute")
 MAX_SEEDS = 128
-MOST_SEEDS, _MOST_TRIALS = 100_000, 10_000
+MOST_SEEDS = 100_000
+_MOST_TRIALS = 10_000
 
 
 USUAL_MARGIN = 0.01

@@ -39,11 +39,14 @@ def train_arms(
 
     An arm whose name is in `starts` begins its search there.
     """
-    listed, higher, trials = list(arms.values()), runner.setup.higher_is_better, settings.trials
+    listed = list(arms.values())
+    higher = runner.setup.higher_is_better
+    trials = settings.trials
     spaces = [search.in_order(runner.task.space(arm)) for arm in listed]
     most = (settings.max_runs or math.inf) - cost.checking_runs(spaces, runner.can.separate_runs)
     tolerant = Tolerant(runner, dict(zip(listed, spaces, strict=True)), most)
-    tune, earlier = functools.partial(tolerant.train, "tuning", False), list(map(starts.get, arms))
+    tune = functools.partial(tolerant.train, "tuning", False)
+    earlier = list(map(starts.get, arms))
     how = runner.can.separate_runs, settings.narrow
     located = locate(listed, spaces, earlier, settings.seed, trials, higher, tune, *how)
     tunings = [
@@ -57,7 +60,8 @@ def train_arms(
     train = functools.partial(tolerant.train, stage, True)
     side_by_side = runner.can.separate_runs and not any(own.retuned for own in tunings)
     ends = settings.batches(len(listed) - 1, side_by_side)
-    seeds, one_score = Seeds.of(settings.seed, range(ends[-1])), runner.setup.one_score
+    seeds = Seeds.of(settings.seed, range(ends[-1]))
+    one_score = runner.setup.one_score
     for confirmed in confirm(
         tunings, seeds, trials, higher, train, one_score, ends, settings.narrow
     ):

@@ -12,7 +12,9 @@ from jaxbench.spec.space import Axis, Linear, Log, Space, step_size_of
 PER_AXIS = 5
 """The trials in one hypercube, for each axis of the arm that has the most."""
 
-LONE_DECADES, STEP_SIZE_DECADES, OTHER_DECADES = 1.25, 2.0, 3.0
+LONE_DECADES = 1.25
+STEP_SIZE_DECADES = 2.0
+OTHER_DECADES = 3.0
 
 Columns: TypeAlias = dict[str, np.ndarray]
 """Each knob's values, as `[seed, trial]`."""

@@ -90,11 +90,13 @@ class Finder:
     """
 
     def __init__(self, space: Space, root: int, higher_is_better: bool) -> None:
-        named, axes = step_size_in(space), ranges(space)
+        named = step_size_in(space)
+        axes = ranges(space)
         self._axes = dict(sorted(axes.items(), key=lambda item: item[0] != named))
         self._higher_is_better = higher_is_better
         # An axis that is only taken for the step size may be a decay, which does not stop learning.
-        self._first, self._is_step_size = step_size_of(space), step_size_of(space) == named
+        self._first = step_size_of(space)
+        self._is_step_size = step_size_of(space) == named
         offsets = Seed(root, 0, tuning=True).generator(Stream.TRIALS).uniform(size=len(axes))
         self._lattices = {
             name: _Lattice(axis, offset)
@@ -111,10 +113,12 @@ class Finder:
         opening = lines
         for _ in range(MOST_PASSES - 1):
             moved = yield from self._escape(found, lines[-1] if lines else None)
-            earlier, (found, lines) = lines, (yield from self._pass(moved, NEAR))
+            earlier = lines
+            (found, lines) = yield from self._pass(moved, NEAR)
             if not lines:
                 return found
-            before, line = earlier[-1], lines[-1]
+            before = earlier[-1]
+            line = lines[-1]
             # If other knobs inflated the untrained score, the jumps were judged on a wrong scale.
             rescaled = line.learned < WALL * before.learned
             if not (rescaled or line.is_far_ahead_of(before.least)):
@@ -200,7 +204,8 @@ class Finder:
         config = found.config
         if self._first is None or line is None:
             return config
-        name, steps = self._first, self._lattices[self._first]
+        name = self._first
+        steps = self._lattices[self._first]
         origin = round(steps.place(config[name]))
 
         def retuned(moved: Config) -> Search[Trial]:
@@ -211,7 +216,8 @@ class Finder:
 
         def counts(trial: Trial, other: str, side: int) -> bool:
             behind = found.walls[other].low if side == UP else found.walls[other].high
-            error, smaller = self._error(trial), steps.place(trial.config[name]) < origin - 0.5
+            error = self._error(trial)
+            smaller = steps.place(trial.config[name]) < origin - 0.5
             landed = Line({0: error}, {0: 0.0}, line.untrained, 0, (0, 0))
             as_good = error < line.least + HARMLESS * line.learned
             return landed.is_far_ahead_of(line.least) or (smaller and as_good and bool(behind))
@@ -230,7 +236,8 @@ class Finder:
         self, config: Config, scan: Scan, moves: bool = True
     ) -> Search[tuple[Found, list[Line]]]:
         """Search each range in turn. Also gives the lines along the logarithmic ones."""
-        walls, lines = {}, list[Line]()
+        walls = {}
+        lines = list[Line]()
         for name, axis in self._axes.items():
             untrained = lines[-1].untrained if lines else math.nan
             if isinstance(axis, Linear):
@@ -265,11 +272,14 @@ class Finder:
         self, config: Config, name: str, lattice: _Lattice, scan: Scan, untrained: float
     ) -> Search[Line]:
         """Search one axis. The first finds the `untrained` error, which the others are given."""
-        first, (low, high) = name == self._first, lattice.ends
+        first = name == self._first
+        (low, high) = lattice.ends
         origin = round(lattice.place(config[name]))
         steps = scan.step_size if first else scan.other
         places = sorted({min(max(origin + step, low), high) for step in steps})
-        errors, losses, noisy = dict[int, float](), dict[int, float](), -math.inf
+        errors = dict[int, float]()
+        losses = dict[int, float]()
+        noisy = -math.inf
         while places:
             trials = yield [Request({**config, name: lattice.value(k)}, "walls") for k in places]
             for place, trial in zip(places, trials, strict=True):

@@ -60,7 +60,8 @@ def transpose_before_product(eqn: Equation) -> Replacement | None:
     if eqn.invars[1].aval.size > _CHEAP_TO_COPY:
         return None
     kept = [[k for k in range(ranks[i]) if k not in (*summed[i], *batch[i])] for i in (0, 1)]
-    b, (m, n) = len(batch[0]), map(len, kept)
+    b = len(batch[0])
+    (m, n) = map(len, kept)
 
     def product(left: jax.Array, right: jax.Array) -> jax.Array:
         # JAX transposes a kernel's gradient next, so the operands swap and that cancels.

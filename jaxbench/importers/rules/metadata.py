@@ -33,7 +33,8 @@ _PLACES = (FOLDER, FILE, NUMBER)
 
 def _others(case: Case) -> list[dict[str, Column]]:
     """For each arm, by name. In a wide table, `old_epochs` is the `epochs` of `old` alone."""
-    arms, found = [f" {direction.words(runs.name)} " for runs in case.runs], []
+    arms = [f" {direction.words(runs.name)} " for runs in case.runs]
+    found = []
     for arm, runs in zip(arms, case.runs, strict=True):
         own = {}
         for column in runs.table.columns:
@@ -56,7 +57,8 @@ def _shared(case: Case, role: str = ".*") -> Iterator[tuple[str, list[Column]]]:
 
 
 def _failures(name: str, column: Column) -> np.ndarray:
-    flag, plain = names.is_a(_FLAGS_FAILURE, name), not column.is_numeric
+    flag = names.is_a(_FLAGS_FAILURE, name)
+    plain = not column.is_numeric
     pattern = (
         rf"\b({_FAILURE}|{_UNFINISHED})" if names.is_a(_STATUS, name) else rf"^({_FAILURE})\w*$"
     )
@@ -73,7 +75,8 @@ def _failures(name: str, column: Column) -> np.ndarray:
 
 def marked_failed(case: Case) -> tuple[list[np.ndarray], list[str]]:
     """Which runs have a score though another column says that they failed, and what it says."""
-    masks, said = [], []
+    masks = []
+    said = []
     for own, scores in zip(_others(case), case.scores, strict=True):
         masks.append(np.zeros(len(scores), bool))
         for name, column in own.items():
@@ -107,7 +110,8 @@ def settings_as_seeds(case: Case) -> Results:
         case.is_keyed_by("|".join([names.SEED, names.FOLD, names.DATA_SET]))
         or case.evidence.relative
     )
-    wide, scores = case.is_wide, case.runs[0].table.column(case.runs[0].scores)
+    wide = case.is_wide
+    scores = case.runs[0].table.column(case.runs[0].scores)
     varied = [
         name
         for name, columns in _shared(case)
@@ -139,7 +143,8 @@ def courses(case: Case) -> list[list[Course]]:
         if all(axes.is_step(c) and np.isfinite(np.array(c.numbers)).any() for c in columns):
             counted = [np.array(column.numbers) for column in columns]
             if not unit or np.ptp(np.concatenate(lengths)) == 0:
-                lengths, unit = counted, name
+                lengths = counted
+                unit = name
     return [
         [
             Course(length, unit, best, bool(is_flat))
@@ -205,7 +210,8 @@ def unlike_arms(case: Case) -> Results:
 
 def shared_folds(case: Case) -> Results:
     """The runs are folds of a cross-validation, whose training rows overlap."""
-    table, test = case.runs[-1].table, case.evidence.comparison
+    table = case.runs[-1].table
+    test = case.evidence.comparison
     folds = [len(c.distinct()) for c in table.columns if names.is_a(names.FOLD, c.name)]
     if not (test and max(folds, default=0) > 1):
         return
@@ -215,7 +221,8 @@ def shared_folds(case: Case) -> Results:
         if names.is_a(names.SIZE, c.name) and c.numbers is not None
     }
     known = len(sizes) == 2 and sizes[False] > 0
-    ratio, count = sizes[True] / sizes[False] if known else 1 / (max(folds) - 1), len(test.diffs)
+    ratio = sizes[True] / sizes[False] if known else 1 / (max(folds) - 1)
+    count = len(test.diffs)
     text = (
         "The folds of a cross-validation share training rows, so the test overstates the evidence."
     )

@@ -24,7 +24,8 @@ def spans(scores: Sequence[np.ndarray], factor: float) -> bool:
     logs = np.log(sizes[:, (sizes > 0).all(axis=0)])
     if logs.shape[1] < 2:
         return False
-    between, within = logs.mean(axis=0), np.median(abs(logs[0] - logs[1]))
+    between = logs.mean(axis=0)
+    within = np.median(abs(logs[0] - logs[1]))
     return bool(np.ptp(between) > math.log(factor) and between.std() > 3 * within)
 
 
@@ -45,7 +46,8 @@ def many_scales(case: Case) -> Results:
 
 def _follows_order(series: np.ndarray) -> bool:
     """Whether ranks drift with the order (Spearman), or stay near their neighbours' (Bartels)."""
-    n, ranks = len(series), midranks(series)
+    n = len(series)
+    ranks = midranks(series)
     if n < 6 or not np.ptp(ranks):
         return False
     drift = abs(np.corrcoef(ranks, np.arange(n))[0, 1])

@@ -22,7 +22,10 @@ MAX_FILES = 50_000
 
 def _walk(folder: Path) -> tuple[list[Path], list[Path], list[Path]]:
     """The folders, the possible logs and the settings files. An MLflow run is a log."""
-    homes, found, stated, count = list[Path](), list[Path](), list[Path](), 0
+    homes = list[Path]()
+    found = list[Path]()
+    stated = list[Path]()
+    count = 0
     for above, below, files in os.walk(folder, followlinks=False):
         if (count := count + len(below) + len(files)) > MAX_FILES:
             raise InputError(f"{folder} holds over {MAX_FILES:,} files. Give one method's folder.")
@@ -53,7 +56,9 @@ def _read_all(
     folder: Path, places: Sequence[Path], request: Request, notation: reader.Notation
 ) -> tuple[dict[Path, Log], dict[Path, str]]:
     """Every log, and why each other file that might have been one is not."""
-    found, errors, count = {}, {}, 0
+    found = {}
+    errors = {}
+    count = 0
     for place in places:
         try:
             log = logs.read(folder / place, request, notation)

@@ -97,7 +97,9 @@ def joined(
     request: Request,
 ) -> Logs:
     """One table of `logs`. A seed in a log or in its settings outranks a number in its path."""
-    places, rows, metric = list(logs), list(logs.values()), request.metric or ""
+    places = list(logs)
+    rows = list(logs.values())
+    metric = request.metric or ""
     curves = [
         own[metric].dropna().to_numpy(float) if metric in own else np.zeros(0) for own in rows
     ]

@@ -50,7 +50,8 @@ def _of_table(table: Table, request: Request, asked: Collection[str]) -> Log:
 
 def read(path: Path, request: Request, notation: reader.Notation) -> Log:
     """The rows of a file, or of a run's folder in an MLflow store."""
-    wanted, asked = [name for name in (request.metric, request.select) if name], request.columns
+    wanted = [name for name in (request.metric, request.select) if name]
+    asked = request.columns
     if path.is_dir():
         return mlflow.read(path, wanted)
     if "tfevents" in path.name:

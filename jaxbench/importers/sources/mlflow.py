@@ -41,7 +41,8 @@ def is_deleted(run: Path) -> bool:
 def settings_of(run: Path) -> dict[str, str]:
     """A run's parameters, and its name and its experiment's."""
     params = {name: files.read_text(path).strip() for name, path in _named(run / "params").items()}
-    own, above = settings.read(run / "meta.yaml"), run.parent / "meta.yaml"
+    own = settings.read(run / "meta.yaml")
+    above = run.parent / "meta.yaml"
     called = {"run_name": own.get("run_name")}
     called["experiment"] = settings.read(above).get("name") if above.is_file() else None
     return {name: value for name, value in called.items() if value} | params
@@ -49,7 +50,9 @@ def settings_of(run: Path) -> dict[str, str]:
 
 def read(run: Path, wanted: Collection[str]) -> Log:
     """A run's metrics. Each is a file whose lines hold a time, a value and a step."""
-    metrics, series, notes = _named(run / "metrics"), {}, []
+    metrics = _named(run / "metrics")
+    series = {}
+    notes = []
     for name in [name for name in metrics if name in wanted or not wanted]:
         *lines, last = (line.split() for line in files.read_text(metrics[name]).split("\n"))
         notes += [cut_short(metrics[name])] * (0 < len(last) < 3)

@@ -11,7 +11,8 @@ from jaxbench.importers import names
 from jaxbench.importers.sources.logs import SUFFIX
 from jaxbench.spec import direction
 
-FOLDER, FILE = "folder", "path"
+FOLDER = "folder"
+FILE = "path"
 """The columns for what is left of the names of a log's folders, and of its own."""
 
 _TIME = re.compile(
@@ -57,7 +58,8 @@ def _named(place: PurePath) -> tuple[dict[str, str], str]:
     stem = "events" if "tfevents" in place.name else re.sub(SUFFIX, "", place.name)
     text = f"{place.parent.as_posix()}/{stem}"
     if times := _TIME.findall(text):
-        found["time"], text = re.sub(r"\W|_", "", times[-1]), _TIME.sub("", text)
+        found["time"] = re.sub(r"\W|_", "", times[-1])
+        text = _TIME.sub("", text)
     rest = _NUMBERED.sub(take, _ASSIGNED.sub(lambda match: take(match, True), text))
     return found, _AGAIN.sub("", rest)
 
@@ -82,7 +84,8 @@ def columns(places: Sequence[PurePath], seeded: bool, arm: str) -> "pd.DataFrame
     """A row for each log. Unless it is `seeded` or names a seed, its `run` is a number in its path,
     or else the whole of what is particular to it."""
     named, rests = zip(*map(_named, places), strict=True)
-    frame, left = pd.DataFrame(list(named), dtype=object), list(rests)
+    frame = pd.DataFrame(list(named), dtype=object)
+    left = list(rests)
     for name in [k for k in frame if names.is_a(names.STEP, k) and not names.is_a(names.TRIAL, k)]:
         ends = np.array([bool(_LAST.search(rest)) for rest in left]) & frame[name].isna()
         frame.loc[ends, name] = str(1 + int(pd.to_numeric(frame[name]).max()))
@@ -98,7 +101,8 @@ def columns(places: Sequence[PurePath], seeded: bool, arm: str) -> "pd.DataFrame
             frame["run"] = frame.pop(counters[0])
         else:
             homes = [rest.rpartition("/")[0] for rest in left]
-            own, left = (homes, [rest.rpartition("/")[2] for rest in left])
+            own = homes
+            left = [rest.rpartition("/")[2] for rest in left]
             own, left = (own, left) if len(set(homes)) > 1 else (left, [""] * len(left))
             words = [direction.words(one).split() for one in own]
             shared = set.intersection(*map(set, words)) | set(direction.words(arm).split())

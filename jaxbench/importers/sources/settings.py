@@ -14,7 +14,8 @@ _NAMES = (
     r"(.*[-_.])?(config|cfg|h?params|hyper_?param(eter)?s|args|settings|opt(ion)?s?|flags|"
     r"overrides)\.(json|ya?ml|toml)"
 )
-_MOST_BYTES, _MOST_VALUES = 5_000_000, 2_000
+_MOST_BYTES = 5_000_000
+_MOST_VALUES = 2_000
 
 
 def is_settings(path: Path) -> bool:
@@ -46,7 +47,8 @@ def read(path: Path) -> dict[str, str]:
 
     if path.stat().st_size > _MOST_BYTES:
         return {}
-    text, kind = files.read_text(path), path.suffix.lower()
+    text = files.read_text(path)
+    kind = path.suffix.lower()
     try:
         if kind in (".json", ".toml"):
             value = json.loads(text) if kind == ".json" else tomllib.loads(text)

@@ -39,7 +39,8 @@ def _event_class() -> Any:
             field = message.field.add(name=called, number=number)
             field.label = field.LABEL_REPEATED if kind.endswith("*") else field.LABEL_OPTIONAL
             if (kind := kind.rstrip("*")) in _SCHEMA:
-                field.type, field.type_name = field.TYPE_MESSAGE, f".jaxbench.{kind}"
+                field.type = field.TYPE_MESSAGE
+                field.type_name = f".jaxbench.{kind}"
             else:
                 field.type = getattr(field, f"TYPE_{kind.upper()}")
     return message_factory.GetMessages([file])["jaxbench.Event"]
@@ -57,7 +58,8 @@ def _records(file: BinaryIO, path: Path, notes: list[str]) -> Iterator[bytes]:
         sound = head[8:] == _checksum(head[:8])
         length = int.from_bytes(head[:8], "little") if sound else 0
         files.require_size(path, length)
-        data, checksum = file.read(length), file.read(4)
+        data = file.read(length)
+        checksum = file.read(4)
         if sound and checksum == _checksum(data):
             yield data
         elif file.read(1 << 20).strip(b"\0"):
@@ -81,7 +83,9 @@ def _scalar(value: Any) -> float | None:
 
 def read(path: Path, wanted: Collection[str]) -> Log:
     """The scalars with these tags, or all of them if none is asked for."""
-    series, notes, count = dict[str, list[tuple[float, float]]](), list[str](), 0
+    series = dict[str, list[tuple[float, float]]]()
+    notes = list[str]()
+    count = 0
     with path.open("rb") as file:
         for event in map(_event_class().FromString, _records(file, path, notes)):
             for value in event.summary.value:

@@ -18,7 +18,8 @@ _LABEL = re.compile(r"(?i)(?<![\w/])(dataset|task|fold)['\"]?[\s:=\[]*['\"]?(\w+
 _SPLIT = re.compile(r"(?i)\b(train|val(?:id(?:ation)?)?|test|eval|dev)\b")
 _SEED = re.compile(r"(?i)(?<![\w.])seed['\"]?(?:\s*[:=]|\s+set to)?\s*(\d+)\b")
 
-LINE, SEED = "line", "printed_seed"
+LINE = "line"
+SEED = "printed_seed"
 """The columns for a line's own wording, and for the one seed that a log mentions."""
 
 

@@ -13,11 +13,13 @@ from jaxbench.tables.table import Table
 
 def read(path: Path) -> Table:
     """Its history so far: a record for each time that it logged or evaluated."""
-    text, records = files.read_text(path), []
+    text = files.read_text(path)
+    records = []
     if not (opening := re.search(r'"log_history"\s*:\s*\[', text)):
         raise InputError(f"{path} has no rows of data, as it has no log_history.")
     decoder = json.JSONDecoder(parse_constant=lambda _: float("inf"))
-    gap, position = re.compile(r"[\s,]*"), opening.end()
+    gap = re.compile(r"[\s,]*")
+    position = opening.end()
     with contextlib.suppress(ValueError):  # The list's end is no record, and nor is half of one.
         while skipped := gap.match(text, position):
             record, position = decoder.raw_decode(text, position := skipped.end())

@@ -51,7 +51,8 @@ def tuning_luck(evidence: Evidence) -> Results:
         return
     # What the differences would vary by, had each arm's grid been shifted independently.
     sd = math.sqrt(2) * min(_grid_noise(arm, evidence.sign) for arm in evidence.arms.values())
-    count, alpha = len(test.diffs), test.alpha / evidence.rivals
+    count = len(test.diffs)
+    alpha = test.alpha / evidence.rivals
     luck = detectable(sd / math.sqrt(count), count - 1, alpha, power=0.5)
     if abs(test.delta_mean) < luck:
         yield Fault(

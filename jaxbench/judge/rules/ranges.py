@@ -77,7 +77,8 @@ def _why_held(name: str, axis: RangeEvidence, other: ArmEvidence) -> Iterator[st
 
 def held_back(evidence: Evidence) -> Results:
     """The end of a linear axis, or a stated bound, keeps an arm from better values."""
-    ahead, arms = verdict.leader(evidence), evidence.arms
+    ahead = verdict.leader(evidence)
+    arms = evidence.arms
     if not any(arm.ranges for arm in arms.values()) and not evidence.tuned_apart:
         yield Unchecked("it needs the limits of the arms' ranges")
     for (role, arm), other in zip(arms.items(), reversed(arms.values()), strict=True):
@@ -91,8 +92,10 @@ def held_back(evidence: Evidence) -> Results:
 
 
 def _why_coarse(name: str, arm: ArmEvidence, other: ArmEvidence) -> Iterator[str]:
-    axis, theirs = arm.ranges[name], other.ranges.get(name)
-    (low, high), ends = axis.start, list(filter(None, (*axis.walls, *axis.limits)))
+    axis = arm.ranges[name]
+    theirs = other.ranges.get(name)
+    (low, high) = axis.start
+    ends = list(filter(None, (*axis.walls, *axis.limits)))
     sliver = axis.scale == "log" and name != arm.step_size and high < SLIVER * low
     if sliver and any(low / 11 < end < high * 11 for end in ends):
         yield (
@@ -101,7 +104,8 @@ def _why_coarse(name: str, arm: ArmEvidence, other: ArmEvidence) -> Iterator[str
             "knob such as a momentum, or else start it on a wider range."
         )
     if theirs and axis.scale == theirs.scale == "linear":
-        (first, last), best = theirs.start, _best_value(arm, name)
+        (first, last) = theirs.start
+        best = _best_value(arm, name)
         if high - low >= WIDER * (last - first) and is_number(best) and first <= best <= last:
             yield (
                 f"Its trials of {name} were spread from {low:.3g} to {high:.3g}, and those of "
@@ -115,7 +119,8 @@ def coarse_axis(evidence: Evidence) -> Results:
 
     That happens to a momentum on a log axis, and on a linear one far wider than the other arm's.
     """
-    ahead, arms = verdict.leader(evidence), evidence.arms
+    ahead = verdict.leader(evidence)
+    arms = evidence.arms
     for (role, arm), other in zip(arms.items(), reversed(arms.values()), strict=True):
         for name in arm.ranges:
             for reason in _why_coarse(name, arm, other):
@@ -134,7 +139,8 @@ def _travelling(axis: RangeEvidence, batches: list[np.ndarray]) -> bool:
     groups = [own[np.isfinite(own)] for own in (positions[rows] for rows in batches)]
     if min(map(len, groups)) < 2:
         return False
-    centres, half = np.array([own.mean() for own in groups]), len(groups) // 2
+    centres = np.array([own.mean() for own in groups])
+    half = len(groups) // 2
     step = math.sqrt(np.mean([own.var(ddof=1) / len(own) for own in groups]))
     late_less_early = np.repeat([0, -1 / half, 1 / half], [len(groups) % 2, half, half])
     moved = late_less_early @ centres
@@ -162,7 +168,8 @@ def _catching_up(deficits: np.ndarray, batches: list[np.ndarray]) -> tuple[float
 
 def unsettled(evidence: Evidence) -> Results:
     """An arm's centre was still travelling, or its scores still improving, between batches."""
-    test, ahead = evidence.comparison, verdict.leader(evidence)
+    test = evidence.comparison
+    ahead = verdict.leader(evidence)
     if not (test and test.diffs and len(batches := _batches(len(test.diffs))) > 1):
         return
     for (role, arm), side in zip(evidence.arms.items(), (-1, 1), strict=True):

@@ -139,7 +139,8 @@ def _tuned_alike(evidence: Evidence) -> bool:
 
 def identical_arms(evidence: Evidence) -> Results:
     """Both arms gave the same scores."""
-    a, b = evidence.baseline.scores, evidence.idea.scores
+    a = evidence.baseline.scores
+    b = evidence.idea.scores
     if not (a and b):
         yield Unchecked("it needs both arms' per-seed scores")
     elif len(a) == len(b) and np.allclose(a, b, rtol=1e-7, atol=0):
@@ -159,7 +160,8 @@ def identical_arms(evidence: Evidence) -> Results:
 
 def capacity_mismatch(evidence: Evidence) -> Results:
     """Parameters or compute differ by more than 20%."""
-    a, b = evidence.baseline.cost, evidence.idea.cost
+    a = evidence.baseline.cost
+    b = evidence.idea.cost
     if a is None or b is None or None in (a.parameters, b.parameters, a.flops_per_step):
         yield Unchecked("the arms' parameter counts and compute are not given")
         return
@@ -185,7 +187,8 @@ def capacity_mismatch(evidence: Evidence) -> Results:
 
 def unequal_batch(evidence: Evidence) -> Results:
     """The arms trained at different batch sizes."""
-    a, b = evidence.baseline.cost, evidence.idea.cost
+    a = evidence.baseline.cost
+    b = evidence.idea.cost
     if a and b and a.batch_size and b.batch_size and a.batch_size != b.batch_size:
         yield Fault(
             "idea",
@@ -196,10 +199,8 @@ def unequal_batch(evidence: Evidence) -> Results:
 
 def unequal_spread(evidence: Evidence) -> Results:
     """Of two unpaired samples, the smaller is the noisier."""
-    test, (few, many) = (
-        evidence.comparison,
-        sorted(evidence.arms.values(), key=lambda arm: len(arm.scores)),
-    )
+    test = evidence.comparison
+    (few, many) = sorted(evidence.arms.values(), key=lambda arm: len(arm.scores))
     if test and not test.diffs and len(few.scores) < len(many.scores):
         a, b = (np.array(arm.scores)[np.isfinite(arm.scores)] for arm in (few, many))
         if min(len(a), len(b)) > 1 and needs_welch(a, b):
@@ -238,7 +239,8 @@ def underpowered(evidence: Evidence) -> Results:
     if test is None:
         yield Unchecked("it needs per-seed scores")
         return
-    least, count = fewest_pairs(evidence.level), len(test.diffs)
+    least = fewest_pairs(evidence.level)
+    count = len(test.diffs)
     settle = verdict.seeds_to_settle(evidence)
     remedy = "Start afresh with more seeds."
     if settle:

@@ -44,7 +44,8 @@ def _lines(sweep: Sequence[Trial], knob: str) -> Iterator[list[Trial]]:
 
 def _edge_pairs(arm: ArmEvidence, knob: str, higher_is_better: bool) -> list[tuple[Trial, Trial]]:
     """If the best value of `knob` is an edge: trials there and their runners-up, best first."""
-    best, sweep = (arm.best or {})[knob], _staged(arm, "lists")
+    best = (arm.best or {})[knob]
+    sweep = _staged(arm, "lists")
     values: set[Any] = {trial.config[knob] for trial in sweep if knob in trial.config}
     # Two values are a choice, not a range; and nothing lies beyond zero.
     if len(values) < (2 if knob == arm.step_size else 3) or not all(map(is_number, values)):

@@ -55,7 +55,8 @@ def _gains(suite: Suite) -> Iterator[Plot]:
             continue
         figure, axes = look.canvas(name, "gain")
         axes.axhline(0, color=GREY, linewidth=1)
-        entries, levels = [], set[int]()
+        entries = []
+        levels = set[int]()
         for k, track in enumerate(tracks):
             own = [cell for cell in suite.cells if cell.track == track and cell.weight]
             lines = _grouped(own, lambda cell, other=other: getattr(cell, other))  # type: ignore[misc]
@@ -87,7 +88,8 @@ def _scores(track: str, cells: Sequence[CellRecord]) -> Iterator[Plot]:
     lines = _grouped(cells, lambda cell: cell.width)
     for unit in ("steps", "FLOPs")[len(lines) == len(cells) :] if cells[1:] else ():
         figure, axes = look.canvas(unit, f"test {cells[0].metric}")
-        entries, series = [], []
+        entries = []
+        series = []
         for k, role in enumerate(("baseline", "idea")):
             for j, line in enumerate(lines.values()):
                 arms = [getattr(cell, role) for cell in line]
@@ -120,7 +122,8 @@ def _step_sizes(track: str, cells: Sequence[CellRecord]) -> Iterator[Plot]:
     for role in roles:
         for j, line in enumerate(lines.values()):
             y = np.exp(np.log(floats([cell.step_sizes[role] for cell in line])).mean(axis=1))
-            x, style = floats([cell.width for cell in line]), look.style(role == "idea")
+            x = floats([cell.width for cell in line])
+            style = look.style(role == "idea")
             (drawn,) = axes.plot(x, y, linestyle=_DASHES[j % 4], markersize=4, **style)
             entries += [] if j else [(drawn, getattr(line[0], role).name)]
     _doublings(axes, [cell.width for cell in cells])

@@ -25,7 +25,8 @@ def _estimate(test: stats.Comparison | None) -> d.Estimate | None:
 
 
 def _cell(pooled: suite.Pooled, k: int, metric: str, steps: Mapping[str, Numbers]) -> d.CellRecord:
-    (place, evidence, findings), decision = pooled.cells[k], pooled.decisions[k]
+    (place, evidence, findings) = pooled.cells[k]
+    decision = pooled.decisions[k]
     gain = suite.cell_test(evidence)
     baseline, idea = (
         dataclasses.replace(records.arm(arm), per_seed_trials=()) for arm in evidence.arms.values()
@@ -48,7 +49,8 @@ def _cell(pooled: suite.Pooled, k: int, metric: str, steps: Mapping[str, Numbers
 
 
 def _trends(pooled: suite.Pooled, step_sizes: Sequence[Mapping[str, Numbers]]) -> d.Trends:
-    unknown, moves = [np.nan] * pooled.gains.shape[1], {}
+    unknown = [np.nan] * pooled.gains.shape[1]
+    moves = {}
     for role in ROLES:
         sizes = np.array([own.get(role, unknown) for own in step_sizes], float)
         logs = np.log2(np.where(sizes > 0, sizes, np.nan))
@@ -62,18 +64,18 @@ def _trends(pooled: suite.Pooled, step_sizes: Sequence[Mapping[str, Numbers]]) -
 
 
 def _headline(pooled: suite.Pooled, unit: str) -> str:
-    idea, baseline = pooled.cells[0].evidence.idea.name, pooled.cells[0].evidence.baseline.name
-    tally, count = collections.Counter(one.practical for one in pooled.decisions), len(pooled.cells)
+    idea = pooled.cells[0].evidence.idea.name
+    baseline = pooled.cells[0].evidence.baseline.name
+    tally = collections.Counter(one.practical for one in pooled.decisions)
+    count = len(pooled.cells)
     blocked = tally[verdict.NOT_JUDGED]
     if pooled.test is None:
         return f"Not judged: the comparison of {idea} with {baseline} is faulty in every {unit}."
     scope = (
         f"{count - blocked} of {count} {unit}s" if blocked else f"{count} {unit}{'s' * (count > 1)}"
     )
-    p, rest = (
-        f"(p = {pooled.test.p_value:.2g})",
-        f", with {blocked} not judged." if blocked else ".",
-    )
+    p = f"(p = {pooled.test.p_value:.2g})"
+    rest = f", with {blocked} not judged." if blocked else "."
     if all(cell.evidence.as_written for cell in pooled.cells):
         baseline += prose.AS_WRITTEN
     if pooled.dissent:
@@ -125,8 +127,10 @@ def of(
     unit: str = "cell",
 ) -> d.Suite:
     """The document of `pooled`, given each cell's metric and chosen step sizes."""
-    first, test = pooled.cells[0].evidence, pooled.test
-    headline, lines = _headline(pooled, unit), list(speedup.by_line(pooled.cells))
+    first = pooled.cells[0].evidence
+    test = pooled.test
+    headline = _headline(pooled, unit)
+    lines = list(speedup.by_line(pooled.cells))
     return d.Suite(
         kind="suite",
         format_version=FORMAT_VERSION,
@@ -173,12 +177,14 @@ def _step_sizes(study: Study) -> dict[str, list[float]]:
 
 def of_trained(done: suite.SuiteStudy, name: str, how_to_run: str, seconds: float) -> d.Suite:
     """The document of a suite that the kit trained."""
-    studies, settings = done.studies, done.studies[0].settings
+    studies = done.studies
+    settings = done.studies[0].settings
     limits = [
         f"The verdict and the trends speak of these {len(studies)} cells only.",
         *dict.fromkeys(line for one in studies for line in training.limitations(one)[1:]),
     ]
-    metrics, chosen = [one.setup.metric for one in studies], list(map(_step_sizes, studies))
+    metrics = [one.setup.metric for one in studies]
+    chosen = list(map(_step_sizes, studies))
     document = of(done.pooled, name, metrics, chosen, done.looks, how_to_run, "\n".join(limits))
     return dataclasses.replace(
         document,
