@@ -57,9 +57,9 @@ def _document(
     sources: reading.Sources, call: str, out: earlier_looks.Out, options: Options
 ) -> Document | Suite:
     """Read, pair and test."""
-    asked = {name: options[name] for name in roles.Request._fields}
+    asked = {name: options[name] for name in roles.TableRequest._fields}
     asked["where"] = tuple((name, str(value)) for name, value in options["where"].items())
-    request = roles.Request(**asked)
+    request = roles.TableRequest(**asked)
     against = options["against"]
     arms, higher = sources.arms(request, options["higher_is_better"], alone=against is not None)
     label = _metric(arms) or request.metric or "score"

@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxbench.campaign.events import Begin, Start, Stored
 from jaxbench.project import kinds, snapshot
 from jaxbench.project.kinds import Kind
-from jaxbench.project.snapshot import Snapshot, Source
+from jaxbench.project.snapshot import Snapshot, SourceFile
 from jaxbench.spec.errors import InputError, encodable, listing
 
 FOLDER = "files"
@@ -33,14 +33,15 @@ def keep(folder: Path, taken: Snapshot) -> dict[str, str]:
     return snapshot.ids(taken)
 
 
-def copies(folder: Path, stored: Stored) -> dict[str, Source]:
+def copies(folder: Path, stored: Stored) -> dict[str, SourceFile]:
     """The snapshot that the campaign's copies make."""
     return {
-        name: Source(id_, folder / FOLDER / Path(id_).name) for name, id_ in stored.files.items()
+        name: SourceFile(id_, folder / FOLDER / Path(id_).name)
+        for name, id_ in stored.files.items()
     }
 
 
-def contents(folder: Path, event: Start | Begin) -> dict[str, Source]:
+def contents(folder: Path, event: Start | Begin) -> dict[str, SourceFile]:
     """The files that an event records. An idea's own file comes first."""
     texts = {
         name: snapshot.of_bytes(os.fsencode(text))
@@ -50,7 +51,7 @@ def contents(folder: Path, event: Start | Begin) -> dict[str, Source]:
     return texts | copies(folder, event.stored)
 
 
-def shareable(folder: Path, event: Start | Begin) -> dict[str, Source]:
+def shareable(folder: Path, event: Start | Begin) -> dict[str, SourceFile]:
     """The files that may be shown. Before format 3, private ones were stored with the others."""
     return {
         name: source
@@ -85,7 +86,7 @@ def restore(files: Snapshot, out: Path, held: Iterable[Snapshot]) -> None:
     snapshot.write(stale, out)
 
 
-def _lines(name: str, source: Source | None) -> list[str] | None:
+def _lines(name: str, source: SourceFile | None) -> list[str] | None:
     """None for a file that is data, is large, or is not text."""
     content = source.read() if source else b""
     if kinds.by_name(name) is Kind.DATA or len(content) > _LARGEST_COMPARED or b"\0" in content:

@@ -1,4 +1,4 @@
-"""What release 0.3.0 took for granted, and today's must be told."""
+"""The choices that release 0.3.0 made unasked, and that now have to be stated."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

@@ -44,12 +44,12 @@ def load(folder: Path) -> Columns | None:
     try:
         members = _members(folder)
         stated = members.pop("checksum").tobytes()
-        found = hashlib.sha256()
+        checksum = hashlib.sha256()
     except ImportError:
         raise
     except Exception:  # Damage shows as anything from a JSON error to a storage error.
         return None
     for name in sorted(members):
-        found.update(f"{members[name].shape}{members[name].dtype}".encode())
-        found.update(members[name].tobytes())
-    return checkpoints.unpack(members, lambda name: True) if stated == found.digest() else None
+        checksum.update(f"{members[name].shape}{members[name].dtype}".encode())
+        checksum.update(members[name].tobytes())
+    return checkpoints.unpack(members, lambda name: True) if stated == checksum.digest() else None

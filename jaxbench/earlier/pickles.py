@@ -1,8 +1,9 @@
-"""The pickles in stored recipes name classes by their modules, and some of those have moved."""
+"""The pickles in stored recipes name classes, some of which have moved or have a new name."""
 
 import pickle
 
 _MOVED = {"jaxbench.runners.scripts.": "jaxbench.scripts."}
+_RENAMED = {("jaxbench.learners.standard", "_Recipe"): "_StandardOptimizer"}
 
 
 class MovedUnpickler(pickle.Unpickler):
@@ -11,4 +12,4 @@ class MovedUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> object:
         for old, new in _MOVED.items():
             module = module.replace(old, new)
-        return super().find_class(module, name)
+        return super().find_class(module, _RENAMED.get((module, name), name))

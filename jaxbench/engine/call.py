@@ -25,7 +25,7 @@ from jaxbench.spec.budget import Budget
 from jaxbench.spec.events import Listener, RunsTrained
 from jaxbench.spec.runs import Runs
 from jaxbench.spec.seeds import Seeds
-from jaxbench.storage.columns import Progress
+from jaxbench.storage.columns import UnfinishedRuns
 from jaxbench.storage.engine_runs import EngineRuns
 from jaxbench.tracks import luck
 from jaxbench.tracks.source import TEST, VALIDATION
@@ -87,7 +87,7 @@ def _end(call: Call, slots: Slots, context: CallContext, loss: Tree, final: Tree
 
 def _at_once(
     call: Call, train: Executable, slots: Slots, context: CallContext
-) -> tuple[Progress, _Ending]:
+) -> tuple[UnfinishedRuns, _Ending]:
     started = time.perf_counter()
     runs = len(call.seeds)
     leaves = slots.apply(train, slots.apply(call.program.initialise))
@@ -95,7 +95,7 @@ def _at_once(
     ending = _end(call, slots, context, loss, final)
     curves, probes = slots.fetch((curves, probes))
     context.listener(RunsTrained(runs))
-    return Progress(
+    return UnfinishedRuns(
         [], curves, probes, np.full(runs, (time.perf_counter() - started) / runs)
     ), ending
 
@@ -103,12 +103,12 @@ def _at_once(
 class _Record:
     """What long runs have measured so far, on the host."""
 
-    def __init__(self, call: Call, saved: Progress | None) -> None:
+    def __init__(self, call: Call, saved: UnfinishedRuns | None) -> None:
         runs = len(call.seeds)
         shapes = call.program.run.step.result
         score = call.program.run.validate.result[0]
         blank = {name: np.empty((runs, 0, *one.shape), one.dtype) for name, one in shapes.items()}
-        so_far = saved or Progress(
+        so_far = saved or UnfinishedRuns(
             [], np.empty((runs, 0, *score.shape), np.float32), blank, np.zeros(runs)
         )
         self.curves = [so_far.curves]
@@ -116,11 +116,13 @@ class _Record:
         self._seconds = so_far.seconds
         self._started = time.perf_counter()
 
-    def progress(self, state: list[np.ndarray]) -> Progress:
+    def progress(self, state: list[np.ndarray]) -> UnfinishedRuns:
         """Everything so far, beside `state`."""
         probes = {name: np.concatenate(pieces, axis=1) for name, pieces in self.probes.items()}
         spent = (time.perf_counter() - self._started) / len(self._seconds)
-        return Progress(state, np.concatenate(self.curves, axis=1), probes, self._seconds + spent)
+        return UnfinishedRuns(
+            state, np.concatenate(self.curves, axis=1), probes, self._seconds + spent
+        )
 
 
 class _Best:
@@ -147,7 +149,7 @@ class _Best:
 
 def _in_pieces(
     call: Call, pieces: Pieces, slots: Slots, context: CallContext
-) -> tuple[Progress, _Ending] | None:
+) -> tuple[UnfinishedRuns, _Ending] | None:
     program = call.program
     store = context.store
     budget = call.feed.budget
@@ -216,7 +218,7 @@ def _in_reported_units(
     return np.where(np.isfinite(values), values, np.nan).astype(float)
 
 
-def _reported(call: Call, track: Track, record: Progress, ending: _Ending) -> Runs:
+def _reported(call: Call, track: Track, record: UnfinishedRuns, ending: _Ending) -> Runs:
     """The runs, with their scores in the track's reported units."""
     units = call.feed.source.scale * ending.units.astype(np.float64)
     metric = track.metric or track.loss

@@ -2,12 +2,11 @@
 
 import functools
 import os
-import re
 import shutil
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -18,6 +17,9 @@ from jaxbench.spec.errors import InputError, listing, printable
 from jaxbench.storage import ownership
 from jaxbench.storage.ownership import EXPORT_MARK
 
+if TYPE_CHECKING:
+    from jaxbench.models.base import Tree, Weights
+
 
 def _checkpointer() -> Any:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -26,7 +28,7 @@ def _checkpointer() -> Any:
     return orbax.checkpoint.PyTreeCheckpointer()
 
 
-def _nested(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+def _nested(arrays: Mapping[str, np.ndarray]) -> "Tree":
     """Dicts within dicts, by path. orbax takes no empty array."""
     from flax.traverse_util import unflatten_dict
 
@@ -51,14 +53,20 @@ def kept_in(folder: Path) -> Kept:
 
 
 def write(
-    folder: Path, out: Path, kept: Kept, record: ExportRecord, weights: Any, sources: Sequence[Path]
+    folder: Path,
+    out: Path,
+    kept: Kept,
+    record: ExportRecord,
+    weights: "Weights",
+    sources: Sequence[Path],
 ) -> None:
     """Make the export in a new or empty folder."""
     from jaxbench.models.frozen import by_path
 
     ownership.require_empty(out)
     try:
-        (source := out / records.SOURCE).mkdir(parents=True)
+        source = out / records.SOURCE
+        source.mkdir(parents=True)
         for part, text in kept.sources.items():
             (source / f"{part}.py").write_text(text, "utf-8")
         for place in sources:
@@ -77,7 +85,7 @@ def _scaled(values: np.ndarray, scaling: Scaling) -> np.ndarray:
     return np.asarray(values.astype(float) * np.array(scaling.gain) + np.array(scaling.offset))
 
 
-def _fitted(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _fitted(name: str, given: object, shape: tuple[int, ...]) -> np.ndarray:
     """`given` with each row in `shape`. An image may lack its one channel, or have them first."""
     array = np.asarray(given)
     moved = [np.moveaxis(array, 1, -1)] if array.ndim == 4 else []
@@ -116,9 +124,10 @@ class Export:
             raise InputError(f"{folder} has format {version}, from a newer jaxbench. Upgrade.")
 
     def __repr__(self) -> str:
-        own = self._record
+        record = self._record
         return printable(
-            f"<Export: {own.arm}, seed {own.seed}, with {own.metric} {own.score or np.nan:.4g}>"
+            f"<Export: {record.arm}, seed {record.seed}, with {record.metric} "
+            f"{record.score or np.nan:.4g}>"
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -126,7 +135,7 @@ class Export:
         return dict(msgspec.json.decode(msgspec.json.encode(self._record)))
 
     @functools.cached_property
-    def _loaded(self) -> tuple[Callable[[list[np.ndarray]], Any], Sequence[Any]]:
+    def _loaded(self) -> tuple[Callable[[list[np.ndarray]], "Tree"], Sequence[Any]]:
         """The model as a function of one batch, and the shapes of that batch's arrays."""
         import jax.export
         import orbax.checkpoint as ocp
@@ -141,7 +150,8 @@ class Export:
             blank = {
                 k: np.zeros(a.shape, a.dtype) for k, a in zip(names, program.in_avals, strict=False)
             }
-            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), like := _nested(blank))
+            like = _nested(blank)
+            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), like)
             place = self.folder.absolute() / records.WEIGHTS
             held = blank | by_path(_checkpointer().restore(place, like, restore_args=as_numpy))
         except Exception as error:  # Damaged files fail in many ways.
@@ -175,7 +185,7 @@ class Export:
                 raise InputError(
                     f"The rows lack {name!r}. Give {listing(record.model.inputs)}."
                 ) from None
-            values = _fitted(re.sub(".+", r"rows of \g<0>", name) or "rows", given, like.shape[1:])
+            values = _fitted(f"rows of {name}" if name else "rows", given, like.shape[1:])
             if np.isinf(values).any():
                 raise InputError("The rows hold an infinite value. Correct it, or leave it empty.")
             values = np.nan_to_num(_scaled(values, scaling), nan=0) if scaling else values
@@ -184,7 +194,7 @@ class Export:
             raise InputError("Give every input as many rows, and at least one.")
         return inputs
 
-    def predict(self, rows: Any) -> Any:
+    def predict(self, rows: Any) -> "Tree":
         """Labels, or values in the target's own units; for any other model, its outputs.
 
         Args:
@@ -193,13 +203,13 @@ class Export:
         """
         import jax
 
-        (call, shapes) = self._loaded
+        call, shapes = self._loaded
         record = self._record
         inputs = self._inputs(rows, shapes)
         batch = shapes[0].shape[0]
         count = len(inputs[0])
         batches = [
-            call([own[np.arange(start, start + batch) % count] for own in inputs])
+            call([array[np.arange(start, start + batch) % count] for array in inputs])
             for start in range(0, count, batch)
         ]
         outputs = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)

@@ -23,7 +23,7 @@ class Scaling(msgspec.Struct, frozen=True):
     offset: Sequence[float]
 
 
-class Model(msgspec.Struct, frozen=True):
+class SeedModel(msgspec.Struct, frozen=True):
     """One seed's model. The program takes lists of arrays, which `weights` and `inputs` name.
 
     Attributes:
@@ -52,7 +52,7 @@ class Kept(msgspec.Struct, frozen=True):
     arm: str
     encoding: Encoding
     sources: Mapping[str, str]
-    seeds: Sequence[Model]
+    seeds: Sequence[SeedModel]
     lacking: str | None = None
 
 
@@ -66,4 +66,4 @@ class ExportRecord(msgspec.Struct, frozen=True):
     metric: str
     score: float | None
     encoding: Encoding
-    model: Model
+    model: SeedModel

@@ -1,4 +1,4 @@
-"""Refusals whose advice is tried before it is given."""
+"""Errors for ambiguous input. Each flag that an error suggests has been tried, and works."""
 
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ _MOST_FLAGS = 3
 
 
 class Way(NamedTuple):
-    """Options that might settle a doubt, and a sentence with `{}` in place of their flags."""
+    """Options that might resolve an ambiguity, and a sentence with `{}` in place of their flags."""
 
     words: str
     options: Options
@@ -47,14 +47,17 @@ def _merged(options: Options, more: Options) -> Options:
 def _completed(
     work: Callable[[Options], object], given: Options, more: Options, room: int
 ) -> Options | InputError:
-    """`more` and whatever else `work` then needs in order to succeed, or why it cannot."""
+    """Return `more` with any further options that `work` needs to succeed, or else the error.
+
+    `room` is how many flags may still be added.
+    """
     try:
         work(_merged(given, more))
     except Unclear as error:
         for way in error.ways[:2] if room > 1 else ():
-            found = _completed(work, given, _merged(more, way.options), room - 1)
-            if not isinstance(found, InputError):
-                return found
+            completed = _completed(work, given, _merged(more, way.options), room - 1)
+            if not isinstance(completed, InputError):
+                return completed
         return error
     except InputError as error:
         return error
@@ -68,12 +71,14 @@ def advised(work: Callable[[Options], T], options: Options) -> T:
     except Unclear as error:
         doubt = error
     tried = [_completed(work, options, way.options, _MOST_FLAGS) for way in doubt.ways]
-    sound = [
-        way.words.replace("{}", " ".join(_flags(found)))
-        for way, found in zip(doubt.ways, tried, strict=True)
-        if not isinstance(found, InputError)
+    working_advice = [
+        way.words.replace("{}", " ".join(_flags(needed)))
+        for way, needed in zip(doubt.ways, tried, strict=True)
+        if not isinstance(needed, InputError)
     ]
-    beyond = [f"There is more to mend. {tried[0]}"] if tried and not sound else []
-    if doubt.otherwise and beyond and isinstance(tried[0], Unclear):
-        beyond = []
-    raise InputError(" ".join(filter(None, [doubt.cause, *sound, doubt.otherwise, *beyond])))
+    further_faults = [f"There is more to mend. {tried[0]}"] if tried and not working_advice else []
+    if doubt.otherwise and further_faults and isinstance(tried[0], Unclear):
+        further_faults = []
+    raise InputError(
+        " ".join(filter(None, [doubt.cause, *working_advice, doubt.otherwise, *further_faults]))
+    )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbench.importers import names, reshape, roles, summaries
-from jaxbench.importers.roles import Request
+from jaxbench.importers.roles import TableRequest
 from jaxbench.importers.sources.base import Logs
 from jaxbench.spec import direction
 from jaxbench.spec.errors import InputError, listing, unknown
@@ -43,14 +43,16 @@ class ArmRows(NamedTuple):
         return self.table.numbers(self.table.column(self.scores))
 
     def labels(self) -> list[str]:
-        """What its keys call each run. `seed_03` and `3` are the same seed."""
+        """Each run's label, made from its key columns. `seed_03` and `3` are the same seed."""
         parts = []
         for name in self.keys:
-            if (absent := pd.isna(own := self.table.column(name).labels())).any():
+            cells = self.table.column(name).labels()
+            absent = pd.isna(cells)
+            if absent.any():
                 place = f"{self.table.source}, {self.table.where(absent)}"
                 raise InputError(f"{place}: the {name} is empty. Fill it in.")
-            plain = {k: re.sub(r"(?i)^(?:seed[\W_]*)?0*(\d+)$", r"\1", k) for k in set(own)}
-            parts.append([plain[label] for label in own])
+            plain = {k: re.sub(r"(?i)^(?:seed[\W_]*)?0*(\d+)$", r"\1", k) for k in set(cells)}
+            parts.append([plain[label] for label in cells])
         return list(map(" / ".join, zip(*parts, strict=True)))
 
 
@@ -65,18 +67,17 @@ def filtered(table: Table, where: Mapping[str, object]) -> Table:
     return table
 
 
-def _prepared(table: Table, request: Request) -> Table:
+def _prepared(table: Table, request: TableRequest) -> Table:
     if not (request.seed_column or request.pair_on or isinstance(table, Logs)):
-        table = reshape.seeds_in_names(
-            reshape.seeds_across(table, request.named, request.metric or "score"), request.named
-        )
+        table = reshape.seeds_across(table, request.named, request.metric or "score")
+        table = reshape.seeds_in_names(table, request.named)
     if request.metric is None:
         table = reshape.tasks_across(table, request.named)
     return reshape.steps_in_names(summaries.left_out(table, request))
 
 
 def _require_runs(runs: ArmRows) -> ArmRows:
-    """With no seeds, a column that counts steps shows that the rows are not runs."""
+    """Return `runs`, unless they have no seed column and another column shows them to be steps."""
     table = runs.table
     for column in [] if runs.keys else roles.named(table.columns, names.PROGRESS):
         rises = column.numbers is not None and np.all(np.diff(column.numbers) > 0)
@@ -99,7 +100,7 @@ def _require_runs(runs: ArmRows) -> ArmRows:
     return runs
 
 
-def _arms(offered: Sequence[str], request: Request, source: str) -> list[str]:
+def _arms(offered: Sequence[str], request: TableRequest, source: str) -> list[str]:
     """The baseline's name and its rivals': as asked, as the names suggest, or in order."""
     baseline = request.baseline
     idea = request.idea
@@ -115,21 +116,25 @@ def _arms(offered: Sequence[str], request: Request, source: str) -> list[str]:
             "methods. Name them with --baseline and --idea, or give a second file, or give a "
             "fixed target with --against."
         )
-    if (given := baseline or idea) is not None:
-        own = [n for n in offered if n == given] or [
-            n for n in offered if direction.words(n) == direction.words(given)
-        ]
-        if not own:
+    given = baseline or idea
+    if given is not None:
+        matching = [name for name in offered if name == given]
+        if not matching:
+            matching = [name for name in offered if direction.words(name) == direction.words(given)]
+        if not matching:
             raise unknown(f"method in {source}:", given, offered)
-        rest = [name for name in offered if name != own[0]]
-        return [own[0], *rest] if baseline else [*rest, own[0]]
-    return sorted(
-        offered,
-        key=lambda n: names.is_a("idea|ours", n) - bool(re.search("baseline|control", folded(n))),
-    )
+        rest = [name for name in offered if name != matching[0]]
+        return [matching[0], *rest] if baseline else [*rest, matching[0]]
+
+    def baseline_first(name: str) -> int:
+        is_idea = names.is_a("idea|ours", name)
+        is_baseline = bool(re.search("baseline|control", folded(name)))
+        return is_idea - is_baseline
+
+    return sorted(offered, key=baseline_first)
 
 
-def _in_wide_table(table: Table, request: Request, seeds: Sequence[Column]) -> list[ArmRows]:
+def _in_wide_table(table: Table, request: TableRequest, seeds: Sequence[Column]) -> list[ArmRows]:
     keys = roles.key_columns(table, request)
     offered = [column.name for column in table.columns]
     if not (request.baseline and request.idea):
@@ -141,14 +146,15 @@ def _in_wide_table(table: Table, request: Request, seeds: Sequence[Column]) -> l
     return [_require_runs(ArmRows(name, table, name, keys, chosen)) for name in chosen]
 
 
-def in_one_table(table: Table, request: Request) -> list[ArmRows]:
+def in_one_table(table: Table, request: TableRequest) -> list[ArmRows]:
     """The baseline's runs, and then its rivals'."""
     table = _prepared(table, request)
     seeds = roles.seed_columns(table, request)
     methods = roles.method_column(table, request, seeds)
     if methods is None:
         return _in_wide_table(table, request, seeds)
-    if (unnamed := pd.isna(methods.labels())).any():
+    unnamed = pd.isna(methods.labels())
+    if unnamed.any():
         raise InputError(
             f"{table.source}, {table.where(unnamed)}: {methods.name!r} is empty. Name the method "
             "in every row."
@@ -166,7 +172,7 @@ def in_one_table(table: Table, request: Request) -> list[ArmRows]:
     ]
 
 
-def in_own_table(table: Table, name: str, request: Request) -> ArmRows:
+def in_own_table(table: Table, name: str, request: TableRequest) -> ArmRows:
     """The runs of one arm, from a table that holds no other, or from the rows that `name` has."""
     if not table.has_header and len(table.lines) == 1:  # All the scores are on one line.
         values = np.concatenate([table.numbers(column) for column in table.columns])
@@ -191,7 +197,7 @@ def in_own_table(table: Table, name: str, request: Request) -> ArmRows:
     )
 
 
-def of_one_method(table: Table, name: str, request: Request) -> ArmRows:
+def of_one_method(table: Table, name: str, request: TableRequest) -> ArmRows:
     """The runs of the method that the request names, or of the only one there is."""
     table = _prepared(table, request)
     if request.idea is not None and table.has_header and table.find(request.idea):

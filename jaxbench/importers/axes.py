@@ -10,7 +10,7 @@ import pandas as pd
 from jaxbench.importers import names
 from jaxbench.importers.advice import Unclear, Way
 from jaxbench.importers.arms import ArmRows
-from jaxbench.importers.roles import Request
+from jaxbench.importers.roles import TableRequest
 from jaxbench.importers.sources.base import Logs
 from jaxbench.importers.sources.identity import NUMBER
 from jaxbench.importers.sources.paths import FILE, FOLDER
@@ -42,7 +42,10 @@ def _count(groups: np.ndarray) -> int:
 
 
 def is_step(column: Column) -> bool:
-    """Whether it counts training's progress. Only a plain `epoch` may do that in fractions."""
+    """Whether the column counts training's progress.
+
+    A column of fractions does so only if its name is a single word, such as `epoch`.
+    """
     if column.numbers is None or names.is_a(names.TRIAL, column.name):
         return False
     known = column.numbers[np.isfinite(column.numbers)]
@@ -81,14 +84,11 @@ def _is_count(column: Column) -> bool:
 def _likeliest(column: Column) -> str:
     """The value that a verdict is most likely meant for: a held-out split, or the commonest."""
     labels = column.distinct()
-    held_out = [
-        k for words in ("test", "val|eval|dev") for k in labels if re.search(words, k.lower())
-    ]
-    return (
-        held_out[0]
-        if held_out
-        else str(pd.Series(column.labels()).value_counts(sort=False).idxmax())
-    )
+    for split in ("test", "val|eval|dev"):
+        for label in labels:
+            if re.search(split, label.lower()):
+                return label
+    return str(pd.Series(column.labels()).value_counts(sort=False).idxmax())
 
 
 def _differ(rows: ArmRows, columns: Sequence[Column]) -> str:
@@ -133,11 +133,13 @@ def _doubt_unknown(rows: ArmRows, column: Column, run: np.ndarray, has_steps: bo
         ways = [across]
     else:
         ways = [Way("If they are test items, pass {}.", {"take": "mean"})]
-    otherwise = "If they are settings, use --select, or keep one with --where."
-    return Unclear(_differ(rows, [column]), ways, otherwise * (len(ways) == 0 or ways[0] is across))
+    otherwise = ""
+    if ways[0] is across:
+        otherwise = "If they are settings, use --select, or keep one with --where."
+    return Unclear(_differ(rows, [column]), ways, otherwise)
 
 
-def find(whole: ArmRows, run: np.ndarray, request: Request) -> Axes:
+def find(whole: ArmRows, run: np.ndarray, request: TableRequest) -> Axes:
     """The axes of the scored rows. It raises unless the request says how to reduce each."""
     scored = ~np.isnan(whole.values())
     rows = whole.select(scored)
@@ -165,7 +167,7 @@ def find(whole: ArmRows, run: np.ndarray, request: Request) -> Axes:
         steps = [column for column in steps if _is_grid(column, run)]
     episodes = [c for c in steps if names.is_a(".*episode", c.name) and steps[1:]]
     items = [c for c in episodes if 2 * _count(split_by(run, c)) <= len(run)]
-    steps = [column for column in steps if all(column is not item for item in items)]
+    steps = [column for column in steps if all(column is not other for other in items)]
 
     trials = split_by(run, *settings)
     for column in varying:
@@ -207,9 +209,11 @@ def find(whole: ArmRows, run: np.ndarray, request: Request) -> Axes:
     elif request.select:
         settings = [*settings, *unknown]
         unknown = []
-    elif not steps and len(unknown) == 1 and (numbers := unknown[0].numbers) is not None:
-        is_curve = is_log and follows(rows.values(), run, numbers) > 0.5
-        steps, unknown = (unknown, []) if request.take or is_curve else ([], unknown)
+    elif not steps and len(unknown) == 1 and unknown[0].numbers is not None:
+        is_curve = is_log and follows(rows.values(), run, unknown[0].numbers) > 0.5
+        if request.take or is_curve:
+            steps = unknown
+            unknown = []
     if unknown:
         raise _doubt_unknown(rows, unknown[0], run, bool(steps))
     if settings and not request.select:
@@ -221,4 +225,8 @@ def find(whole: ArmRows, run: np.ndarray, request: Request) -> Axes:
         if are_episodes:
             ways.append(Way("If the episodes are one evaluation's, pass {}.", {"take": "mean"}))
         raise Unclear(_differ(rows, steps[:1]), ways)
-    return Axes(*([table.column(c.name) for c in own] for own in (steps, settings, items, varying)))
+
+    def with_all_rows(columns: Sequence[Column]) -> list[Column]:
+        return [table.column(column.name) for column in columns]
+
+    return Axes(*map(with_all_rows, (steps, settings, items, varying)))

@@ -83,7 +83,8 @@ def _evidence(
 
 
 def _direction(runs: Sequence[ArmRows], terms: Terms) -> Iterator[Finding]:
-    """Nothing tells which way is better, or the names tell the opposite of what the user has."""
+    """A finding if the metric's direction is unknown, or its name contradicts what the user
+    said."""
     if terms.higher_is_better is None:
         yield Finding("direction", "blocking", None, direction.ask(terms.metric))
     elif reading.direction_of(runs, terms.metric) not in (None, terms.higher_is_better):
@@ -144,7 +145,7 @@ def _problems(matched: pairing.Matched) -> list[str]:
 
 
 def _one_unit(runs: Sequence[ArmRows]) -> None:
-    units = {one.table.column(one.scores).unit: one.name for one in runs}
+    units = {arm.table.column(arm.scores).unit: arm.name for arm in runs}
     if len(units.keys() - {""}) > 1:
         raise InputError(
             "The scores are in different units: "
@@ -159,19 +160,21 @@ def of_pair(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
         pairing.seeds_of(runs)
         pairing.scores_of(runs, terms.keep_failed or terms.unpaired)
         pairing.require_several(runs)
-    if paired := not terms.unpaired:
+    paired = not terms.unpaired
+    if paired:
         matched = pairing.by_seed(baseline, idea)
     else:
         matched = pairing.independent(baseline, idea, terms.keep_failed)
     scores = [pairing.scores_of(runs, terms.keep_failed) for runs in matched[:2]]
     notes = list(matched.notes)
     problems = _problems(matched)
-    if relative := bool(problems) and patterns.spans(scores, 10):
+    relative = bool(problems) and patterns.spans(scores, 10)
+    if relative:
         notes.append("The pairs differ in scale, so each counts by its ratio.")
     for key in problems if matched.by[1:] else ():
-        own = matched.baseline.table.column(key).distinct()
+        values = matched.baseline.table.column(key).distinct()
         notes.append(
-            f"The verdict holds for these {len(own)} values of {key}: {listing(own, 6)}. "
+            f"The verdict holds for these {len(values)} values of {key}: {listing(values, 6)}. "
             "--across gives each its own."
         )
     evidence = _evidence([baseline.name, idea.name], scores, terms, paired, relative=relative)
@@ -199,7 +202,8 @@ def against(target: float, runs: ArmRows, terms: Terms) -> Compared:
 
 def _within(baseline: ArmRows, idea: ArmRows, terms: Terms) -> Compared:
     """One data set's runs, for their scores and findings. Single runs cannot be tested."""
-    _one_unit(pair := (baseline, idea))
+    pair = (baseline, idea)
+    _one_unit(pair)
     for runs in pair:
         pairing.seeds_of(runs)
     a, b = (arm_of(runs.name, pairing.scores_of(runs, terms.keep_failed)) for runs in pair)
@@ -241,22 +245,22 @@ def of_means(parts: Mapping[str, tuple[ArmRows, ArmRows]], terms: Terms) -> Comp
     """Two methods over many data sets, each of which gives one pair of mean scores."""
     if len(parts) < 2:
         raise InputError(f"There is one data set, {listing(parts)}. Leave out --across.")
-    each = {label: _within(*pair, terms) for label, pair in parts.items()}
+    by_data_set = {label: _within(*pair, terms) for label, pair in parts.items()}
     means = np.transpose(
-        [[arm.mean for arm in one.evidence.arms.values()] for one in each.values()]
+        [[arm.mean for arm in compared.evidence.arms.values()] for compared in by_data_set.values()]
     )
     first = next(iter(parts.values()))
     evidence = _evidence([runs.name for runs in first], list(means), terms, True, relative=True)
     findings = [
         dataclasses.replace(finding, message=f"[{label}] {finding.message}")
-        for label, one in each.items()
-        for finding in one.evidence.findings
+        for label, compared in by_data_set.items()
+        for finding in compared.evidence.findings
         if finding.code != "direction"
     ]
     unit = (
         f"Each of the {len(parts)} data sets is one pair, of mean scores, and counts by its ratio. "
         "So the claim is about data sets like these."
     )
-    notes = [unit, *(note for one in each.values() for note in one.notes)]
+    notes = [unit, *(note for compared in by_data_set.values() for note in compared.notes)]
     evidence = dataclasses.replace(evidence, findings=[*findings, *_direction(first, terms)])
     return Compared(evidence, list(parts), notes)

@@ -15,7 +15,7 @@ _MANY_TASKS = 20
 _LEVELS = 0.1, 0.5
 """The test's level for a few tasks, and for so many that they are likely one model's items.
 
-With few seeds the test is weak, and each luck that it misses makes too small a p-value.
+With few seeds the test is weak, and shared luck that it misses makes the p-value too small.
 """
 
 
@@ -31,7 +31,7 @@ def seed_keys(runs: ArmRows, across: str | None) -> list[str]:
 
 
 def _grid(runs: ArmRows, seeds: list[str]) -> "pd.DataFrame":
-    """`[task, seed]` scores."""
+    """The scores as a frame with a row for each task and a column for each seed."""
     pairing.seeds_of(runs)
     tasks = [key for key in runs.keys if key not in seeds]
     index = pd.MultiIndex.from_arrays([runs._replace(keys=k).labels() for k in (tasks, seeds)])
@@ -50,14 +50,15 @@ def is_shared(baseline: ArmRows, idea: ArmRows, seeds: list[str]) -> bool:
     diffs = diffs - diffs.mean(axis=1, keepdims=True)
     spread = diffs.std(axis=1, keepdims=True)
     diffs = (diffs / np.where(spread > 1e-12, spread, 1))[spread[:, 0] > 1e-12]
-    (tasks, count) = diffs.shape
+    tasks, count = diffs.shape
     luck = diffs.sum(axis=0) / max(1, len(diffs))
     if tasks < 2:
         return False
     between = tasks * np.sum(luck**2) / (count - 1)
     within = np.sum((diffs - luck) ** 2) / ((tasks - 1) * (count - 1))
     p = special.fdtrc(count - 1, (tasks - 1) * (count - 1), between / max(within, 1e-300))
-    return bool(p < _LEVELS[tasks > _MANY_TASKS])
+    level = _LEVELS[1] if tasks > _MANY_TASKS else _LEVELS[0]
+    return bool(p < level)
 
 
 def by_seed(runs: ArmRows, seeds: list[str], geometric: bool) -> ArmRows:

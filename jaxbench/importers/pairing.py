@@ -12,7 +12,12 @@ from jaxbench.spec.errors import InputError, listing
 
 
 class Matched(NamedTuple):
-    """Two arms' runs, in matching order if paired. `by` the columns, the pairs have `labels`."""
+    """Two arms' runs, in matching order if they are paired.
+
+    Attributes:
+        labels: The name of each pair.
+        by: The columns by which the runs were paired.
+    """
 
     baseline: ArmRows
     idea: ArmRows
@@ -22,7 +27,7 @@ class Matched(NamedTuple):
 
 
 def seeds_of(runs: ArmRows) -> list[str] | None:
-    """Each run's label, once they are known to differ; None if there are no keys."""
+    """Each run's label, or None if there are no key columns. A repeated label is an error."""
     if not runs.keys:
         return None
     labels = runs.labels()
@@ -41,7 +46,8 @@ def seeds_of(runs: ArmRows) -> list[str] | None:
 def scores_of(runs: ArmRows, keep_failed: bool) -> np.ndarray:
     """The scores, NaN for a failed run."""
     values = runs.values()
-    if (blank := np.flatnonzero(np.isnan(values))).size and not keep_failed:
+    blank = np.flatnonzero(np.isnan(values))
+    if blank.size and not keep_failed:
         seeds = f" (seed {listing(runs.select(blank).labels(), 8)})" if runs.keys else ""
         words = "If the run failed, pass {} to count it as the worst score."
         raise Unclear(
@@ -54,7 +60,7 @@ def scores_of(runs: ArmRows, keep_failed: bool) -> np.ndarray:
 
 
 def require_several(runs: ArmRows) -> None:
-    """One run cannot be tested."""
+    """Raise if the arm has only one run, which cannot be tested."""
     if len(runs.table.lines) < 2:
         raise InputError(
             f"{runs.table.source}, {runs.table.where([0])}: {runs.name} has a single run, "
@@ -63,32 +69,35 @@ def require_several(runs: ArmRows) -> None:
         )
 
 
-def _unmatched(runs: ArmRows, own: list[str], other: list[str]) -> str:
-    rows = np.flatnonzero(~np.isin(own, other))
-    seeds = listing(own[row] for row in rows)
+def _unmatched(runs: ArmRows, labels: list[str], other_labels: list[str]) -> str:
+    rows = np.flatnonzero(~np.isin(labels, other_labels))
+    seeds = listing(labels[row] for row in rows)
     place = f"{runs.table.source}, {runs.table.where(rows)}"
     return f"Only {runs.name} has seed {seeds} ({place}). " if len(rows) else ""
 
 
 def _require_same_layout(baseline: ArmRows, idea: ArmRows) -> None:
     """Insist that pairing by position is meaningful."""
-    a = baseline.table.lines
-    b = idea.table.lines
+    baseline_lines = baseline.table.lines
+    idea_lines = idea.table.lines
     if baseline.keys or idea.keys:
         raise InputError(
             "Only one of the two has a seed column. Give both one, or pass --unpaired."
         )
-    if baseline.table.source == idea.table.source and not np.array_equal(a, b):
+    if baseline.table.source == idea.table.source and not np.array_equal(
+        baseline_lines, idea_lines
+    ):
         raise InputError(
             f"{idea.table.source} has no seed column, so its rows cannot be paired. Name one with "
             "--seed-column or --pair-on, or pass --unpaired if the runs share no seeds."
         )
-    if len(a) != len(b):
+    if len(baseline_lines) != len(idea_lines):
         raise InputError(
-            f"{baseline.name} has {len(a)} scores and {idea.name} has {len(b)}. Write NaN for a "
-            "failed run, add a seed column, or pass --unpaired if the runs share no seeds."
+            f"{baseline.name} has {len(baseline_lines)} scores and {idea.name} has "
+            f"{len(idea_lines)}. Write NaN for a failed run, add a seed column, or pass --unpaired "
+            "if the runs share no seeds."
         )
-    gaps = [np.diff(lines) > 1 for lines in (a, b)]
+    gaps = [np.diff(lines) > 1 for lines in (baseline_lines, idea_lines)]
     if gaps[0].any() and gaps[1].any() and not np.array_equal(gaps[0], gaps[1]):
         raise InputError(
             f"{baseline.table.source} and {idea.table.source} have blank lines in different "
@@ -99,7 +108,8 @@ def _require_same_layout(baseline: ArmRows, idea: ArmRows) -> None:
 def _by_words(baseline: ArmRows, idea: ArmRows) -> Matched | None:
     """Pairs by a column of words, if it calls both arms' runs by the same names, each once."""
     for column in baseline.table.columns:
-        if not column.is_numeric and (other := idea.table.find(column.name)):
+        other = None if column.is_numeric else idea.table.find(column.name)
+        if other:
             ours = column.distinct()
             rows = {name: k for k, name in enumerate(other.distinct())}
             if len(ours) == len(column.given) == len(other.given) and set(ours) == set(rows):
@@ -108,26 +118,32 @@ def _by_words(baseline: ArmRows, idea: ArmRows) -> Matched | None:
     return None
 
 
+def _sorted_positions(labels: Sequence[str]) -> list[int]:
+    """The order that sorts the labels, shortest first, so that seed 9 comes before seed 10."""
+    return sorted(range(len(labels)), key=lambda k: (len(labels[k]), labels[k]))
+
+
 def by_seed(baseline: ArmRows, idea: ArmRows) -> Matched:
     """Pair by seed, or by position if there are no seeds."""
     ours = seeds_of(baseline)
     theirs = seeds_of(idea)
-    if ours is None and theirs is None and (found := _by_words(baseline, idea)):
-        return found
+    if ours is None and theirs is None:
+        by_name = _by_words(baseline, idea)
+        if by_name:
+            return by_name
     if ours is None or theirs is None:
         _require_same_layout(baseline, idea)
         return Matched(baseline, idea)
-    if odd := _unmatched(baseline, ours, theirs) + _unmatched(idea, theirs, ours):
+    if unmatched := _unmatched(baseline, ours, theirs) + _unmatched(idea, theirs, ours):
         apart = Way("If the runs share no seeds, pass {}.", {"unpaired": True})
         raise Unclear(
-            f"Unmatched seeds. {odd}".strip(),
+            f"Unmatched seeds. {unmatched}".strip(),
             [] if 2 * len(set(ours) & set(theirs)) > max(len(ours), len(theirs)) else [apart],
             "Run the missing seeds, or list one that failed with a blank score.",
         )
     # Sorting makes the result independent of the order of the rows.
-    first, second = (
-        sorted(range(len(own)), key=lambda k: (len(own[k]), own[k])) for own in (ours, theirs)
-    )
+    first = _sorted_positions(ours)
+    second = _sorted_positions(theirs)
     return Matched(
         baseline.select(np.array(first)),
         idea.select(np.array(second)),
@@ -163,9 +179,11 @@ def by_data_set(
         raise InputError(f"{odd.replace('has seed', 'has')}Give both methods every data set.")
 
     def part(runs: ArmRows, labels: list[str], label: str) -> ArmRows:
-        own = runs.table.column(column).name
-        keys = [key for key in runs.keys if key != own]
-        return runs.select(np.array(labels) == label)._replace(keys=keys, used=[*runs.used, own])
+        column_name = runs.table.column(column).name
+        keys = [key for key in runs.keys if key != column_name]
+        return runs.select(np.array(labels) == label)._replace(
+            keys=keys, used=[*runs.used, column_name]
+        )
 
     return {
         label: (part(baseline, ours, label), part(idea, theirs, label))

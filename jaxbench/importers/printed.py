@@ -74,7 +74,12 @@ def _blocks_backwards(path: Path, end: int | None = None) -> Iterator[str]:
             block = file.read(end - start) + carried
             end = start
             first_break = re.search(rb"[\n\r\x08]", block) if start else None
-            cut = first_break.end() if first_break else min(len(block), _LONGEST_LINE) * bool(start)
+            if first_break:
+                cut = first_break.end()
+            elif start:
+                cut = min(len(block), _LONGEST_LINE)
+            else:
+                cut = 0
             carried = block[:cut][-_LONGEST_LINE:]
             text = block[cut:].decode(errors="replace")
             yield _ESCAPE.sub("", text) if "\x1b" in text else text
@@ -120,11 +125,14 @@ def _read(match: re.Match[str]) -> list[Printed]:
 
 
 def _without_gaps(latest_first: Sequence[Printed]) -> list[Printed]:
-    """Some logs write null for a step that was not scored. More nulls than that at the end are
-    JSON's way of writing NaN."""
-    groups = itertools.groupby(latest_first, lambda one: one.is_null)
+    """Leave out the nulls that some logs write for a step that was not scored.
+
+    JSON also writes NaN as null. So if the log ends with more nulls in a row than it has between
+    any two scores, the run has diverged and its last null is kept.
+    """
+    groups = itertools.groupby(latest_first, lambda printed: printed.is_null)
     nulls = [len(list(group)) if is_null else 0 for is_null, group in groups]
-    scored = [one for one in latest_first if not one.is_null]
+    scored = [printed for printed in latest_first if not printed.is_null]
     has_diverged = bool(scored) and nulls[0] > max(nulls[1:-1], default=0)
     if has_diverged:  # A null in a line of another kind, such as a summary, is no checkpoint's.
         has_diverged = set(names_in(latest_first[0].line)) <= set(names_in(scored[0].line))
@@ -136,24 +144,24 @@ def _by_name(path: Path, name: str) -> list[Printed]:
     qualified: list[Printed] = []
     for line in _lines_backwards(path, _clue(name)):
         for match in reversed(list(_finder(name).finditer(line))):
-            found = qualified if _is_qualified(match) else whole
-            found += _read(match)[::-1][: MOST_VALUES - len(found)]
+            collected = qualified if _is_qualified(match) else whole
+            collected += _read(match)[::-1][: MOST_VALUES - len(collected)]
         if len(whole) == MOST_VALUES:
             break
     return _without_gaps(whole) or _without_gaps(qualified)
 
 
 def _by_pattern(path: Path, pattern: str) -> list[Printed]:
-    found = list[Printed]()
+    latest_first = list[Printed]()
     compiled = re.compile(pattern)
     for line in _lines_backwards(path, ""):
         for match in reversed(list(compiled.finditer(line))):
             text = next((group for group in match.groups() if group is not None), match[0])
             if number := re.match(rf"\s*({_NUMBER})", text):
-                found.append(Printed(_as_float(number[1]), line[:600]))
-        if len(found) >= MOST_VALUES:
+                latest_first.append(Printed(_as_float(number[1]), line[:600]))
+        if len(latest_first) >= MOST_VALUES:
             break
-    return found
+    return latest_first
 
 
 def values(path: Path, name: str, pattern: str | None = None) -> list[Printed]:
@@ -166,16 +174,15 @@ def values(path: Path, name: str, pattern: str | None = None) -> list[Printed]:
 
 def rival_lines(path: Path, name: str) -> list[str]:
     """If the name fits a held-out score and another, a line of each; otherwise none."""
+    if _SPLIT.search(name):
+        return []
     lines: dict[str, str] = {}
-    for line in (
-        () if _SPLIT.search(name) else itertools.islice(_lines_backwards(path, _clue(name)), 500)
-    ):
+    for line in itertools.islice(_lines_backwards(path, _clue(name)), 500):
         for match in _finder(name).finditer(line):
-            before = _SPLIT.findall(line[: match.start()])
-            if not _QUALIFIER.search(line[: match.start()]) or _SPLIT.search(
-                line[: match.start()][-12:]
-            ):
-                lines.setdefault(before[-1].lower() if before else "train", line.strip()[:200])
+            before = line[: match.start()]
+            splits = _SPLIT.findall(before)
+            if not _QUALIFIER.search(before) or _SPLIT.search(before[-12:]):
+                lines.setdefault(splits[-1].lower() if splits else "train", line.strip()[:200])
     return list(lines.values()) if len(lines) > 1 else []
 
 
@@ -202,7 +209,10 @@ def progress(path: Path) -> tuple[float, str] | None:
 
 def lines_with(path: Path, patterns: Mapping[str, str | None], end: int) -> list[str]:
     """The last lines before byte `end` that hold one of these scores, each a name or a pattern."""
-    finders = {name: re.compile(own) if own else _finder(name) for name, own in patterns.items()}
+    finders = {
+        name: re.compile(pattern) if pattern else _finder(name)
+        for name, pattern in patterns.items()
+    }
     room = dict.fromkeys(patterns, MOST_VALUES)
     kept = list[str]()
     for block in _blocks_backwards(path, end):

@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, TypeAlias, TypeVar, get_args
 
 import msgspec
 import numpy as np
@@ -32,6 +32,9 @@ from jaxbench.tuning.settings import margin_for
 
 T = TypeVar("T")
 
+JsonObject: TypeAlias = Mapping[str, Any]
+"""An object in a report. Another tool may have written it, so a key can hold any value."""
+
 FRIEDMAN = {"constant": (24.9,), "linear": (7.1,)}
 """Mean test MSE on Friedman #1 with unit noise, of its mean and of least squares on 400 rows."""
 
@@ -42,17 +45,17 @@ class Reading(NamedTuple):
     """A report's comparisons, its own statement of the result, and what had to be assumed."""
 
     family: list[Evidence]
-    body: Mapping[str, Any]
+    body: JsonObject
     assumed: list[str]
     looks: list[Look]
 
 
-def _is_report(value: Mapping[str, Any]) -> bool:
+def _is_report(value: JsonObject) -> bool:
     has_arms = all(isinstance(value.get(role), dict) for role in ("baseline", "idea"))
     return has_arms or "bench_report" in value or "arms" in value or value.get("kind") == "suite"
 
 
-def find_json(text: str, source: str) -> Mapping[str, Any]:
+def find_json(text: str, source: str) -> JsonObject:
     """The report in `text`, which may have prose around it."""
     decoder = json.JSONDecoder()
     position = 0
@@ -78,15 +81,15 @@ def find_json(text: str, source: str) -> Mapping[str, Any]:
     )
 
 
-def _mapping(value: object) -> Mapping[str, Any]:
+def _mapping(value: object) -> JsonObject:
     return value if isinstance(value, Mapping) else {}
 
 
-def _first(record: Mapping[str, Any], *names: str) -> Any:
+def _first(record: JsonObject, *names: str) -> Any:
     return next((record[name] for name in names if record.get(name) is not None), None)
 
 
-def _nested(value: object) -> Iterator[tuple[str, Any]]:
+def _nested(value: object) -> Iterator[tuple[str, object]]:
     for name, child in _mapping(value).items():
         yield name, child
         yield from _nested(child)
@@ -113,7 +116,7 @@ def _rows(values: object) -> list[tuple[float, ...]]:
     return list(map(_scores, rows)) if regular else []
 
 
-def _trial(entry: Mapping[str, Any]) -> Trial:
+def _trial(entry: JsonObject) -> Trial:
     config = _mapping(_first(entry, "cfg", "config"))
     mean = _score(entry["mean"]) if "mean" in entry else None
     loss = _score(entry["loss"]) if "loss" in entry else None
@@ -121,9 +124,7 @@ def _trial(entry: Mapping[str, Any]) -> Trial:
     return Trial(config, mean, _scores(entry.get("per_seed")), loss, stage)
 
 
-def _sweep(
-    role: str, record: Mapping[str, Any], body: Mapping[str, Any], best: Mapping[str, Any]
-) -> tuple[Trial, ...]:
+def _sweep(role: str, record: JsonObject, body: JsonObject, best: JsonObject) -> tuple[Trial, ...]:
     """The arm's sweep: a list of trials, scores by step size, or only the values of each knob."""
     nested = dict(_nested(body))
     listed = record.get("sweep") or _first(nested, f"{role}_sweep", f"{role}_grid")
@@ -147,7 +148,7 @@ def _sweep(
     return tuple(Trial({**best, **dict(zip(axes, point, strict=True))}, None) for point in grid)
 
 
-def _knob(name: str, value: Any) -> Any:
+def _knob(name: str, value: object) -> object:
     if isinstance(value, list | dict):
         return json.dumps(value)
     # YAML reads 1e-3 as text, and reports inherit that from their configuration files.
@@ -156,11 +157,11 @@ def _knob(name: str, value: Any) -> Any:
     return value
 
 
-def _hashable(config: Mapping[str, Any]) -> dict[str, Any]:
+def _hashable(config: JsonObject) -> dict[str, Any]:
     return {name: _knob(name, value) for name, value in config.items()}
 
 
-def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
+def _arm(role: str, given: object, body: JsonObject) -> ArmEvidence:
     record = _mapping(given)
     results = {**record, **_mapping(record.get("full"))}
     scores = _scores(results.get("per_seed"))
@@ -171,6 +172,7 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
     sweep = tuple(t._replace(config=_hashable(t.config)) for t in _sweep(role, record, body, best))
     knobs = [*best, *(knob for trial in sweep for knob in trial.config)]
     trials = record.get("trials_per_seed")
+    lost_seeds = _converted(record.get("lost_seeds"), list[int], [])
     return ArmEvidence(
         name=str(record.get("name", role)),
         scores=scores,
@@ -183,16 +185,12 @@ def _arm(role: str, given: object, body: Mapping[str, Any]) -> ArmEvidence:
         windows=_rows(record.get("per_seed_trials")),
         curves=_rows(record.get("curves")),
         ranges=_converted(record.get("ranges"), dict[str, RangeEvidence], {}),
-        lost=[
-            k
-            for k in _converted(record.get("lost_seeds"), list[int], [])
-            if k in range(len(scores))
-        ],
+        lost=[k for k in lost_seeds if k in range(len(scores))],
     )
 
 
 def _converted(value: object, kind: type[T], otherwise: Any) -> T:
-    """Another tool may mean something else by one of our keys, which then counts as missing."""
+    """`value` as a `kind`, or else `otherwise`. Another tool may give our keys other meanings."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError:
@@ -200,7 +198,7 @@ def _converted(value: object, kind: type[T], otherwise: Any) -> T:
 
 
 def _references(
-    body: Mapping[str, Any], higher: bool, assumed: list[str]
+    body: JsonObject, higher: bool, assumed: list[str]
 ) -> Mapping[str, tuple[float, ...]]:
     if given := _mapping(body.get("references")):
         return {
@@ -219,7 +217,7 @@ def _references(
     return {}
 
 
-def _higher_is_better(body: Mapping[str, Any], assumed: list[str]) -> bool | None:
+def _higher_is_better(body: JsonObject, assumed: list[str]) -> bool | None:
     """By what the report states, or else by its metric's name. None if neither tells."""
     stated = str(body.get("metric_direction", "")).lower()
     higher, lower = (bool(re.search(words, stated)) for words in ("high|max", "low|min"))
@@ -232,37 +230,37 @@ def _higher_is_better(body: Mapping[str, Any], assumed: list[str]) -> bool | Non
     return named
 
 
-def _fraction(record: Mapping[str, Any], name: str, default: float) -> float:
+def _fraction(record: JsonObject, name: str, default: float) -> float:
     return float(record[name]) if is_number(record.get(name)) else default
 
 
-def _comparison(evidence: Evidence, body: Mapping[str, Any]) -> stats.Comparison | None:
-    a = evidence.baseline.scores
-    b = evidence.idea.scores
+def _comparison(evidence: Evidence, body: JsonObject) -> stats.Comparison | None:
+    baseline = evidence.baseline.scores
+    idea = evidence.idea.scores
     alpha = _fraction(body, "alpha", 0.05)
     paired = body.get("paired") is not False
-    if min(len(a), len(b)) > 1 and (len(a) == len(b) or not evidence.relative):
+    if min(len(baseline), len(idea)) > 1 and (len(baseline) == len(idea) or not evidence.relative):
         return with_test(evidence, alpha, paired).comparison
-    if not (a and b):
-        b = _scores(_mapping(body.get("comparison")).get("per_seed_diffs"))
-        a = (0.0,) * len(b)
-    if min(len(a), len(b)) < 2:
+    if not (baseline and idea):
+        idea = _scores(_mapping(body.get("comparison")).get("per_seed_diffs"))
+        baseline = (0.0,) * len(idea)
+    if min(len(baseline), len(idea)) < 2:
         return None
-    return compare_scores(a, b, evidence.higher_is_better, alpha, paired, evidence.share)
+    return compare_scores(baseline, idea, evidence.higher_is_better, alpha, paired, evidence.share)
 
 
 def _listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _looks(body: Mapping[str, Any]) -> list[Look]:
+def _looks(body: JsonObject) -> list[Look]:
     try:
         return msgspec.convert(body.get("looks") or [], list[Look])
     except msgspec.ValidationError as error:
         raise InputError(f"The report's `looks` cannot be read ({error}). Mend them.") from None
 
 
-def _tuned_apart(body: Mapping[str, Any], arms: list[ArmEvidence]) -> bool:
+def _tuned_apart(body: JsonObject, arms: list[ArmEvidence]) -> bool:
     """Whether the report says so, and backs each sweep mean with validation scores of its own."""
     return body.get("tuned_on") == "validation" and all(
         trial.scores and np.isclose(np.mean(trial.scores), trial.mean or 0.0, equal_nan=True)
@@ -271,22 +269,24 @@ def _tuned_apart(body: Mapping[str, Any], arms: list[ArmEvidence]) -> bool:
     )
 
 
-def _file_findings(body: Mapping[str, Any], idea: ArmEvidence) -> list[Finding]:
+def _file_findings(body: JsonObject, idea: ArmEvidence) -> list[Finding]:
     """What was found in a file or in logs that the audit cannot see, and so takes on trust."""
     stated = _converted(body.get("findings"), list[Finding], [])
     codes = set(FILE_FINDINGS) - ({"failed_runs"} if "seeds_asked" in body else set())
-    kept = [one for one in stated if one.code in codes and one.arm in (None, idea.name)]
-    return [dataclasses.replace(one, arm=None) for one in kept]
+    kept = [
+        finding for finding in stated if finding.code in codes and finding.arm in (None, idea.name)
+    ]
+    return [dataclasses.replace(finding, arm=None) for finding in kept]
 
 
-def _row_luck(body: Mapping[str, Any], idea: str) -> RowLuck | None:
+def _row_luck(body: JsonObject, idea: str) -> RowLuck | None:
     """What the report states of its shared test rows, for this rival."""
     entries = (entry for entry in map(_mapping, _listed(body.get("ranking"))))
     holder = next((entry for entry in entries if entry.get("name") == idea), body)
     return _converted(_mapping(holder.get("comparison")).get("row_luck"), RowLuck, None)
 
 
-def read(document: Mapping[str, Any], accept: Sequence[str] = ()) -> Reading:
+def read(document: JsonObject, accept: Sequence[str] = ()) -> Reading:
     """The evidence in a whole report or a bare `bench_report`, with its statistics recomputed."""
     body = _mapping(document.get("bench_report", document))
     assumed = list[str]()

@@ -23,10 +23,11 @@ _MARKS = (
 def split_off_seeds(labels: list[str]) -> tuple[str, list[str], list[str]] | None:
     """The word that marks a number in every label, those numbers, and what is left of each."""
     for mark in _MARKS:
-        found = [re.search(mark, label, re.IGNORECASE) for label in labels]
-        if marks := [one for one in found if one] if all(found) else []:
+        searches = [re.search(mark, label, re.IGNORECASE) for label in labels]
+        marks = [match for match in searches if match]
+        if marks and len(marks) == len(labels):
             rest = [m.string[: m.start()].rstrip("-_/ .,(") + m.string[m.end() :] for m in marks]
-            numbers = [str(int(one["number"])) for one in marks]
+            numbers = [str(int(match["number"])) for match in marks]
             kind = marks[0]["kind"].lower().replace("split", "fold")
             return kind, numbers, [left.strip("-_/ .,)") for left in rest]
     return None
@@ -58,20 +59,22 @@ def seeds_across(table: Table, asked: Collection[str], metric: str) -> Table:
         c for c, mark in zip(numeric, marks, strict=True) if mark and (mark[0] or not mark[2][0])
     ]
     seeded = table.find(metric) or any(names.is_a(names.SEED, c.name) for c in table.columns)
-    if seeded or len(marked) < 3 or not (found := split_off_seeds([c.name for c in marked])):
+    if seeded or len(marked) < 3:
         return table
-    kind, seeds, rest = found
-    others = [c for c in table.columns if all(c is not one for one in marked)]
+    split_names = split_off_seeds([column.name for column in marked])
+    if not split_names:
+        return table
+    kind, seeds, rest = split_names
+    others = [c for c in table.columns if all(c is not seed_column for seed_column in marked)]
     # Unless they say `seed`, or each row is a method's, `run1`, `run2` and `run3` are methods.
     if not (kind == "seed" or len(set(rest)) > 1 or _by_row(table, others, len(marked))):
         return table
     count = len(table.lines)
     long = dataclasses.replace(table, columns=others).select(np.tile(np.arange(count), len(marked)))
-    made = [
-        _column("fold" if kind == "fold" else "seed", np.repeat(seeds, count)),
-        *([_column("method", np.repeat(rest, count))] if len(set(rest)) > 1 else []),
-        Column.read(metric, pd.Series(np.concatenate(list(map(table.numbers, marked))))),
-    ]
+    made = [_column("fold" if kind == "fold" else "seed", np.repeat(seeds, count))]
+    if len(set(rest)) > 1:
+        made.append(_column("method", np.repeat(rest, count)))
+    made.append(Column.read(metric, pd.Series(np.concatenate(list(map(table.numbers, marked))))))
     kept = np.ones((len(marked), count), bool)
     if any(names.is_a(names.STEP, column.name) for column in others):  # Short runs are padded.
         blank = np.isnan(np.array(made[-1].numbers)).reshape(kept.shape)
@@ -84,11 +87,11 @@ def tasks_across(table: Table, methods: Collection[str]) -> Table:
     first = table.columns[0]
     numeric = [c for c in table.columns[1:] if c.is_numeric]
     labels = list(map(folded, first.distinct()))
-    is_so = methods and set(methods) <= set(labels) and len(labels) == len(table.lines)
+    rows_are_methods = methods and set(methods) <= set(labels) and len(labels) == len(table.lines)
     numeric = [c for c in numeric if not names.is_a(f"{names.STATISTIC}|{names.SPREAD}", c.name)]
     kinds = "|".join([names.SEED, names.PROGRESS, names.SETTING])
     if (
-        not is_so
+        not rows_are_methods
         or len(numeric) < 3
         or any(names.is_only_a_metric(c.name) or names.is_a(kinds, c.name) for c in numeric)
     ):
@@ -114,9 +117,11 @@ def seeds_in_names(table: Table, asked: Collection[str]) -> Table:
         regular = len(set(rest)) > 1 and len(set(rest)) * len(set(seeds)) == len(set(labels))
         if kind in ("seed", "fold") or (regular and not seeded and len(set(seeds)) > 2):
             taken = names.is_a(f"{names.SEED}|{names.PAIR}", column.name)
-            own = [_column("method" if taken else column.name, rest)] * (len(set(rest)) > 1)
-            new = [] if seeded else [_column("fold" if kind == "fold" else "seed", seeds)]
-            kept = [*table.columns[:k], *own, *table.columns[k + 1 :], *new]
+            methods = []
+            if len(set(rest)) > 1:
+                methods.append(_column("method" if taken else column.name, rest))
+            seed_columns = [] if seeded else [_column("fold" if kind == "fold" else "seed", seeds)]
+            kept = [*table.columns[:k], *methods, *table.columns[k + 1 :], *seed_columns]
             return dataclasses.replace(table, columns=kept)
     return table
 

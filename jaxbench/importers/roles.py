@@ -16,7 +16,7 @@ from jaxbench.tables.columns import Column
 from jaxbench.tables.table import Table
 
 
-class Request(NamedTuple):
+class TableRequest(NamedTuple):
     """What the user said about their table."""
 
     baseline: str | None = None
@@ -44,60 +44,68 @@ class Request(NamedTuple):
 
 def matches(column: Column, value: object) -> np.ndarray:
     """Which rows hold `value`, as a number or as a name."""
-    found = np.zeros(len(column.given), bool)
+    is_match = np.zeros(len(column.given), bool)
     if column.numbers is not None and re.fullmatch(
         r"[-+]?[\d.]{1,15}(e[-+]?\d+)?", str(value), re.I
     ):
-        found = column.numbers == pd.to_numeric(str(value), errors="coerce")
-    if not found.any() and (column.numbers is None or column.given.dtype.kind != "f"):
-        found = (labels := column.labels()) == str(value)
-        if not found.any():
-            found = np.array(
+        is_match = column.numbers == pd.to_numeric(str(value), errors="coerce")
+    if not is_match.any() and (column.numbers is None or column.given.dtype.kind != "f"):
+        labels = column.labels()
+        is_match = labels == str(value)
+        if not is_match.any():
+            is_match = np.array(
                 [label is not None and folded(label) == folded(value) for label in labels]
             )
-    return np.asarray(found)
+    return np.asarray(is_match)
 
 
 def named(among: Sequence[Column], *roles: str) -> list[Column]:
-    """The columns that are named for the first of `roles` that any is."""
-    return next(filter(None, ([c for c in among if names.is_a(r, c.name)] for r in roles)), [])
+    """The columns whose names fit a role. The first of `roles` that has any such column counts."""
+    for role in roles:
+        columns = [column for column in among if names.is_a(role, column.name)]
+        if columns:
+            return columns
+    return []
 
 
-def seed_columns(table: Table, request: Request) -> list[Column]:
+def seed_columns(table: Table, request: TableRequest) -> list[Column]:
     """The columns that were given to pair by, or else the one that looks like seeds."""
     if given := list(filter(None, [*request.pair_on, request.seed_column])):
         return list({column.name: column for column in map(table.column, given)}.values())
     if not table.has_header and len(table.columns) > 1:
         numeric = [(c, c.numbers) for c in table.columns[:-1] if c.numbers is not None]
         wholes = [
-            c for c, own in numeric if np.all(own == own.round()) and c.name not in request.named
+            c
+            for c, numbers in numeric
+            if np.all(numbers == numbers.round()) and c.name not in request.named
         ]
         counts = len(table.columns) > 2 or (
             numeric and np.all(np.diff(np.sort(numeric[0][1])) == 1)
         )
         return wholes[:1] if counts else []
     free = [column for column in table.columns if folded(column.name) not in request.named]
-    found = named(free, names.SEED, names.PAIR)
-    found = [column for column in found if column.distinct()[1:]] or found[:1]
-    found = list({tuple(column.labels()): column for column in reversed(found)}.values())[::-1]
-    if len(found) > 1 and not named(found, names.FOLD):
-        ways = [Way("To pair by the first, pass {}.", {"seed_column": found[0].name})]
+    seeds = named(free, names.SEED, names.PAIR)
+    seeds = [column for column in seeds if column.distinct()[1:]] or seeds[:1]
+    by_labels = {tuple(column.labels()): column for column in reversed(seeds)}
+    seeds = list(by_labels.values())[::-1]
+    if len(seeds) > 1 and not named(seeds, names.FOLD):
+        ways = [Way("To pair by the first, pass {}.", {"seed_column": seeds[0].name})]
         raise Unclear(
-            f"{table.source} has several seed columns: {listing(c.name for c in found)}.",
+            f"{table.source} has several seed columns: {listing(c.name for c in seeds)}.",
             ways,
             "Name one with --seed-column, or give each to --pair-on.",
         )
-    return found
+    return seeds
 
 
-def key_columns(table: Table, request: Request) -> list[str]:
+def key_columns(table: Table, request: TableRequest) -> list[str]:
     """The seeds of one arm's rows, and its data sets or folds if they tell the runs apart."""
     seeds = seed_columns(table, request)
     wider = f"{names.SEED}" if request.pair_on else f"{names.DATA_SET}|{names.FOLD}|{names.REPEAT}"
     given = [table.column(request.across)] if request.across and seeds else []
 
-    def count(own: Sequence[Column]) -> int:
-        return len(set(zip(*(column.labels() for column in own), strict=True)))
+    def count(columns: Sequence[Column]) -> int:
+        return len(set(zip(*(column.labels() for column in columns), strict=True)))
 
     for column in reversed([*given, *named(table.columns, wider)]):
         if column.distinct()[1:] and count([column, *seeds]) > count(seeds):
@@ -134,21 +142,22 @@ def _candidates(table: Table, taken: Sequence[str]) -> list[Column]:
     return [c for c in free if not names.is_a("|".join([*others, names.SPREAD]), c.name)] or free
 
 
-def metric_column(table: Table, request: Request, taken: Sequence[str] = ()) -> str:
+def metric_column(table: Table, request: TableRequest, taken: Sequence[str] = ()) -> str:
     """The name of the column of scores, in a table whose methods do not each have their own."""
     if request.metric is not None and (table.has_header or request.metric.isdigit()):
         return table.column(request.metric).name
-    found = _candidates(table, [*taken, request.select or ""])
-    found = named(found, "score", "value") or found
-    if len(found) != 1:
+    candidates = _candidates(table, [*taken, request.select or ""])
+    candidates = named(candidates, "score", "value") or candidates
+    if len(candidates) != 1:
+        colon = ": " if candidates else ""
         raise InputError(
-            f"{table.source} has {len(found)} columns that could hold the score"
-            f"{': ' * bool(found)}{listing(column.name for column in found)}. Use --metric."
+            f"{table.source} has {len(candidates)} columns that could hold the score"
+            f"{colon}{listing(column.name for column in candidates)}. Use --metric."
         )
-    return found[0].name
+    return candidates[0].name
 
 
-def method_column(table: Table, request: Request, seeds: Sequence[Column]) -> Column | None:
+def method_column(table: Table, request: TableRequest, seeds: Sequence[Column]) -> Column | None:
     """The column that names each row's method; None if the table is wide."""
     if request.method_column is not None:
         return table.column(request.method_column)
@@ -156,7 +165,7 @@ def method_column(table: Table, request: Request, seeds: Sequence[Column]) -> Co
     if asked and all(table.find(name) for name in asked):
         return None
     taken = [*seeds, *([table.column(request.across)] if request.across else [])]
-    free = [column for column in table.columns if all(column is not one for one in taken)]
+    free = [column for column in table.columns if all(column is not other for other in taken)]
     holders = [c for c in free if asked and all(matches(c, name).any() for name in asked)]
     words = [c for c in free if not c.is_numeric or names.is_a(names.METHOD, c.name)]
     words += [c for c in named(free, names.LABEL) if c.unit.isalpha()]  # Such as 7B and 13B.
@@ -164,23 +173,25 @@ def method_column(table: Table, request: Request, seeds: Sequence[Column]) -> Co
     varied = [c for c in varied if not names.is_a(f"{names.DATA_SET}|{names.ITEM}", c.name)]
     repeats = not seeds or len(seeds[0].distinct()) < len(table.lines)
     kinds = names.METHOD, names.LABEL
-    found = named(holders, *kinds) or holders or named(varied, *kinds) or varied * repeats
-    found = found or named(words, names.METHOD)
-    if len(found) > 1:
+    candidates = named(holders, *kinds) or holders or named(varied, *kinds)
+    if not candidates and repeats:
+        candidates = varied
+    candidates = candidates or named(words, names.METHOD)
+    if len(candidates) > 1:
         raise InputError(
-            f"{table.source}: any of {listing(column.name for column in found)} could name the "
-            "method. Choose one with --method-column, and filter the others with --where."
+            f"{table.source}: any of {listing(column.name for column in candidates)} could name "
+            "the method. Choose one with --method-column, and filter the others with --where."
         )
-    return found[0] if found else None
+    return candidates[0] if candidates else None
 
 
 def method_columns(table: Table, taken: Sequence[str]) -> list[str]:
-    """The columns of a wide table that look like methods' scores, once they are known to be."""
-    found = _candidates(table, taken)
+    """The columns of a wide table that hold methods' scores. It raises if that is in doubt."""
+    candidates = _candidates(table, taken)
     settings = [
         c for c in named(table.columns, names.SETTING) if c.is_numeric and c.name not in taken
     ]
-    chosen = {c.name for c in (*found, *(c for c in settings if resembles(c, found[0])))}
+    chosen = {c.name for c in (*candidates, *(c for c in settings if resembles(c, candidates[0])))}
     offered = [column.name for column in table.columns if column.name in chosen]
     methods = [name for name in offered if not names.is_only_a_metric(name)]
     likely = methods if methods[1:] else offered

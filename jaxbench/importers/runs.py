@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from jaxbench.importers import axes, names
 from jaxbench.importers.advice import Unclear, Way
 from jaxbench.importers.arms import ArmRows
 from jaxbench.importers.axes import Axes
-from jaxbench.importers.roles import Request
+from jaxbench.importers.roles import TableRequest
 from jaxbench.importers.sources.base import Logs
 from jaxbench.spec import direction
 from jaxbench.spec.errors import InputError, listing
@@ -62,16 +62,21 @@ def _groups(codes: np.ndarray) -> list[np.ndarray]:
 
 def _positions(steps: Sequence[Column], trial: np.ndarray) -> np.ndarray:
     """Each row's rank by its steps. An epoch counts first, as steps may start again in each."""
-    given = [pd.Series(c.numbers).where(lambda own: (own >= 0) & (own < np.inf)) for c in steps]
-    counters = [own.groupby(trial).ffill() for own in given]
-    ranked = sorted(
-        zip(steps, (own.fillna(-1) for own in counters), strict=True),
-        key=lambda pair: (
-            not names.is_a(".*(epoch|round)s?", pair[0].name),
-            (pair[1].groupby(trial).diff() < 0).sum(),
-        ),
-    )
-    frame = pd.DataFrame({k: own for k, (_, own) in enumerate(ranked)})
+    given = [
+        pd.Series(c.numbers).where(lambda counter: (counter >= 0) & (counter < np.inf))
+        for c in steps
+    ]
+    counters = [counter.groupby(trial).ffill() for counter in given]
+
+    def precedence(pair: tuple[Column, "pd.Series"]) -> tuple[bool, int]:
+        column, counter = pair
+        is_epoch = names.is_a(".*(epoch|round)s?", column.name)
+        restarts = (counter.groupby(trial).diff() < 0).sum()
+        return not is_epoch, restarts
+
+    filled = [counter.fillna(-1) for counter in counters]
+    ranked = sorted(zip(steps, filled, strict=True), key=precedence)
+    frame = pd.DataFrame({k: counter for k, (_, counter) in enumerate(ranked)})
     # A row with no step, such as a final evaluation, comes after the row before it.
     is_counted = pd.concat(given, axis=1).notna().any(axis=1)
     frame["after"] = (~is_counted).groupby([trial, is_counted.groupby(trial).cumsum()]).cumsum()
@@ -81,20 +86,21 @@ def _positions(steps: Sequence[Column], trial: np.ndarray) -> np.ndarray:
 def _curve(
     rows: np.ndarray, values: np.ndarray, steps: np.ndarray, items: np.ndarray | None, is_log: bool
 ) -> _Curve:
-    """A step that comes again replaces the earlier one, and all that had followed that."""
+    """One trial's learning curve.
+
+    A step that is logged again replaces the earlier one, and all the steps that followed it.
+    """
     rows = rows[~np.isnan(values[rows])]
-    cells = steps[rows] * (1 if items is None else len(items)) + (
-        0 if items is None else items[rows]
-    )
+    cells = steps[rows] if items is None else steps[rows] * len(items) + items[rows]
     restarted = repeated = False
     if len(np.unique(cells)) < len(rows):
-        own = steps[rows]
+        row_steps = steps[rows]
         finals = np.flatnonzero(cells == cells[-1])
-        falls = np.flatnonzero(np.diff(own) < 0)
+        falls = np.flatnonzero(np.diff(row_steps) < 0)
         disagree = not np.allclose(values[rows[finals]], values[rows[-1]], rtol=1e-6, atol=0)
         ended_alike = np.isin(finals[:-1], falls).any()
         repeated = disagree and bool(ended_alike or not is_log)
-        kept = np.flatnonzero(own <= np.minimum.accumulate(own[::-1])[::-1])
+        kept = np.flatnonzero(row_steps <= np.minimum.accumulate(row_steps[::-1])[::-1])
         kept = kept[~pd.Series(cells[kept]).duplicated(keep="last").to_numpy()]
         restarted = not np.isin(values[rows], values[rows[kept]]).all()
         if not is_log and len(falls) > max(2, len(rows) / 3):  # The rows are in no order.
@@ -125,55 +131,60 @@ def _taken(curve: _Curve, take: str | None, higher_is_better: bool) -> _Score:
     return _Score(value, curve.values[-1], curve.rows[-1], count, len(curve.values), best, is_flat)
 
 
-def _matched(curve: _Curve, guide: _Curve, found: Axes, request: Request) -> tuple[Any, Any]:
+def _matched(
+    curve: _Curve, guide: _Curve, run_axes: Axes, request: TableRequest
+) -> tuple[np.ndarray, np.ndarray]:
     """The positions, in each curve, of the values that belong together."""
     counts = len(curve.steps), len(guide.steps)
     if request.take == "last" or min(counts) < 2:
-        return (np.full(min(1, *counts), -1),) * 2
+        last = np.full(min(1, *counts), -1)
+        return last, last
     _, ours, theirs = np.intersect1d(curve.steps, guide.steps, return_indices=True)
-    if found.steps and len(ours):
+    if run_axes.steps and len(ours):
         return ours, theirs
     if counts[0] != counts[1]:
         raise InputError(
             f"A run has {counts[0]} scores and {counts[1]} values of {request.select}, and no step "
             "says which belong together. Log both with the same step or epoch."
         )
-    return (np.arange(counts[0]),) * 2
+    positions = np.arange(counts[0])
+    return positions, positions
 
 
 def _selected(
-    trials: Sequence[tuple[_Curve, _Curve]], found: Axes, request: Request, rises: bool
+    trials: Sequence[tuple[_Curve, _Curve]], run_axes: Axes, request: TableRequest, rises: bool
 ) -> _Score | None:
     """The score at the best of the steps that have both values, or else at the best trial's end."""
-    offers = list[float]()
+    guide_values = list[float]()
     scores = list[_Score]()
     for curve, guide in trials:
-        ours, theirs = _matched(curve, guide, found, request)
-        offers += guide.values[theirs].tolist()
+        ours, theirs = _matched(curve, guide, run_axes, request)
+        guide_values += guide.values[theirs].tolist()
         scores += [
             _Score(curve.values[k], curve.values[-1], curve.rows[-1], curve.counts[k], 0)
             for k in ours
         ]
     if not scores:
         return None
-    chosen = scores[best := _best(np.array(offers), rises)]
+    best = _best(np.array(guide_values), rises)
+    chosen = scores[best]
     return chosen._replace(
-        value=np.nan if np.isnan(offers[best]) else chosen.value, points=len(scores)
+        value=np.nan if np.isnan(guide_values[best]) else chosen.value, points=len(scores)
     )
 
 
-def _true_keys(rows: ArmRows, request: Request) -> ArmRows:
-    """Beside seeds, a column of steps or of items is no key, though the user paired by it."""
+def _true_keys(rows: ArmRows, request: TableRequest) -> ArmRows:
+    """Drop the keys that count steps or test items within a seed, even if the user gave them."""
     columns = [rows.table.column(key) for key in rows.keys]
 
     def is_within_runs(column: Column) -> bool:
-        others = [own for own in columns if own is not column and own.distinct()[1:]]
+        others = [other for other in columns if other is not column and other.distinct()[1:]]
         known = "|".join([names.SEED, names.PAIR, names.FOLD, names.REPEAT, names.DATA_SET])
         if not others or column.name == request.across or names.is_a(known, column.name):
             return False
         if axes.is_step(column) or names.is_a(names.ITEM, column.name):
             return any(
-                not (axes.is_step(own) or names.is_a(names.ITEM, own.name)) for own in others
+                not (axes.is_step(other) or names.is_a(names.ITEM, other.name)) for other in others
             )
         if column.numbers is None or names.is_a(names.SETTING, column.name):
             return False
@@ -183,11 +194,14 @@ def _true_keys(rows: ArmRows, request: Request) -> ArmRows:
     return rows._replace(keys=[c.name for c in columns if not is_within_runs(c)])
 
 
-def _require_one_try(rows: ArmRows, found: Axes, curves: Sequence[_Curve]) -> None:
-    """A few runs may have been started again. If most end twice, their rows are something else."""
+def _require_one_try(rows: ArmRows, run_axes: Axes, curves: Sequence[_Curve]) -> None:
+    """Raise if most runs have several scores for their last step.
+
+    A few such runs may have been restarted. If most are like that, a column is missing.
+    """
     twice = [curve.rows[-1] for curve in curves if curve.repeated]
     if 2 * len(twice) > len(curves):
-        tries = [c for c in found.varying if names.is_a(names.RESTART, c.name)]
+        tries = [c for c in run_axes.varying if names.is_a(names.RESTART, c.name)]
         ways = [
             Way("To keep the later ones, pass {}.", {"where": {c.name: c.distinct()[-1]}})
             for c in tries
@@ -203,66 +217,83 @@ def _require_one_try(rows: ArmRows, found: Axes, curves: Sequence[_Curve]) -> No
 def _ending_blank(
     curves: Sequence[_Curve], trials: Sequence[np.ndarray], steps: np.ndarray
 ) -> list[_Curve]:
-    """pandas writes NaN as a blank. So a run has failed if it has as many rows at its last step as
-    the runs that are scored there, but no score."""
+    """Add a final NaN to the curve of each run whose last score is blank.
+
+    pandas writes NaN as a blank. So a run has failed if it has as many rows at its last step as
+    the runs that are scored there, but no score.
+    """
     reached: collections.Counter[int] = collections.Counter()
     usual = collections.defaultdict(list)
-    for curve, own in zip(curves, trials, strict=True):
-        places, counts = np.unique(steps[own], return_counts=True)
+    for curve, rows in zip(curves, trials, strict=True):
+        places, counts = np.unique(steps[rows], return_counts=True)
         reached.update(places.tolist())
         is_scored = np.isin(places, curve.steps)
         for place, count in zip(places[is_scored].tolist(), counts[is_scored], strict=True):
             usual[place].append(count)
     ended = []
-    for curve, own in zip(curves, trials, strict=True):
-        last = -1 if curve.restarted else int(np.argmax(steps[own]))
-        end = int(steps[own[last]])
+    for curve, rows in zip(curves, trials, strict=True):
+        last = -1 if curve.restarted else int(np.argmax(steps[rows]))
+        end = int(steps[rows[last]])
         is_due = len(curve.steps) and end > curve.steps[-1] and 3 * len(usual[end]) >= reached[end]
-        if is_due and np.count_nonzero(steps[own] == end) >= min(usual[end]):
+        if is_due and np.count_nonzero(steps[rows] == end) >= min(usual[end]):
             curve = curve._replace(
                 steps=np.append(curve.steps, end),
                 values=np.append(curve.values, np.nan),
-                rows=np.append(curve.rows, own[last]),
+                rows=np.append(curve.rows, rows[last]),
                 counts=np.append(curve.counts, curve.counts[-1]),
             )
         ended.append(curve)
     return ended
 
 
-def _reading(found: Axes, scores: Sequence[_Score], request: Request, rises: bool) -> str:
-    points = max(one.points for one in scores)
-    items = max(one.items for one in scores)
-    what = " and ".join(
-        ["settings"] * bool(found.settings) + ["steps"] * (bool(found.steps) or not found.settings)
-    )
-    parts = [f"the {request.take or 'last'} of {points} steps"] * (points > 1)
+def _reading(run_axes: Axes, scores: Sequence[_Score], request: TableRequest, rises: bool) -> str:
+    points = max(score.points for score in scores)
+    items = max(score.items for score in scores)
+    if run_axes.settings and run_axes.steps:
+        what = "settings and steps"
+    else:
+        what = "settings" if run_axes.settings else "steps"
+    parts = [f"the {request.take or 'last'} of {points} steps"] if points > 1 else []
     if request.select:
         parts = [
             f"the best of {points} {what}, by the {'highest' if rises else 'lowest'} "
             f"{request.select}"
         ]
-    elif moving := [c.name for c in found.varying if names.is_a(names.SETTING, c.name)]:
+    elif moving := [c.name for c in run_axes.varying if names.is_a(names.SETTING, c.name)]:
         parts = [f"{part}, over which {listing(moving)} changes" for part in parts]
-    if request.take == "mean" and not found.steps:
+    if request.take == "mean" and not run_axes.steps:
         parts = []
-    return ", ".join(parts + [f"the mean of {items} items"] * bool(found.items))
+    if run_axes.items:
+        parts.append(f"the mean of {items} items")
+    return ", ".join(parts)
 
 
-def _with_scores(rows: ArmRows, found: Axes, scores: Sequence[_Score], request: Request) -> ArmRows:
+def _with_scores(
+    rows: ArmRows, run_axes: Axes, scores: Sequence[_Score], request: TableRequest
+) -> ArmRows:
     """A row for each run, with the columns that describe it as a whole."""
     values, last, picked, items, points, best, settled = map(np.array, zip(*scores, strict=True))
     table = rows.table.select(picked)
-    steps = {column.name for column in found.steps}
-    gone = {c.name for c in found.varying if c.is_numeric and c.name not in steps}
-    gone |= {c.name for c in (*found.settings, *found.items)}
-    own = table.column(rows.scores)._replace(given=pd.Series(values), numbers=values, faults=None)
-    added = {ITEMS: items} if found.items else {}
-    if request.take == "best" or (request.select and table.column(request.select).name == own.name):
+    steps = {column.name for column in run_axes.steps}
+    gone = {c.name for c in run_axes.varying if c.is_numeric and c.name not in steps}
+    gone |= {c.name for c in (*run_axes.settings, *run_axes.items)}
+    score_column = table.column(rows.scores)._replace(
+        given=pd.Series(values), numbers=values, faults=None
+    )
+    added = {ITEMS: items} if run_axes.items else {}
+    if request.take == "best" or (
+        request.select and table.column(request.select).name == score_column.name
+    ):
         added[LAST] = last
     if points.max() > 1 and not request.select:
         added[SETTLED] = settled.astype(float)
-        added |= {} if request.take else {BEST: best}
-    columns = [own if c.name == own.name else c for c in table.columns if c.name not in gone]
+        if not request.take:
+            added[BEST] = best
+    columns = [
+        score_column if c.name == score_column.name else c
+        for c in table.columns
+        if c.name not in gone
+    ]
     columns += [Column.read(name, pd.Series(cells)) for name, cells in added.items()]
     return rows._replace(
         table=dataclasses.replace(table, columns=columns),
@@ -270,7 +301,7 @@ def _with_scores(rows: ArmRows, found: Axes, scores: Sequence[_Score], request: 
     )
 
 
-def reduced(rows: ArmRows, request: Request, higher_is_better: bool) -> ArmRows:
+def reduced(rows: ArmRows, request: TableRequest, higher_is_better: bool) -> ArmRows:
     """An arm's rows, one for each run. A run that failed has NaN."""
     table = rows.table
     is_log = isinstance(rows.table, Logs)
@@ -286,45 +317,47 @@ def reduced(rows: ArmRows, request: Request, higher_is_better: bool) -> ArmRows:
     values = rows.values()
     if run.max() + 1 == len(run) and not (is_log or request.take or request.select):
         return rows
-    found = axes.find(rows, run, request)
-    trial = axes.split_by(run, *found.settings)
-    items = axes.split_by(np.zeros(len(run), int), *found.items) if found.items else None
+    run_axes = axes.find(rows, run, request)
+    trial = axes.split_by(run, *run_axes.settings)
+    items = axes.split_by(np.zeros(len(run), int), *run_axes.items) if run_axes.items else None
     trials = _groups(trial)
 
-    def curves_of(own: np.ndarray) -> list[_Curve]:
-        if found.steps:
-            steps = _positions(found.steps, trial)
+    def curves_of(numbers: np.ndarray) -> list[_Curve]:
+        if run_axes.steps:
+            steps = _positions(run_axes.steps, trial)
         elif items is None and (is_log or request.take == "mean"):
-            logs = pd.factorize(table.lines)[0] * is_log
-            steps = np.asarray(pd.Series(~np.isnan(own)).groupby([trial, logs]).cumsum())
+            logs = pd.factorize(table.lines)[0] if is_log else np.zeros(len(run), int)
+            steps = np.asarray(pd.Series(~np.isnan(numbers)).groupby([trial, logs]).cumsum())
         else:
             steps = np.zeros(len(run), int)
-        made = [_curve(one, own, steps, items, is_log) for one in trials]
-        is_padded = rows.scores == rows.name or not found.steps
+        made = [_curve(trial_rows, numbers, steps, items, is_log) for trial_rows in trials]
+        is_padded = rows.scores == rows.name or not run_axes.steps
         return made if is_padded else _ending_blank(made, trials, steps)
 
-    if not (found.steps or is_log or request.take == "mean"):
-        cells = axes.split_by(trial, *found.items)
+    if not (run_axes.steps or is_log or request.take == "mean"):
+        cells = axes.split_by(trial, *run_axes.items)
         if cells.max() + 1 < len(cells) and not request.select:
             return rows  # Pairing names the seed that is repeated.
     curves = curves_of(values)
-    _require_one_try(rows, found, [curve for curve in curves if len(curve.steps)])
+    _require_one_try(rows, run_axes, [curve for curve in curves if len(curve.steps)])
     guides = curves_of(table.numbers(table.column(request.select))) if request.select else curves
     said = direction.says_higher(request.select or "")
     rises = higher_is_better if said is None else said
     scores = []
-    for own in _groups(run[[one[0] for one in trials]]):
-        pairs = [(curves[k], guides[k]) for k in own if len(curves[k].steps)]
+    first_rows = [trial_rows[0] for trial_rows in trials]
+    for run_trials in _groups(run[first_rows]):
+        pairs = [(curves[k], guides[k]) for k in run_trials if len(curves[k].steps)]
         score = _taken(pairs[0][0], request.take, higher_is_better) if pairs else None
         if request.select and pairs:
-            score = _selected(pairs, found, request, rises)
-        scores.append(score or _Score(np.nan, np.nan, trials[own[0]][-1], 0, 0))
-    result = _with_scores(rows, found, scores, request)
-    result = result._replace(reading=_reading(found, scores, request, rises))
+            score = _selected(pairs, run_axes, request, rises)
+        scores.append(score or _Score(np.nan, np.nan, trials[run_trials[0]][-1], 0, 0))
+    by_run = _with_scores(rows, run_axes, scores, request)
+    by_run = by_run._replace(reading=_reading(run_axes, scores, request, rises))
     again = [curve.rows[-1] for curve in curves if curve.restarted]
     note = (
         f"{table.source}: {rows.name} logs some steps again (seed "
         f"{listing(dict.fromkeys(rows.select(np.array(again, int)).labels()), 6)}), as after a "
         "restart. The later values count."
     )
-    return result._replace(table=result.table.noting(*[note] * bool(again)))
+    notes = [note] if again else []
+    return by_run._replace(table=by_run.table.noting(*notes))

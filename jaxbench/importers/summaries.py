@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbench.importers import names, roles
-from jaxbench.importers.roles import Request
+from jaxbench.importers.roles import TableRequest
 from jaxbench.spec import direction
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.tables.columns import Column
@@ -22,7 +22,7 @@ def _by_label(column: Column, pattern: str) -> np.ndarray:
 
 
 def _among_numbers(table: Table, column: Column) -> np.ndarray:
-    """In a column that counts seeds or steps, a word is no count. It must be a summary's."""
+    """The summary rows of a column that counts seeds or steps. Any other word in it is an error."""
     counts = _by_label(column, r"^\D*\d+( \d+)?$") & ~_by_label(column, _IN_A_LABEL)
     summary = _by_label(column, _IN_A_LABEL) | (column.labels() == column.name)  # A header again.
     strays = ~counts & ~summary & pd.notna(column.labels())
@@ -35,8 +35,8 @@ def _among_numbers(table: Table, column: Column) -> np.ndarray:
     return summary
 
 
-def left_out(table: Table, request: Request, is_log: bool = False) -> Table:
-    """The table less its rows such as "mean", which is refused if that is what all rows are."""
+def left_out(table: Table, request: TableRequest, is_log: bool = False) -> Table:
+    """The table without summary rows such as "mean". It raises if there are no other rows."""
     seeds = [] if is_log else roles.seed_columns(table, request)
     first = table.columns[0]
     summary = np.zeros(len(table.lines), bool)
@@ -47,8 +47,8 @@ def left_out(table: Table, request: Request, is_log: bool = False) -> Table:
         if any(column is seed for seed in seeds) or names.is_a(names.STEP, column.name):
             summary |= _among_numbers(table, column)
         elif names.is_a(f"{names.DATA_SET}|{names.ITEM}|{names.FOLD}", column.name):
-            own = _by_label(column, exactly)
-            summary |= own & ~own.all()
+            is_statistic = _by_label(column, exactly)
+            summary |= is_statistic & ~is_statistic.all()
         elif column is first and column.is_numeric:
             summary |= _by_label(column, exactly)
         elif seeds:  # In a column of methods, "mean" or "max" may well be one.
@@ -63,4 +63,5 @@ def left_out(table: Table, request: Request, is_log: bool = False) -> Table:
             f"({listing(first.distinct(), 5)}), not runs. Give the score of every seed."
         )
     note = f"{table.source}: {table.where(summary)} holds a summary, not a run, and was left out."
-    return table.noting(*[note] * bool(summary.any())).select(~summary)
+    notes = [note] if summary.any() else []
+    return table.noting(*notes).select(~summary)

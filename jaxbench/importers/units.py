@@ -39,21 +39,25 @@ def _shared_seeds(parts: Collection[tuple[ArmRows, ArmRows]], terms: Terms) -> i
 
 def _of_seeds(arms: Sequence[ArmRows], seeds: list[str], terms: Terms) -> list[Compared]:
     """Each rival against the baseline, on each seed's mean over the tasks."""
-    found = []
+    by_rival = []
     for rival in arms[1:]:
         pair = pairing.by_seed(arms[0], rival)[:2]
         scores = [pairing.scores_of(runs, terms.keep_failed) for runs in pair]
         geometric = bool(np.nanmin(scores) > 0) and patterns.spans(scores, 10)
         baseline, idea = (luck.by_seed(runs, seeds, geometric) for runs in pair)
-        note = f"Each seed is one pair, of {'geometric ' * geometric}means over the tasks."
-        found.append(_with(comparisons.of_pair(baseline, idea, terms), [], note))
-    return found
+        means = "geometric means" if geometric else "means"
+        note = f"Each seed is one pair, of {means} over the tasks."
+        by_rival.append(_with(comparisons.of_pair(baseline, idea, terms), [], note))
+    return by_rival
 
 
 def compared(
     arms: Sequence[ArmRows], across: str | None, unit: str | None, terms: Terms
 ) -> list[Compared] | Mapping[str, Compared]:
-    """A comparison for each rival; or for one rival with seeds as the unit, one for each task."""
+    """One comparison for each rival.
+
+    With a single rival, and seeds as the unit, there is one comparison for each task instead.
+    """
     seeds = [] if terms.unpaired else luck.seed_keys(arms[0], across)
     is_shared = (
         bool(seeds)
@@ -63,19 +67,20 @@ def compared(
     )
     if across is None:
         if is_shared:
-            return [_with(one, [_SHARED]) for one in _of_seeds(arms, seeds, terms)]
+            return [_with(comparison, [_SHARED]) for comparison in _of_seeds(arms, seeds, terms)]
         return [comparisons.of_pair(arms[0], rival, terms) for rival in arms[1:]]
     parts = [pairing.by_data_set(arms[0], rival, across) for rival in arms[1:]]
-    count = min(_shared_seeds(own.values(), terms) for own in parts)
+    count = min(_shared_seeds(by_data_set.values(), terms) for by_data_set in parts)
     if unit == "seed" and count < 2:
         raise InputError("--unit seed needs the same seeds, two or more, on every data set.")
     # With too few data sets as well as seeds, the seeds still give each data set an interval.
     least = fewest_pairs(terms.alpha)
     is_usual = unit is None and len(parts) == 1 and (count >= least or len(parts[0]) < least)
     if count < 2 or not (unit == "seed" or is_usual or is_shared):
-        return [comparisons.of_means(own, terms) for own in parts]
-    findings = [_SHARED] * (is_shared and not is_usual)
+        return [comparisons.of_means(by_data_set, terms) for by_data_set in parts]
+    findings = [_SHARED] if is_shared and not is_usual else []
     if len(parts) > 1:
-        return [_with(one, findings) for one in _of_seeds(arms, seeds, terms)]
+        return [_with(comparison, findings) for comparison in _of_seeds(arms, seeds, terms)]
     cells = {name: comparisons.of_pair(*pair, terms) for name, pair in parts[0].items()}
-    return {k: _with(one, [], *(f.message for f in findings)) for k, one in cells.items()}
+    notes = [finding.message for finding in findings]
+    return {name: _with(comparison, [], *notes) for name, comparison in cells.items()}

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +9,13 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxbench.learners.learner import Batch
 from jaxbench.models.base import Forward, Tree
+from jaxbench.spec.counters import Array
 
 Loss = Callable[[Tree, Tree, Batch], tuple[jax.Array, Forward]]
 
 
 def _over_slices(
-    rows: int, count: int, visit: Callable[..., Any], carry: Tree
+    rows: int, count: int, visit: Callable[..., tuple[Tree, Tree]], carry: Tree
 ) -> tuple[Tree, list[Tree]]:
     """Scan `visit(size, carry, start)` over slices whose sizes differ by one row at most."""
     size, larger = divmod(rows, count)
@@ -44,21 +44,28 @@ def in_slices(loss: Loss, count: int) -> Loss:
 
     def sliced(params: Tree, state: Tree, batch: Batch) -> tuple[jax.Array, Forward]:
         rows = len(jax.tree.leaves(batch.x)[0])
-        if (slices := min(count, rows)) == 1:
+        slices = min(count, rows)
+        if slices == 1:
             return loss(params, state, batch)
         leaves, structure = jax.tree.flatten((params, batch.x, batch.y))
 
-        def on_slice(leaves: Any, state: Tree, size: int, start: jax.Array) -> Any:
-            own, *examples = jax.tree.unflatten(structure, leaves)
+        def on_slice(
+            leaves: list[jax.Array], state: Tree, size: int, start: jax.Array
+        ) -> tuple[jax.Array, Forward]:
+            slice_params, *examples = jax.tree.unflatten(structure, leaves)
             x, y = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, size), examples)
-            value, forward = loss(own, state, Batch(x, y, jax.random.fold_in(batch.key, start)))
+            value, forward = loss(
+                slice_params, state, Batch(x, y, jax.random.fold_in(batch.key, start))
+            )
             return value * (size / rows), forward
 
-        def summed(leaves: Any, state: Tree, moving: list[int]) -> Any:
+        def summed(
+            leaves: list[jax.Array], state: Tree, moving: list[int]
+        ) -> tuple[Array, Tree, list[jax.Array]]:
             """The loss, the state, and the gradients of the leaves at the positions `moving`."""
 
-            def visit(size: int, carry: Tree, start: jax.Array) -> Any:
-                def of(some: list[jax.Array]) -> Any:
+            def visit(size: int, carry: Tree, start: jax.Array) -> tuple[Tree, jax.Array]:
+                def of(some: list[jax.Array]) -> tuple[jax.Array, Forward]:
                     changed = dict(enumerate(leaves)) | dict(zip(moving, some, strict=True))
                     return on_slice(list(changed.values()), carry[0], size, start)
 
@@ -69,21 +76,21 @@ def in_slices(loss: Loss, count: int) -> Loss:
 
             zeros = [jnp.zeros_like(leaves[k]) for k in moving]
             (state, grads), values = _over_slices(rows, slices, visit, (state, zeros))
-            return sum(own.sum() for _, own in values), state, grads
+            return sum(stacked.sum() for _, stacked in values), state, grads
 
         @jax.custom_jvp
-        def total(leaves: Any, state: Tree) -> Any:
+        def total(leaves: list[jax.Array], state: Tree) -> tuple[jax.Array, Tree]:
             return summed(leaves, state, [])[:2]
 
         @functools.partial(total.defjvp, symbolic_zeros=True)
-        def _(primals: Any, tangents: Any) -> Any:
+        def _(primals: Tree, tangents: Tree) -> tuple[Tree, Tree]:
             moving = [k for k, t in enumerate(tangents[0]) if not isinstance(t, SymbolicZero)]
             value, state, grads = summed(*primals, moving)  # type: ignore[call-arg]
             terms = (jnp.sum(grad * tangents[0][k]) for k, grad in zip(moving, grads, strict=True))
             still = jax.tree.map(jax.custom_derivatives.zero_from_primal, state)
             return (value, state), (sum(terms, jnp.zeros_like(value)).astype(value.dtype), still)
 
-        def passes(size: int, state: Tree, start: jax.Array) -> Any:
+        def passes(size: int, state: Tree, start: jax.Array) -> tuple[Tree, Tree]:
             forward = on_slice(leaves, state, size, start)[1]
             return forward.state, (forward.outputs, forward.activations)
 

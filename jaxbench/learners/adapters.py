@@ -1,12 +1,11 @@
 """An arm's augmentation, initialisation and weight average, each from a learner to a learner."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxbench.learners.learner import Batch, Learner, Probes, Problem
+from jaxbench.learners.learner import Batch, Learner, LearnerState, Probes, Problem
 from jaxbench.models.base import Tree, Weights, same_structure
 from jaxbench.models.frozen import by_path
 from jaxbench.spec.errors import mistake
@@ -20,7 +19,9 @@ def outline(tree: Tree) -> str:
     leaves = jax.tree.leaves(tree)
     if not (leaves and all(hasattr(leaf, "shape") for leaf in leaves)):
         return "None" if tree is None else f"a {type(tree).__name__}"
-    shapes = ", ".join(str(leaf.shape) for leaf in leaves[:6]) + ", ..." * (len(leaves) > 6)
+    shapes = ", ".join(str(leaf.shape) for leaf in leaves[:6])
+    if len(leaves) > 6:
+        shapes += ", ..."
     return f"shape {shapes}" if leaves[0] is tree else f"a {type(tree).__name__} of shapes {shapes}"
 
 
@@ -30,14 +31,14 @@ def _has_broadcast(before: Tree, after: Tree, outputs: int) -> bool:
         return False
     for old, new in zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True):
         are_shares = old.dtype.kind in "iu" and new.shape[1:] == (*old.shape[1:], outputs)
-        cores = [[n for n in own.shape[1:] if n not in (1, len(new))] for own in (old, new)]
+        cores = [[n for n in targets.shape[1:] if n not in (1, len(new))] for targets in (old, new)]
         if new.shape[1:] != old.shape[1:] and cores[0] == cores[1] and not are_shares:
             return True
     return False
 
 
 def augmented(
-    inner: Learner, augment: Callable[[jax.Array, Tree, Tree], Any], outputs: int
+    inner: Learner, augment: Callable[[jax.Array, Tree, Tree], Tree], outputs: int
 ) -> Learner:
     """`inner`, with `augment` on every training batch, those that it asks for included."""
 
@@ -63,7 +64,7 @@ def augmented(
     )
 
 
-def initialised(inner: Learner, init: Callable[[jax.Array, Tree], Any]) -> Learner:
+def initialised(inner: Learner, init: Callable[[jax.Array, Tree], Tree]) -> Learner:
     """`inner`, from what `init` makes of the seed's initial parameters."""
 
     def matched(made: Tree, like: Tree) -> Tree:
@@ -71,24 +72,22 @@ def initialised(inner: Learner, init: Callable[[jax.Array, Tree], Any]) -> Learn
 
         One whose place is frozen, and so holds None, is passed over.
         """
-        found = by_path(made)
+        given = by_path(made)
         leaves = []
         places = by_path(jax.tree.map(lambda leaf: 0, like, is_leaf=lambda leaf: leaf is None))
         for path, leaf in by_path(like).items():
-            if path not in found or jnp.shape(found[path]) != jnp.shape(leaf):
-                came = f"shape {jnp.shape(found[path])}" if path in found else "nothing"
+            if path not in given or jnp.shape(given[path]) != jnp.shape(leaf):
+                came = f"shape {jnp.shape(given[path])}" if path in given else "nothing"
                 expected = f"The model has shape {jnp.shape(leaf)} there. Return all its params."
                 raise mistake("init", init, f"{came} for {path!r}", expected)
-            leaves.append(jnp.asarray(found.pop(path), jnp.result_type(leaf)))
-        if extra := [
-            path
-            for path, leaf in found.items()
-            if getattr(leaf, "shape", ()) and path not in places
-        ]:
+            leaves.append(jnp.asarray(given.pop(path), jnp.result_type(leaf)))
+        arrays = [path for path, leaf in given.items() if getattr(leaf, "shape", ())]
+        extra = [path for path in arrays if path not in places]
+        if extra:
             raise mistake("init", init, f"a leaf {extra[0]!r}", "The model has none by that name.")
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
-    def start(problem: Problem, weights: Weights, key: jax.Array) -> Any:
+    def start(problem: Problem, weights: Weights, key: jax.Array) -> LearnerState:
         made = init(jax.random.fold_in(key, _OWN_KEY), weights.params)
         made = made if isinstance(made, Weights) else weights._replace(params=made)
         return inner.init(problem, Weights(*map(matched, made, weights)), key)
@@ -96,24 +95,32 @@ def initialised(inner: Learner, init: Callable[[jax.Array, Tree], Any]) -> Learn
     return inner._replace(init=start)
 
 
-def averaged(inner: Learner, decay: Any) -> Learner:
+def averaged(inner: Learner, decay: float | jax.Array) -> Learner:
     """`inner`, scored at a moving average of its weights and batch statistics.
 
     After n steps, the weights of step k have a share in proportion to `decay ** (n - k)`.
     """
 
-    def init(problem: Problem, weights: Weights, key: jax.Array) -> Any:
+    def init(problem: Problem, weights: Weights, key: jax.Array) -> LearnerState:
         state = inner.init(problem, weights, key)
         return state, inner.finish(problem, state)[0], jnp.zeros((), jnp.float32)
 
-    def step(problem: Problem, held: Any, batch: Batch, key: jax.Array) -> tuple[Any, Probes]:
-        state, probes = inner.step(problem, held[0], batch, key)
-        total = decay * held[2] + 1
+    def step(
+        problem: Problem, held: LearnerState, batch: Batch, key: jax.Array
+    ) -> tuple[LearnerState, Probes]:
+        state, average, total = held
+        state, probes = inner.step(problem, state, batch, key)
+        total = decay * total + 1
 
         def blend(mean: jax.Array, new: jax.Array) -> jax.Array:
             inexact = jnp.issubdtype(jnp.result_type(new), jnp.inexact)
             return (mean + (new - mean) / total).astype(jnp.result_type(new)) if inexact else new
 
-        return (state, jax.tree.map(blend, held[1], inner.finish(problem, state)[0]), total), probes
+        average = jax.tree.map(blend, average, inner.finish(problem, state)[0])
+        return (state, average, total), probes
 
-    return Learner(init, step, lambda problem, held: (held[1], inner.finish(problem, held[0])[1]))
+    def finish(problem: Problem, held: LearnerState) -> tuple[Weights, Probes]:
+        state, average, _ = held
+        return average, inner.finish(problem, state)[1]
+
+    return Learner(init, step, finish)

@@ -9,15 +9,17 @@ import inspect
 import itertools
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
+
+T = TypeVar("T")
 
 _USUAL = (("value", "grad", "value_fn"), ("grad_fn",))
 """All that line searches and SAM take."""
 
 
-def _declared(update: Callable[..., Any], offered: Sequence[str]) -> list[str]:
+def _declared(update: Callable[..., object], offered: Sequence[str]) -> list[str]:
     """Those of `offered` that the signature of `update` admits."""
     parameters = inspect.signature(update, follow_wrapped=False).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -38,13 +40,13 @@ def _frames(error: Exception) -> list[str]:
 
 
 def call_update(
-    update: Callable[..., Any], arguments: Sequence[Any], extras: Mapping[str, Any]
-) -> Any:
+    update: Callable[..., T], arguments: Sequence[object], extras: Mapping[str, object]
+) -> T:
     """`update(*arguments, **extras)`, less the extras that it rejects."""
     names = _declared(update, list(extras))
     failures = list[Exception]()
 
-    def call(chosen: Sequence[str]) -> Any:
+    def call(chosen: Sequence[str]) -> T:
         return update(*arguments, **{name: extras[name] for name in chosen})
 
     def traces(chosen: Sequence[str]) -> bool:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from jaxbench.learners.learner import Problem
-from jaxbench.models.base import Weights
+from jaxbench.models.base import Tree, Weights
 
 Axes: TypeAlias = tuple[int, ...]
 
@@ -41,8 +41,13 @@ class _Value(NamedTuple):
     layers: frozenset[int] = frozenset()
 
 
+def _shape(variable: Any) -> tuple[int, ...]:
+    """The shape of a variable in a traced program."""
+    return tuple(variable.aval.shape)
+
+
 def _reshaped(axes: Sequence[Axes], old: Sequence[int], new: Sequence[int]) -> list[Axes]:
-    """Each old axis goes to the new one in which it starts."""
+    """Where a reshape puts a parameter's axes: each goes to the new axis in which it starts."""
     ends = list(itertools.accumulate(new, lambda a, b: a * b))
     placed: list[Axes] = [() for _ in new]
     for position, held in enumerate(axes if new else ()):
@@ -52,9 +57,9 @@ def _reshaped(axes: Sequence[Axes], old: Sequence[int], new: Sequence[int]) -> l
     return placed
 
 
-def _moved(axes: Sequence[Axes], equation: Any, old: Sequence[int]) -> Sequence[Axes]:
+def _moved(axes: Sequence[Axes], equation: core.JaxprEqn, old: Sequence[int]) -> Sequence[Axes]:
     """Where an operation on parameters alone puts their axes."""
-    new = equation.outvars[0].aval.shape
+    new = _shape(equation.outvars[0])
     if equation.primitive.name == "transpose":
         return [axes[k] for k in equation.params["permutation"]]
     if equation.primitive.name == "broadcast_in_dim":
@@ -64,7 +69,7 @@ def _moved(axes: Sequence[Axes], equation: Any, old: Sequence[int]) -> Sequence[
     return axes if keeps_axes else _reshaped(axes, old, new)
 
 
-def _roles(equation: Any, side: int, rank: int) -> tuple[list[int], list[int]]:
+def _roles(equation: core.JaxprEqn, side: int, rank: int) -> tuple[list[int], list[int]]:
     """The axes of one operand of a product that are summed over, and those that are written."""
     numbers = equation.params["dimension_numbers"]
     if equation.primitive.name == "conv_general_dilated":
@@ -83,7 +88,7 @@ class _Follower:
         self.embeddings: set[int] = set()
         self._inputs_are_tokens = inputs_are_tokens
 
-    def _layer(self, equation: Any, values: Sequence[_Value], side: int) -> _Value:
+    def _layer(self, equation: core.JaxprEqn, values: Sequence[_Value], side: int) -> _Value:
         weight = values[side]
         other = values[1 - side]
         for leaf, axes in weight.parameters.items():
@@ -94,12 +99,15 @@ class _Follower:
             self.embeddings.update(weight.parameters)
         return _Value(is_data=True, layers=frozenset(weight.parameters))
 
-    def _nested(self, equation: Any, inner: Any, values: Sequence[_Value]) -> list[_Value]:
-        """A call, a branch or a loop's body. It takes the last of the operands."""
+    def _nested(
+        self, equation: core.JaxprEqn, inner: core.Jaxpr, values: Sequence[_Value]
+    ) -> list[_Value]:
+        """Follow the program inside a call, a branch or a loop. Its inputs are the last
+        operands."""
         count = len(inner.invars)
         given = list(values[len(values) - count :]) if count <= len(values) else [_Value()] * count
         for k, (value, variable) in enumerate(zip(given, inner.invars, strict=True)):
-            rank = len(variable.aval.shape)  # A scan takes the first axis off what it loops over.
+            rank = len(_shape(variable))  # A scan takes the first axis off what it loops over.
             sliced = {leaf: axes[len(axes) - rank :] for leaf, axes in value.parameters.items()}
             given[k] = value._replace(parameters=sliced)
         results = self.follow(inner, given)
@@ -107,15 +115,16 @@ class _Follower:
             return [value._replace(parameters={}) for value in results]
         return results
 
-    def _results(self, equation: Any, values: Sequence[_Value]) -> list[_Value]:
+    def _results(self, equation: core.JaxprEqn, values: Sequence[_Value]) -> list[_Value]:
         name = equation.primitive.name
         count = len(equation.outvars)
         kinds = (core.Jaxpr, core.ClosedJaxpr)
         programs = [
             p for p in jax.tree.leaves(list(equation.params.values())) if isinstance(p, kinds)
         ]
-        bodies = [getattr(program, "jaxpr", program) for program in programs]
-        if bodies := [body for body in bodies if len(body.outvars) == count]:
+        bodies = [p.jaxpr if isinstance(p, core.ClosedJaxpr) else p for p in programs]
+        bodies = [body for body in bodies if len(body.outvars) == count]
+        if bodies:
             return [self._nested(equation, body, values) for body in bodies][-1]
         is_weight = [bool(value.parameters) for value in values]
         if name in ("dot_general", "conv_general_dilated") and sum(is_weight) == 1:
@@ -127,17 +136,17 @@ class _Follower:
             layers = frozenset[int]().union(*(value.layers for value in values))
             return [_Value(is_data=True, layers=layers)] * count
         parameters = {
-            leaf: _moved(axes, equation, variable.aval.shape)
+            leaf: _moved(axes, equation, _shape(variable))
             for value, variable in zip(values, equation.invars, strict=True)
             for leaf, axes in value.parameters.items()
         }
         return [_Value(parameters)] * count
 
-    def follow(self, program: Any, given: Sequence[_Value]) -> list[_Value]:
+    def follow(self, program: core.Jaxpr, given: Sequence[_Value]) -> list[_Value]:
         """What is known of the program's results, from what is known of its arguments."""
         known = dict(zip(program.invars, given, strict=True))
 
-        def read(variable: Any) -> _Value:
+        def read(variable: core.Var | core.Literal) -> _Value:
             return _Value() if isinstance(variable, core.Literal) else known.get(variable, _Value())
 
         for equation in program.eqns:
@@ -156,13 +165,13 @@ def hidden_matrices(problem: Problem, weights: Weights) -> list[Matrix | None]:
     x = jax.tree.map(lambda rows: rows[:2], problem.validation[0])
     inputs = jax.tree.leaves(x)
 
-    def predict(params: Any, x: Any) -> Any:
+    def predict(params: Tree, x: Tree) -> Tree:
         return problem.predict(weights._replace(params=params), x)
 
     given = [_Value({k: [(a,) for a in range(jnp.ndim(leaf))]}) for k, leaf in enumerate(leaves)]
-    follower = _Follower(all(jnp.issubdtype(one.dtype, jnp.integer) for one in inputs))
+    follower = _Follower(all(jnp.issubdtype(array.dtype, jnp.integer) for array in inputs))
     program = jax.make_jaxpr(predict)(weights.params, x).jaxpr
     outputs = follower.follow(program, given + [_Value(is_data=True)] * len(inputs))
     others = follower.embeddings.union(*(value.layers for value in outputs))
-    matrices = {k: one for k, one in follower.matrices.items() if k not in others and all(one)}
+    matrices = {k: axes for k, axes in follower.matrices.items() if k not in others and all(axes)}
     return [matrices.get(k) for k in range(len(leaves))]

@@ -1,13 +1,16 @@
 """The protocol that the engine trains by: three pure functions, and the problem they work on."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 
 from jaxbench.models.base import Forward, Tree, Weights
 
-Probes: TypeAlias = Mapping[str, Any]
+LearnerState: TypeAlias = Tree
+"""The pytree that a learner carries from step to step. Only that learner knows its layout."""
+
+Probes: TypeAlias = Mapping[str, Tree]
 """Named arrays that a run records."""
 
 
@@ -40,9 +43,9 @@ class Problem(NamedTuple):
     ...     return jax.grad(problem.loss, has_aux=True)(*weights, problem.batch(step))[0]
     """
 
-    loss: Callable[[Any, Any, Batch], tuple[jax.Array, Forward]]
+    loss: Callable[[Tree, Tree, Batch], tuple[jax.Array, Forward]]
     predict: Callable[[Weights, Tree], Tree]
-    batch: Callable[[Any], Batch]
+    batch: Callable[[int | jax.Array], Batch]
     validation: tuple[Tree, Tree]
     validation_loss: Callable[[Weights], jax.Array]
     steps: int
@@ -67,6 +70,6 @@ class Learner(NamedTuple):
     (1, 2)
     """
 
-    init: Callable[[Problem, Weights, jax.Array], Any]
-    step: Callable[[Problem, Any, Batch, jax.Array], tuple[Any, Probes]]
-    finish: Callable[[Problem, Any], tuple[Weights, Probes]]
+    init: Callable[[Problem, Weights, jax.Array], LearnerState]
+    step: Callable[[Problem, LearnerState, Batch, jax.Array], tuple[LearnerState, Probes]]
+    finish: Callable[[Problem, LearnerState], tuple[Weights, Probes]]

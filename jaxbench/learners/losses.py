@@ -24,7 +24,7 @@ class Offers(NamedTuple):
     key: jax.Array
 
 
-def scalar(role: str, function: object, value: Any) -> jax.Array:
+def scalar(role: str, function: object, value: Tree) -> jax.Array:
     """`value`, which `function` returned, as one number."""
     if not (isinstance(value, int | float) or getattr(value, "shape", None) == ()):
         raise mistake(role, function, outline(value), "Reduce it to one number.")
@@ -32,13 +32,16 @@ def scalar(role: str, function: object, value: Any) -> jax.Array:
 
 
 def evaluate(
-    role: str, function: Callable[..., Any], offers: Offers, own: Mapping[str, Any] | None = None
+    role: str,
+    function: Callable[..., Any],
+    offers: Offers,
+    settings: Mapping[str, object] | None = None,
 ) -> jax.Array:
-    """The value of a loss or a metric that has the knobs `own`."""
+    """The value of a loss or a metric that is given these `settings` of its knobs."""
 
-    def value(y: Tree) -> Any:
+    def value(y: Tree) -> Tree:
         offered = offers._replace(y=y)._asdict()
-        named = knobs.score_receiver(role, function).arguments(own or {}, offered)
+        named = knobs.score_receiver(role, function).arguments(settings or {}, offered)
         return function(*(() if knobs.calls_model(function) else (offers.outputs, y)), **named)
 
     if not metrics.is_built_in(function) and probing.broadcasts(value, offers.y):

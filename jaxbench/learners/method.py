@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxbench.learners import adapters, losses, optim
-from jaxbench.learners.learner import Learner
+from jaxbench.learners.learner import Learner, Probes
 from jaxbench.learners.tracers import Modes, Positive
 from jaxbench.models import resolve
 from jaxbench.models.base import Model, Tree
@@ -99,7 +99,8 @@ class Method:
 
     def budget(self, default: Budget, rows: int) -> Budget:
         """The arm's own budget, on a track with a `default` one and `rows` training examples."""
-        if (batch := self._setting("batch_size", {})) is None:
+        batch = self._setting("batch_size", {})
+        if batch is None:
             return default
         require_count("The batch size", batch)
         return default.in_batches_of(min(batch, rows))
@@ -129,8 +130,8 @@ class Method:
 
     def loss(self, traced: Traced, default: Callable[..., Any], offers: losses.Offers) -> jax.Array:
         """What the arm trains on, on a track whose own loss is `default`."""
-        own = self._arguments("loss", traced, **offers._asdict()) if self.arm.loss else {}
-        return losses.evaluate("loss", self.arm.loss or default, offers, own)
+        settings = self._arguments("loss", traced, **offers._asdict()) if self.arm.loss else {}
+        return losses.evaluate("loss", self.arm.loss or default, offers, settings)
 
     def penalty(self, traced: Traced, params: Tree, activations: Tree) -> jax.Array | float:
         """What the arm adds to the training loss."""
@@ -140,9 +141,12 @@ class Method:
         return losses.scalar("penalty", self.arm.penalty, value)
 
 
-def as_learner(make: Callable[[], object], probe: Callable[..., Any] | None = None) -> Learner:
+def as_learner(
+    make: Callable[[], object], probe: Callable[[optim.Step], Probes] | None = None
+) -> Learner:
     """What an arm's optimizer function makes, as a learner."""
-    if isinstance(made := make(), Learner):
+    made = make()
+    if isinstance(made, Learner):
         return made
     if not (hasattr(made, "init") and hasattr(made, "update")):
         expected = "Return an optax transform, such as optax.adam(lr), or a jb.Learner."

@@ -5,16 +5,15 @@ optax's version orthogonalises every matrix, embeddings and the head too, and no
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from jaxbench.learners.layers import Matrix, hidden_matrices
-from jaxbench.learners.learner import Batch, Learner, Probes, Problem
+from jaxbench.learners.learner import Batch, Learner, LearnerState, Probes, Problem
 from jaxbench.learners.optim import from_optax
-from jaxbench.models.base import Weights
+from jaxbench.models.base import Tree, Weights
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
@@ -22,7 +21,7 @@ _ADAMS_SIZE = 0.2
 """About the root mean square of Adam's update. Matching it lets both groups share a step size."""
 
 
-def matrices_only(params: Any) -> Any:
+def matrices_only(params: Tree) -> Tree:
     """A mask that leaves out biases and the gains of normalisation layers.
 
     Equinox gives a convolution's bias axes of size 1.
@@ -46,12 +45,12 @@ def _orthogonalised(update: jax.Array, axes: Matrix) -> jax.Array:
     return x.reshape(moved.shape).transpose([order.index(k) for k in range(update.ndim)])
 
 
-def _direction(hidden: Sequence[Matrix | None], momentum: Any) -> optax.GradientTransformation:
-    def labels(params: Any) -> Any:
+def _direction(hidden: Sequence[Matrix | None], momentum: float) -> optax.GradientTransformation:
+    def labels(params: Tree) -> Tree:
         names = ["muon" if axes else "adam" for axes in hidden]
         return jax.tree.unflatten(jax.tree.structure(params), names)
 
-    def orthogonalise(updates: Any, _: Any) -> Any:
+    def orthogonalise(updates: Tree, _: Tree) -> Tree:
         leaves, structure = jax.tree.flatten(updates)
         return jax.tree.unflatten(structure, map(_orthogonalised, leaves, filter(None, hidden)))
 
@@ -59,7 +58,9 @@ def _direction(hidden: Sequence[Matrix | None], momentum: Any) -> optax.Gradient
     return optax.partition({"muon": of_hidden, "adam": optax.scale_by_adam()}, labels)
 
 
-def muon(learning_rate: Any, weight_decay: Any = 0.0, momentum: Any = 0.95) -> Learner:
+def muon(
+    learning_rate: optax.ScalarOrSchedule, weight_decay: float = 0.0, momentum: float = 0.95
+) -> Learner:
     """Muon for hidden dense layers and convolutions, and AdamW for all other parameters.
 
     Embeddings, the head and vectors are those others. They are told apart by how the model uses
@@ -82,13 +83,15 @@ def muon(learning_rate: Any, weight_decay: Any = 0.0, momentum: Any = 0.95) -> L
         )
         return from_optax(transform)
 
-    def init(problem: Problem, weights: Weights, key: jax.Array) -> Any:
+    def init(problem: Problem, weights: Weights, key: jax.Array) -> LearnerState:
         return learner(problem, weights).init(problem, weights, key)
 
-    def step(problem: Problem, state: Any, batch: Batch, key: jax.Array) -> tuple[Any, Probes]:
+    def step(
+        problem: Problem, state: LearnerState, batch: Batch, key: jax.Array
+    ) -> tuple[LearnerState, Probes]:
         return learner(problem, finish(problem, state)[0]).step(problem, state, batch, key)
 
-    def finish(problem: Problem, state: Any) -> tuple[Weights, Probes]:
+    def finish(problem: Problem, state: LearnerState) -> tuple[Weights, Probes]:
         return Weights(state.params, state.model), {}
 
     return Learner(init, step, finish)

@@ -1,7 +1,7 @@
 """Any optax transform as a `Learner`, including those that need more than gradients."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxbench.learners import states
 from jaxbench.learners.adapters import outline
 from jaxbench.learners.extras import call_update
 from jaxbench.learners.learner import Batch, Learner, Probes, Problem
-from jaxbench.models.base import Weights
+from jaxbench.models.base import Forward, Tree, Weights
 from jaxbench.spec.errors import InputError, debugging, mistake, silenced, user_traceback
 
 
@@ -22,37 +22,45 @@ class Step(NamedTuple):
     ...     return {"ratio": optax.tree.norm(step.updates) / optax.tree.norm(step.params)}
     """
 
-    params: Any
-    grads: Any
-    updates: Any
-    opt_state: Any
-    activations: Any
+    params: Tree
+    grads: Tree
+    updates: Tree
+    opt_state: Tree
+    activations: Tree
 
 
 class _State(NamedTuple):
-    params: Any
-    model: Any
-    optimizer: Any
+    params: Tree
+    model: Tree
+    optimizer: optax.OptState
 
 
-def _by_example(problem: Problem, weights: Weights, batch: Batch) -> Any:
+def _by_example(problem: Problem, weights: Weights, batch: Batch) -> Tree:
     """The gradient of each example's loss, along a new first axis."""
     x, y = jax.tree.map(lambda leaf: leaf[:, None], (batch.x, batch.y))
     each = Batch(x, y, jax.random.split(batch.key, len(jax.tree.leaves(x)[0])))
-    return jax.vmap(lambda one: jax.grad(problem.loss, has_aux=True)(*weights, one)[0])(each)
+    return jax.vmap(lambda example: jax.grad(problem.loss, has_aux=True)(*weights, example)[0])(
+        each
+    )
 
 
-def _update(transform: Any, arguments: tuple[Any, Any, Any], extras: dict[str, Any]) -> Any:
+def _update(
+    transform: optax.GradientTransformation,
+    arguments: tuple[Tree, optax.OptState, Tree],
+    extras: dict[str, object],
+) -> tuple[Tree, optax.OptState]:
     try:
         result = call_update(transform.update, arguments, extras)
     except (TypeError, ValueError) as error:
         ours = isinstance(error, jax.errors.JAXTypeError | InputError) or user_traceback(error)
-        if not (ours or debugging()) and (conflict := states.known_conflict(arguments[1])):
+        conflict = None if ours or debugging() else states.known_conflict(arguments[1])
+        if conflict:
             raise conflict from None
         raise
     if not (isinstance(result, tuple | list) and len(result) == 2):
         raise mistake("update", transform.update, outline(result), "Return (updates, state).")
-    return result
+    updates, state = result
+    return updates, state
 
 
 def from_optax(
@@ -91,10 +99,10 @@ def from_optax(
     def step(
         problem: Problem, state: _State, batch: Batch, key: jax.Array
     ) -> tuple[_State, Probes]:
-        def loss(params: Any) -> Any:
+        def loss(params: Tree) -> tuple[jax.Array, Forward]:
             return problem.loss(params, state.model, batch)
 
-        def value_fn(params: Any) -> jax.Array:
+        def value_fn(params: Tree) -> jax.Array:
             return loss(params)[0]
 
         params = state.params
@@ -103,7 +111,7 @@ def from_optax(
         if gradients:
             (value, forward), grads = jax.value_and_grad(loss, has_aux=True)(params)
         else:
-            (value, forward) = loss(params)
+            value, forward = loss(params)
             grads = jax.tree.map(jnp.zeros_like, params)
         extras = {
             "value": value,

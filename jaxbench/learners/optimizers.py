@@ -39,7 +39,10 @@ def _lookahead(learning_rate: float) -> Any:
     return _with_lookahead(optax.adam(learning_rate))
 
 
-WRAPPERS: dict[object, Callable[[Any], Any]] = {_sam: _with_sam, _lookahead: _with_lookahead}
+WRAPPERS: dict[object, Callable[[optax.GradientTransformation], optax.GradientTransformation]] = {
+    _sam: _with_sam,
+    _lookahead: _with_lookahead,
+}
 """The optimizers that go round another."""
 
 _RECIPES: dict[str, Callable[..., Any]] = {
@@ -56,7 +59,7 @@ _SECOND_KNOBS: dict[str, Axis] = {"weight_decay": log(1e-2, 1.0), "momentum": li
 """The first of these that an optimizer has."""
 
 
-def _is_optimizer(name: str, function: Any) -> bool:
+def _is_optimizer(name: str, function: object) -> bool:
     if name.startswith(("_", "scale")) or inspect.isclass(function) or not callable(function):
         return False
     parameters = list(parameters_of(function).values())
@@ -70,8 +73,10 @@ def _is_optimizer(name: str, function: Any) -> bool:
 def available() -> dict[str, Callable[..., Any]]:
     """Every optimizer that has a name."""
     offered = vars(optax.contrib) | vars(optax)
-    found = {name: function for name, function in offered.items() if _is_optimizer(name, function)}
-    return dict(sorted((found | _RECIPES).items()))
+    of_optax = {
+        name: function for name, function in offered.items() if _is_optimizer(name, function)
+    }
+    return dict(sorted((of_optax | _RECIPES).items()))
 
 
 def as_source(name: str) -> tuple[str, str]:
@@ -99,6 +104,7 @@ def named(name: str, second_knob: bool = False) -> Arm:
     # Where the step size is a multiplier or a cap, it defaults to 1 or to a line search.
     relative = step_size.default in (1.0, None)
     space: dict[str, Axis] = {step_size.name: log(0.3, 3.0) if relative else log(1e-3, 1e-2)}
-    if second_knob and (second := next((k for k in _SECOND_KNOBS if k in parameters), None)):
+    second = next((knob for knob in _SECOND_KNOBS if knob in parameters), None)
+    if second_knob and second:
         space[second] = _SECOND_KNOBS[second]
     return Arm(functions[key], space, name=key)

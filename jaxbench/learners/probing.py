@@ -18,12 +18,12 @@ def _squares(jaxpr: Any, rows: int) -> int:
     count = 0
     for eqn in jaxpr.eqns:
         count += sum(getattr(var.aval, "shape", ()).count(rows) > 1 for var in eqn.outvars)
-        inner = (one for one in jax.tree.leaves(list(eqn.params.values())) if hasattr(one, "eqns"))
-        count += sum(_squares(one, rows) for one in inner)
+        inner = jax.tree.leaves(list(eqn.params.values()))
+        count += sum(_squares(program, rows) for program in inner if hasattr(program, "eqns"))
     return count
 
 
-def broadcasts(value: Callable[[Tree], Any], y: Tree) -> bool:
+def broadcasts(value: Callable[[Tree], object], y: Tree) -> bool:
     """Whether `value(y)` sets a column against a vector, and so every row against every other.
 
     A pairwise loss does that on purpose, but then it goes on doing so when the targets are turned.
@@ -34,13 +34,14 @@ def broadcasts(value: Callable[[Tree], Any], y: Tree) -> bool:
         if not shape or shape[0] < 2 or shape[1:] not in ((), (1,)):
             continue
 
-        def squares(own: jax.Array, k: int = k, rows: int = shape[0]) -> int:
-            given = jax.tree.unflatten(structure, [*leaves[:k], own, *leaves[k + 1 :]])
+        def squares(targets: jax.Array, k: int = k, rows: int = shape[0]) -> int:
+            given = jax.tree.unflatten(structure, [*leaves[:k], targets, *leaves[k + 1 :]])
             return _squares(jax.make_jaxpr(lambda: value(given))(), rows)
 
         with contextlib.suppress(Exception):  # It may take only the shape that it was given.
             turned = leaf[:, 0] if shape[1:] else leaf[:, None]
-            if (before := squares(leaf)) and squares(turned) < before:
+            before = squares(leaf)
+            if before and squares(turned) < before:
                 return True
     return False
 
@@ -51,17 +52,17 @@ def is_a_mean(
     """Whether `value(model, x, y)` is the mean of its values on each row, for arrays like these."""
     rng = np.random.default_rng(0)
 
-    def drawn(like: Any) -> jax.Array:
+    def drawn(like: jax.Array) -> jax.Array:
         return jnp.asarray(rng.uniform(0.1, 2, (_ROWS, *like.shape[1:])), like.dtype)
 
     def model(x: Tree, key: object = None) -> Tree:
         level = jnp.tanh(sum(a.reshape(len(a), -1).mean(axis=1) for a in jax.tree.leaves(x)))
-        return jax.tree.map(
-            lambda a: (level[:, None] ** jnp.arange(1, 1 + a.size // a.shape[0])).reshape(
-                -1, *a.shape[1:]
-            ),
-            outputs,
-        )
+
+        def powers(like: jax.Array) -> jax.Array:
+            exponents = jnp.arange(1, 1 + like.size // like.shape[0])
+            return (level[:, None] ** exponents).reshape(-1, *like.shape[1:])
+
+        return jax.tree.map(powers, outputs)
 
     with jax.ensure_compile_time_eval():
         rows = jax.tree.map(drawn, (x, y))

@@ -11,7 +11,9 @@ import optax
 
 from jaxbench.learners import optimizers
 from jaxbench.learners.muon import matrices_only
+from jaxbench.models.base import Tree
 from jaxbench.spec import experiment, knobs
+from jaxbench.spec.counters import Array
 from jaxbench.spec.errors import InputError, mistake
 from jaxbench.spec.experiment import Arm
 from jaxbench.spec.model import ModelSpec
@@ -28,21 +30,23 @@ def _warm_up_steps(steps: int) -> int:
     return max(1, round(WARM_UP * steps))
 
 
-def schedule(peak: Any, steps: int) -> Callable[[Any], Any]:
+def schedule(peak: float, steps: int) -> optax.Schedule:
     """A linear rise to `peak`, and then half a cosine down to zero. No step has a size of zero."""
     rising = _warm_up_steps(steps)
 
-    def step_size(count: Any) -> Any:
+    def step_size(count: Array) -> jax.Array:
         progress = jnp.clip((count + 1 - rising) / (steps + 1 - rising), 0, 1)
         return peak * jnp.minimum((count + 1) / rising, 1) * (1 + jnp.cos(jnp.pi * progress)) / 2
 
     return step_size
 
 
-def _decayed(transform: Any, step_size: Callable[[Any], Any], weight_decay: Any) -> Any:
+def _decayed(
+    transform: optax.GradientTransformation, step_size: optax.Schedule, weight_decay: float
+) -> optax.GradientTransformation:
     """`transform`, with a decoupled decay of the matrices after it."""
 
-    def update(updates: Any, state: Any, params: Any, **_: Any) -> tuple[Any, Any]:
+    def update(updates: Tree, state: Tree, params: Tree, **_: object) -> tuple[Tree, Tree]:
         decay = optax.add_decayed_weights(-step_size(state.count) * weight_decay, matrices_only)
         updates, _state = decay.update(updates, decay.init(params), params)
         return updates, state._replace(count=state.count + 1)
@@ -52,9 +56,16 @@ def _decayed(transform: Any, step_size: Callable[[Any], Any], weight_decay: Any)
 
 
 def _round_optimizer(
-    make: Callable[..., Any], peak: Any, decay: Any, steps: int, settings: Mapping[str, Any]
-) -> Any:
-    """An optimizer that has a decay of its own, and can spare the vectors from it, uses that."""
+    make: Callable[..., optax.GradientTransformation],
+    peak: float,
+    decay: float,
+    steps: int,
+    settings: Mapping[str, object],
+) -> optax.GradientTransformation:
+    """The optimizer `make` with the standard schedule and weight decay.
+
+    If it has a weight decay of its own that can spare the vectors, that one is used.
+    """
     taken = knobs.parameters_of(make)
     step_size = schedule(peak, steps)
     if make in optimizers.WRAPPERS:
@@ -74,7 +85,7 @@ def _round_optimizer(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Recipe:
+class _StandardOptimizer:
     """An arm's optimizer function. It takes the recipe's knobs, and those of what it wraps."""
 
     inner: Callable[..., Any]
@@ -83,7 +94,9 @@ class _Recipe:
     @property
     def __signature__(self) -> inspect.Signature:
         keyword = inspect.Parameter.KEYWORD_ONLY
-        theirs = list(knobs.parameters_of(self.inner).values())[not self.is_direction :]
+        theirs = list(knobs.parameters_of(self.inner).values())
+        if not self.is_direction:
+            theirs = theirs[1:]  # The first is the step size, which the recipe supplies.
         reserved = (*_OWN, "mask", "weight_decay_mask", "warmup_steps")
         passed_on = [
             parameter.replace(kind=keyword)
@@ -94,8 +107,8 @@ class _Recipe:
         return inspect.Signature([*(inspect.Parameter(name, keyword) for name in _OWN), *passed_on])
 
     def __call__(
-        self, *, learning_rate: Any, weight_decay: Any, steps: int, **settings: Any
-    ) -> Any:
+        self, *, learning_rate: float, weight_decay: float, steps: int, **settings: object
+    ) -> optax.GradientTransformation:
         if not self.is_direction:
             return _round_optimizer(self.inner, learning_rate, weight_decay, steps, settings)
         length = {"steps": steps} if "steps" in knobs.parameters_of(self.inner) else {}
@@ -110,10 +123,12 @@ class _Recipe:
         )
 
 
-def _goes_downhill(recipe: _Recipe, space: Space) -> bool | None:
+def _goes_downhill(recipe: _StandardOptimizer, space: Space) -> bool | None:
     """Whether its steps go against a steady gradient; None if it needs more than that to step."""
     values = {k: axis[0] if isinstance(axis, tuple) else axis.low for k, axis in space.items()}
-    taken = {name: values[name] for name in values.keys() & recipe.__signature__.parameters}
+    taken: dict[str, Any] = {
+        name: values[name] for name in values.keys() & recipe.__signature__.parameters
+    }
     params = {"kernel": jnp.eye(2)}
 
     def travelled() -> jax.Array:
@@ -160,7 +175,7 @@ def standard(
     if isinstance(optimizer, str) or any(optimizer is function for function in functions):
         named = optimizers.named(optimizer if isinstance(optimizer, str) else functions[optimizer])
         (step_size,) = (named.space or {}).values()
-        recipe = _Recipe(named.optimizer, is_direction=False)
+        recipe = _StandardOptimizer(named.optimizer, is_direction=False)
         name = str(named.name)
     elif taken := {"learning_rate", "lr", "step_size"}.intersection(knobs.parameters_of(optimizer)):
         raise InputError(
@@ -168,7 +183,7 @@ def standard(
             "Leave that out, as optax.scale_by_adam does, or use jb.Arm."
         )
     else:
-        recipe = _Recipe(optimizer, is_direction=True)
+        recipe = _StandardOptimizer(optimizer, is_direction=True)
         name = knobs.name_of(optimizer, "idea").removeprefix("scale_by_")
     axes = {
         "learning_rate": step_size,
@@ -190,7 +205,7 @@ def standard(
 
 def is_standard(arm: Arm) -> bool:
     """Whether the arm's optimizer is that of a plain `jb.standard()`."""
-    return arm.optimizer == _Recipe(optax.adamw, is_direction=False)
+    return arm.optimizer == _StandardOptimizer(optax.adamw, is_direction=False)
 
 
 def in_place_of_optimizer(arm: Arm, model: ModelSpec) -> Arm:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +9,11 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from jaxbench.models.base import Tree, same_structure
+from jaxbench.spec.counters import Array
 from jaxbench.spec.errors import InputError
 
 
-def parts(state: Tree, *kinds: type) -> list[Any]:
+def parts(state: Tree, *kinds: type) -> list[Tree]:
     """The outermost parts of an optimizer's state that are of one of `kinds`."""
     leaves = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, kinds))
     return [leaf for leaf in leaves if isinstance(leaf, kinds)]
@@ -22,7 +22,7 @@ def parts(state: Tree, *kinds: type) -> list[Any]:
 def reseeded(state: Tree, key: jax.Array) -> Tree:
     """Mix `key` into any random keys in `state`, which would otherwise repeat on every seed."""
 
-    def mix(path: Any, leaf: Any) -> Any:
+    def mix(path: jax.tree_util.KeyPath, leaf: Array) -> Array:
         if not hasattr(leaf, "dtype"):
             return leaf
         typed = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
@@ -41,7 +41,7 @@ def _is_masked(node: object) -> bool:
     return isinstance(node, optax.MaskedNode)
 
 
-def _combined(combine: Callable[[Any, Any], Any], held: Tree, params: Tree) -> Tree:
+def _combined(combine: Callable[[jax.Array, jax.Array], Array], held: Tree, params: Tree) -> Tree:
     """`combine` on each leaf of `params` and its copy in `held`, which may be masked or flat."""
     if same_structure(held, params, _is_masked):
         shapes = jax.tree.map(

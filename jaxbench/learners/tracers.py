@@ -2,9 +2,16 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
 
 from jaxbench.spec.space import Config, is_number
+
+Operand: TypeAlias = Any
+"""What a traced knob is combined with, and what comes of it: a number, an array or a `Positive`."""
+
+Operator: TypeAlias = Callable[[Operand, Operand], Operand]
 
 
 class Modes(NamedTuple):
@@ -19,7 +26,7 @@ class Modes(NamedTuple):
     static: frozenset[str] = frozenset()
 
 
-def _bare(value: Any) -> Any:
+def _bare(value: Operand) -> Operand:
     return value.tracer if isinstance(value, Positive) else value
 
 
@@ -27,8 +34,8 @@ def _is_positive(value: object) -> bool:
     return isinstance(value, Positive) or (is_number(value) and value > 0)
 
 
-def _arithmetic(op: Callable[[Any, Any], Any], stays_positive: bool = True) -> tuple[Any, Any]:
-    def apply(a: Any, b: Any) -> Any:
+def _arithmetic(op: Operator, stays_positive: bool = True) -> tuple[Operator, Operator]:
+    def apply(a: Operand, b: Operand) -> Operand:
         result = op(_bare(a), _bare(b))
         return (
             Positive(result) if stays_positive and _is_positive(a) and _is_positive(b) else result
@@ -37,8 +44,8 @@ def _arithmetic(op: Callable[[Any, Any], Any], stays_positive: bool = True) -> t
     return apply, lambda a, b: apply(b, a)
 
 
-def _comparison(op: Callable[[Any, Any], Any]) -> Any:
-    def compare(value: "Positive", other: Any) -> Any:
+def _comparison(op: Operator) -> Operator:
+    def compare(value: "Positive", other: Operand) -> Operand:
         known = isinstance(other, int | float) and other <= 0
         return op(1, 0) if known else op(value.tracer, _bare(other))
 
@@ -55,16 +62,16 @@ class Positive:
 
     __array_ufunc__ = None  # NumPy scalars then defer to the reflected operators below.
 
-    def __init__(self, tracer: Any) -> None:
+    def __init__(self, tracer: jax.Array) -> None:
         self.tracer = tracer
 
     def __bool__(self) -> bool:
         return True
 
-    def __jax_array__(self) -> Any:
+    def __jax_array__(self) -> jax.Array:
         return self.tracer
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> jax.Array:
         return -self.tracer
 
     __add__, __radd__ = _arithmetic(operator.add)

@@ -18,16 +18,16 @@ class Weights(NamedTuple):
     (3,)
     """
 
-    params: Any
-    state: Any
+    params: Tree
+    state: Tree
 
 
 class Forward(NamedTuple):
     """What one pass through a model gives."""
 
     outputs: Tree
-    state: Any
-    activations: Any
+    state: Tree
+    activations: Tree
 
 
 class Apply(Protocol):
@@ -64,13 +64,13 @@ def mode_flags(names: Iterable[str], train: bool) -> dict[str, bool]:
     return {name: flags[name] for name in names if name in flags}
 
 
-def spread(call: Callable[..., Any], x: Tree) -> tuple[tuple[Tree, ...], Mapping[str, Tree]]:
+def spread(call: Callable[..., Tree], x: Tree) -> tuple[tuple[Tree, ...], Mapping[str, Tree]]:
     """`x` as the arguments of a module's `call`: whole, unless that takes several inputs."""
     needed = [
         name
-        for name, one in parameters_of(call).items()
-        if one.default is one.empty
-        and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+        for name, parameter in parameters_of(call).items()
+        if parameter.default is parameter.empty
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         and name not in ("key", "rngs", "state", *mode_flags([name], True))
     ]
     if len(needed) > 1 and isinstance(x, Mapping):

@@ -16,11 +16,12 @@ def _holds(kind: type, tree: Tree) -> list[Any]:
     return [node for node in nodes if isinstance(node, kind)]
 
 
-def adapt(construct: Callable[..., Any]) -> Model:
+def adapt(construct: Callable[..., object]) -> Model:
     """`construct(key=...)` builds a module, which is called on one example at a time."""
 
     def checked(key: jax.Array) -> eqx.Module:
-        if not isinstance(module := construct(key=key), eqx.Module):
+        module = construct(key=key)
+        if not isinstance(module, eqx.Module):
             expected = "One that takes `key` must return an Equinox module."
             raise mistake("model function", construct, f"a {type(module).__name__}", expected)
         return module
@@ -41,13 +42,11 @@ def adapt(construct: Callable[..., Any]) -> Model:
         )
         state = jax.tree.unflatten(jax.tree.structure(build(key)[1]), weights.state)
 
-        def one(example: Tree, key: jax.Array) -> tuple[Tree, Tree]:
+        def on_example(example: Tree, key: jax.Array) -> tuple[Tree, Tree]:
             inputs, named = spread(module.__call__, example)
-            named = {
-                **named,
-                **mode_flags(names, train),
-                **({"key": key} if "key" in names else {}),
-            }
+            named = {**named, **mode_flags(names, train)}
+            if "key" in names:
+                named["key"] = key
             if stateful:
                 outputs, new = module(*inputs, state=state, **named)
                 return outputs, jax.tree.leaves(new)
@@ -55,7 +54,7 @@ def adapt(construct: Callable[..., Any]) -> Model:
 
         axis = next((norm.axis_name for norm in _holds(eqx.nn.BatchNorm, module)), "batch")
         keys = jax.random.split(key, len(jax.tree.leaves(x)[0]))
-        return Forward(*jax.vmap(one, out_axes=(0, None), axis_name=axis)(x, keys), {})
+        return Forward(*jax.vmap(on_example, out_axes=(0, None), axis_name=axis)(x, keys), {})
 
     return Model(init, apply)
 
@@ -68,17 +67,18 @@ def filtered(model: Model, stand_in: Callable[[], Model]) -> Model:
     """
 
     def kinds(key: jax.Array, x: Tree) -> list[tuple[bool, bool]]:
-        found: list[tuple[bool, bool]] = []
+        of_leaves: list[tuple[bool, bool]] = []
 
         def look() -> None:
             leaves = jax.tree.leaves(stand_in().init(key, x).params)
-            found.extend((eqx.is_array(leaf), eqx.is_inexact_array(leaf)) for leaf in leaves)
+            of_leaves.extend((eqx.is_array(leaf), eqx.is_inexact_array(leaf)) for leaf in leaves)
 
         jax.eval_shape(look)
-        return found
+        return of_leaves
 
     def init(key: jax.Array, x: Tree) -> Weights:
-        params, state = weights = model.init(key, x)
+        weights = model.init(key, x)
+        params, state = weights
         if not _holds(eqx.Module, params):
             return weights
         leaves, structure = jax.tree.flatten(params)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import flax.linen as nn
 import jax
 from flax.core import DenyList
+from flax.linen.module import InterceptorContext
 
 from jaxbench.models.base import Forward, Model, Tree, Weights, mode_flags, spread, state_path
 from jaxbench.spec.knobs import parameters_of
@@ -22,7 +23,13 @@ _FLAGS = ("deterministic", "use_running_average")
 _watching = threading.RLock()
 
 
-def _set_mode(train: bool, call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+def _set_mode(
+    train: bool,
+    call: Callable[..., T],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    context: InterceptorContext,
+) -> T:
     """Put a layer in the current mode, unless the model has switched it off.
 
     By flax's convention such a layer takes its flag as a field or in the call, but not as both.
@@ -36,18 +43,22 @@ def _set_mode(train: bool, call: Callable[..., Any], args: Any, kwargs: Any, con
     if flag not in signature.parameters:
         return call(*args, **kwargs)
     given = signature.bind_partial(*args, **kwargs)
-    own = getattr(layer, flag)
-    given.arguments[flag] = bool(given.arguments.get(flag) or own or not train)
+    field_value = getattr(layer, flag)
+    given.arguments[flag] = bool(given.arguments.get(flag) or field_value or not train)
     object.__setattr__(layer, flag, None)
     try:
         return call(*given.args, **given.kwargs)
     finally:
-        object.__setattr__(layer, flag, own)
+        object.__setattr__(layer, flag, field_value)
 
 
 def _keep_frozen(
-    frozen: Collection[str], call: Callable[..., Any], args: Any, kwargs: Any, context: Any
-) -> Any:
+    frozen: Collection[str],
+    call: Callable[..., T],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    context: InterceptorContext,
+) -> T:
     """A batch norm whose statistics are frozen uses them in training too."""
     layer = context.module
     if layer.scope and state_path("batch_stats", *layer.scope.path) in frozen:
@@ -79,7 +90,7 @@ def _names_given_to(*methods: str) -> Iterator[set[str]]:
     names = set[str]()
 
     def noting(method: Callable[..., T]) -> Callable[..., T]:
-        def call(*args: Any, **kwargs: Any) -> T:
+        def call(*args: object, **kwargs: object) -> T:
             given = inspect.signature(method).bind(*args, **kwargs)
             given.apply_defaults()
             names.add(given.args[1])
@@ -89,7 +100,8 @@ def _names_given_to(*methods: str) -> Iterator[set[str]]:
 
     with _watching, contextlib.ExitStack() as stack:
         for name in methods:
-            stack.callback(setattr, nn.Module, name, method := getattr(nn.Module, name))
+            method = getattr(nn.Module, name)
+            stack.callback(setattr, nn.Module, name, method)
             setattr(nn.Module, name, noting(method))
         yield names
 
@@ -101,11 +113,12 @@ def _with_streams(call: Callable[[dict[str, jax.Array]], T], key: jax.Array, tra
     `has_rng` alone gets no stream, as that is how a module asks whether to add noise.
     """
     streams = {"dropout"} if train else set()
+    watched = ("make_rng", "has_rng") if train else ("make_rng",)
     while True:
         rngs = {
             name: jax.random.fold_in(key, zlib.crc32(name.encode())) for name in sorted(streams)
         }
-        with _names_given_to("make_rng", *["has_rng"] * train) as asked:
+        with _names_given_to(*watched) as asked:
             result = call({**rngs, "params": key})
         if asked <= {"params", *streams}:
             return result

@@ -1,7 +1,6 @@
 """Flax NNX constructors as a `Model`. Imported only for them, as some flax releases fail to."""
 
 from collections.abc import Callable, Collection
-from typing import Any
 
 import jax
 from flax import nnx
@@ -12,7 +11,7 @@ from jaxbench.spec.errors import mistake
 from jaxbench.spec.knobs import parameters_of
 
 
-def adapt(construct: Callable[..., Any]) -> Model:
+def adapt(construct: Callable[..., object]) -> Model:
     """`construct(rngs=...)` builds the module. Its params are nested dicts of arrays."""
 
     def build(key: jax.Array) -> nnx.Module:
@@ -34,7 +33,7 @@ def adapt(construct: Callable[..., Any]) -> Model:
         nnx.update(module, weights.params, weights.state)
         _set_mode(module, train, frozen)
         names = parameters_of(module.__call__)  # type: ignore[operator]
-        arguments: dict[str, Any] = mode_flags(names, train)
+        arguments: dict[str, object] = dict(mode_flags(names, train))
         if "rngs" in names:
             arguments["rngs"] = nnx.Rngs(jax.random.fold_in(key, 2**31 - 1))
         inputs, named = spread(module.__call__, x)  # type: ignore[operator]

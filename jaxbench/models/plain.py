@@ -1,7 +1,6 @@
 """A pair of plain functions as a `Model`."""
 
 from collections.abc import Callable, Collection
-from typing import Any
 
 import jax
 
@@ -9,7 +8,7 @@ from jaxbench.models.base import Forward, Model, Tree, Weights, mode_flags
 from jaxbench.spec.knobs import parameters_of
 
 
-def adapt(init_fn: Callable[..., Any], apply_fn: Callable[..., Any]) -> Model:
+def adapt(init_fn: Callable[..., Tree], apply_fn: Callable[..., Tree]) -> Model:
     """Adapt either of two forms, told apart by whether `apply_fn` has five parameters.
 
     Stateless: `init(key[, x]) -> params` and `apply(params, x[, key][, train]) -> y`.

@@ -54,6 +54,7 @@ def listed(folder: Path, nested: Iterable[str] = ()) -> Listing | None:
     states = {entry[2:].rstrip("/"): entry[0] for entry in _entries(folder)}
     for name in sorted(nested):
         if name in states:
-            states |= {f"{name}/{one[2:].rstrip('/')}": one[0] for one in _entries(folder / name)}
+            for entry in _entries(folder / name):
+                states[f"{name}/{entry[2:].rstrip('/')}"] = entry[0]
     untracked = frozenset(name for name, state in states.items() if state == "?")
     return Listing(frozenset(states) - untracked, untracked) if states else None

@@ -77,7 +77,8 @@ def _by_ending(ending: str) -> Kind:
 
 def of_file(path: Path) -> Kind:
     """The kind that a file's name shows, or else its first bytes."""
-    if (kind := by_name(path.name)) is not Kind.UNKNOWN:
+    kind = by_name(path.name)
+    if kind is not Kind.UNKNOWN:
         return kind
     with path.open("rb") as file:
         head = file.read(8000)

@@ -43,8 +43,11 @@ class Mentions(NamedTuple):
 
 
 def _texts_in(code: str) -> set[str]:
-    """Of a pattern such as `data/{name}.csv`, the folder counts too. So does the end of
-    `${root}/../data`, since such a variable usually holds the project's folder."""
+    """The quoted texts and bare paths in `code`.
+
+    Of a pattern such as `data/{name}.csv`, the folder counts too. So does the end of
+    `${root}/../data`, since such a variable usually holds the project's folder.
+    """
     texts = {*_QUOTED.findall(code), *_BARE_PATH.findall(code), *_AFTER_A_VARIABLE.findall(code)}
     return (texts | {_PATTERN_PART.sub("", text) for text in texts}) - {""}
 
@@ -65,7 +68,7 @@ def _entries_named(folders: Iterable[Path], texts: Iterable[str]) -> Iterator[Pa
 
 
 def _usable(paths: Iterable[Path | str], origin: Path) -> list[Path]:
-    """Without the system's folders, and those so wide that they would hold everything."""
+    """The paths, less the system's folders and those so wide that they would hold everything."""
     wide = (str(origin), os.path.expanduser("~"), tempfile.gettempdir())
     usable = []
     for path in sorted(set(map(os.path.abspath, paths))):
@@ -87,7 +90,7 @@ def of(words: Sequence[str], code: Mapping[str, str], origin: Path) -> Mentions:
         named = _texts_in(text)
         texts |= named
         folder = (origin / name).parent
-        relative |= {folder / one for one in named if one.startswith("../")}
+        relative |= {folder / mention for mention in named if mention.startswith("../")}
         if _JOINS_UP.search(text):
             imported = {"".join(groups) for groups in _IMPORTED.findall(text)}
             relative.update(_entries_named(origin.parents[:-1][:_LEVELS_UP], named | imported))

@@ -22,7 +22,7 @@ _FEWEST_NEAR = 100
 """How many entries around the project are searched for links that would leave a run's view."""
 
 
-class Reach(NamedTuple):
+class ScriptReach(NamedTuple):
     """Where a run's folder leads. Every path is a real one.
 
     Attributes:
@@ -42,7 +42,7 @@ class Reach(NamedTuple):
     is_bypassed: bool = False
 
 
-class Inputs(NamedTuple):
+class ScriptInputs(NamedTuple):
     """What a script's runs could read.
 
     Attributes:
@@ -51,7 +51,7 @@ class Inputs(NamedTuple):
         settings: The text of each small file of settings that is no source, such as `.env`.
     """
 
-    reach: Reach
+    reach: ScriptReach
     mentions: Mentions
     search_path: Sequence[Path]
     stamp: stamps.Stamp
@@ -84,7 +84,10 @@ class Project:
         return self._search_paths[python]
 
     def _local_settings(self, skipped: Collection[str]) -> dict[str, str]:
-        """Settings that are private or ignored may name data as well. The outermost come first."""
+        """The text of each small settings file that is not `skipped`, the outermost first.
+
+        A settings file that is private, or that git ignores, may name data just as a source does.
+        """
         files = self.survey().files
         shallow = sorted(name for name in files if name.count("/") < 3 and name not in skipped)
         texts: dict[str, str] = {}
@@ -141,13 +144,13 @@ class Project:
             stamp |= stamps.of_files(there, programs, f"{folder}/")
         return stamp
 
-    def _reach(self, named: Mentions) -> Reach:
+    def _reach(self, named: Mentions) -> ScriptReach:
         whole = self.survey()
         above = [path for path in named.relative if not path.is_relative_to(self.origin)]
         places = [path.resolve() for path in above if os.path.exists(path)]
         folders = (path for path in places if path.is_dir() and not kinds.environment_of(path))
         surveys = [whole, *map(self.survey, stamps.outermost(folders))]
-        exits = {Path(target) for one in surveys for target in one.exits.values()}
+        exits = {Path(target) for surveyed in surveys for target in surveyed.exits.values()}
         parents = {path.parent for path in above if path.parent not in self.origin.parents}
         outside = {*places, *exits, *(path.resolve() for path in parents if os.path.isdir(path))}
         existing = filter(os.path.exists, named.relative)
@@ -155,7 +158,7 @@ class Project:
         outside |= environments
         looks_around = named.goes_up or any(map(self.origin.is_relative_to, exits))
         links = set(survey.links_near(self.origin, _MOST_NEAR if looks_around else _FEWEST_NEAR))
-        links.update(link for one in surveys for link in one.links)
+        links.update(link for surveyed in surveys for link in surveyed.links)
         for path in above:
             for step in filter(os.path.islink, (path, *path.parents)):
                 links.add(Link(str(step.parent.resolve() / step.name), os.path.realpath(step)))
@@ -169,11 +172,11 @@ class Project:
         if any(re.match(r"git\b", text) for text in named.texts):
             needed.add(self.origin / ".git")
         optional = [*whole.environments, *whole.asides, self.origin / ".git"]
-        return Reach(
+        return ScriptReach(
             self.origin,
             tuple(stamps.outermost(apart)),
             tuple(sorted(links)),
-            tuple(folder for one in surveys for folder in one.foreign),
+            tuple(folder for surveyed in surveys for folder in surveyed.foreign),
             tuple(path for path in optional if path not in needed and path.resolve() not in needed),
             named.from_home,
         )
@@ -185,7 +188,7 @@ class Project:
         left_out: Collection[str] = (),
         more_code: Iterable[str] = (),
         more_words: Iterable[str] = (),
-    ) -> Inputs:
+    ) -> ScriptInputs:
         """What a command could read, given its sources and its other code and words.
 
         The project's files that are `left_out` of the stamp are hidden from it, or its own output.
@@ -211,4 +214,4 @@ class Project:
             stamp |= stamps.of_links(whole, skipped)
             stamp |= self._stamp_of_named(self._named_data(paths), named)
             stamp |= self._stamp_of_code(installed)
-            return Inputs(self._reach(named), named, installed.search_path, stamp, settings)
+            return ScriptInputs(self._reach(named), named, installed.search_path, stamp, settings)

@@ -20,7 +20,7 @@ PRIVATE = "p"
 LINK = "l"
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
     """One file of a snapshot.
 
     Attributes:
@@ -51,7 +51,7 @@ class Source(NamedTuple):
         return self.content.read_bytes()
 
 
-Snapshot: TypeAlias = Mapping[str, Source]
+Snapshot: TypeAlias = Mapping[str, SourceFile]
 """Sources by their paths within the project."""
 
 
@@ -61,17 +61,17 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def of_bytes(content: bytes, marks: str = "") -> Source:
+def of_bytes(content: bytes, marks: str = "") -> SourceFile:
     """A source that is held in memory."""
-    return Source(f"{hashlib.sha256(content).hexdigest()}.{marks}".rstrip("."), content)
+    return SourceFile(f"{hashlib.sha256(content).hexdigest()}.{marks}".rstrip("."), content)
 
 
-def of_link(target: str) -> Source:
+def of_link(target: str) -> SourceFile:
     """A source that is a link."""
     return of_bytes(os.fsencode(target), LINK)
 
 
-def of_file(path: Path) -> Source:
+def of_file(path: Path) -> SourceFile:
     """The file as it is now. It is read once, so that its hash and its copies always agree."""
     with explained(f"read {path}"):
         mode = path.stat().st_mode
@@ -81,7 +81,7 @@ def of_file(path: Path) -> Source:
         return of_bytes(path.read_bytes(), marks)
 
 
-def in_folder(folder: Path) -> dict[str, Source]:
+def in_folder(folder: Path) -> dict[str, SourceFile]:
     """The snapshot that `write` put in a folder."""
     snapshot = {}
     for path in sorted(folder.rglob("*")):
@@ -105,7 +105,8 @@ def behaviour(snapshot: Snapshot) -> dict[str, str]:
 
 def changed(old: Snapshot, new: Snapshot) -> list[str]:
     """The names of the sources that were added, removed or edited."""
-    before, after = ({name: source.hash for name, source in one.items()} for one in (old, new))
+    before = {name: source.hash for name, source in old.items()}
+    after = {name: source.hash for name, source in new.items()}
     return sorted(name for name in {*old, *new} if before.get(name) != after.get(name))
 
 
@@ -119,7 +120,7 @@ def texts(snapshot: Snapshot) -> dict[str, str]:
     }
 
 
-def write_one(source: Source, path: Path) -> None:
+def write_one(source: SourceFile, path: Path) -> None:
     """Make a new file or link at `path`, with the source's mode."""
     if LINK in source.marks:
         path.symlink_to(os.fsdecode(source.read()))

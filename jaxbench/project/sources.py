@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from jaxbench.project import git, kinds, snapshot
 from jaxbench.project.kinds import Kind
-from jaxbench.project.snapshot import Source
+from jaxbench.project.snapshot import SourceFile
 from jaxbench.project.survey import Survey, is_within
 from jaxbench.spec.errors import InputError
 
@@ -85,7 +85,8 @@ def _without_crowds(names: Iterable[str]) -> list[str]:
     parts: dict[Path, list[str]] = collections.defaultdict(list)
     for name, inside in by_folder.items():
         places = (*reversed(Path(name).parents[:-1]), Path(name))
-        parts[next((one for one in places if one not in with_programs), Path(name))] += inside
+        without_programs = (place for place in places if place not in with_programs)
+        parts[next(without_programs, Path(name))] += inside
     few = (part for part in parts.values() if len(part) <= _MOST_SETTINGS_TOGETHER)
     return [*programs, *(name for part in few for name in part)]
 
@@ -130,14 +131,14 @@ def private_among(names: Iterable[str], top: Path) -> set[str]:
     return private - listing.tracked if listing else private
 
 
-class Chosen(NamedTuple):
+class SourceNames(NamedTuple):
     """The names of a project's sources, and of the files that would be if they were not private."""
 
     names: Sequence[str]
     private: Sequence[str]
 
 
-def chosen(survey: Survey, patterns: Sequence[str] = ()) -> Chosen:
+def chosen(survey: Survey, patterns: Sequence[str] = ()) -> SourceNames:
     """The sources: those that `patterns` match, or else the usual ones.
 
     A private file is left out, unless git tracks it or a pattern is its very name.
@@ -159,20 +160,23 @@ def chosen(survey: Survey, patterns: Sequence[str] = ()) -> Chosen:
         )
     doubtful = names - vouched - survey.inner_links.keys()
     private = {name for name in doubtful if is_private(name, survey.top)}
-    return Chosen(sorted(names - private), sorted(private))
+    return SourceNames(sorted(names - private), sorted(private))
 
 
-def read(survey: Survey, names: Iterable[str]) -> dict[str, Source]:
+def read(survey: Survey, names: Iterable[str]) -> dict[str, SourceFile]:
     """The snapshot of these files as they are now. A link within the project stays a link."""
     taken = {}
     for name in sorted(names):
         path = survey.top / name
-        if (target := survey.inner_links.get(name)) is None:
+        target = survey.inner_links.get(name)
+        if target is None:
             taken[name] = snapshot.of_file(path)
-        elif os.path.isabs(target) and (real := path.resolve()).is_relative_to(survey.top):
-            taken[name] = snapshot.of_link(os.path.relpath(real, path.parent))
-        else:
-            taken[name] = snapshot.of_link(target)
+            continue
+        if os.path.isabs(target):
+            real = path.resolve()
+            if real.is_relative_to(survey.top):
+                target = os.path.relpath(real, path.parent)
+        taken[name] = snapshot.of_link(target)
     return taken
 
 

@@ -78,7 +78,7 @@ def data_in(survey: Survey, left_out: Collection[str], mentions: Mentions) -> li
 
 def of_links(survey: Survey, left_out: Collection[str], prefix: str = "") -> dict[str, str]:
     """The stamp of where a folder's links lead."""
-    links = sorted(item for item in survey.inner_links.items() if item[0] not in left_out)
+    links = sorted(link for link in survey.inner_links.items() if link[0] not in left_out)
     return {f"a link in {prefix or './'}": digest(links)} if links else {}
 
 

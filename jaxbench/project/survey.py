@@ -146,10 +146,11 @@ def links_near(folder: Path, most: int) -> list[Link]:
     for above in folder.parents[:-1]:
         waiting = [str(above)]
         seen.add(str(above))
-        for place in itertools.filterfalse(lambda one: kinds.is_environment(Path(one)), waiting):
+        for place in itertools.filterfalse(lambda path: kinds.is_environment(Path(path)), waiting):
             with contextlib.suppress(OSError), os.scandir(place) as entries:
                 for entry in entries:
-                    if (most := most - 1) < 0:
+                    most -= 1
+                    if most < 0:
                         return links
                     if entry.is_symlink():
                         links.append(Link(entry.path, os.path.realpath(entry.path)))

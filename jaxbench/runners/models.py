@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from jaxbench.exports import records
-from jaxbench.exports.records import Kept, Model, Scaling
+from jaxbench.exports.records import Kept, Scaling, SeedModel
 from jaxbench.spec import errors
 from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.spec.space import Config
@@ -64,7 +64,7 @@ def keep(
             files[program] = f"{len(files)}.jaxexport"
         draw = draw_data(track, seed) if source.draw else Draw(())
         models.append(
-            Model(
+            SeedModel(
                 run_id,
                 files[program],
                 weights,

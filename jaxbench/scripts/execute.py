@@ -21,7 +21,7 @@ from typing import NamedTuple
 import psutil
 
 from jaxbench.project import kinds, snapshot
-from jaxbench.project.snapshot import Source
+from jaxbench.project.snapshot import SourceFile
 from jaxbench.scripts import isolation, placeholders
 from jaxbench.scripts.isolation import Bounds
 from jaxbench.scripts.workdir import Workdir
@@ -60,7 +60,7 @@ class Launch(NamedTuple):
 
     words: Sequence[str]
     function: tuple[Path, frozenset[str], str] | None
-    sources: Mapping[Path, Source]
+    sources: Mapping[Path, SourceFile]
     edits: Sequence[tuple[str, str, Sequence[Path]]]
     bounds: Bounds
     origins: Sequence[Path]
@@ -125,7 +125,7 @@ def _pointed_into(copy: Path, origins: Sequence[Path], text: str) -> str:
 
 def _edited(
     launch: Launch, values: Mapping[str, object], inside: Callable[[str], str]
-) -> dict[Path, Source]:
+) -> dict[Path, SourceFile]:
     """The run's own sources: with its replacements made, and its absolute paths kept inside."""
     sources = dict(launch.sources)
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxbench.project.reach import Reach
+from jaxbench.project.reach import ScriptReach
 from jaxbench.scripts import confine, view
 from jaxbench.scripts.view import View
 from jaxbench.spec.errors import MachineError, listing, unknown
@@ -25,7 +25,7 @@ class Bounds(NamedTuple):
         command: Tells one command from the next, since a plan holds only for one.
     """
 
-    reach: Reach
+    reach: ScriptReach
     hidden: frozenset[Path]
     sources: frozenset[Path]
     read_only: tuple[Path, ...]

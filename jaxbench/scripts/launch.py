@@ -16,8 +16,8 @@ import cloudpickle
 
 from jaxbench.project import kinds, mentions, snapshot, sources, stamps
 from jaxbench.project.kinds import Kind
-from jaxbench.project.reach import Inputs, Project
-from jaxbench.project.snapshot import Snapshot, Source
+from jaxbench.project.reach import Project, ScriptInputs
+from jaxbench.project.snapshot import Snapshot, SourceFile
 from jaxbench.project.stamps import digest
 from jaxbench.scripts import placeholders
 from jaxbench.scripts.dispatch import Dispatcher
@@ -93,7 +93,7 @@ def _texts_in(pickled: bytes) -> str:
 
 def inputs_of(
     script: Script, project: Project, taken: Snapshot, left_out: frozenset[str]
-) -> Inputs:
+) -> ScriptInputs:
     """What the script's runs could read besides the snapshot."""
     code = list(map(os.fsdecode, _programs_outside(script, [project.origin])))
     code += (script.replace or {}).values()
@@ -155,7 +155,7 @@ def _real_place(origin: Path, name: str) -> Path:
     return origin / name if folder.is_relative_to(origin) else folder / Path(name).name
 
 
-def _search_path(script: Script, inputs: Inputs, origins: Sequence[Path]) -> list[str]:
+def _search_path(script: Script, inputs: ScriptInputs, origins: Sequence[Path]) -> list[str]:
     """What Python searches, with the editable installs that would lead past the snapshot."""
     given = sys.path if callable(script.command) else os.environ.get("PYTHONPATH", "").split(":")
     editable = [str(path) for path in inputs.search_path if any(map(path.is_relative_to, origins))]
@@ -216,7 +216,7 @@ def prepare(
 
     # These may be private, so each worker reads them itself.
     local = {
-        _real_place(origin, name): Source(f".{snapshot.PRIVATE}", origin / name)
+        _real_place(origin, name): SourceFile(f".{snapshot.PRIVATE}", origin / name)
         for name, text in inputs.settings.items()
         if names_origin(text)
     }

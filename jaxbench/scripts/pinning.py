@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from jaxbench.project import kinds, snapshot, sources, stamps
 from jaxbench.project.reach import Project
-from jaxbench.project.snapshot import Snapshot, Source
+from jaxbench.project.snapshot import Snapshot, SourceFile
 from jaxbench.project.stamps import Stamp, digest
 from jaxbench.spec.errors import InputError, explained, listing, unknown
 from jaxbench.storage import folders, scratch
@@ -52,7 +52,7 @@ def _write(path: Path, content: object) -> None:
 def _kept(manifest: Path) -> Snapshot:
     """The snapshot that a manifest lists, checked against it."""
     folder = manifest.with_suffix("")
-    kept = {name: Source(id_, folder / name) for name, id_ in _read(manifest).items()}
+    kept = {name: SourceFile(id_, folder / name) for name, id_ in _read(manifest).items()}
     present = snapshot.in_folder(folder)
     if damaged := [name for name in snapshot.changed(kept, present) if name in kept]:
         raise InputError(f"The snapshot in {folder} has lost {listing(damaged)}. Use a new folder.")
@@ -129,7 +129,7 @@ class Pins:
         taken = sources.read(self._project.survey(), names)
         snapshot.write(taken, place)
         _write(manifest, snapshot.ids(taken))
-        return {name: Source(source.id, place / name) for name, source in taken.items()}
+        return {name: SourceFile(source.id, place / name) for name, source in taken.items()}
 
     def _take(
         self, key: str, find: Callable[[], Sequence[str]], words: Sequence[str] = ()

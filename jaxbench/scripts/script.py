@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxbench.project.reach import Inputs
+from jaxbench.project.reach import ScriptInputs
 from jaxbench.project.snapshot import Snapshot
 from jaxbench.project.sources import Paths
 from jaxbench.spec import knobs, secrets
@@ -108,7 +108,7 @@ class Frozen(NamedTuple):
 
     snapshot: Snapshot
     later: frozenset[str]
-    inputs: Inputs
+    inputs: ScriptInputs
     aliases: Sequence[Path]
     unseen: Sequence[Path]
 

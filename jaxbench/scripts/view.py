@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from jaxbench.project import kinds, stamps
-from jaxbench.project.reach import Reach
+from jaxbench.project.reach import ScriptReach
 from jaxbench.project.survey import is_the_systems
 
 MOST_COPIED_BYTES = 512e6
@@ -70,7 +70,7 @@ def mount_points() -> list[Path]:
     return [Path(os.fsdecode(one)) for one in plain]
 
 
-def by_overlays(reach: Reach, hidden: Collection[Path], mounts: Iterable[Path]) -> View:
+def by_overlays(reach: ScriptReach, hidden: Collection[Path], mounts: Iterable[Path]) -> View:
     """A view of any size. What no overlay covers is shown for reading only.
 
     An overlay cannot span a mount point. So each lies as high as it can, and a folder with a mount
@@ -130,7 +130,10 @@ def _has_at_most(folder: Path, most: int) -> bool:
 
 
 def by_copies(
-    reach: Reach, hidden: Collection[Path], sources: Collection[Path], read_only: Collection[Path]
+    reach: ScriptReach,
+    hidden: Collection[Path],
+    sources: Collection[Path],
+    read_only: Collection[Path],
 ) -> View:
     """A view that needs nothing of the system. What is too large to copy is left in `shown`."""
     view = View()

@@ -13,7 +13,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from jaxbench.project import snapshot
-from jaxbench.project.snapshot import Source
+from jaxbench.project.snapshot import SourceFile
 from jaxbench.project.survey import is_the_systems
 from jaxbench.scripts.view import View
 
@@ -57,13 +57,13 @@ class Workdir:
         if any(map(real.is_relative_to, self._layers)) and os.path.lexists(real):
             os.mknod(self._place(real), stat.S_IFCHR, 0)
 
-    def _put(self, real: Path, source: Source) -> None:
+    def _put(self, real: Path, source: SourceFile) -> None:
         if snapshot.LINK in source.marks:
             self._link(real, os.fsdecode(source.read()))
         else:
             snapshot.write_one(source, self._place(real))
 
-    def build(self, sources: Mapping[Path, Source], hidden: Collection[Path] = ()) -> None:
+    def build(self, sources: Mapping[Path, SourceFile], hidden: Collection[Path] = ()) -> None:
         """Lay the view out, with `sources` in place of the files that have their real paths."""
         view = self._view
         for top, layer in self._layers.items():

@@ -50,6 +50,9 @@ class Tails(NamedTuple):
         # Zero is tried first, so that the interval agrees with the p-value.
         middle = 0.0 if side * edge > 0 else (far + edge) / 2
         for _ in range(40):
-            far, edge = (middle, edge) if self.p_value(middle, side) <= alpha else (far, middle)
+            if self.p_value(middle, side) <= alpha:
+                far = middle
+            else:
+                edge = middle
             middle = (far + edge) / 2
         return far or side * math.ulp(0.0)

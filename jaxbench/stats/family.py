@@ -8,8 +8,8 @@ _EXACT_SEEDS = 15
 _DRAWS = 19_999
 
 
-def step_down(diffs: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """The p-values `own` of `[comparison, seed]` differences, corrected for their number.
+def step_down(diffs: np.ndarray, p_values: np.ndarray) -> np.ndarray:
+    """The `p_values` of `[comparison, seed]` differences, corrected for their number.
 
     This is Westfall and Young's step-down maximum. Each seed's signs flip in all comparisons
     together, so eight seeds can show a clear effect in any number of them, where Holm's cannot.
@@ -28,8 +28,8 @@ def step_down(diffs: np.ndarray, own: np.ndarray) -> np.ndarray:
     shares = beaten / len(bits)
     if not exact:  # Below the reach of sampling.
         shares = np.where(
-            beaten == 1, np.minimum(shares, np.array(holm(own.tolist()))[order]), shares
+            beaten == 1, np.minimum(shares, np.array(holm(p_values.tolist()))[order]), shares
         )
     corrected = np.empty(len(diffs))
     corrected[order] = np.maximum.accumulate(shares[::-1])[::-1]
-    return np.asarray(np.maximum(corrected, own))
+    return np.asarray(np.maximum(corrected, p_values))

@@ -61,12 +61,14 @@ def rank_sums(baseline: np.ndarray, idea: np.ndarray, alpha: float, seed: int) -
         ranks = midranks(np.concatenate([baseline, idea - shift]))
         return pivots.relabellings(ranks, np.zeros_like(ranks), len(baseline), seed)
 
-    if (count := len(baseline) * len(idea)) > _MOST_LISTED**2 / 2:
+    count = len(baseline) * len(idea)
+    if count > _MOST_LISTED**2 / 2:
         a = np.sort(baseline)
         b = np.sort(idea)
         pooled = np.concatenate([baseline, idea])
         spread = 2 * math.sqrt(count * midranks(pooled).var(ddof=1) / len(pooled))
-        reach = np.ptp(finite) if (finite := pooled[np.isfinite(pooled)]).size else 0.0
+        finite = pooled[np.isfinite(pooled)]
+        reach = np.ptp(finite) if finite.size else 0.0
         return _approximate(
             at(0.0), lambda shift: _balance(b, a + shift), spread, np.array([-reach, reach]), alpha
         )
@@ -116,7 +118,10 @@ def _approximate(
             return math.copysign(math.inf, balance(low) - level)
         while high - low > 1e-5 * max(abs(low), abs(high), 1e-25):
             middle = (low + high) / 2
-            low, high = (middle, high) if balance(middle) > level else (low, middle)
+            if balance(middle) > level:
+                low = middle
+            else:
+                high = middle
         return (low + high) / 2
 
     critical = -statistics.NormalDist().inv_cdf(alpha / 2) * spread

@@ -82,10 +82,10 @@ def _scores(name: str, given: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 def _on_means(
     test: pivots.Pivots, delta: float, error: float, dof: float, alpha: float, diffs: np.ndarray
 ) -> Comparison:
-    found_mostly = detectable(error, dof, alpha, power=0.8)
+    mde_80 = detectable(error, dof, alpha, power=0.8)
     if len(diffs):
         in_sds = detectable_in_pairs(len(diffs), alpha, 0.8)
-        found_mostly = in_sds if math.isinf(in_sds) else float(in_sds * diffs.std(ddof=1))
+        mde_80 = in_sds if math.isinf(in_sds) else float(in_sds * diffs.std(ddof=1))
     return Comparison(
         p_value=test.p_value(),
         delta_mean=delta,
@@ -94,7 +94,7 @@ def _on_means(
         alpha=alpha,
         diffs=tuple(diffs.tolist()),
         mde=detectable(error, dof, alpha, power=0.5),
-        mde_80=found_mostly,
+        mde_80=mde_80,
         on_ranks=False,
         exact=test.exact,
     )
@@ -125,8 +125,8 @@ def paired_test(
     0.03125
     """
     require_fraction("alpha", alpha)
-    (a, a_error) = _scores("baseline", baseline)
-    (b, b_error) = _scores("idea", idea)
+    a, a_error = _scores("baseline", baseline)
+    b, b_error = _scores("idea", idea)
     if len(a) != len(b):
         raise InputError(
             f"The baseline has {len(a)} scores and the idea {len(b)}. Give both the same seeds in "
@@ -150,8 +150,8 @@ def proportional_interval(
     this is an interval for a ratio. The usual one is not: it would take that mean to be known, and
     so be far too wide where the idea is several times better than a noisy baseline.
     """
-    (a, a_error) = _scores("baseline", baseline)
-    (b, b_error) = _scores("idea", idea)
+    a, a_error = _scores("baseline", baseline)
+    b, b_error = _scores("idea", idea)
     errors = np.where(a == b, 0.0, a_error + b_error)
     return pivots.sign_flips(b - a, errors, seed=0, weights=a / a.mean()).interval(alpha)
 
@@ -169,8 +169,8 @@ def unpaired_test(
     0.1
     """
     require_fraction("alpha", alpha)
-    (a, a_error) = _scores("baseline", baseline)
-    (b, b_error) = _scores("idea", idea)
+    a, a_error = _scores("baseline", baseline)
+    b, b_error = _scores("idea", idea)
     pooled = np.concatenate([a, b])
     no_diffs = np.empty(0)
     delta = sum(b.tolist()) / len(b) - sum(a.tolist()) / len(a)

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 
-from jaxbench.models.base import Weights
+from jaxbench.models.base import Tree, Weights
 from jaxbench.models.frozen import path_name
 from jaxbench.spec.runs import Runs
 from jaxbench.storage.checkpoints import Columns, under
@@ -18,8 +18,11 @@ _METRIC = "metric:"
 _STATE = "state:"
 _SCORES = ("curves", "validation_loss", "test", "seconds")
 
+_PathStep: TypeAlias = list[int] | int | str
+"""One step of a leaf's path, as it is stored in JSON."""
 
-class Progress(NamedTuple):
+
+class UnfinishedRuns(NamedTuple):
     """Runs part of the way through: their states, and what they have recorded so far."""
 
     state: list[np.ndarray]
@@ -58,20 +61,20 @@ def to_runs(columns: Columns, ids: np.ndarray) -> Runs:
     return Runs(curves, loss, test, seconds, ids, probes, metrics, blocks=columns.get("blocks"))
 
 
-def of_progress(progress: Progress) -> Columns:
+def of_progress(progress: UnfinishedRuns) -> Columns:
     """Unfinished runs."""
     state = {str(number): leaf for number, leaf in enumerate(progress.state)}
     scores = {"curves": progress.curves, "seconds": progress.seconds}
     return scores | _prefixed(_PROBE, progress.probes) | _prefixed(_STATE, state)
 
 
-def to_progress(columns: Columns) -> Progress:
+def to_progress(columns: Columns) -> UnfinishedRuns:
     """The reverse of `of_progress`."""
     state = list(under(_STATE, columns).values())
-    return Progress(state, columns["curves"], under(_PROBE, columns), columns["seconds"])
+    return UnfinishedRuns(state, columns["curves"], under(_PROBE, columns), columns["seconds"])
 
 
-def _step(entry: Any) -> Any:
+def _step(entry: Any) -> _PathStep:
     """One step of a path as JSON: a list for a position in a sequence, else the key or name."""
     if isinstance(entry, jax.tree_util.SequenceKey):
         return [entry.idx]
@@ -79,10 +82,10 @@ def _step(entry: Any) -> Any:
     return key if isinstance(key, int | str) else str(key)
 
 
-def _nest(leaves: list[tuple[list[Any], np.ndarray]]) -> Any:
+def _nest(leaves: list[tuple[list[_PathStep], np.ndarray]]) -> Tree:
     if not leaves[0][0]:
         return leaves[0][1]
-    groups: dict[str, list[tuple[list[Any], np.ndarray]]] = {}
+    groups: dict[str, list[tuple[list[_PathStep], np.ndarray]]] = {}
     for path, leaf in leaves:
         groups.setdefault(json.dumps(path[0]), []).append((path[1:], leaf))
     children = [(json.loads(step), _nest(group)) for step, group in groups.items()]
@@ -94,7 +97,7 @@ def _nest(leaves: list[tuple[list[Any], np.ndarray]]) -> Any:
 
 def to_weights(columns: Columns, row: int, frozen: Columns) -> Weights:
     """One run's weights, the `frozen` ones included, as nested dicts and lists."""
-    own = {path: array[row] for path, array in under(WEIGHT, columns).items()}
-    leaves = [(json.loads(path), array) for path, array in (own | frozen).items()]
+    trained = {path: array[row] for path, array in under(WEIGHT, columns).items()}
+    leaves = [(json.loads(path), array) for path, array in (trained | frozen).items()]
     tree = _nest(leaves) if leaves else {}
     return Weights(tree.get("params", {}), tree.get("state", {}))

@@ -27,7 +27,7 @@ from jaxbench.spec.errors import summary
 from jaxbench.spec.runs import Runs
 from jaxbench.storage import checkpoints, columns, folders
 from jaxbench.storage.checkpoints import Columns
-from jaxbench.storage.columns import Progress
+from jaxbench.storage.columns import UnfinishedRuns
 from jaxbench.storage.runs import RunStore
 
 _DROPPED = "weights dropped"
@@ -36,7 +36,7 @@ DONE = np.iinfo(np.int64).max
 """The step of a finished run."""
 
 
-class _Place(NamedTuple):
+class _SavedRow(NamedTuple):
     step: int
     path: Path
     row: int
@@ -60,7 +60,7 @@ class EngineRuns:
     def __init__(self, folder: Path) -> None:
         self._root = folder / FOLDER
         self._store = RunStore(self._root)
-        self._places: dict[str, dict[str, _Place]] = {}
+        self._places: dict[str, dict[str, _SavedRow]] = {}
         self._needed_by: dict[Path, set[str]] = {}
         self._lock = threading.Lock()
         self._writable = True
@@ -77,7 +77,7 @@ class EngineRuns:
         """Remove what a killed command was saving."""
         self._store.remove_drafts()
 
-    def _index(self, computation: str) -> dict[str, _Place]:
+    def _index(self, computation: str) -> dict[str, _SavedRow]:
         """The furthest that earlier commands got with each run."""
         if computation not in self._places:
             places = self._places[computation] = {}
@@ -85,7 +85,7 @@ class EngineRuns:
             for path in sorted(itertools.chain(*map(self._store.entries, patterns)), key=_step):
                 ids = _ids(checkpoints.load(path, "ids".__eq__, verify=True))
                 step = _step(path)
-                places.update({run: _Place(step, path, row) for row, run in enumerate(ids)})
+                places.update({run: _SavedRow(step, path, row) for row, run in enumerate(ids)})
                 self._supersede(ids, path)
         return self._places[computation]
 
@@ -100,7 +100,7 @@ class EngineRuns:
         by_file: dict[Path, list[tuple[int, int]]] = {}
         for position, run in enumerate(ids.tolist()):
             by_file.setdefault(places[run].path, []).append((position, places[run].row))
-        found: Columns = {}
+        gathered: Columns = {}
         for path, pairs in by_file.items():
             table = checkpoints.load(
                 path, lambda k: k != "ids" and not k.startswith(columns.WEIGHT)
@@ -109,16 +109,16 @@ class EngineRuns:
                 return None
             positions, rows = np.transpose(pairs)
             for name, array in table.items():
-                found.setdefault(name, np.empty((len(ids), *array.shape[1:]), array.dtype))
-                found[name][positions] = array[rows]
-        return found
+                gathered.setdefault(name, np.empty((len(ids), *array.shape[1:]), array.dtype))
+                gathered[name][positions] = array[rows]
+        return gathered
 
     def finished(self, ids: np.ndarray) -> Runs | None:
         """The results of runs whose step is `DONE`."""
         table = self._rows(ids)
         return None if table is None else columns.to_runs(table, ids)
 
-    def progress(self, ids: np.ndarray) -> Progress | None:
+    def progress(self, ids: np.ndarray) -> UnfinishedRuns | None:
         """The states of runs that were saved at one step."""
         table = self._rows(ids)
         return None if table is None else columns.to_progress(table)
@@ -140,7 +140,8 @@ class EngineRuns:
 
     def _frozen(self, computation: str) -> Columns | None:
         """A computation's frozen weights: empty if it has none, and None if they are damaged."""
-        if (name := self._store.note(f"{computation}/frozen")) is None:
+        name = self._store.note(f"{computation}/frozen")
+        if name is None:
             return {}
         return checkpoints.load(self._root / "frozen" / f"{name}.npz", lambda _: True)
 
@@ -166,12 +167,13 @@ class EngineRuns:
         self._with_weights = []
         for path in paths:
             table = checkpoints.load(path, lambda _: True) or {}
-            rows = [row for row, run in enumerate(_ids(table)) if run in chosen]
-            if len(rows) == len(ids := _ids(table)):
+            ids = _ids(table)
+            rows = [row for row, run in enumerate(ids) if run in chosen]
+            if len(rows) == len(ids):
                 continue
             if rows:
-                own = {name: array[rows] for name, array in table.items() if name != "ids"}
-                self._save("done-kept", [ids[row] for row in rows], own)
+                kept = {name: array[rows] for name, array in table.items() if name != "ids"}
+                self._save("done-kept", [ids[row] for row in rows], kept)
             scores = {k: array for k, array in table.items() if not k.startswith(columns.WEIGHT)}
             with self._writing():
                 if self._writable:
@@ -181,9 +183,10 @@ class EngineRuns:
     def save_finished(self, runs: Runs, weights: Weights | None) -> None:
         """Keep finished runs, in place of their earlier states."""
         path = self._save("done", runs.ids.tolist(), columns.of_runs(runs, weights))
-        self._with_weights += [path] if path and weights else []
+        if path and weights:
+            self._with_weights.append(path)
 
-    def save_progress(self, ids: np.ndarray, step: int, progress: Progress) -> None:
+    def save_progress(self, ids: np.ndarray, step: int, progress: UnfinishedRuns) -> None:
         """Keep runs' states after `step` steps, in place of their earlier ones."""
         self._save(f"live-{step}", ids.tolist(), columns.of_progress(progress))
 
@@ -215,7 +218,7 @@ class EngineRuns:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
-        """A failure to write only warns, and nothing more is saved."""
+        """If a write fails within this block, warn, and save nothing more from then on."""
         try:
             yield
         except OSError as error:

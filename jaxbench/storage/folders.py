@@ -40,7 +40,10 @@ def remove_unfinished(folder: Path) -> None:
     for path in folder.glob(".*"):
         if _UNFINISHED.fullmatch(path.name):
             with contextlib.suppress(OSError):
-                scratch.remove(path) if path.is_dir() else path.unlink()
+                if path.is_dir():
+                    scratch.remove(path)
+                else:
+                    path.unlink()
 
 
 @contextlib.contextmanager

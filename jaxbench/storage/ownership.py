@@ -55,7 +55,7 @@ def _begins(pattern: bytes) -> Recogniser:
 
 
 def _holds(*patterns: str) -> Recogniser:
-    """For a folder that is empty, or has a path that matches one of these glob patterns."""
+    """Recognises a folder that is empty, or has a path that matches one of these glob patterns."""
 
     def is_ours(path: Path) -> bool:
         is_empty = all(name.startswith(".") for name in os.listdir(path))
@@ -65,13 +65,13 @@ def _holds(*patterns: str) -> Recogniser:
 
 
 def _recorded_in(name: str) -> Recogniser:
-    """For a folder that is empty, or has our record of this name. That is written first."""
+    """Recognises a folder that is empty, or has our record of this name, which is written first."""
     is_record = _begins(rb'\{\s*"format_version"')
     return lambda path: _holds()(path) or is_record(path / name)
 
 
 def _is_a_campaigns(path: Path) -> bool:
-    """A start that failed or was killed has left its lock, but no ledger."""
+    """Whether the path lies beside a campaign's ledger, or the lock that a failed start left."""
     ledger = path.with_name("ledger.jsonl")
     has_ledger = ledger.is_file() and _RECOGNISERS[ledger.name](ledger)
     return has_ledger or (path.with_name("locks") / "start").exists()

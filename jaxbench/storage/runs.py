@@ -31,7 +31,10 @@ class RunStore:
         try:
             yield draft
         finally:
-            scratch.remove(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+            if draft.is_dir():
+                scratch.remove(draft)
+            else:
+                draft.unlink(missing_ok=True)
 
     def add(self, draft: Path, name: str) -> Path:
         """Make a draft the entry of this name, in place of any earlier one."""

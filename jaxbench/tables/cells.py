@@ -55,10 +55,11 @@ def number(cell: str) -> Number:
     unit = ""
     cell = _plain(cell)
     for mark, pattern in _NOTATIONS.items():
-        if (found := pattern.fullmatch(cell)) and not (found[1] and found[3][0] in "+-"):
-            digits = re.sub(f"[{_GAPS}{',' if mark == '.' else '.'}]", "", found[3])
-            values[mark] = float(found[1] + digits.replace(",", "."))
-            unit = found[2] + found[4]
+        match = pattern.fullmatch(cell)
+        if match and not (match[1] and match[3][0] in "+-"):
+            digits = re.sub(f"[{_GAPS}{',' if mark == '.' else '.'}]", "", match[3])
+            values[mark] = float(match[1] + digits.replace(",", "."))
+            unit = match[2] + match[4]
     if len(values) == 2 and "," in cell and cell[0] in "$£":
         del values[","]
     return Number(values, unit)
@@ -72,16 +73,18 @@ def is_blank(cell: str) -> bool:
 def decimal_mark(sample: Iterable[str], default: str | None) -> str | None:
     """The mark that the sample's unambiguous numbers use; None if they use both."""
     sure = {"".join(n.values) for n in map(number, sample) if len(n.values) == 1}
-    return default if not sure else sure.pop() if len(sure) == 1 else None
+    if not sure:
+        return default
+    return sure.pop() if len(sure) == 1 else None
 
 
 def column_unit(sample: Iterable[str]) -> str | None:
     """The unit of a column of mostly numbers, "" if they are plain; None for a column of text."""
-    found = [number(cell) for cell in sample if not is_blank(cell)]
-    if all(one.values and one.unit == found[0].unit for one in found):
-        return found[0].unit if found else ""
-    sure = [one.unit for one in found if one.is_sure]
-    return statistics.mode(sure) if 2 * len(sure) >= len(found) else None
+    numbers = [number(cell) for cell in sample if not is_blank(cell)]
+    if all(parsed.values and parsed.unit == numbers[0].unit for parsed in numbers):
+        return numbers[0].unit if numbers else ""
+    sure = [parsed.unit for parsed in numbers if parsed.is_sure]
+    return statistics.mode(sure) if 2 * len(sure) >= len(numbers) else None
 
 
 def folded(name: object) -> str:
@@ -91,12 +94,13 @@ def folded(name: object) -> str:
 
 def value(cell: str, mark: str | None, unit: str) -> float | str:
     """The value of `cell` in a column of this notation and unit, or why it has none."""
-    values, own = found = number(cell)
+    parsed = number(cell)
+    values = parsed.values
     if not values and is_blank(cell):
         return float("nan")
-    if not (found.is_sure or (values and own == unit)):
+    if not (parsed.is_sure or (values and parsed.unit == unit)):
         return "is not a number. Correct it or leave it empty"
-    if own != unit:
+    if parsed.unit != unit:
         return "has another unit than the rest, such as a percentage. Use one notation"
     if mark is None and len(values) == 2 and "," in cell:
         return "could have a decimal or a thousands comma. Set --decimal to ',' or '.'"

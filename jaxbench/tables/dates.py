@@ -30,9 +30,9 @@ def _formats(label: str) -> list[str]:
     guesses = filter(
         None, (guess_datetime_format(whole, dayfirst=first) for first in (True, False))
     )
-    found = [guess if whole == label else guess.replace("%Y", "%y") for guess in guesses]
+    forms = [guess if whole == label else guess.replace("%Y", "%y") for guess in guesses]
     year_first = whole != label and guess_datetime_format(f"20{label}")
-    return [*found, year_first.replace("%Y", "%y")] if year_first else found
+    return [*forms, year_first.replace("%Y", "%y")] if year_first else forms
 
 
 def may_be_misordered(numbers: np.ndarray) -> bool:
@@ -43,19 +43,11 @@ def may_be_misordered(numbers: np.ndarray) -> bool:
     first, year = np.divmod(whole, 10_000) if is_whole else (whole, (10_000 * part).round(6))
     ends_in_year = np.all((year % 1 == 0) & (year >= 1950) & (year <= 2100) & (first >= 1))
     begins_with_year = np.all((whole >= 1900) & (whole <= 2100))
-    return bool(
-        (
-            ends_in_year
-            and first.max(initial=0) <= (3112 if is_whole else 12)
-            and len(set(first)) > 1
-        )
-        or (
-            begins_with_year
-            and 11 in months
-            and 20 in months
-            and months <= {11, 12, *range(10, 99, 10)}
-        )
+    is_year_last = (
+        ends_in_year and first.max(initial=0) <= (3112 if is_whole else 12) and len(set(first)) > 1
     )
+    has_unpadded_months = {11, 20} <= months <= {11, 12, *range(10, 99, 10)}
+    return bool(is_year_last or (begins_with_year and has_unpadded_months))
 
 
 def days_in(labels: np.ndarray, form: str) -> np.ndarray:
@@ -75,7 +67,7 @@ def read(labels: np.ndarray) -> Dates | None:
     fewest = min(map(np.count_nonzero, faults), default=len(labels))
     if fewest > _STRAY * np.count_nonzero(codes >= 0):
         return None
-    best = [k for k, own in enumerate(faults) if own.sum() == fewest]
+    best = [k for k, faulty in enumerate(faults) if faulty.sum() == fewest]
     # Where the year could be the first or the last number, the wrong reading spreads over decades.
     spans = {k: np.nanmax(readings[k]) - np.nanmin(readings[k]) for k in best}
     best = [k for k in best if spans[k] <= max(3 * min(spans.values()), 3_650)]

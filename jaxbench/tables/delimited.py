@@ -26,8 +26,11 @@ _UNIT = rf"[(\[][^\d)\]]+[)\]]|[$€£%]|(?<![^\s,;|])(?:{_KNOWN_UNITS})(?![^\s,
 _RULE_OR_UNITS = re.compile(rf"{_RULE}|(?=.*[\t,;|(\[$€£%])([-\s,;|]*({_UNIT}))+[-\s,;|]*")
 
 
-class _Reading(NamedTuple):
-    """The top of a file under one separator. `faults`, then `doubts`, speak against it."""
+class _TableLayout(NamedTuple):
+    """The top of a file, as it reads with one separator.
+
+    The best layout has the fewest `faults`, and among those the fewest `doubts`.
+    """
 
     faults: tuple[bool, bool, int]
     doubts: tuple[int, bool, bool, bool]
@@ -49,7 +52,8 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start = 1
     for given in reader:  # In a table of one column, pandas writes a missing value as "".
-        if any(row := [cell.strip() for cell in given]) or (given == [""] and separator == "\a"):
+        row = [cell.strip() for cell in given]
+        if any(row) or (given == [""] and separator == "\a"):
             yield start, row
         start = reader.line_num + 1
 
@@ -71,18 +75,21 @@ def _first_row(rows: Sequence[list[str]], width: int) -> tuple[int, bool]:
     """Which row is the first of the data, and whether the one before it is a header."""
     full = [k for k, row in enumerate(rows) if width == 1 or not _is_caption(row)] or [0]
     kinds = [{k: number(c).is_sure for k, c in enumerate(row) if not is_blank(c)} for row in rows]
-    whole = [own for own, row in zip(kinds, rows, strict=True) if len(row) == width]
-    later = [[own[k] for own in whole[len(whole) // 2 :] if k in own] for k in range(width)]
-    if not (numeric := [k for k, sure in enumerate(later) if 2 * sum(sure) >= max(1, len(sure))]):
+    whole = [kind for kind, row in zip(kinds, rows, strict=True) if len(row) == width]
+    later = [[kind[k] for kind in whole[len(whole) // 2 :] if k in kind] for k in range(width)]
+    numeric = [k for k, sure in enumerate(later) if 2 * sum(sure) >= max(1, len(sure))]
+    if not numeric:
         top, last = ([number(cell).unit for cell in rows[k]] for k in (full[0], full[-1]))
-        return full[0] + (named := top != last or not any(top)), named
-    found = [
-        {own.get(k) for k in (numeric if len(row) >= width else own)}
-        for own, row in zip(kinds, rows, strict=True)
+        has_header = top != last or not any(top)
+        return (full[0] + 1, True) if has_header else (full[0], False)
+    # For each row, whether its cells in the numeric columns are numbers. A blank gives None.
+    are_numbers = [
+        {kind.get(k) for k in (numeric if len(row) >= width else kind)}
+        for kind, row in zip(kinds, rows, strict=True)
     ]
-    first = next((k for k in full if False not in found[k]), full[0] + 1)
+    first = next((k for k in full if False not in are_numbers[k]), full[0] + 1)
     # A row with a number and a stray word is data if a header of words stands above it.
-    while first > full[0] + 1 and True in found[first - 1] and len(rows[first - 2]) >= width:
+    while first > full[0] + 1 and True in are_numbers[first - 1] and len(rows[first - 2]) >= width:
         first -= 1
     counting = list(map(str, range(width)))  # The header that pandas gives unnamed columns.
     counts = first == full[0] and width > 2 and rows[first] in (counting, ["", *counting[:-1]])
@@ -91,21 +98,25 @@ def _first_row(rows: Sequence[list[str]], width: int) -> tuple[int, bool]:
 
 def _header(names: list[str], body: Iterable[list[str]], width: int, row_names: bool) -> list[str]:
     """The header, fitted to the rows. R leaves out the name of its row names."""
-    names = [names[0].removeprefix("# "), *names[1:]][names[0] == "#" and len(names) > width :]
+    if names[0] == "#" and len(names) > width:
+        names = names[1:]
+    else:
+        names = [names[0].removeprefix("# "), *names[1:]]
     if len(names) == width - 1 and not any(any(row[width - 1 :]) for row in body):
         return [*names, ""]
     names = ["", *names] if len(names) == width - 1 and row_names else names
     return names[:width] if _fits(names, width) else names
 
 
-def _read(head: Sequence[str], separator: str) -> _Reading:
+def _read(head: Sequence[str], separator: str) -> _TableLayout:
     records = dict(itertools.islice(_records(head, separator), 200)) or {1: [""]}
     rows = list(records.values())
     lines = list(records)
     counted = [row for row in rows if any(number(cell).values for cell in row)] or rows
-    first, named = _first_row(rows, width := max(statistics.multimode(map(len, counted))))
+    width = max(statistics.multimode(map(len, counted)))
+    first, named = _first_row(rows, width)
     body = rows[first:]
-    titles = lines[: first - named]
+    titles = lines[: first - 1] if named else lines[:first]
     row_names = separator.isspace() or head[lines[-1] - 1].startswith('"')
     header = _header(rows[first - 1], body, width, row_names) if named else None
     whole = [row for row in body if _fits(row, width)]
@@ -120,15 +131,16 @@ def _read(head: Sequence[str], separator: str) -> _Reading:
     faults = hopeless, wordy and unexplained > 0, len(odd) + (len(header or range(width)) != width)
     doubts = unexplained, wordy, torn, named and len(rows[first - 1]) < width
     kept = dict(zip(lines[first:], body, strict=True))
-    return _Reading(faults, doubts, titles, separator, header, kept, width, words)
+    return _TableLayout(faults, doubts, titles, separator, header, kept, width, words)
 
 
-def _choose(head: Sequence[str], source: str, decimal: str | None) -> _Reading:
+def _choose(head: Sequence[str], source: str, decimal: str | None) -> _TableLayout:
     """The reading with the fewest faults, unless one as good finds numbers in its text."""
-    found = {name: _read(head, separator) for name, separator in SEPARATORS.items()}
-    best = found[chosen := min(found, key=lambda name: found[name][:2])]
-    stronger = list(found)[: list(found).index(chosen)]
-    for name, rival in found.items():
+    layouts = {name: _read(head, separator) for name, separator in SEPARATORS.items()}
+    chosen = min(layouts, key=lambda name: (layouts[name].faults, layouts[name].doubts))
+    best = layouts[chosen]
+    stronger = list(layouts)[: list(layouts).index(chosen)]
+    for name, rival in layouts.items():
         as_good = rival.faults == best.faults and (name in stronger or rival.doubts == best.doubts)
         if as_good and (chosen, name) == (",", "none") and decimal != "." and not best.header:
             if decimal or len({row[0] for row in best.rows.values()}) < len(best.rows):
@@ -146,7 +158,7 @@ def _choose(head: Sequence[str], source: str, decimal: str | None) -> _Reading:
     return best
 
 
-def _tidied(text: str, top: _Reading, source: str) -> tuple[str, list[int], list[int]]:
+def _tidied(text: str, top: _TableLayout, source: str) -> tuple[str, list[int], list[int]]:
     """The rows alone, with tabs between their cells; their lines; and the lines of notes."""
     tidy = io.StringIO()
     lines = []
@@ -160,13 +172,15 @@ def _tidied(text: str, top: _Reading, source: str) -> tuple[str, list[int], list
         elif line >= start:
             pending[line] = row  # A footnote stays here, unless more rows follow.
             while pending and not _could_be_footnote(row, top.width):
-                if not _fits(own := pending.pop(line := next(iter(pending))), top.width):
+                line = next(iter(pending))
+                cells = pending.pop(line)
+                if not _fits(cells, top.width):
                     raise InputError(
-                        f"{source}, line {line}: {len(own)} cells where the table has "
+                        f"{source}, line {line}: {len(cells)} cells where the table has "
                         f"{top.width}. Mend the line; mark a missing value NA, and quote any cell "
                         "that holds the separator."
                     )
-                writer.writerow(own[: top.width])
+                writer.writerow(cells[: top.width])
                 lines.append(line)
     return tidy.getvalue(), lines, [*notes, *pending]
 
@@ -178,7 +192,7 @@ def parse(text: str, source: str, decimal: str | None, separator: str | None) ->
         text = text[declared.end() :]
     head = text[:10_000_000].split("\n", 2_000)[:2_000]
     top = _read(head, separator) if separator else _choose(head, source, decimal)
-    require_shape(source, len(top.rows) * (not text.isspace()), top.width)
+    require_shape(source, 0 if text.isspace() else len(top.rows), top.width)
     if top.header and len(top.header) != top.width:
         raise InputError(
             f"{source}: the header has {len(top.header)} names but the rows have {top.width} "
@@ -211,4 +225,4 @@ def parse(text: str, source: str, decimal: str | None, separator: str | None) ->
         tidy, lines, notes = _tidied(text, top, source)
         frame = cells(io.BytesIO(tidy.encode()), sep="\t", low_memory=False)
     said = f"{source}: line {listing([*top.titles, *notes])} was read as a title or note."
-    return Parsed(frame, top.header, lines, mark, [said] * bool(top.titles or notes))
+    return Parsed(frame, top.header, lines, mark, [said] if top.titles or notes else [])

@@ -32,7 +32,7 @@ class Features(NamedTuple):
     columns: list[Feature]
 
 
-class _Feature(NamedTuple):
+class _EncodedColumn(NamedTuple):
     """Numbers, or category codes from 0 to `categories - 1`."""
 
     name: str
@@ -50,23 +50,23 @@ def times(table: Table, column: Column) -> np.ndarray:
     if column.is_numeric and not dates.may_be_misordered(table.numbers(column)):
         return table.numbers(column)
     labels = column.labels()
-    found = None if column.is_numeric else dates.read(labels)
-    if found is None or found.days is None or found.faulty.any():
-        row = 0 if found is None else int(np.argmax(found.faulty))
+    as_dates = None if column.is_numeric else dates.read(labels)
+    if as_dates is None or as_dates.days is None or as_dates.faulty.any():
+        row = 0 if as_dates is None else int(np.argmax(as_dates.faulty))
         raise InputError(
             f"{table.source}, {table.where([row])}: the order of {column.name!r} is not clear "
             "from values such as "
             f"{labels[row]!r}. Use numbers, or dates written as 2024-01-31."
         )
-    return found.days
+    return as_dates.days
 
 
 def quantities(labels: np.ndarray) -> list[str]:
     """Examples of each notation, if most of these words begin like numbers, as "2 kg" does."""
     sample = list(filter(None, labels[:1_000]))
-    found = [label for label in sample if re.match(r"\W{0,2}\d", label)]
-    examples = {re.sub(r"[\d.,]", "", label): repr(label) for label in found[::-1]}
-    return list(examples.values())[::-1] if 2 * len(found) > len(sample) else []
+    numeric_labels = [label for label in sample if re.match(r"\W{0,2}\d", label)]
+    examples = {re.sub(r"[\d.,]", "", label): repr(label) for label in numeric_labels[::-1]}
+    return list(examples.values())[::-1] if 2 * len(numeric_labels) > len(sample) else []
 
 
 def _is_identifier(column: Column, values: np.ndarray) -> bool:
@@ -80,13 +80,13 @@ def _is_identifier(column: Column, values: np.ndarray) -> bool:
 
 
 def _is_mostly_distinct_text(column: Column) -> bool:
-    """Spares tidying a million names only to leave them out."""
+    """Whether nearly every cell is another text. This spares tidying a million identifiers."""
     if column.is_numeric or len(column.given) < 10 * MAX_CATEGORIES:
         return False
     sample = column.subset(np.arange(MAX_CATEGORIES)).labels()
-    return not (dates.read(sample) or quantities(sample)) and column.given.nunique() > 0.9 * len(
-        column.given
-    )
+    if dates.read(sample) or quantities(sample):
+        return False
+    return bool(column.given.nunique() > 0.9 * len(column.given))
 
 
 def _values(tables: Sequence[Table], name: str) -> tuple[Column, np.ndarray]:
@@ -94,7 +94,8 @@ def _values(tables: Sequence[Table], name: str) -> tuple[Column, np.ndarray]:
     columns = [table.column(name) for table in tables]
     if columns[0].is_numeric:
         parts = [table.numbers(column) for table, column in zip(tables, columns, strict=True)]
-        if len(units := {column.unit for column in columns} - {""}) > 1:
+        units = {column.unit for column in columns} - {""}
+        if len(units) > 1:
             raise InputError(
                 f"{name!r} is in {' and '.join(sorted(units))}. Give both files one unit."
             )
@@ -116,7 +117,7 @@ def target(tables: Sequence[Table], name: str, is_class: bool) -> np.ndarray:
     return values if column.is_numeric else values.astype(str)
 
 
-def _feature(tables: Sequence[Table], name: str, notes: list[str]) -> _Feature | None:
+def _feature(tables: Sequence[Table], name: str, notes: list[str]) -> _EncodedColumn | None:
     """The encoded column; None if it is left out, as an identifier unless `notes` say otherwise."""
     if _is_mostly_distinct_text(tables[0].column(name)):
         return None
@@ -124,23 +125,28 @@ def _feature(tables: Sequence[Table], name: str, notes: list[str]) -> _Feature |
         column, values = _values(tables, name)
     except InputError as error:
         raise InputError(f"{error} Or leave the column out with --drop.") from None
+    as_dates = None
+    examples = []
     if column.unit:
         notes.append(f"{name!r} was read as numbers, without its {column.unit!r}.")
-    elif not column.is_numeric and (found := dates.read(values)):
-        if found.days is None:
+    elif not column.is_numeric:
+        as_dates = dates.read(values)
+        examples = [] if as_dates else quantities(values)
+    if as_dates and as_dates.days is not None:
+        if as_dates.faulty.any():
+            in_training = as_dates.faulty[: len(tables[0].lines)]
+            place = f" ({tables[0].where(in_training)})" if in_training.any() else ""
             notes.append(
-                f"In {name!r}, day and month are unclear, so it was not read as dates. Write them "
-                "as 2024-01-31."
-            )
-        elif (own := found.faulty[: len(tables[0].lines)]).any() or found.faulty.any():
-            place = f" ({tables[0].where(own)})" * bool(own.any())
-            notes.append(
-                f"In {name!r}, {listing(map(repr, values[found.faulty]), 3)} is no date{place}, "
+                f"In {name!r}, {listing(map(repr, values[as_dates.faulty]), 3)} is no date{place}, "
                 "and counts as missing."
             )
-        if found.days is not None:
-            return _Feature(name, found.days, form=found.form)
-    elif not column.is_numeric and (examples := quantities(values)):
+        return _EncodedColumn(name, as_dates.days, form=as_dates.form)
+    if as_dates:
+        notes.append(
+            f"In {name!r}, day and month are unclear, so it was not read as dates. Write them "
+            "as 2024-01-31."
+        )
+    if examples:
         notes.append(
             f"{name!r} was read as text, for cells such as {listing(examples, 3)}. If it is a "
             "quantity, give it one unit."
@@ -148,14 +154,14 @@ def _feature(tables: Sequence[Table], name: str, notes: list[str]) -> _Feature |
     if _is_identifier(column, values[: len(tables[0].lines)]):
         return None
     if column.is_numeric:
-        return _Feature(name, values)
+        return _EncodedColumn(name, values)
     codes, categories = pd.factorize(values, use_na_sentinel=False)
     if len(categories) > MAX_CATEGORIES:
         raise InputError(
             f"{tables[0].source}: {name!r} has {len(categories):,} categories; the limit is "
             f"{MAX_CATEGORIES:,}. Merge the rare ones, or leave the column out with --drop."
         )
-    return _Feature(
+    return _EncodedColumn(
         name, codes, [label if isinstance(label, str) else None for label in categories]
     )
 
@@ -191,24 +197,23 @@ def encode(tables: Sequence[Table], names: Sequence[str]) -> Features:
             )
             scaled[start] = True
         start += feature.categories or 1
+    left_out = [name for name, feature in encoded.items() if not feature]
+    explained = [name for name in left_out if any(repr(name) in note for note in notes)]
+    missing = [(feature.name, np.isnan(feature.values).sum()) for feature in used]
     groups = {
-        "Left out, as they look like identifiers": [
-            n for n, f in encoded.items() if not f and not any(repr(n) in note for note in notes)
-        ],
-        "Left out, for the reason given": [
-            n for n, f in encoded.items() if not f and any(repr(n) in note for note in notes)
-        ],
+        "Left out, as they look like identifiers": [n for n in left_out if n not in explained],
+        "Left out, for the reason given": explained,
         "Text, one-hot encoded": [f"{f.name} ({f.categories})" for f in used if f.categories],
         "Missing values, filled with the training mean": [
-            f"{f.name} ({count})" for f in used if (count := np.isnan(f.values).sum())
+            f"{name} ({count})" for name, count in missing if count
         ],
     }
-    notes += [f"{what}: {listing(n, 30)}." for what, n in groups.items() if n]
+    notes += [f"{what}: {listing(members, 30)}." for what, members in groups.items() if members]
     return Features(x, scaled, notes, [feature.values for feature in used], columns)
 
 
 def _indicators(labels: np.ndarray, feature: Feature) -> np.ndarray:
-    """A category that training never had sets no indicator."""
+    """The labels in one-hot form. A category that training never had is a row of zeros."""
 
     def as_parsed(label: str | None) -> object:
         """Among nothing but numbers, a file's `01` is read as 1."""
@@ -217,10 +222,12 @@ def _indicators(labels: np.ndarray, feature: Feature) -> np.ndarray:
 
     exact = {label: k for k, label in enumerate(feature.categories)}
     loose = [as_parsed(label) for label in feature.categories]
-    places = {
-        own: loose.index(key) for own in set(labels) if loose.count(key := as_parsed(own)) == 1
-    }
-    codes = np.array([exact.get(own, places.get(own, -1)) for own in labels])
+    places = {}
+    for label in set(labels):
+        parsed = as_parsed(label)
+        if loose.count(parsed) == 1:
+            places[label] = loose.index(parsed)
+    codes = np.array([exact.get(label, places.get(label, -1)) for label in labels])
     if unseen := [repr(label) for label in dict.fromkeys(labels[codes < 0]) if label]:
         warnings.warn(
             f"In {feature.name!r}, training never had {listing(unseen, 4)}.", stacklevel=1
@@ -245,7 +252,8 @@ def encoded_as(table: Table, columns: Sequence[Feature]) -> np.ndarray:
         else:
             days = dates.days_in(labels, feature.form)
             days = np.where(np.isnan(days), dates.days_in(labels, "ISO8601"), days)
-            if (odd := np.isnan(days) & pd.notna(labels)).any():
+            odd = np.isnan(days) & pd.notna(labels)
+            if odd.any():
                 warnings.warn(
                     f"In {feature.name!r}, {labels[odd][0]!r} is no date like training's, and "
                     "counts as missing.",

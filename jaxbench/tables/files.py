@@ -27,7 +27,7 @@ def _opened(path: Path) -> Any:
     if suffix == ".zip":
         with zipfile.ZipFile(path) as archive:
             return archive.open(_only(archive.namelist()))
-    if ".tar" in [one.lower() for one in path.suffixes[-2:]]:
+    if ".tar" in [ending.lower() for ending in path.suffixes[-2:]]:
         with tarfile.open(path) as tape:
             member = tape.extractfile(_only(tape.getnames()))
             return io.BytesIO(member.read(MAX_BYTES + 1) if member else b"")
@@ -64,9 +64,9 @@ def decode(raw: bytes, name: object) -> str:
 
     # Statistical detectors misread short files. This takes the first of these that fits.
     known = [json.detect_encoding(raw), "cp1252"]
-    found = UnicodeDammit(raw or b"\n", user_encodings=known)
-    text = found.unicode_markup or "\0"
-    if "\0" in text or not (found.original_encoding or "").startswith(("utf", "cp1252")):
+    decoded = UnicodeDammit(raw or b"\n", user_encodings=known)
+    text = decoded.unicode_markup or "\0"
+    if "\0" in text or not (decoded.original_encoding or "").startswith(("utf", "cp1252")):
         raise InputError(f"{name} is not a text file. Save it as UTF-8 text.")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 

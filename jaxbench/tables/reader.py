@@ -6,7 +6,7 @@ import os
 import re
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,11 +25,12 @@ class Notation(NamedTuple):
     log: bool = False
 
 
-def _parse(source: Any, name: str, notation: Notation) -> Parsed:
+def _parse(source: object, name: str, notation: Notation) -> Parsed:
     if isinstance(source, str | os.PathLike):
         raw = files.read_bytes(Path(source), expand=True)
     elif hasattr(source, "read"):
-        files.require_size(name, len(given := source.read(files.MAX_BYTES + 1)))
+        given = source.read(files.MAX_BYTES + 1)
+        files.require_size(name, len(given))
         raw = given.encode() if isinstance(given, str) else given
     else:
         return structured.from_data(source)
@@ -65,13 +66,15 @@ def _parse_text(text: str, name: str, notation: Notation) -> Parsed:
 
 
 def read(
-    source: Any, notation: Notation | None = None, called: str = "the data", named: str = ""
+    source: object, notation: Notation | None = None, called: str = "the data", named: str = ""
 ) -> Table:
     """Read a path, an open file, or Python data.
 
     Messages refer to a path by its last part unless it is `named`, and to the others as `called`.
     """
-    decimal, separator, _ = notation = notation or Notation()
+    notation = notation or Notation()
+    decimal = notation.decimal
+    separator = notation.separator
     if decimal not in (None, ".", ","):
         raise unknown("decimal mark", decimal, (".", ","))
     if separator not in (None, "\t", " ", *delimited.SEPARATORS):

@@ -4,7 +4,7 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ def _is_id(key: object) -> bool:
     return bool(re.fullmatch(r"(?i)(seed|run|rep)?[\W_]?\d+", str(key)))
 
 
-def _is_nested(part: Any) -> bool:
+def _is_nested(part: Iterable[object]) -> bool:
     return any(map(is_list_like, part.values() if isinstance(part, Mapping) else part))
 
 
@@ -39,7 +39,9 @@ def _keyed(parts: Mapping[Any, Mapping[Any, Any]]) -> "pd.DataFrame":
     return frame.reset_index(drop=drop, names="seed" if all(map(_is_id, frame.index)) else "key")
 
 
-def _paths(record: Any, above: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+def _paths(
+    record: Mapping[object, object], above: tuple[object, ...] = ()
+) -> Iterator[tuple[object, ...]]:
     """The keys that lead to each value of a record. Each will be a column."""
     for key, part in record.items():
         yield from _paths(part, (*above, key)) if isinstance(part, Mapping) else [(*above, key)]
@@ -67,9 +69,12 @@ def _frame(value: Any) -> "pd.DataFrame":
     lists = {key: list(p) for key, p in value.items() if is_list_like(p) and key not in maps}
     records = {key: part for key, part in lists.items() if _is_nested(part)}
     deep: Mapping[Any, Any] = {k: p for k, p in maps.items() if len(lists) < 2 and _is_nested(p)}
-    if deep := records or deep:
+    deep = records or deep
+    if deep:
         frames = {key: _frame(part) for key, part in deep.items()}
-        name = "seed" if all(map(_is_id, deep)) else "method" if records else "key"
+        name = "method" if records else "key"
+        if all(map(_is_id, deep)):
+            name = "seed"
         while any(name in frame for frame in frames.values()):
             name += "_"
         return pd.concat(frames, names=[name, None]).reset_index(name, drop=len(deep) == 1)
@@ -77,10 +82,11 @@ def _frame(value: Any) -> "pd.DataFrame":
         require_shape("The data", 1, len(lists))
         return pd.DataFrame({key: pd.Series(part) for key, part in lists.items()})
     by_seed = {"score": value} if all(map(_is_id, value)) else None
-    return _keyed(found) if (found := maps or by_seed) else pd.DataFrame([value])
+    keyed = maps or by_seed
+    return _keyed(keyed) if keyed else pd.DataFrame([value])
 
 
-def from_data(value: Any) -> Parsed:
+def from_data(value: object) -> Parsed:
     """Records, columns by name, scores nested by method and seed, bare numbers, or a DataFrame."""
     frame = _frame(value)
     unnamed = list(frame.columns) == list(range(frame.shape[1]))
@@ -91,11 +97,11 @@ def from_lists(text: str) -> Parsed | None:
     """One list as Python prints it, or several with names; None for any other text."""
     if not re.fullmatch(rf"(?>[\s{{,;]*{_LIST})+[\s}},;]*", text):
         return None
-    found = re.findall(_LIST, text)
-    lists = {name: re.findall(r"(?:\([^)]*\)|[^\s,])+", items) for name, items in found}
-    if len(lists) < len(found):
+    matches = re.findall(_LIST, text)
+    lists = {name: re.findall(r"(?:\([^)]*\)|[^\s,])+", items) for name, items in matches}
+    if len(lists) < len(matches):
         return None
-    return from_data(lists if found[1:] else lists[found[0][0]])._replace(decimal=".")
+    return from_data(lists if matches[1:] else lists[matches[0][0]])._replace(decimal=".")
 
 
 def from_json(text: str, source: str) -> Parsed:
@@ -113,13 +119,14 @@ def from_json(text: str, source: str) -> Parsed:
 
 
 def from_parquet(raw: bytes, source: str, is_log: bool) -> Parsed:
-    """Its size is checked first, as a column of one value takes next to no room."""
+    """A Parquet file's table. Its expanded size is checked first, as it may compress very well."""
     from pyarrow import compute, parquet, types
 
     facts = parquet.read_metadata(io.BytesIO(raw))
     stored = sum(facts.row_group(k).total_byte_size for k in range(facts.num_row_groups))
     files.require_size(source, max(stored, 4 * facts.num_rows * facts.num_columns))
-    frame = (table := parquet.read_table(io.BytesIO(raw))).to_pandas()
+    table = parquet.read_table(io.BytesIO(raw))
+    frame = table.to_pandas()
     for field in table.schema if is_log else ():  # pandas cannot tell NaN from null.
         if types.is_floating(field.type) and field.name in frame:
             is_nan = compute.is_nan(table[field.name]).fill_null(False).to_numpy()
@@ -136,7 +143,7 @@ def from_archive(raw: bytes, source: str, decimal: str | None) -> Parsed:
     book = pd.ExcelFile(io.BytesIO(raw), engine="openpyxl")
     shown = [sheet.title for sheet in book.book.worksheets if sheet.sheet_state == "visible"]
     sheets = book.parse(shown, header=None, dtype=object, keep_default_na=False)
-    name, sheet = max(sheets.items(), key=lambda item: item[1].size)
+    name, sheet = max(sheets.items(), key=lambda named_sheet: named_sheet[1].size)
     sheet = sheet.fillna("").loc[:, (sheet != "").any()]
     # Its text shows where the header and the rows are. The cells themselves keep their types.
     text = sheet.map(lambda cell: " ".join(str(cell).split())).to_csv(
@@ -147,8 +154,10 @@ def from_archive(raw: bytes, source: str, decimal: str | None) -> Parsed:
     mark = decimal or cells.decimal_mark(
         (c.strip() for c in rows[:200].to_numpy().flat if isinstance(c, str)), None
     )
-    note = (
-        f"{source} has {len(book.sheet_names)} sheets; only the largest visible one, {name!r}, "
-        "was read."
-    )
-    return Parsed(rows, header, lines, mark, [*notes, *[note] * (len(book.sheet_names) > 1)])
+    if len(book.sheet_names) > 1:
+        note = (
+            f"{source} has {len(book.sheet_names)} sheets; only the largest visible one, "
+            f"{name!r}, was read."
+        )
+        notes = [*notes, note]
+    return Parsed(rows, header, lines, mark, notes)

@@ -87,8 +87,8 @@ class Table:
 
     def column(self, name: str | int) -> Column:
         """The column called `name`, or failing that the one at that position."""
-        if found := self.find(name):
-            return found
+        if named := self.find(name):
+            return named
         count = len(self.columns)
         if re.fullmatch(r"-?\d+", str(name)):
             if -count <= int(name) < count:
@@ -106,14 +106,14 @@ class Table:
     def numbers(self, column: Column) -> np.ndarray:
         """The column's values, NaN where missing. A cell that is no number is an error."""
         if column.numbers is None:
-            row = int(
-                np.argmax([not (cell is None or number(cell).is_sure) for cell in column.labels()])
-            )
+            is_text = [not (cell is None or number(cell).is_sure) for cell in column.labels()]
+            row = int(np.argmax(is_text))
             fault = "is text where numbers belong. Give plain numbers, in one unit"
         elif column.faults is None:
             return column.numbers
         else:
-            fault = column.faults[row := np.flatnonzero(column.faults)[0]]
+            row = np.flatnonzero(column.faults)[0]
+            fault = column.faults[row]
         raise InputError(
             f"{self.source}, {self.where([row])}, column {column.name!r}: "
             f"{column.labels()[row]!r} {fault}."

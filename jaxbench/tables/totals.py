@@ -18,12 +18,12 @@ def _is_close(value: float, figure: float) -> bool:
 
 
 def _is_labelled(table: Table, rows: np.ndarray) -> np.ndarray:
-    found = np.zeros(len(rows), bool)
+    labelled = np.zeros(len(rows), bool)
     for column in table.columns:
         if column.given.dtype.kind not in "iuf":
             cells = column.given.iloc[rows]
-            found |= [isinstance(c, str) and bool(re.search(_LABEL, c)) for c in cells.tolist()]
-    return found
+            labelled |= [isinstance(c, str) and bool(re.search(_LABEL, c)) for c in cells.tolist()]
+    return labelled
 
 
 def _subtotals(table: Table, values: np.ndarray) -> np.ndarray:
@@ -48,18 +48,21 @@ def find(table: Table, target: str) -> np.ndarray:
     values = table.column(target).numbers
     if values is None or len(values) < 2 * _LAST_ROWS or not np.isfinite(values).any():
         return np.zeros(len(table.lines), bool)
-    found = _subtotals(table, values)
+    is_summary = _subtotals(table, values)
     edge = np.array([0, *range(len(values) - _LAST_ROWS, len(values))])
     labelled = _is_labelled(table, edge)
     candidates = [*edge[labelled], *([] if labelled[-1] else edge[-1:])]
-    rest = np.delete(values, [*edge[labelled], *np.flatnonzero(found)])
+    rest = np.delete(values, [*edge[labelled], *np.flatnonzero(is_summary)])
     rest = rest[np.isfinite(rest)]
     for row in candidates if len(rest) > 1 else ():
         if row in edge[labelled]:
             figures = [f(rest) for f in (np.sum, np.mean, np.median, np.min, np.max, len)]
         else:
-            figures = [rest[:-1].sum()] * bool(abs(values[row]) > 2 * abs(rest[:-1]).max())
+            stands_out = abs(values[row]) > 2 * abs(rest[:-1]).max()
+            figures = [rest[:-1].sum()] if stands_out else []
         # In a column of few values, an example may equal a summary by chance.
         is_rare = np.count_nonzero(rest == values[row]) <= 1
-        found[row] |= is_rare and any(_is_close(values[row], float(own)) for own in figures)
-    return found
+        is_summary[row] |= is_rare and any(
+            _is_close(values[row], float(figure)) for figure in figures
+        )
+    return is_summary

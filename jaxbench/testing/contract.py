@@ -8,6 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxbench.learners.learner import Probes
 from jaxbench.learners.method import as_learner
 from jaxbench.models.base import Tree, same_structure
 from jaxbench.spec.errors import summary
@@ -22,7 +23,7 @@ _TOLERANCE = 2e-2
 """Under `jit`, rounding alone moves RAdam's first rectified steps by over half a percent."""
 
 
-def _seen(walk: quadratic.Walk, result: tuple[Tree, Any]) -> Tree:
+def _seen(walk: quadratic.Walk, result: tuple[Tree, Probes]) -> Tree:
     """What a step did. An optimizer's own state may hold amplified rounding error."""
     return {"params": walk.params(result[0]), "updates": result[1].get("updates")}
 
@@ -46,7 +47,8 @@ def _pure_and_stable(walk: quadratic.Walk, params: Tree) -> None:
         probes = result[1]
         trees.assert_finite("Finite on a quadratic" + step, seen)
         trees.assert_close("Independent of Python state" + step, _seen(walk, again), seen, 0.0)
-        if same_structure(updates := probes.get("updates"), params):
+        updates = probes.get("updates")
+        if same_structure(updates, params):
             trees.assert_alike("Keeps shapes and types in its updates" + step, updates, params)
         strong = _typed(state)
         trees.assert_alike("Keeps shapes and types in its state" + step, _typed(result[0]), strong)
@@ -77,7 +79,8 @@ def _same_under_vmap(walk: quadratic.Walk, params: Tree) -> None:
 def _finite_when_flat(walk: quadratic.Walk, params: Tree) -> None:
     state = walk.init(params)
     for number in range(3):
-        result = state, _ = walk.step(state, number)
+        result = walk.step(state, number)
+        state = result[0]
         trees.assert_finite(f"Finite on zero gradients at step {number + 1}", _seen(walk, result))
 
 
@@ -99,7 +102,7 @@ def _descends(walk: quadratic.Walk, params: Tree, loss: quadratic.Loss) -> None:
         )
 
 
-def check_optimizer(make: Callable[..., Any], /, *, params: Tree = None, **knobs: Any) -> None:
+def check_optimizer(make: Callable[..., object], /, *, params: Tree = None, **knobs: Any) -> None:
     """Hold an optimizer to optax's contract, and raise `AssertionError` where it breaks it.
 
     It must depend on no Python state, keep shapes and types, trace once, give the same under `jit`

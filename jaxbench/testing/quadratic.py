@@ -1,13 +1,13 @@
 """A small quadratic problem, and a transform's steps on it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbench.learners.learner import Batch, Learner, Problem
+from jaxbench.learners.learner import Batch, Learner, Probes, Problem
 from jaxbench.models.base import Forward, Tree, Weights
 
 Loss = Callable[[Tree, Tree], jax.Array]
@@ -53,7 +53,7 @@ class Walk(NamedTuple):
     """A learner on a loss. `step` is `(state, number) -> (state, probes)`."""
 
     init: Callable[[Tree], Tree]
-    step: Callable[[Tree, Any], tuple[Tree, Any]]
+    step: Callable[[Tree, int | jax.Array], tuple[Tree, Probes]]
     params: Callable[[Tree], Tree]
 
 
@@ -63,7 +63,7 @@ def walk(learner: Learner, loss: Loss, like: Tree, steps: int) -> Walk:
     still = jax.tree.map(jnp.zeros_like, like)
     key = jax.random.key(0)
 
-    def batch(number: Any) -> Batch:
+    def batch(number: int | jax.Array) -> Batch:
         return Batch(jax.tree.map(lambda a: a[number % steps], noise), None, key)
 
     def on_batch(params: Tree, state: Tree, batch: Batch) -> tuple[jax.Array, Forward]:

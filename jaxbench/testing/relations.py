@@ -1,12 +1,14 @@
 """Holding a transform to another, or to a symmetry."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
+from jaxbench.learners.learner import Learner
 from jaxbench.learners.method import as_learner
 from jaxbench.models.base import Tree, same_structure
 from jaxbench.spec.errors import InputError, require_count, unknown
@@ -15,7 +17,12 @@ from jaxbench.testing import quadratic, trees
 _SCALE = 64.0
 
 
-def _updates(transform: Any, loss: quadratic.Loss, params: Tree, steps: int) -> Iterator[Tree]:
+def _updates(
+    transform: optax.GradientTransformation | Learner,
+    loss: quadratic.Loss,
+    params: Tree,
+    steps: int,
+) -> Iterator[Tree]:
     """What each step adds to the parameters."""
     require_count("steps", steps)
     if callable(transform):
@@ -26,7 +33,7 @@ def _updates(transform: Any, loss: quadratic.Loss, params: Tree, steps: int) -> 
     step = jax.jit(walk.step)
     for number in range(steps):
         before = walk.params(state)
-        (state, probes) = step(state, number)
+        state, probes = step(state, number)
         updates = probes.get("updates")
         plain = same_structure(updates, params)
         updates = updates if plain else jax.tree.map(jnp.subtract, walk.params(state), before)
@@ -36,7 +43,12 @@ def _updates(transform: Any, loss: quadratic.Loss, params: Tree, steps: int) -> 
 
 @jax.default_matmul_precision("float32")
 def assert_same_updates(
-    a: Any, b: Any, *, steps: int = 30, params: Tree = None, tolerance: float = 1e-3
+    a: optax.GradientTransformation | Learner,
+    b: optax.GradientTransformation | Learner,
+    *,
+    steps: int = 30,
+    params: Tree = None,
+    tolerance: float = 1e-3,
 ) -> None:
     """Raise `AssertionError` unless two transforms take the same steps on a noisy quadratic.
 
@@ -50,9 +62,9 @@ def assert_same_updates(
     >>> jb.testing.assert_same_updates(optax.sgd(0.1, momentum=0.0), optax.sgd(0.1))
     """
     params = quadratic.starting(params)
-    both = (_updates(one, quadratic.loss_on(params), params, steps) for one in (a, b))
-    for step, (found, wanted) in enumerate(zip(*both, strict=True), start=1):
-        trees.assert_close(f"The same updates at step {step}", found, wanted, tolerance)
+    both = (_updates(transform, quadratic.loss_on(params), params, steps) for transform in (a, b))
+    for step, (actual, wanted) in enumerate(zip(*both, strict=True), start=1):
+        trees.assert_close(f"The same updates at step {step}", actual, wanted, tolerance)
 
 
 def _mixing(
@@ -88,7 +100,7 @@ def _cycle(order: np.ndarray) -> np.ndarray:
 
 @jax.default_matmul_precision("float32")
 def assert_invariant(
-    transform: Any,
+    transform: optax.GradientTransformation | Learner,
     under: Literal["scale", "rotation", "permutation"],
     *,
     steps: int = 10,
@@ -114,12 +126,13 @@ def assert_invariant(
     params = quadratic.starting(params)
     factor = _SCALE if under == "scale" else 1.0
     loss = quadratic.loss_on(params)
-    (there, back) = (_mixing(_MATRICES[under], b) for b in (False, True))
+    there = _mixing(_MATRICES[under], back=False)
+    back = _mixing(_MATRICES[under], back=True)
     changed = _updates(
         transform, lambda p, noise: factor * loss(back(p), noise), there(params), steps
     )
     pairs = zip(changed, _updates(transform, loss, params, steps), strict=True)
-    for step, (found, wanted) in enumerate(pairs, start=1):
+    for step, (actual, wanted) in enumerate(pairs, start=1):
         trees.assert_close(
-            f"Invariant under {under} at step {step}", back(found), wanted, tolerance
+            f"Invariant under {under} at step {step}", back(actual), wanted, tolerance
         )

@@ -1,7 +1,6 @@
 """Holding pytrees to each other with chex, leaf by leaf, so that a failure can say where."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import chex
 import jax
@@ -18,7 +17,7 @@ def leaves(tree: Tree) -> Iterator[tuple[str, np.ndarray]]:
         yield name or "the array", np.asarray(jax.random.key_data(leaf) if typed else leaf)
 
 
-def _holds(assertion: Any, *arguments: Any, **options: Any) -> bool:
+def _holds(assertion: Callable[..., object], *arguments: object, **options: object) -> bool:
     try:
         assertion(*arguments, **options)
     except AssertionError:
@@ -26,16 +25,16 @@ def _holds(assertion: Any, *arguments: Any, **options: Any) -> bool:
     return True
 
 
-def _pairs(claim: str, found: Tree, wanted: Tree) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    if not _holds(chex.assert_trees_all_equal_structs, found, wanted):
-        structures = map(jax.tree.structure, (found, wanted))
+def _pairs(claim: str, actual: Tree, wanted: Tree) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    if not _holds(chex.assert_trees_all_equal_structs, actual, wanted):
+        structures = map(jax.tree.structure, (actual, wanted))
         raise AssertionError("{}: the structure is {}, not {}.".format(claim, *structures))
-    return ((name, a, b) for (name, a), (_, b) in zip(leaves(found), leaves(wanted), strict=True))
+    return ((name, a, b) for (name, a), (_, b) in zip(leaves(actual), leaves(wanted), strict=True))
 
 
-def assert_alike(claim: str, found: Tree, wanted: Tree) -> None:
+def assert_alike(claim: str, actual: Tree, wanted: Tree) -> None:
     """The same structure, shapes and types."""
-    for name, a, b in _pairs(claim, found, wanted):
+    for name, a, b in _pairs(claim, actual, wanted):
         if not _holds(chex.assert_trees_all_equal_shapes_and_dtypes, a, b):
             raise AssertionError(
                 f"{claim}: {name} is {a.dtype}{list(a.shape)}, not {b.dtype}{list(b.shape)}."
@@ -52,9 +51,9 @@ def assert_finite(claim: str, tree: Tree) -> None:
             )
 
 
-def assert_close(claim: str, found: Tree, wanted: Tree, tolerance: float) -> None:
+def assert_close(claim: str, actual: Tree, wanted: Tree, tolerance: float) -> None:
     """Each leaf is within `tolerance` of its largest wanted value."""
-    for name, a, b in _pairs(claim, found, wanted):
+    for name, a, b in _pairs(claim, actual, wanted):
         if a.shape != b.shape:
             raise AssertionError(f"{claim}: {name} has shape {a.shape}, not {b.shape}.")
         a, b = (leaf.astype(np.result_type(leaf, np.float64)) for leaf in (a, b))

@@ -13,7 +13,7 @@ from jaxbench.spec.encoding import Encoding
 from jaxbench.spec.errors import InputError, listing, unknown
 from jaxbench.tracks import metrics, scaling, splitting
 from jaxbench.tracks.checks import each_array, numeric, require_aligned, single
-from jaxbench.tracks.source import Draw, Examples, Pool, Source, Tree, rows_of
+from jaxbench.tracks.source import Draw, Examples, Pool, Source, TrackFields, Tree, rows_of
 from jaxbench.tracks.units import is_scale_free, needs_own_units
 
 TASKS = ("regression", "classification")
@@ -67,7 +67,7 @@ class Dataset(NamedTuple):
     def without(self, dropped: np.ndarray) -> "Dataset":
         """The examples less some that are not in the fixed test set, by a mask over all rows."""
 
-        def rest(array: Any) -> Any:
+        def rest(array: np.ndarray) -> np.ndarray:
             return array[~dropped[: len(array)]]
 
         by_row = {
@@ -114,7 +114,7 @@ def _fetch(pool: Pool, fitted: tuple[Tree, ...], rows: Array) -> Examples:
 
 def _draw(splitter: splitting.Splitter, regression: bool, pool: Pool, key: Array) -> Draw:
     xp = namespace(key)
-    (parts, sizes) = splitter.split(pool, key)
+    parts, sizes = splitter.split(pool, key)
     training = parts[0], sizes[0] if sizes else len(parts[0])
 
     def fit(leaf: Array, summary: Array | None, scaled: Array) -> tuple[Array, ...]:
@@ -145,7 +145,7 @@ def _source(data: Dataset, y: Tree, rule: splitting.Rule, known: int, regression
     moved = list(map(held, jax.tree.leaves(data.x)))
     shift = np.zeros(1)
     scale = 1.0
-    x = jax.tree.unflatten(jax.tree.structure(data.x), [own[0] for own in moved])
+    x = jax.tree.unflatten(jax.tree.structure(data.x), [values for values, _, _ in moved])
     if regression:
         y, shift, divisor = scaling.single("targets", y, known, together=True)
         scale = float(divisor)
@@ -161,13 +161,13 @@ def _source(data: Dataset, y: Tree, rule: splitting.Rule, known: int, regression
     def make(splitter: splitting.Splitter) -> Source:
         draw = functools.partial(_draw, splitter, regression)
         whole = {**pool, **splitter.pool}
-        moves = [own[1:] for own in moved]
+        moves = [(offset, factor) for _, offset, factor in moved]
         return Source(draw, whole, _fetch, scale**2, shift, moves=moves, encoding=data.encoding)
 
     return rule.source(make)
 
 
-def _targets(y: np.ndarray, task: str, stated: int | None) -> tuple[np.ndarray, dict[str, Any]]:
+def _targets(y: np.ndarray, task: str, stated: int | None) -> tuple[np.ndarray, TrackFields]:
     """The targets as the model sees them, and the fields of `Track` that depend on the task."""
     if task == "regression":
         y = numeric("A regression target", y).astype(np.float64)
@@ -202,7 +202,8 @@ def _targets(y: np.ndarray, task: str, stated: int | None) -> tuple[np.ndarray, 
 def _rule(data: Dataset, y: Tree, known: int) -> tuple[splitting.Rule, str]:
     stratified = isinstance(y, np.ndarray) and y.dtype.kind == "i"
     groups, times, copies = (
-        None if own is None else own[:known] for own in (data.groups, data.times, data.copies)
+        None if by_row is None else by_row[:known]
+        for by_row in (data.groups, data.times, data.copies)
     )
     strata = y[:known] if stratified and groups is None else np.zeros(known)
     rule = splitting.Rule(
@@ -212,7 +213,9 @@ def _rule(data: Dataset, y: Tree, known: int) -> tuple[splitting.Rule, str]:
         return rule, "All seeds split the rows by time"
     if groups is not None:
         return rule, "Each seed draws its own split of whole groups"
-    return rule, f"Each seed draws its own {'stratified ' * stratified}split"
+    if stratified:
+        return rule, "Each seed draws its own stratified split"
+    return rule, "Each seed draws its own split"
 
 
 def _task(y: np.ndarray, task: str | None) -> tuple[str, str]:
@@ -227,12 +230,12 @@ def _task(y: np.ndarray, task: str | None) -> tuple[str, str]:
     return task, f"Task: {task}."
 
 
-def _classes(data: Dataset) -> list[Any]:
+def _classes(data: Dataset) -> list[str | int | float]:
     """Each class as the user wrote it."""
     first = np.unique(data.y, return_index=True)[1]
     cells = (data.y if data.cells is None else data.cells)[first].tolist()
-    cells = [own.decode() if isinstance(own, bytes) else own for own in cells]
-    return [own if isinstance(own, str | int | float) else str(own) for own in cells]
+    cells = [cell.decode() if isinstance(cell, bytes) else cell for cell in cells]
+    return [cell if isinstance(cell, str | int | float) else str(cell) for cell in cells]
 
 
 def _unseen(y: np.ndarray, known: int) -> list[str]:
@@ -241,7 +244,8 @@ def _unseen(y: np.ndarray, known: int) -> list[str]:
     if not unseen.any():
         return []
     ours, theirs = (
-        listing(map(repr, np.unique(own).tolist()), 5) for own in (y[:known], y[known:][unseen])
+        listing(map(repr, np.unique(labels).tolist()), 5)
+        for labels in (y[:known], y[known:][unseen])
     )
     said = f"{unseen.sum()} of {len(unseen)} test rows have a class that training lacks ({theirs})"
     if unseen.mean() > 0.5:
@@ -250,16 +254,18 @@ def _unseen(y: np.ndarray, known: int) -> list[str]:
 
 
 def with_copies(data: Dataset, rows: np.ndarray | None) -> tuple[Dataset, list[str]]:
-    """A model can learn a row by heart, so its copies must not be what it is tested on.
+    """The data with the copies of each row kept in one split or left out, and notes on that.
 
-    `rows` has a number for each row, which its copies share. Returns notes too.
+    A model can learn a row by heart, so it must not be tested on a copy of a training row.
+    `rows` has a number for each row, which its copies share.
     """
     if rows is None:
         return data, []
     data = data._replace(copies=rows)
     known = len(rows) - data.given_test
     notes = []
-    if (leaked := np.isin(rows[:known], rows[known:])).any():
+    leaked = np.isin(rows[:known], rows[known:])
+    if leaked.any():
         notes.append(f"{leaked.sum()} training rows are copies of test rows, and were left out.")
         data = data.without(np.append(leaked, np.zeros(data.given_test, bool)))
         rows = rows[np.append(~leaked, np.ones(data.given_test, bool))]
@@ -268,7 +274,8 @@ def with_copies(data: Dataset, rows: np.ndarray | None) -> tuple[Dataset, list[s
     count = known - len(first)
     apart = data.groups if data.times is None else data.times
     if apart is not None:
-        if (strays := apart[:known] != apart[first][inverse]).any():
+        strays = apart[:known] != apart[first][inverse]
+        if strays.any():
             notes.append(
                 f"{strays.sum()} rows are copies of one in another group or time, and were left "
                 "out."
@@ -295,7 +302,7 @@ def _copies_in(examples: Examples) -> np.ndarray | None:
     return copies.among(hashes, (column for leaf in numbers for column in leaf.T))
 
 
-def track_fields(data: Dataset, asked: Asked) -> dict[str, Any]:
+def track_fields(data: Dataset, asked: Asked) -> TrackFields:
     """The fields of a `Track` over `data`. Only single arrays of targets get a loss."""
     known = rows_of(data.x) - data.given_test
     unseen = list[str]()
@@ -303,7 +310,8 @@ def track_fields(data: Dataset, asked: Asked) -> dict[str, Any]:
     if known < MIN_ROWS:
         raise InputError(f"There are {known} usable rows. Three splits need at least {MIN_ROWS}.")
     if isinstance(data.y, np.ndarray):
-        task, stated = _task(data.y[:known], asked.task or (asked.classes and TASKS[1]) or None)
+        asked_task = asked.task or ("classification" if asked.classes else None)
+        task, stated = _task(data.y[:known], asked_task)
         y, fields = _targets(data.y, task, asked.classes)
         if task == "classification":
             classes = list(range(asked.classes)) if asked.classes else _classes(data)
@@ -356,9 +364,7 @@ def _examples(name: str, x: object, y: object) -> Examples:
     return inputs[:, None] if getattr(inputs, "ndim", 0) == 1 else inputs, targets
 
 
-def from_arrays(
-    x: object, y: object, asked: Asked, test: object, ids: bool = False
-) -> dict[str, Any]:
+def from_arrays(x: object, y: object, asked: Asked, test: object, ids: bool = False) -> TrackFields:
     """The fields of `Track.from_arrays`."""
     examples = _examples("", x, y)
     given_test = 0

@@ -10,14 +10,14 @@ import numpy as np
 from jaxbench.spec.errors import InputError, listing, unknown
 from jaxbench.tables import files
 from jaxbench.tracks import arrays, text
-from jaxbench.tracks.source import Tree
+from jaxbench.tracks.source import TrackFields, Tree
 
 Column = str | int
 _CHUNK = 1_024
 _USUAL_PLACES = {"image": 0, "label": 1}
 
 
-class Roles(NamedTuple):
+class DatasetRoles(NamedTuple):
     """What `Track.from_dataset` was told about the columns."""
 
     x: Column | Sequence[str]
@@ -39,7 +39,7 @@ def _stacked(name: Column, values: Sequence[object]) -> np.ndarray:
         ) from None
 
 
-def _cell(row: Any, name: Column) -> object:
+def _cell(row: object, name: Column) -> object:
     if isinstance(row, Mapping):
         if name not in row:
             raise unknown("column", name, map(str, row))
@@ -88,15 +88,19 @@ def _read(dataset: Any, names: Sequence[Column]) -> dict[Column, np.ndarray]:
         )
     if not len(dataset):
         raise InputError("The data set has no rows.")
-    chunks = [{k: _compact(_stacked(k, own[k])) for k in names} for own in _chunks(dataset, names)]
+    chunks = [
+        {name: _compact(_stacked(name, rows[name])) for name in names}
+        for rows in _chunks(dataset, names)
+    ]
     for name in names:
         _stacked(name, [chunk[name][0] for chunk in chunks])
     return {name: np.concatenate([chunk.pop(name) for chunk in chunks]) for name in names}
 
 
-def _classes(dataset: Any, name: object) -> int | None:
+def _classes(dataset: object, name: object) -> int | None:
     """The number of classes that a Hugging Face feature, or a torchvision data set, states."""
-    if isinstance(features := getattr(dataset, "features", None), Mapping):
+    features = getattr(dataset, "features", None)
+    if isinstance(features, Mapping):
         return getattr(features.get(name), "num_classes", None)
     is_relabelled = getattr(dataset, "target_transform", None) or hasattr(dataset, "iloc")
     return None if is_relabelled else len(getattr(dataset, "classes", ())) or None
@@ -126,30 +130,30 @@ def _columns(
     return values[..., None] if inputs and values.ndim == 3 and values.dtype == np.uint8 else values
 
 
-def from_dataset(train: Any, test: Any, roles: Roles) -> dict[str, Any]:
+def from_dataset(train: object, test: object, roles: DatasetRoles) -> TrackFields:
     """The fields of `Track.from_dataset`."""
     name = getattr(getattr(train, "info", None), "dataset_name", None) or "dataset"
     given = [dataset for dataset in (train, test) if dataset is not None]
     names = [*_listed(roles.x), *_listed(roles.y)]
     read = [_read(dataset, list(dict.fromkeys(names))) for dataset in given]
-    x = [_columns(own, roles.x, inputs=True) for own in read]
+    x = [_columns(columns, roles.x, inputs=True) for columns in read]
     kind = x[0].dtype.kind if isinstance(x[0], np.ndarray) else ""
     if roles.y is None and kind in ("O", "U"):
-        own, *tested = ("\n".join(map(str, filter(None, lines))) for lines in x)
-        found = text.from_text(
-            f"The column {roles.x!r}", own, roles.context, roles.passages, *tested
+        training_text, *tested = ("\n".join(map(str, filter(None, lines))) for lines in x)
+        fields = text.from_text(
+            f"The column {roles.x!r}", training_text, roles.context, roles.passages, *tested
         )
-        return {**found, "name": name, "model": "gpt"}
+        return {**fields, "name": name, "model": "gpt"}
     if roles.y is None and kind in ("i", "u") and x[0].ndim == 2 and not roles.asked.loss:
-        _stacked(str(roles.x), [own[0] for own in x])
-        found = text.from_passages(np.vstack(x), sum(map(len, x[1:])), roles.passages)
-        return {**found, "name": name, "model": "gpt"}
-    y = [_columns(own, roles.y, inputs=False) for own in read]
+        _stacked(str(roles.x), [passages[0] for passages in x])
+        fields = text.from_passages(np.vstack(x), sum(map(len, x[1:])), roles.passages)
+        return {**fields, "name": name, "model": "gpt"}
+    y = [_columns(columns, roles.y, inputs=False) for columns in read]
     are_labels = isinstance(y[0], np.ndarray) and y[0].ndim == 1 and y[0].dtype.kind in "iu"
     asked = roles.asked._replace(classes=_classes(train, roles.y) if are_labels else None)
-    found = arrays.from_arrays(x[0], y[0], asked, (x[1], y[1]) if x[1:] else None, ids=True)
+    fields = arrays.from_arrays(x[0], y[0], asked, (x[1], y[1]) if x[1:] else None, ids=True)
     images = kind and x[0].ndim == 4 and getattr(y[0], "ndim", 0) in (1, 2)
-    return {**found, "name": name, "model": "resnet" if images else "mlp_tiny"}
+    return {**fields, "name": name, "model": "resnet" if images else "mlp_tiny"}
 
 
 def _read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray] | None]:
@@ -157,7 +161,7 @@ def _read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, np.ndarr
     try:
         with np.load(path) as archive:
             files.require_size(path, sum(info.file_size for info in archive.zip.infolist()))
-            found = dict(archive)
+            by_name = dict(archive)
     except InputError:
         raise
     except OSError as error:
@@ -169,7 +173,7 @@ def _read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, np.ndarr
             f"{path} is not a whole .npz of plain arrays. Save numbers or strings with numpy.savez."
         ) from None
     splits: dict[str, dict[str, np.ndarray]] = {"train": {}, "test": {}}
-    for name, array in found.items():
+    for name, array in by_name.items():
         words = name.split("_")
         split = "test" if "test" in words[:1] + words[-1:] else "train"
         splits[split]["_".join(word for word in words if word != split) or name] = array

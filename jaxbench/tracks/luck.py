@@ -31,9 +31,12 @@ def _hashes(draw: Draw) -> np.ndarray:
 
 
 def _target_hashes(draw: Draw) -> np.ndarray | None:
-    """Likewise by their targets alone, which a `draw` often leaves as they are while it scales the
-    inputs for each seed. It is None unless those tell the rows apart."""
-    if not jax.tree.leaves(targets := draw.parts[TEST][1]):
+    """A number for each test row, by its targets alone; None if those do not tell the rows apart.
+
+    A `draw` often scales the inputs anew for each seed, but leaves the targets as they are.
+    """
+    targets = draw.parts[TEST][1]
+    if not jax.tree.leaves(targets):
         return None
     hashes = _hashes(Draw(((), (), (targets,))))
     return hashes if 2 * len(np.unique(hashes)) > len(hashes) else None
@@ -65,7 +68,7 @@ def _by_hash(identify: Callable[[Draw], np.ndarray | None], draw: Draw) -> np.nd
 
 
 def parts_of_mean(values: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-    """`[block]`: how far the rows of each, with these `values`, move the mean of the others."""
+    """For each block, how far its rows move the mean of `values` from that of the other rows."""
     values = values[: len(blocks)].astype(np.float64)
     others = len(values) - np.bincount(blocks, minlength=BLOCKS)
     return np.bincount(blocks, values - values.mean(), BLOCKS) / np.maximum(others, 1)
@@ -101,7 +104,7 @@ def _on_resamples(metric: Score) -> Callable[[Tree, np.ndarray], jax.Array]:
 def parts_of_metric(
     track: Track, draw: Draw, outputs: Tree, blocks: np.ndarray, seed: Seed
 ) -> np.ndarray:
-    """`[block]`: how far the rows of each move a metric that need be no mean."""
+    """For each block, how far its rows move the metric, which need not be a mean over rows."""
     source: Source = source_of(track)
     metric = track.metric or track.loss
     size = len(blocks)
@@ -115,6 +118,6 @@ def parts_of_metric(
 
 
 def parts_from(whole: np.ndarray, without: np.ndarray) -> np.ndarray:
-    """`[block]`: each one's part, from the metric on all rows and on each of the `resamples`."""
+    """Each block's part in a score, from the metric on all rows and on each of the `resamples`."""
     # A resample may lack what the metric needs, such as one of two classes.
     return np.asarray(np.nan_to_num(whole - without, nan=0.0, posinf=0.0, neginf=0.0))

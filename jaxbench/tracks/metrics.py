@@ -27,4 +27,4 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
 
 def is_built_in(function: object) -> bool:
     """Whether `function` is one of these. Each is a mean over examples, so it can go by blocks."""
-    return any(function is own for own in (squared_error, accuracy, cross_entropy))
+    return any(function is built_in for built_in in (squared_error, accuracy, cross_entropy))

@@ -3,12 +3,15 @@
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import jax
 import numpy as np
 
 from jaxbench.tracks.source import Tree, rows_of
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 Predictor: TypeAlias = Callable[[Tree, Tree, Tree], Tree]
 
@@ -41,7 +44,9 @@ def _prior(classes: int, x: np.ndarray, y: np.ndarray, test_x: np.ndarray) -> np
     return np.broadcast_to(_log_frequencies(classes, y), (rows_of(test_x), *y.shape[1:], classes))
 
 
-def _fit_logistic(classes: int, x: Any, y: np.ndarray, test_x: Any) -> np.ndarray:
+def _fit_logistic(
+    classes: int, x: "np.ndarray | csr_matrix", y: np.ndarray, test_x: "np.ndarray | csr_matrix"
+) -> np.ndarray:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
@@ -57,7 +62,7 @@ def _logistic(classes: int, x: np.ndarray, y: np.ndarray, test_x: np.ndarray) ->
     return _fit_logistic(classes, _flat(x), y, _flat(test_x))
 
 
-def _recent_tokens(classes: int, tokens: np.ndarray) -> Any:
+def _recent_tokens(classes: int, tokens: np.ndarray) -> "csr_matrix":
     """For each position, a sparse one-hot code of the last few tokens."""
     from scipy import sparse
 

@@ -92,7 +92,6 @@ def standardised(values: Array, mean: Array, gain: Array) -> Array:
     """`(values - mean) * gain` in float32. A missing value becomes the training mean."""
     xp = namespace(values)
     shape = values.shape
-    values = (values.astype(np.float32) - xp.broadcast_to(mean, shape)) * xp.broadcast_to(
-        gain, shape
-    )
+    centred = values.astype(np.float32) - xp.broadcast_to(mean, shape)
+    values = centred * xp.broadcast_to(gain, shape)
     return xp.where(values == values, values, 0)

@@ -20,6 +20,9 @@ Examples: TypeAlias = tuple[Tree, Tree]
 Pool: TypeAlias = Mapping[str, Tree]
 """Arrays that are held once, on the host and on each device."""
 
+TrackFields: TypeAlias = dict[str, Any]
+"""Keyword arguments for `Track`, by the names of its fields."""
+
 TRAIN, VALIDATION, TEST = range(3)
 
 
@@ -140,7 +143,7 @@ class Source:
         return self.draw(self.pool, key)
 
     def take(self, draw: Draw, part: int, index: Array) -> Examples:
-        """The examples at `index` of a part. Only here do bytes become wider numbers."""
+        """The examples at `index` of a part. Bytes are widened here, and nowhere earlier."""
         if self.fetch is not None:
             return self.fetch(self.pool, draw.fitted, draw.parts[part][0][index])
         x, y = jax.tree.map(
@@ -152,7 +155,7 @@ class Source:
     def restored(self, draw: Draw, values: Array) -> Array:
         """Standardised targets or outputs, in the targets' own units."""
         xp = namespace(values)
-        (mean, spread) = draw.targets
+        mean, spread = draw.targets
         mean, shift = (xp.broadcast_to(offset, values.shape) for offset in (mean, self.shift))
         return (values * spread + mean) * self.scale**0.5 + shift.astype(values.dtype)
 

@@ -139,9 +139,12 @@ class Rule(NamedTuple):
                 return Rows(parts, sizes)
             return Rows([*parts, pool["test"]], sizes and [*sizes, len(test)])
 
-        own = {"open": rows if subset else None, "test": test}
-        own = {name: held.astype(np.int32) for name, held in own.items() if held is not None}
-        return Splitter(split, {**inner.pool, **own}, inner.lengths)  # type: ignore[dict-item]
+        pool = dict(inner.pool)
+        if subset:
+            pool["open"] = rows.astype(np.int32)
+        if test is not None:
+            pool["test"] = test.astype(np.int32)
+        return Splitter(split, pool, inner.lengths)
 
     def splitter(self) -> Splitter:
         """The default splits."""

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from jaxbench.tables import copies, features, reader, totals
 from jaxbench.tables.reader import Notation
 from jaxbench.tables.table import Table
 from jaxbench.tracks import arrays
+from jaxbench.tracks.source import TrackFields
 
 _FEW_REPEATS = 0.02
 """So small a share of rows with a repeated identifier cannot sway a verdict."""
@@ -29,7 +30,8 @@ class Roles(NamedTuple):
 
 
 def _with_target(table: Table, target: str, notes: list[str]) -> Table:
-    if (summary := totals.find(table, target)).any():
+    summary = totals.find(table, target)
+    if summary.any():
         where = f"{table.source}, {table.where(summary)}"
         table = table.select(~summary).noting(f"{where} sums up other rows, and was left out.")
     column = table.column(target)
@@ -54,7 +56,7 @@ def _complete(table: Table, name: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _test_table(source: Any, notation: Notation, needed: Sequence[str]) -> Table:
+def _test_table(source: object, notation: Notation, needed: Sequence[str]) -> Table:
     table = reader.read(source, notation, "the test data")
     if absent := [name for name in needed if not table.find(name)]:
         raise InputError(
@@ -65,10 +67,15 @@ def _test_table(source: Any, notation: Notation, needed: Sequence[str]) -> Table
 
 
 def _of_target(table: Table, target: str, y: np.ndarray, task: str | None) -> list[str]:
-    """A note on its unit. Text that looks like quantities is not taken for classes unasked."""
+    """Notes on how the target was read.
+
+    Text that looks like quantities is an error, unless it has few values or classes were asked for.
+    """
     column = table.column(target)
     if y.dtype.kind == "f" or task == "classification":
-        return [f"{target!r} was read as numbers, without its {column.unit!r}."] * bool(column.unit)
+        if column.unit:
+            return [f"{target!r} was read as numbers, without its {column.unit!r}."]
+        return []
     examples = features.quantities(y)
     if examples and (task == "regression" or len(column.distinct()) > 10):
         raise InputError(
@@ -79,13 +86,14 @@ def _of_target(table: Table, target: str, y: np.ndarray, task: str | None) -> li
         raise InputError(
             f"{target!r} holds text, such as {y[0]!s}. Set the task to classification."
         )
-    return [f"The classes are text, such as {listing(examples, 4)}."] * bool(examples)
+    return [f"The classes are text, such as {listing(examples, 4)}."] if examples else []
 
 
 def _require_no_groups(table: Table, left_out: Sequence[str], rows: np.ndarray | None) -> None:
-    """An identifier that repeats marks rows that belong together, such as one patient's.
+    """Raise if an identifier repeats, as that marks rows that belong together, like one patient's.
 
-    In different splits they would reward learning each by heart. `rows` numbers the plain copies.
+    In different splits, such rows would reward a model that learns them by heart. `rows` numbers
+    the plain copies, which do not count.
     """
     count = len(table.lines)
     is_first = np.ones(count, bool) if rows is None else ~pd.Series(rows[:count]).duplicated()
@@ -104,7 +112,8 @@ def _groups(tables: Sequence[Table], name: str) -> tuple[np.ndarray, np.ndarray 
     """The group of each row, and of each row of the test file if that has the column."""
     main, *tested = tables
     groups = pd.factorize(_complete(main, name, main.column(name).labels()))[0]
-    if not (tested and (column := tested[0].find(name))):
+    column = tested[0].find(name) if tested else None
+    if not column:
         return groups, None
     return groups, pd.factorize(column.labels(), use_na_sentinel=False)[0]
 
@@ -112,7 +121,8 @@ def _groups(tables: Sequence[Table], name: str) -> tuple[np.ndarray, np.ndarray 
 def _without_tested_groups(tables: Sequence[Table], name: str, notes: list[str]) -> Table:
     """The training table, less the rows of each group that the test file has too."""
     main, *tested = tables
-    if not (tested and (column := tested[0].find(name))):
+    column = tested[0].find(name) if tested else None
+    if not column:
         return main
     is_tested = pd.Series(main.column(name).labels()).isin(column.distinct()).to_numpy()
     if is_tested.all():
@@ -126,8 +136,8 @@ def _without_tested_groups(tables: Sequence[Table], name: str, notes: list[str])
 
 
 def from_table(
-    source: Any, roles: Roles, asked: arrays.Asked, test: Any, notation: Notation
-) -> dict[str, Any]:
+    source: object, roles: Roles, asked: arrays.Asked, test: object, notation: Notation
+) -> TrackFields:
     """The fields of `Track.from_table`."""
     if roles.group is not None and roles.time is not None:
         raise InputError("Give a group column or a time column, not both.")
@@ -147,7 +157,7 @@ def from_table(
     x, scaled, encoding, values, columns = features.encode(tables, names)
     main = tables[0]
     data = arrays.Dataset(x, y, len(x) - len(main.lines), scaled, encoding=Encoding(columns))
-    cells = [own.column(target).given.to_numpy(object) for own in tables]
+    cells = [table.column(target).given.to_numpy(object) for table in tables]
     data = data._replace(cells=np.concatenate(cells))
     if roles.group is not None:
         groups, test_groups = _groups(tables, main.column(roles.group).name)

@@ -2,14 +2,13 @@
 
 import functools
 import unicodedata
-from typing import Any
 
 import numpy as np
 
 from jaxbench.spec.counters import Array, permutation
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.tracks import arrays, metrics, splitting
-from jaxbench.tracks.source import Draw, Examples, Pool, Source
+from jaxbench.tracks.source import Draw, Examples, Pool, Source, TrackFields
 
 MAX_CHARACTERS = 1_000
 _MIN_PASSAGES = 20
@@ -29,7 +28,7 @@ def _draw(splitter: splitting.Splitter, most: int, pool: Pool, key: Array) -> Dr
     return Draw(tuple((rows[:n],) for rows, n in zip(parts, (most, *_HELD_OUT), strict=True)))
 
 
-def from_passages(tokens: np.ndarray, given_test: int = 0, most: int = PASSAGES) -> dict[str, Any]:
+def from_passages(tokens: np.ndarray, given_test: int = 0, most: int = PASSAGES) -> TrackFields:
     """The fields of a track over `[passage, token]`, whose last rows may be a fixed test set."""
     require_count("passages", most)
     known = len(tokens) - given_test
@@ -63,7 +62,7 @@ def from_passages(tokens: np.ndarray, given_test: int = 0, most: int = PASSAGES)
 
 def from_text(
     name: str, text: str, context: int, most: int = PASSAGES, test: str | None = None
-) -> dict[str, Any]:
+) -> TrackFields:
     """The fields of a track over the characters of `text`."""
     require_count("context", context, least=2)
 
@@ -77,12 +76,12 @@ def from_text(
             )
         return points[: count * (context + 1)].reshape(count, context + 1)
 
-    own = cut(text, _MIN_PASSAGES)
-    points = own if test is None else np.vstack([own, cut(test, 1)])
+    training = cut(text, _MIN_PASSAGES)
+    points = training if test is None else np.vstack([training, cut(test, 1)])
     alphabet = np.flatnonzero(np.bincount(points.ravel()))
     if len(alphabet) > MAX_CHARACTERS:
         raise InputError(
             f"{name} has {len(alphabet)} distinct characters; the limit is {MAX_CHARACTERS}. "
             "Replace the rarest ones."
         )
-    return from_passages(np.searchsorted(alphabet, points), len(points) - len(own), most)
+    return from_passages(np.searchsorted(alphabet, points), len(points) - len(training), most)

@@ -22,7 +22,18 @@ from jaxbench.tracks import arrays, datasets, references, text
 from jaxbench.tracks import metrics as built_in
 from jaxbench.tracks.checks import as_draw, each_array
 from jaxbench.tracks.references import Predictor
-from jaxbench.tracks.source import ON_HOST, TEST, TRAIN, Draw, Given, Source, Splits, Tree
+from jaxbench.tracks.source import (
+    ON_HOST,
+    TEST,
+    TRAIN,
+    Draw,
+    Examples,
+    Given,
+    Source,
+    Splits,
+    TrackFields,
+    Tree,
+)
 from jaxbench.tracks.units import is_scale_free
 
 Score: TypeAlias = Callable[..., Any]
@@ -110,7 +121,7 @@ class Track:
         require_count("seeds", seeds)
         require_count("seed", seed, least=0)
         scores = [score_references(self, draw_data(self, Seed(seed, n))) for n in range(seeds)]
-        return {name: float(np.mean([one[name] for one in scores])) for name in scores[0]}
+        return {name: float(np.mean([of_seed[name] for of_seed in scores])) for name in scores[0]}
 
     @staticmethod
     def named(name: str) -> "Track":
@@ -124,7 +135,13 @@ class Track:
 
     @classmethod
     def from_arrays(
-        cls, x: Any, y: Any, *, task: str | None = None, test: Any = None, **fields: Any
+        cls,
+        x: Tree,
+        y: Tree,
+        *,
+        task: str | None = None,
+        test: Examples | None = None,
+        **fields: Any,
     ) -> Self:
         """A track over arrays, split anew for each seed and standardised from the training rows.
 
@@ -140,16 +157,16 @@ class Track:
         >>> jb.Track.from_arrays(x, x[:, 0] > 0).metric_name
         'accuracy'
         """
-        found = arrays.from_arrays(x, y, arrays.Asked(task, fields.get("loss")), test)
-        return cls(**_overridden({"name": "arrays", **found}, fields))._given(Given())
+        inferred = arrays.from_arrays(x, y, arrays.Asked(task, fields.get("loss")), test)
+        return cls(**_overridden({"name": "arrays", **inferred}, fields))._given(Given())
 
     @classmethod
     def from_dataset(
         cls,
-        train: Any,
+        train: object,
         x: str | int | Sequence[str] = "image",
         y: str | int | Sequence[str] | None = "label",
-        test: Any = None,
+        test: object = None,
         *,
         task: str | None = None,
         context: int = 32,
@@ -177,17 +194,19 @@ class Track:
         >>> jb.Track.from_dataset({"image": images, "label": np.arange(50) % 5}).model
         'resnet'
         """
-        roles = datasets.Roles(x, y, arrays.Asked(task, fields.get("loss")), context, passages)
+        roles = datasets.DatasetRoles(
+            x, y, arrays.Asked(task, fields.get("loss")), context, passages
+        )
         return cls(**_overridden(datasets.from_dataset(train, test, roles), fields))._given(Given())
 
     @classmethod
     def from_table(
         cls,
-        source: Any,
+        source: object,
         target: str | int,
         *,
         task: str | None = None,
-        test: Any = None,
+        test: object = None,
         group: str | int | None = None,
         time: str | int | None = None,
         drop: Sequence[str | int] = (),
@@ -218,14 +237,17 @@ class Track:
 
         columns = table.Roles(target, group, time, [drop] if isinstance(drop, str) else drop)
         asked = arrays.Asked(task, fields.get("loss"))
-        found = table.from_table(source, columns, asked, test, table.Notation(decimal, separator))
-        track = cls(**_overridden(found, fields))
-        paths = [file for file in (source, test) if file is not None]
-        if not all(isinstance(file, str | os.PathLike) for file in paths):
+        inferred = table.from_table(
+            source, columns, asked, test, table.Notation(decimal, separator)
+        )
+        track = cls(**_overridden(inferred, fields))
+        sources = [file for file in (source, test) if file is not None]
+        paths = [file for file in sources if isinstance(file, str | os.PathLike)]
+        if len(paths) < len(sources):
             return track._given(Given())
         options = {**columns._asdict(), "task": task, "decimal": decimal, "separator": separator}
         again = functools.partial(cls.from_table, source, test=test, **options, **fields)
-        return track._given(Given(again, list(map(os.fspath, paths))))
+        return track._given(Given(again, [os.fspath(path) for path in paths]))
 
     @classmethod
     def from_text(
@@ -248,8 +270,8 @@ class Track:
         >>> jb.Track.from_text("book.txt", model="gpt").outputs
         4
         """
-        found = text.from_text(str(path), files.read_text(Path(path)), context, passages)
-        track = cls(**_overridden({"name": Path(path).name, **found}, fields))
+        inferred = text.from_text(str(path), files.read_text(Path(path)), context, passages)
+        track = cls(**_overridden({"name": Path(path).name, **inferred}, fields))
         again = functools.partial(cls.from_text, path, context=context, passages=passages)
         return track._given(Given(again, [os.fspath(path)]))
 
@@ -283,19 +305,24 @@ class Track:
         return cls.from_table(path, **options)
 
 
-def _overridden(found: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """A track's fields. A score of the user's own does not keep the usual one's name."""
-    if "loss" not in found | given:
+def _overridden(inferred: TrackFields, given: TrackFields) -> TrackFields:
+    """The inferred fields of a track, overridden by those that the user gave.
+
+    The user's own loss or metric is reported under its own name, and not the default metric's.
+    """
+    if "loss" not in inferred | given:
         raise InputError("Targets that are None, a dict or a tuple have no usual loss. Give loss=.")
-    own = given.get("metric") or (None if "metric" in found else given.get("loss"))
-    fields = found | ({"metric_name": knobs.name_of(own, "score")} if own else {}) | given
+    users_score = given.get("metric") or (None if "metric" in inferred else given.get("loss"))
+    fields = dict(inferred)
+    if users_score:
+        fields["metric_name"] = knobs.name_of(users_score, "score")
+    fields |= given
     named = says_higher(fields.get("metric_name", "")) if given.get("metric") else None
     if named is not None and given.get("higher_is_better") is None:
-        is_turned = named != found.get("higher_is_better", False)
-        fields |= {
-            "higher_is_better": named,
-            **({"ideal": given.get("ideal")} if is_turned else {}),
-        }
+        is_turned = named != inferred.get("higher_is_better", False)
+        fields["higher_is_better"] = named
+        if is_turned:
+            fields["ideal"] = given.get("ideal")
     return fields
 
 
@@ -362,14 +389,16 @@ def score_references(track: Track, draw: Draw, built_in_too: bool = True) -> dic
     x, y = source.take(draw, TRAIN, np.linspace(0, size - 1, most).astype(int))
     test_x, test_y = source.take(draw, TEST, slice(int(draw.size(TEST))))
     built_in_too = built_in_too and isinstance(y, np.ndarray)
-    predictors = (references.defaults(x, y, track.outputs) if built_in_too else {}) | dict(
-        track.references
-    )
+    predictors = references.defaults(x, y, track.outputs) if built_in_too else {}
+    predictors |= dict(track.references)
     outputs = {
         name: _like_targets(name, each_array(name, predict(x, y, test_x), _as_array), test_y)
         for name, predict in predictors.items()
     }
-    return {name: score_outputs(track, draw, TEST, own, metric) for name, own in outputs.items()}
+    return {
+        name: score_outputs(track, draw, TEST, predicted, metric)
+        for name, predicted in outputs.items()
+    }
 
 
 def _like_targets(name: str, outputs: Tree, y: Tree) -> Tree:

@@ -1,4 +1,4 @@
-"""Whether a user's loss minds the units of its targets."""
+"""Whether a user's loss depends on the units of its targets."""
 
 import functools
 from collections.abc import Callable
@@ -36,8 +36,8 @@ def is_scale_free(
         with jax.ensure_compile_time_eval():
             noise = {name: jax.random.key(0) for name in knobs.score_receiver("", loss).supplied}
             before, after = (
-                np.array([float(loss(*jnp.asarray(pair, np.float32), **noise)) for pair in own])
-                for own in (pairs, 4 * (pairs + 3 * sizes))
+                np.array([float(loss(*jnp.asarray(pair, np.float32), **noise)) for pair in version])
+                for version in (pairs, 4 * (pairs + 3 * sizes))
             )
     except Exception:
         return None
@@ -47,12 +47,14 @@ def is_scale_free(
 
 
 def needs_own_units(loss: Callable[..., Any], y: np.ndarray) -> bool:
-    """Whether `y` must reach a user's loss as it is. Where the loss cannot be tried, counts and
-    shares do, since a likelihood for them has no meaning on other numbers."""
+    """Whether the targets `y` must reach a user's loss without being standardised.
+
+    If the loss cannot be tried, that is assumed for counts and for shares, since a likelihood for
+    them has no meaning on other numbers.
+    """
     sample = np.quantile(y, np.linspace(0, 1, 7), method="nearest")
     is_narrow = abs(sample).max() > 1e3 * sample.std()  # In 32 bits, such targets show only noise.
-    if (
-        is_free := is_scale_free(loss, y.shape[1:], () if is_narrow else tuple(sample))
-    ) is not None:
+    is_free = is_scale_free(loss, y.shape[1:], () if is_narrow else tuple(sample))
+    if is_free is not None:
         return not is_free
     return bool(y.min() >= 0 and (y.max() <= 1 or np.all(y == y.round())))

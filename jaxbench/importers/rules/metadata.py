@@ -32,28 +32,31 @@ _PLACES = (FOLDER, FILE, NUMBER)
 
 
 def _others(case: Case) -> list[dict[str, Column]]:
-    """For each arm, by name. In a wide table, `old_epochs` is the `epochs` of `old` alone."""
+    """Each arm's columns that have no role, by name.
+
+    In a wide table, `old_epochs` belongs to the arm `old` alone, and is listed as `epochs`.
+    """
     arms = [f" {direction.words(runs.name)} " for runs in case.runs]
-    found = []
+    by_arm = []
     for arm, runs in zip(arms, case.runs, strict=True):
-        own = {}
+        columns = {}
         for column in runs.table.columns:
             said = f" {direction.words(column.name)} "
             owner = max(
                 (name for name in arms if case.is_wide and name in said), key=len, default=None
             )
             if column.name not in (runs.scores, *runs.keys, *runs.used) and owner in (None, arm):
-                own[said.replace(arm, " ").strip() if owner else column.name] = column
-        found.append(own)
-    return found
+                columns[said.replace(arm, " ").strip() if owner else column.name] = column
+        by_arm.append(columns)
+    return by_arm
 
 
 def _shared(case: Case, role: str = ".*") -> Iterator[tuple[str, list[Column]]]:
     """Each other column of this kind that all arms have."""
-    found = _others(case)
-    for name in found[0]:
-        if names.is_a(role, name) and all(name in own for own in found):
-            yield name, [own[name] for own in found]
+    by_arm = _others(case)
+    for name in by_arm[0]:
+        if names.is_a(role, name) and all(name in columns for columns in by_arm):
+            yield name, [columns[name] for columns in by_arm]
 
 
 def _failures(name: str, column: Column) -> np.ndarray:
@@ -77,10 +80,11 @@ def marked_failed(case: Case) -> tuple[list[np.ndarray], list[str]]:
     """Which runs have a score though another column says that they failed, and what it says."""
     masks = []
     said = []
-    for own, scores in zip(_others(case), case.scores, strict=True):
+    for columns, scores in zip(_others(case), case.scores, strict=True):
         masks.append(np.zeros(len(scores), bool))
-        for name, column in own.items():
-            masks[-1] |= (rows := _failures(name, column) & np.isfinite(scores))
+        for name, column in columns.items():
+            rows = _failures(name, column) & np.isfinite(scores)
+            masks[-1] |= rows
             said += [f"{column.name} is {label!r}" for label in column.subset(rows).distinct()]
     return masks, list(dict.fromkeys(said))
 
@@ -123,7 +127,8 @@ def settings_as_seeds(case: Case) -> Results:
         varied = []
     keys = [key for key in case.runs[0].keys if names.is_a(names.SETTING, key)]
     keys = [key for key in keys if not names.is_a(f"{names.SEED}|{names.DATA_SET}", key)]
-    if varied := varied + keys:
+    varied += keys
+    if varied:
         yield Fault(
             None,
             f"The rows differ in {listing(varied)}. Settings are not seeds: a method can win at "
@@ -175,9 +180,13 @@ def best_of_many(case: Case) -> Results:
 
 def unequal_items(case: Case) -> Results:
     """Some runs were scored on fewer items than others."""
-    if (counts := _added(case, ITEMS)) and case.runs[1:]:
-        most = np.maximum(*counts) if case.paired else max(own.max() for own in counts)
-        if any(map(np.any, short := [(own > 0) & (own < most) for own in counts])):
+    counts = _added(case, ITEMS)
+    if counts and case.runs[1:]:
+        most = (
+            np.maximum(*counts) if case.paired else max(arm_counts.max() for arm_counts in counts)
+        )
+        short = [(arm_counts > 0) & (arm_counts < most) for arm_counts in counts]
+        if any(map(np.any, short)):
             yield Fault(
                 None,
                 "Some runs have scores for fewer items than the other arm's "
@@ -227,7 +236,8 @@ def shared_folds(case: Case) -> Results:
         "The folds of a cross-validation share training rows, so the test overstates the evidence."
     )
     p = 1.0
-    if count and not test.on_ranks and (sd := np.std(test.diffs, ddof=1)):
+    sd = np.std(test.diffs, ddof=1) if count and not test.on_ranks else 0.0
+    if sd:
         t = test.delta_mean / (sd * math.sqrt(1 / count + ratio))
         p = 2 * float(special.stdtr(count - 1, -abs(t)))
         basis = "" if known else f", taking the {max(folds)} folds to be of one cross-validation"
@@ -241,10 +251,10 @@ def shared_folds(case: Case) -> Results:
 def unused(case: Case) -> list[str]:
     """A note on every other column that is not the same in all rows, if there is any."""
     seen: dict[str, set[str]] = {}
-    for own in _others(case):
-        for column in own.values():
+    for columns in _others(case):
+        for column in columns.values():
             seen.setdefault(column.name, set()).update(column.distinct())
     varied = [name for name, values in seen.items() if len(values) > 1 and name not in _PLACES]
-    return [f"These columns vary, and are no part of the test: {listing(varied, 30)}."] * bool(
-        varied
-    )
+    if not varied:
+        return []
+    return [f"These columns vary, and are no part of the test: {listing(varied, 30)}."]

@@ -61,10 +61,13 @@ def _ranks_in_blocks(runs: ArmRows, scores: np.ndarray) -> np.ndarray:
     """Ranks from 0 to 1, within each block of rows if a column of words parts them into a few."""
     starts = np.zeros(0, int)
     for column in (column for column in runs.table.columns if not column.is_numeric):
-        changes = 1 + np.flatnonzero((labels := column.labels())[1:] != labels[:-1])
+        labels = column.labels()
+        changes = 1 + np.flatnonzero(labels[1:] != labels[:-1])
         if len(starts) < len(changes) == len(set(labels)) - 1 < len(scores) / 3:
             starts = changes
-    return np.concatenate([(midranks(own) - 0.5) / len(own) for own in np.split(scores, starts)])
+    return np.concatenate(
+        [(midranks(block) - 0.5) / len(block) for block in np.split(scores, starts)]
+    )
 
 
 def _is_in_order(series: np.ndarray) -> bool:
@@ -88,16 +91,18 @@ def trend(case: Case) -> Results:
         or case.is_keyed_by(f"{names.DATA_SET}|{names.FOLD}")
     ):
         return
-    each = [own[np.isfinite(own)] for own in case.scores]
+    finite_scores = [scores[np.isfinite(scores)] for scores in case.scores]
     ranks = list(map(_ranks_in_blocks, case.runs, case.scores))
     if not any(map(_follows_order, [np.sum(ranks, axis=0)] if case.paired else ranks)):
         return
-    curved = any(len(own) > 5 and _levels_off(own) for own in each)
-    in_order = list(map(_is_in_order, each))
+    curved = any(len(scores) > 5 and _levels_off(scores) for scores in finite_scores)
+    in_order = list(map(_is_in_order, finite_scores))
     # Rows may have been sorted by one score. Evenly spaced figures were typed in, not trained.
     was_sorted = any(in_order) and not (case.paired and sum(in_order) == 2)
     typed = any(
-        np.allclose(np.diff(own, 2), 0) and np.ptp(own) > 1e-6 for own in each if len(own) > 2
+        np.allclose(np.diff(scores, 2), 0) and np.ptp(scores) > 1e-6
+        for scores in finite_scores
+        if len(scores) > 2
     )
     yield Fault(
         None,

@@ -5,23 +5,24 @@ import math
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxbench.importers.sources.base import Log, require_rows
+from jaxbench.importers.sources.base import LogRows, require_rows
 from jaxbench.spec.errors import InputError, summary
 from jaxbench.tables import files, reader
 from jaxbench.tables.table import Table
 
 
-def _loaded(path: Path) -> Any:
+def _loaded(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     raw = io.BytesIO(files.read_bytes(path))
     try:
         if path.suffix.lower() == ".npy":
             return np.load(raw)
-        files.require_size(path, sum(one.file_size for one in zipfile.ZipFile(raw).infolist()))
+        files.require_size(
+            path, sum(member.file_size for member in zipfile.ZipFile(raw).infolist())
+        )
         raw.seek(0)
         return dict(np.load(raw))
     except InputError:
@@ -37,16 +38,16 @@ def _means(array: np.ndarray, kept: int) -> np.ndarray:
     return np.where(np.isfinite(means), means, np.inf)
 
 
-def read_log(path: Path) -> Log:
+def read_log(path: Path) -> LogRows:
     """One run's arrays of `[step, ...]`. Further axes, such as episodes, are averaged."""
     loaded = _loaded(path)
     named = loaded if isinstance(loaded, dict) else {"0": loaded}
     numeric = {k: np.atleast_1d(a) for k, a in named.items() if a.dtype.kind in "iuf" and a.size}
-    rows = pd.DataFrame({name: pd.Series(_means(own, 1)) for name, own in numeric.items()})
-    return Log(rows, list(rows))
+    rows = pd.DataFrame({name: pd.Series(_means(array, 1)) for name, array in numeric.items()})
+    return LogRows(rows, list(rows))
 
 
-def read(source: Any, called: str, metric: str | None, has_steps: bool) -> Table | None:
+def read(source: object, called: str, metric: str | None, has_steps: bool) -> Table | None:
     """The rows of one array of `[seed, step, ...]`, or of several by name; None for other data.
 
     An array with two axes is a plain table, unless the caller says that it `has_steps`.
@@ -56,9 +57,9 @@ def read(source: Any, called: str, metric: str | None, has_steps: bool) -> Table
     named = dict(source) if isinstance(source, Mapping) else {metric or "score": source}
     least = 2 if has_steps else 3
     arrays = {
-        str(name): np.asarray(own)
-        for name, own in named.items()
-        if getattr(own, "ndim", 0) >= least and not isinstance(own, pd.DataFrame)
+        str(name): np.asarray(values)
+        for name, values in named.items()
+        if getattr(values, "ndim", 0) >= least and not isinstance(values, pd.DataFrame)
     }
     if not arrays:
         return None
@@ -71,8 +72,8 @@ def read(source: Any, called: str, metric: str | None, has_steps: bool) -> Table
             "as many seeds in each."
         )
     require_rows(called, sum(math.prod(shape[:2]) for shape in shapes))
-    columns = {name: pd.DataFrame(_means(own, 2)).stack() for name, own in arrays.items()}
+    columns = {name: pd.DataFrame(_means(values, 2)).stack() for name, values in arrays.items()}
     rows = pd.DataFrame(columns).rename_axis(["seed", "step"]).reset_index()
-    rest = ", whose further axes are averaged" * (len(shapes[0]) > 2)
+    rest = ", whose further axes are averaged" if len(shapes[0]) > 2 else ""
     note = f"{called} has shape {shapes[0]}, and was read as [seed, step]{rest}."
     return reader.read(rows, called=called).noting(note)

@@ -14,7 +14,7 @@ from jaxbench.tables.table import Table, require_shape
 MAX_ROWS = 5_000_000
 
 
-class Log(NamedTuple):
+class LogRows(NamedTuple):
     """One file's rows, in the order written. A blank is NaN, and a logged NaN is infinite.
 
     Attributes:
@@ -68,7 +68,7 @@ def require_rows(source: object, count: int) -> None:
 
 def of_series(series: Mapping[str, Sequence[tuple[float, float]]]) -> "pd.DataFrame":
     """Rows from each name's `(step, value)` pairs."""
-    frames = [pd.DataFrame(list(own), columns=["step", name]) for name, own in series.items()]
+    frames = [pd.DataFrame(list(points), columns=["step", name]) for name, points in series.items()]
     marked = [frame.astype(float).fillna(np.inf) for frame in frames]
     return pd.concat(marked, ignore_index=True) if marked else pd.DataFrame()
 

@@ -1,15 +1,15 @@
 """One log, in whichever format its name says."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
 
 from jaxbench.importers import names, summaries
-from jaxbench.importers.roles import Request
+from jaxbench.importers.roles import TableRequest
 from jaxbench.importers.sources import arrays, mlflow, tensorboard, text, trainer
-from jaxbench.importers.sources.base import Log
+from jaxbench.importers.sources.base import LogRows
 from jaxbench.spec.errors import InputError
 from jaxbench.tables import reader
 from jaxbench.tables.table import Table
@@ -24,13 +24,14 @@ def could_be_log(path: Path) -> bool:
     return plain or "tfevents" in path.name or bool(re.search(SUFFIX, path.name))
 
 
-def _of_table(table: Table, request: Request, asked: Collection[str]) -> Log:
+def _of_table(table: Table, request: TableRequest, asked: Collection[str]) -> LogRows:
     """Its columns, under the names that they were asked for by."""
     table = summaries.left_out(table, request, is_log=True)
     wanted = [name for name in (request.metric, request.select) if name]
-    called: Mapping[str, str] = {
-        column.name: name for name in (*asked, *wanted) if (column := table.find(name))
-    }
+    called: dict[str, str] = {}
+    for name in (*asked, *wanted):
+        if named_column := table.find(name):
+            called[named_column.name] = name
     if not table.has_header and request.metric and len(table.columns) == 1:
         called = {table.columns[0].name: request.metric}
     rows = {}
@@ -45,10 +46,10 @@ def _of_table(table: Table, request: Request, asked: Collection[str]) -> Log:
             rows[name] = column.labels()
         else:
             rows[name] = column.numbers
-    return Log(pd.DataFrame(rows), list(rows), [note for note in table.notes if "cut" in note])
+    return LogRows(pd.DataFrame(rows), list(rows), [note for note in table.notes if "cut" in note])
 
 
-def read(path: Path, request: Request, notation: reader.Notation) -> Log:
+def read(path: Path, request: TableRequest, notation: reader.Notation) -> LogRows:
     """The rows of a file, or of a run's folder in an MLflow store."""
     wanted = [name for name in (request.metric, request.select) if name]
     asked = request.columns
@@ -63,10 +64,11 @@ def read(path: Path, request: Request, notation: reader.Notation) -> Log:
     as_log = notation._replace(log=True)
     if not (wanted and re.search(rf"(?i)(\.({_PRINTED})|^\w+)(\.(gz|bz2|xz))?$", path.name)):
         return _of_table(reader.read(path, as_log, named=str(path)), request, asked)
-    if (found := text.read(path, wanted)).rows.size:
-        return found
+    printed_log = text.read(path, wanted)
+    if printed_log.rows.size:
+        return printed_log
     try:
         table = _of_table(reader.read(path, as_log, named=str(path)), request, asked)
     except InputError:  # It is a printed log that never got as far as a score.
-        return found
-    return table if request.metric in table.rows else found
+        return printed_log
+    return table if request.metric in table.rows else printed_log

@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 
 from jaxbench.importers.sources import settings
-from jaxbench.importers.sources.base import MAX_ROWS, Log, Logs, cut_short, of_series, require_rows
+from jaxbench.importers.sources.base import (
+    MAX_ROWS,
+    LogRows,
+    Logs,
+    cut_short,
+    of_series,
+    require_rows,
+)
 from jaxbench.spec.errors import InputError, listing, unknown
 from jaxbench.tables import files
 
@@ -23,8 +30,8 @@ _VALUES = "SELECT run_uuid, step, value, is_nan FROM metrics WHERE key = ? ORDER
 
 
 def _named(folder: Path) -> dict[str, Path]:
-    found = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path for path in found}
+    paths = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
 def is_run(folder: Path) -> bool:
@@ -41,28 +48,29 @@ def is_deleted(run: Path) -> bool:
 def settings_of(run: Path) -> dict[str, str]:
     """A run's parameters, and its name and its experiment's."""
     params = {name: files.read_text(path).strip() for name, path in _named(run / "params").items()}
-    own = settings.read(run / "meta.yaml")
+    meta = settings.read(run / "meta.yaml")
     above = run.parent / "meta.yaml"
-    called = {"run_name": own.get("run_name")}
+    called = {"run_name": meta.get("run_name")}
     called["experiment"] = settings.read(above).get("name") if above.is_file() else None
     return {name: value for name, value in called.items() if value} | params
 
 
-def read(run: Path, wanted: Collection[str]) -> Log:
+def read(run: Path, wanted: Collection[str]) -> LogRows:
     """A run's metrics. Each is a file whose lines hold a time, a value and a step."""
     metrics = _named(run / "metrics")
     series = {}
     notes = []
     for name in [name for name in metrics if name in wanted or not wanted]:
         *lines, last = (line.split() for line in files.read_text(metrics[name]).split("\n"))
-        notes += [cut_short(metrics[name])] * (0 < len(last) < 3)
+        if 0 < len(last) < 3:
+            notes.append(cut_short(metrics[name]))
         lines = [cells for cells in [*lines, last if last[2:] else []] if cells]
         try:
             series[name] = [(float([*cells, "0"][2]), float(cells[1])) for cells in lines]
         except (ValueError, IndexError):
             raise InputError(f"{metrics[name]} is not an MLflow metric. Mend it.") from None
     status = _STATUSES.get(settings.read(run / "meta.yaml").get("status", ""))
-    return Log(of_series(series).assign(status=status), list(metrics), notes)
+    return LogRows(of_series(series).assign(status=status), list(metrics), notes)
 
 
 def read_database(path: Path, wanted: Collection[str]) -> Logs:
@@ -77,12 +85,11 @@ def read_database(path: Path, wanted: Collection[str]) -> Logs:
             for name in wanted or offered:
                 if name not in offered:
                     raise unknown(f"metric in {path.name}:", name, offered)
-                own = pd.read_sql(f"{_VALUES} LIMIT {MAX_ROWS + 1}", database, params=(name,))
-                require_rows(path.name, len(own))
-                value = own["value"].mask(
-                    (own["is_nan"] == 1) | (own["value"].abs() > 1e308), np.inf
-                )
-                logged.append(own[["run_uuid", "step"]].assign(**{name: value}))
+                points = pd.read_sql(f"{_VALUES} LIMIT {MAX_ROWS + 1}", database, params=(name,))
+                require_rows(path.name, len(points))
+                is_lost = (points["is_nan"] == 1) | (points["value"].abs() > 1e308)
+                value = points["value"].mask(is_lost, np.inf)
+                logged.append(points[["run_uuid", "step"]].assign(**{name: value}))
             runs = pd.read_sql(_RUNS, database)
             params = pd.read_sql("SELECT run_uuid, key, value FROM params", database)
     except (sqlite3.Error, pd.errors.DatabaseError) as error:

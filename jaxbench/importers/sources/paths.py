@@ -40,7 +40,7 @@ def pattern(name: str) -> str:
 
 def _named(place: PurePath) -> tuple[dict[str, str], str]:
     """The values that have a known name in a path, and the rest of it."""
-    found: dict[str, str] = {}
+    values: dict[str, str] = {}
     known = "|".join([names.FOLD, names.STEP, names.SETTING, names.RESTART, names.DATA_SET])
 
     def take(match: re.Match[str], assigned: bool = False) -> str:
@@ -48,20 +48,20 @@ def _named(place: PurePath) -> tuple[dict[str, str], str]:
         if re.search(r"(?i)seed$", name):
             before = name[:-4]
             name = name if re.search(r"(?i)(data|split|env|init|model)_$", before) else "seed"
-            found[name] = match[2]
-            return before * (name == "seed")
+            values[name] = match[2]
+            return before if name == "seed" else ""
         if not (assigned or names.is_a(known, name)):
             return match[0]
-        found[name] = match[2]
+        values[name] = match[2]
         return ""
 
     stem = "events" if "tfevents" in place.name else re.sub(SUFFIX, "", place.name)
     text = f"{place.parent.as_posix()}/{stem}"
     if times := _TIME.findall(text):
-        found["time"] = re.sub(r"\W|_", "", times[-1])
+        values["time"] = re.sub(r"\W|_", "", times[-1])
         text = _TIME.sub("", text)
     rest = _NUMBERED.sub(take, _ASSIGNED.sub(lambda match: take(match, True), text))
-    return found, _AGAIN.sub("", rest)
+    return values, _AGAIN.sub("", rest)
 
 
 def _trimmed(text: str) -> str:
@@ -81,8 +81,11 @@ def _counted(rests: Sequence[str]) -> tuple[list[str], list[str]] | None:
 
 
 def columns(places: Sequence[PurePath], seeded: bool, arm: str) -> "pd.DataFrame":
-    """A row for each log. Unless it is `seeded` or names a seed, its `run` is a number in its path,
-    or else the whole of what is particular to it."""
+    """A row for each log, with what its path says about it.
+
+    Unless the logs are `seeded` or their paths name a seed, a column `run` tells them apart. It
+    holds a number from the path, or else the words that the other paths do not share.
+    """
     named, rests = zip(*map(_named, places), strict=True)
     frame = pd.DataFrame(list(named), dtype=object)
     left = list(rests)
@@ -101,14 +104,19 @@ def columns(places: Sequence[PurePath], seeded: bool, arm: str) -> "pd.DataFrame
             frame["run"] = frame.pop(counters[0])
         else:
             homes = [rest.rpartition("/")[0] for rest in left]
-            own = homes
-            left = [rest.rpartition("/")[2] for rest in left]
-            own, left = (own, left) if len(set(homes)) > 1 else (left, [""] * len(left))
-            words = [direction.words(one).split() for one in own]
+            file_names = [rest.rpartition("/")[2] for rest in left]
+            if len(set(homes)) > 1:
+                run_names = homes
+                left = file_names
+            else:
+                run_names = file_names
+                left = [""] * len(left)
+            words = [direction.words(run_name).split() for run_name in run_names]
             shared = set.intersection(*map(set, words)) | set(direction.words(arm).split())
-            frame["run"] = [" ".join(w for w in one if w not in shared) or "0" for one in words]
+            particular = [[word for word in run if word not in shared] for run in words]
+            frame["run"] = [" ".join(run) or "0" for run in particular]
     above, _, stems = zip(*(rest.rpartition("/") for rest in left), strict=True)
     return frame.assign(
-        **{FOLDER: [_trimmed(own) or "." for own in above]},
-        **{FILE: [_trimmed(own) or "." for own in stems]},
+        **{FOLDER: [_trimmed(home) or "." for home in above]},
+        **{FILE: [_trimmed(stem) or "." for stem in stems]},
     )

@@ -27,10 +27,10 @@ def _flattened(value: object, name: str, depth: int) -> Iterator[tuple[str, str]
     """Each plain value under its dotted name. A value that is no setting comes with no name."""
     if isinstance(value, list) and depth < 3 and not name:
         # Hydra lists `name=value`, and an OrderedDict is dumped as a list of pairs.
-        for item in value:
-            item = item.lstrip("+~").split("=", 1) if isinstance(item, str) else item
-            is_pair = isinstance(item, list) and len(item) == 2 and isinstance(item[0], str)
-            yield from _flattened(dict([item]) if is_pair else item, "", depth + 1)
+        for entry in value:
+            entry = entry.lstrip("+~").split("=", 1) if isinstance(entry, str) else entry
+            is_pair = isinstance(entry, list) and len(entry) == 2 and isinstance(entry[0], str)
+            yield from _flattened(dict([entry]) if is_pair else entry, "", depth + 1)
     elif isinstance(value, Mapping) and depth < 8:
         for key, part in value.items():
             yield from _flattened(part, name if key == "value" else f"{name}.{key}", depth + 1)
@@ -59,5 +59,6 @@ def read(path: Path) -> dict[str, str]:
             f"{path} may state a run's seed, but cannot be read ({summary(error)}). Mend it, or "
             "remove it."
         ) from None
-    found = itertools.islice(_flattened(value, "", 0), _MOST_VALUES)
-    return {name: own for name, own in found if name and own.lower() not in ("", "none", "null")}
+    pairs = itertools.islice(_flattened(value, "", 0), _MOST_VALUES)
+    blanks = ("", "none", "null")
+    return {name: setting for name, setting in pairs if name and setting.lower() not in blanks}

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jaxbench.importers.sources.base import Log, cut_short, of_series, require_rows
+from jaxbench.importers.sources.base import LogRows, cut_short, of_series, require_rows
 from jaxbench.spec.errors import InputError
 from jaxbench.tables import files
 
@@ -38,7 +38,8 @@ def _event_class() -> Any:
         for called, number, kind in fields:
             field = message.field.add(name=called, number=number)
             field.label = field.LABEL_REPEATED if kind.endswith("*") else field.LABEL_OPTIONAL
-            if (kind := kind.rstrip("*")) in _SCHEMA:
+            kind = kind.rstrip("*")
+            if kind in _SCHEMA:
                 field.type = field.TYPE_MESSAGE
                 field.type_name = f".jaxbench.{kind}"
             else:
@@ -81,7 +82,7 @@ def _scalar(value: Any) -> float | None:
     return float(numbers[0]) if len(numbers) == 1 else None
 
 
-def read(path: Path, wanted: Collection[str]) -> Log:
+def read(path: Path, wanted: Collection[str]) -> LogRows:
     """The scalars with these tags, or all of them if none is asked for."""
     series = dict[str, list[tuple[float, float]]]()
     notes = list[str]()
@@ -89,9 +90,14 @@ def read(path: Path, wanted: Collection[str]) -> Log:
     with path.open("rb") as file:
         for event in map(_event_class().FromString, _records(file, path, notes)):
             for value in event.summary.value:
-                if (number := _scalar(value)) is not None:
-                    own = series.setdefault(value.tag, [])
-                    if not wanted or value.tag in wanted:
-                        own.append((event.step, number))
-                        require_rows(path, count := count + 1)
-    return Log(of_series({tag: own for tag, own in series.items() if own}), list(series), notes)
+                number = _scalar(value)
+                if number is None:
+                    continue
+                points = series.setdefault(value.tag, [])
+                if not wanted or value.tag in wanted:
+                    points.append((event.step, number))
+                    count += 1
+                    require_rows(path, count)
+    return LogRows(
+        of_series({tag: points for tag, points in series.items() if points}), list(series), notes
+    )

@@ -15,14 +15,16 @@ def read(path: Path) -> Table:
     """Its history so far: a record for each time that it logged or evaluated."""
     text = files.read_text(path)
     records = []
-    if not (opening := re.search(r'"log_history"\s*:\s*\[', text)):
+    opening = re.search(r'"log_history"\s*:\s*\[', text)
+    if not opening:
         raise InputError(f"{path} has no rows of data, as it has no log_history.")
     decoder = json.JSONDecoder(parse_constant=lambda _: float("inf"))
     gap = re.compile(r"[\s,]*")
     position = opening.end()
     with contextlib.suppress(ValueError):  # The list's end is no record, and nor is half of one.
         while skipped := gap.match(text, position):
-            record, position = decoder.raw_decode(text, position := skipped.end())
+            position = skipped.end()
+            record, position = decoder.raw_decode(text, position)
             records.append(record)
     table = reader.read(records, called=str(path))
     return table if text[position:].startswith("]") else table.noting(cut_short(path))
