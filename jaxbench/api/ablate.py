@@ -41,7 +41,7 @@ def _variants(
         variant = task.with_values(arm, {name: off[name] for name in parts})
         task.space(variant)
         named[f"no {'/'.join(parts)}"] = variant
-    return {name: dataclasses.replace(own, name=name) for name, own in named.items()}
+    return {name: dataclasses.replace(variant, name=name) for name, variant in named.items()}
 
 
 @entry_point

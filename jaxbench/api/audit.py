@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -20,7 +19,7 @@ from jaxbench.report import records, serial
 from jaxbench.report.document import Document, Front, Reach
 from jaxbench.report.report import Report, issue
 from jaxbench.report.suites import records as suite_records
-from jaxbench.report.suites.document import Suite
+from jaxbench.report.suites.document import CellRecord, Suite
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.space import is_number
 from jaxbench.stats.significance import RowLuck
@@ -43,20 +42,20 @@ def _misreported(evidence: Evidence, stated: object) -> Iterator[Finding]:
         wrong.append(f"p = {p:.4g} for {test.p_value:.4g}")
     if is_number(delta) and not math.isclose(delta, test.delta_mean, rel_tol=0.01, abs_tol=1e-12):
         wrong.append(f"a mean difference of {delta:.4g} for {test.delta_mean:.4g}")
-    found = verdict.statistical(evidence)
+    computed = verdict.statistical(evidence)
     claims = (verdict.BETTER, verdict.WORSE, verdict.NO_DIFFERENCE)
-    if stated.get("verdict") in claims and stated["verdict"] != found:
-        wrong.append(f"'{stated['verdict']}' for '{found}'")
+    if stated.get("verdict") in claims and stated["verdict"] != computed:
+        wrong.append(f"'{stated['verdict']}' for '{computed}'")
     if wrong:
         message = f"The report states {listing(wrong)}. Use the figures from its per-seed scores."
         yield Finding("misreported", "warning", None, message)
 
 
 def _not_checked(decisions: Sequence[Decision]) -> list[str]:
-    return list(dict.fromkeys(line for one in decisions for line in one.not_checked))
+    return list(dict.fromkeys(line for decision in decisions for line in decision.not_checked))
 
 
-def _of_arms(name: str, call: str, stored: Mapping[str, Any], accept: Sequence[str]) -> Document:
+def _of_arms(name: str, call: str, stored: serial.JsonView, accept: Sequence[str]) -> Document:
     """The audit of a run, a race or a comparison."""
     (first, *more), body, assumed, looks = reports.read(stored, accept)
     if not more:
@@ -66,65 +65,74 @@ def _of_arms(name: str, call: str, stored: Mapping[str, Any], accept: Sequence[s
     basis = records.basis(decisions, str(body.get("metric", "score")))
     basis = dataclasses.replace(basis, paired=body.get("paired") is not False, looks=looks)
     if more:
-        results = "; ".join(f"{one.evidence.idea.name}: {one.practical}" for one in decisions)
+        results = "; ".join(
+            f"{decision.evidence.idea.name}: {decision.practical}" for decision in decisions
+        )
         headline = f"Against {first.baseline.name}, {results}."
-        worked = any(one.worked for one in decisions)
+        worked = any(decision.worked for decision in decisions)
         front = Front("audit", name, headline, headline, worked, call, _LIMITS)
         document = Document(front, basis, records.arms(decisions))
     else:
         document = records.of_pair("audit", name, decisions[0], basis, call, _LIMITS)
-    untested = ["statistics: they need both arms' per-seed scores."] * (first.comparison is None)
-    return dataclasses.replace(document, reach=Reach(assumed, untested + _not_checked(decisions)))
+    not_checked = _not_checked(decisions)
+    if first.comparison is None:
+        not_checked.insert(0, "statistics: they need both arms' per-seed scores.")
+    return dataclasses.replace(document, reach=Reach(assumed, not_checked))
 
 
-def _of_suite(name: str, call: str, stored: Mapping[str, Any], accept: Sequence[str]) -> Suite:
+def _of_suite(name: str, call: str, stored: serial.JsonView, accept: Sequence[str]) -> Suite:
     """Every cell's audit, and the verdict that their scores give together."""
     try:
         stated = msgspec.convert(stored, Suite)
     except msgspec.ValidationError as error:
         raise InputError(f"The suite's report cannot be read ({error}). Give it whole.") from None
-    if {arm.full.n for cell in stated.cells for arm in (cell.baseline, cell.idea)} != {
-        stated.n_seeds
-    }:
+    seed_counts = {arm.full.n for cell in stated.cells for arm in (cell.baseline, cell.idea)}
+    if seed_counts != {stated.n_seeds}:
         raise InputError(f"The suite's cells lack the scores of its {stated.n_seeds} seeds.")
     shared = {**stored, "mechanism_signature": {"math_check": {"pass": stated.math_passed}}}
     alone = [decide(reports.read({**shared, **cell}, accept).family)[0] for cell in stored["cells"]]
     places = [cell.place for cell in stated.cells]
     luck = stated.comparison and stated.comparison.row_luck
-    cells = [suite.Cell(place, *one[:2]) for place, one in zip(places, alone, strict=True)]
+    cells = [
+        suite.Cell(place, decision.evidence, decision.findings)
+        for place, decision in zip(places, alone, strict=True)
+    ]
     pooled = suite.judge(cells, RowLuck(*luck) if luck else None)
-    own = [cell.metric for cell in stated.cells], [cell.step_sizes for cell in stated.cells]
-    found = suite_records.of(
+    audited = suite_records.of(
         pooled,
         f"audit of {name}",
-        *own,
+        [cell.metric for cell in stated.cells],
+        [cell.step_sizes for cell in stated.cells],
         stated.looks,
         call,
         _LIMITS,
         "cell" if stated.tuned_on else "data set",
     )
-    claims = zip(
-        ["the suite", *places], [stated, *stated.cells], [found, *found.cells], strict=True
-    )
-    wrong = [f"[{where}]" for where, a, b in claims if not _agree(a, b)]
-    message = f"The stated verdict or p-value of {listing(wrong)} is not what the scores give."
-    misreported = [Finding("misreported", "warning", None, message)] * bool(wrong)
+    wrong = [] if _agree(stated, audited) else ["[the suite]"]
+    for claimed, computed in zip(stated.cells, audited.cells, strict=True):
+        if not _agree(claimed, computed):
+            wrong.append(f"[{claimed.place}]")
+    findings = list(audited.findings)
+    if wrong:
+        message = f"The stated verdict or p-value of {listing(wrong)} is not what the scores give."
+        findings.append(Finding("misreported", "warning", None, message))
     return dataclasses.replace(
-        found,
-        findings=[*found.findings, *misreported],
+        audited,
+        findings=findings,
         tuned_on=stated.tuned_on,
         not_checked=_not_checked(alone),
     )
 
 
-def _agree(a: Any, b: Any) -> bool:
-    first, second = (one.comparison.p_value if one.comparison else 1.0 for one in (a, b))
+def _agree(a: Suite | CellRecord, b: Suite | CellRecord) -> bool:
+    first = a.comparison.p_value if a.comparison else 1.0
+    second = b.comparison.p_value if b.comparison else 1.0
     return a.practical_verdict == b.practical_verdict and math.isclose(first, second, rel_tol=0.01)
 
 
 def _load(
-    source: Report | Mapping[str, Any] | str | os.PathLike[str],
-) -> tuple[str, Mapping[str, Any]]:
+    source: Report | serial.JsonView | str | os.PathLike[str],
+) -> tuple[str, serial.JsonView]:
     if isinstance(source, Report):
         return "report", source.to_dict()
     if isinstance(source, Mapping):
@@ -135,7 +143,7 @@ def _load(
 
 
 def audit(
-    report: Report | Mapping[str, Any] | str | os.PathLike[str],
+    report: Report | serial.JsonView | str | os.PathLike[str],
     *,
     out: str | os.PathLike[str] | None = None,
     accept: str | Sequence[str] = (),
@@ -156,9 +164,10 @@ def audit(
     >>> "misreported" in str(jb.audit(claim))
     True
     """
-    require_known(codes := as_codes(accept))
+    codes = as_codes(accept)
+    require_known(codes)
     name, stored = _load(report)
     call = how_to_run(command, "audit", written(quoted(report)), {})
-    return issue(
-        (_of_suite if stored.get("kind") == "suite" else _of_arms)(name, call, stored, codes), out
-    )
+    if stored.get("kind") == "suite":
+        return issue(_of_suite(name, call, stored, codes), out)
+    return issue(_of_arms(name, call, stored, codes), out)

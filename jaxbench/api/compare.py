@@ -27,8 +27,10 @@ def _is_path(source: object) -> bool:
 
 def _metric(arms: Sequence[arm_rows.ArmRows]) -> str | None:
     """The name of the column of scores, if all arms have the same."""
-    found = {r.scores if r.table.has_header and r.scores != r.name else None for r in arms}
-    return found.pop() if len(found) == 1 else None
+    names = {
+        arm.scores if arm.table.has_header and arm.scores != arm.name else None for arm in arms
+    }
+    return names.pop() if len(names) == 1 else None
 
 
 def _check(options: Options, sources: int) -> None:
@@ -70,8 +72,8 @@ def _document(
     terms = comparisons.Terms(higher, metric=label, seen=seen, **given)
     notes = [reading.described(arms, label), *(note for runs in arms for note in runs.table.notes)]
     if against is not None:
-        found = [comparisons.against(float(against), arms[0], terms)]
-        return compare_records.of_methods(found, terms, notes, call)
+        against_target = [comparisons.against(float(against), arms[0], terms)]
+        return compare_records.of_methods(against_target, terms, notes, call)
     compared = units.compared(arms, request.across, options["unit"], terms)
     if isinstance(compared, Mapping):
         return compare_records.of_data_sets(compared, terms, notes, call)
@@ -79,8 +81,8 @@ def _document(
 
 
 def compare(
-    source: Any,
-    second: Any = None,
+    source: object,
+    second: object = None,
     /,
     *,
     baseline: str | None = None,
@@ -168,10 +170,10 @@ def compare(
         "margin": None if margin is None else float(margin),
     }
     _check(options, len(given))
-    subject = ", ".join(repr(str(one)) if _is_path(one) else "scores" for one in given)
+    subject = ", ".join(repr(str(scores)) if _is_path(scores) else "scores" for scores in given)
     shown = {
-        k: v if k in ("margin", "against", "higher_is_better") else v or None
-        for k, v in options.items()
+        name: value if name in ("margin", "against", "higher_is_better") else value or None
+        for name, value in options.items()
     }
     work = functools.partial(
         _document,

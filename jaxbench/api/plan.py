@@ -1,7 +1,6 @@
 """`jb.plan`: what an experiment will cost, before it starts."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from jaxbench.api.ablate import ablate
 from jaxbench.api.race import race
@@ -13,7 +12,7 @@ from jaxbench.experiment.planning import Plan
 from jaxbench.report.report import Report
 
 
-def plan(experiment: Any, *arguments: Any, **options: Any) -> Plan:
+def plan(experiment: object, *arguments: object, **options: object) -> Plan:
     """Count the runs, and estimate their time, memory and disk from a short run of each arm.
 
     For scripts it starts nothing. It writes nothing in `out`.

@@ -31,7 +31,8 @@ def _named(given: Sequence[AnyArm | str], task: Task, second_knob: bool) -> dict
 
             arm = optimizers.named(arm, second_knob)
         task.space(arm)
-        if (name := arm_name(arm, f"arm {place}")) in arms:
+        name = arm_name(arm, f"arm {place}")
+        if name in arms:
             raise InputError(f"Two arms are called {name!r}. Enter each once, or set Arm(name=).")
         arms[name] = arm
     return arms

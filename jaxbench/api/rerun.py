@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import cloudpickle
 import numpy as np
@@ -18,6 +18,7 @@ from jaxbench.experiment.recipe import Recipe
 from jaxbench.project import snapshot
 from jaxbench.report import report as reports
 from jaxbench.report.report import Report
+from jaxbench.report.serial import Json
 from jaxbench.scripts import dispatch, pinning, workdir
 from jaxbench.spec import secrets
 from jaxbench.spec.errors import InputError, explained, listing, printable
@@ -47,7 +48,7 @@ class Rerun:
     report: Report
     differences: Sequence[str]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """The report's JSON, with the `differences`."""
         return self.report.to_dict() | {"differences": list(self.differences)}
 
@@ -91,7 +92,8 @@ def _command(
         return ["-m", "jaxbench", *words, "--out", str(out)]
     for variable in kept.variables:
         secrets.require(variable)
-    if gone := sorted(kept.files.keys() - recipe.hashes(kept.files, origin).keys()):
+    gone = sorted(kept.files.keys() - recipe.hashes(kept.files, origin).keys())
+    if gone:
         raise InputError(f"The experiment read {listing(gone)}. Put that back, from {origin}.")
     with pickled_calls.by_value():
         (work / "tracks").write_bytes(cloudpickle.dumps(tracks))
@@ -117,7 +119,7 @@ def _on_snapshots(folder: Path, out: Path) -> Iterator[None]:
 
 
 def _environment(report: Report) -> Mapping[str, object]:
-    stored: Mapping[str, Any] = report.to_dict()
+    stored = report.to_dict()
     stored = stored.get("bench_report", stored)
     return {**stored["environment"], **{k: stored.get(k) for k in ("precision", "layout")}}
 
@@ -125,9 +127,12 @@ def _environment(report: Report) -> Mapping[str, object]:
 def _differences(
     old: Report, new: Report, before: Recipe, after: Recipe, inputs: Sequence[str]
 ) -> Iterator[str]:
-    changed = [name for name, own in before.files.items() if after.files.get(name) != own]
+    changed = [
+        name for name, file_hash in before.files.items() if after.files.get(name) != file_hash
+    ]
     yield from (f"The file {name} has changed." for name in changed)
-    if others := [name for name in inputs if name not in changed]:
+    others = [name for name in inputs if name not in changed]
+    if others:
         yield f"The scripts could read what has changed: {listing(others)}."
     alike = before.data.outline == after.data.outline
     if not (changed or (alike and np.allclose(before.data.sums, after.data.sums, rtol=1e-6))):
@@ -135,13 +140,16 @@ def _differences(
     was = _environment(old)
     now = _environment(new)
     yield from (f"{k} was {was[k]}, and is {now.get(k)}." for k in was if was[k] != now.get(k))
-    a, b = (np.array(own.to_frame()["score"], float) for own in (old, new))
+    a, b = (np.array(report.to_frame()["score"], float) for report in (old, new))
     if a.shape != b.shape:
         yield f"There were {len(a)} scores, and there are {len(b)}."
-    elif (unlike := (a != b) & ~(np.isnan(a) & np.isnan(b))).any():
-        gap = np.nan_to_num(abs(a - b)[unlike], nan=np.inf).max()
-        yield f"{unlike.sum()} of {len(a)} scores differ, by up to {gap:.3g}."
-    if (headline := old.to_dict()["headline"]) != new.to_dict()["headline"]:
+    else:
+        unlike = (a != b) & ~(np.isnan(a) & np.isnan(b))
+        if unlike.any():
+            gap = np.nan_to_num(abs(a - b)[unlike], nan=np.inf).max()
+            yield f"{unlike.sum()} of {len(a)} scores differ, by up to {gap:.3g}."
+    headline = old.to_dict()["headline"]
+    if headline != new.to_dict()["headline"]:
         yield f"The verdict was: {headline}"
 
 
@@ -168,20 +176,22 @@ def rerun(
     """
     folder = Path(folder).absolute()
     out = Path(out).absolute()
-    found = recipe.read(folder)
+    kept = recipe.read(folder)
     old = reports.load(folder)
-    if found.lacking:
+    if kept.lacking:
         raise InputError(
-            f"This call could not be kept ({found.lacking}). Run your own program again."
+            f"This call could not be kept ({kept.lacking}). Run your own program again."
         )
     if (out / reports.FILES[0]).exists():
         raise InputError(
             f"{out} holds a report, whose runs would only be read. Choose a new folder."
         )
-    origin = Path(found.origin) if Path(found.origin).is_dir() else Path.cwd()
-    tracks = track if isinstance(track, Sequence) else [] if track is None else [track]
+    origin = Path(kept.origin) if Path(kept.origin).is_dir() else Path.cwd()
+    tracks: Sequence[object] = []
+    if track is not None:
+        tracks = track if isinstance(track, Sequence) else [track]
     with scratch.folder() as work:
-        command = [sys.executable, "-P", *_command(found, folder, origin, out, tracks, work)]
+        command = [sys.executable, "-P", *_command(kept, folder, origin, out, tracks, work)]
         print(
             f"Running the Python that {printable(str(folder))} holds.", file=sys.stderr, flush=True
         )
@@ -189,7 +199,7 @@ def rerun(
             ended = subprocess.run(command, cwd=origin, stdout=subprocess.DEVNULL)
     if ended.returncode:
         raise InputError(f"The rerun failed, for the reason above. It ran in {origin}.")
-    recipe.adopt(out, folder, recipe.hashes(found.files, origin))
+    recipe.adopt(out, folder, recipe.hashes(kept.files, origin))
     inputs = pinning.changes_between(folder / dispatch.FOLDER, out / dispatch.FOLDER)
     new = reports.load(out)
-    return Rerun(new, list(_differences(old, new, found, recipe.read(out), inputs)))
+    return Rerun(new, list(_differences(old, new, kept, recipe.read(out), inputs)))

@@ -25,19 +25,19 @@ if TYPE_CHECKING:
 MAX_CELLS = 200
 
 
-def _axis(name: str, given: object, own: object) -> list[Any]:
+def _axis(name: str, given: object, default: object) -> list[Any]:
     if given is None:
-        return [own]
-    values: list[Any] = (
-        list(itertools.islice(given, MAX_CELLS + 1))
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else [given]
-    )
+        return [default]
+    values: list[Any] = [given]
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        values = list(itertools.islice(given, MAX_CELLS + 1))
     if not values:
         raise InputError(f"{name} is empty. List at least one, or leave it out.")
-    for value in values if name != "tracks" else ():
+    if name == "tracks":
+        return list(dict.fromkeys(values))
+    for value in values:
         require_count(f"Each of {name}", value)
-    return list(dict.fromkeys(values if name == "tracks" else map(int, values)))
+    return list(dict.fromkeys(map(int, values)))
 
 
 def _at_width(named: dict[str, AnyArm], task: Task, width: int | None) -> dict[str, AnyArm]:
@@ -45,16 +45,16 @@ def _at_width(named: dict[str, AnyArm], task: Task, width: int | None) -> dict[s
     if width is None:
         return named
     spaces = {name: task.space(arm) for name, arm in named.items()}
-    own = {space.get("width") for space in spaces.values()} - {None}
-    if len(own) > 1 or any(not isinstance(axis, tuple) or axis[1:] for axis in own):
+    width_axes = {space.get("width") for space in spaces.values()} - {None}
+    if len(width_axes) > 1 or any(not isinstance(axis, tuple) or axis[1:] for axis in width_axes):
         raise InputError(
             "The arms choose their own widths. Leave out widths, or take it from their spaces."
         )
     for arm in named.values():
         task.can.require_width(arm)
     return {
-        k: dataclasses.replace(arm, space={**spaces[k], "width": [width]})
-        for k, arm in named.items()
+        name: dataclasses.replace(arm, space={**spaces[name], "width": [width]})
+        for name, arm in named.items()
     }
 
 
@@ -64,7 +64,8 @@ def _cells(
     widths: Sequence[int | None],
     lengths: Sequence[int | None],
 ) -> Iterator[tuple[Place, ArmsOnTask]]:
-    if (count := len(tracks) * len(widths) * len(lengths)) > MAX_CELLS:
+    count = len(tracks) * len(widths) * len(lengths)
+    if count > MAX_CELLS:
         raise InputError(
             f"That is {count} cells or more, each a whole experiment; the limit is {MAX_CELLS}. "
             "List a few values on each axis, such as widths=[32, 128, 512]."
@@ -73,7 +74,9 @@ def _cells(
     seen = collections.Counter[str]()
     for track in map(as_task, tracks):
         seen[track.name] += 1
-        name = track.name + f" ({seen[track.name]})" * (seen[track.name] > 1)
+        name = track.name
+        if seen[track.name] > 1:
+            name += f" ({seen[track.name]})"
         for width, epochs in itertools.product(widths, lengths):
             task = track.changed(experiment.model, epochs, None if epochs else experiment.steps)
             yield Place(name, width, task.epochs), ArmsOnTask(task, _at_width(named, task, width))

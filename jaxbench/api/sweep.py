@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def _checked(configs: object, arm: AnyArm, task: Task) -> list[Config]:
 def sweep(
     track: "Track | Objective | Task | str",
     arm: AnyArm,
-    configs: Sequence[Mapping[str, Any]] | None = None,
+    configs: Sequence[Mapping[str, object]] | None = None,
     *,
     seeds: int = 8,
     seed: int = 0,
@@ -124,7 +124,8 @@ def sweep(
         higher = {runner.setup.track: runner.setup.higher_is_better}
         listener(Planned({arm: arm_name(arm, "arm")}, len(jobs), len(jobs), higher))
         if runner.can.separate_runs:
-            listener(Notice(f"This takes {len(jobs):,} run{'s' * (len(jobs) > 1)}."))
+            noun = "runs" if len(jobs) > 1 else "run"
+            listener(Notice(f"This takes {len(jobs):,} {noun}."))
         (runs,) = runner.train("training", [jobs], keep_weights=True)
     setup = runner.setup
 
@@ -133,13 +134,11 @@ def sweep(
             raise InputError(SCRIPTS_OWN_WEIGHTS)
         from jaxbench.storage.engine_runs import EngineRuns
 
-        one = Jobs(arm, Configs.of([rows[config]]), Seeds.of(seed, [number]))
+        job = Jobs(arm, Configs.of([rows[config]]), Seeds.of(seed, [number]))
+        same_precision = options._replace(precision=setup.precision)
         with scratch.folder() as place:
-            with workspace.opened(task, options._replace(precision=setup.precision), place) as (
-                again,
-                _,
-            ):
-                (run,) = again.train("training", [one], keep_weights=True)
+            with workspace.opened(task, same_precision, place) as (again, _):
+                (run,) = again.train("training", [job], keep_weights=True)
             if not np.allclose(run.test[0], result.test[config, number], 0.01, equal_nan=True):
                 warnings.warn(
                     f"Trained again, the run scores {run.test[0]:.4g} and not "
@@ -147,7 +146,8 @@ def sweep(
                     "training is unstable. Run the sweep with out= to keep the weights themselves.",
                     stacklevel=3,
                 )
-            if (weights := EngineRuns(place).weights(run.ids[0])) is None:
+            weights = EngineRuns(place).weights(run.ids[0])
+            if weights is None:
                 raise InputError(f"Cannot save the weights in {place}. Free some space there.")
             return weights
 

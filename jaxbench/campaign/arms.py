@@ -29,12 +29,14 @@ _HELD = 100
 def same_track(a: TrackFacts, b: TrackFacts) -> bool:
     """Whether they agree on all but their names. Release 0.2.0 recorded no sums by column."""
     alike = (a.metric, a.higher_is_better, a.outline) == (b.metric, b.higher_is_better, b.outline)
-    pairs = [(a.sums, b.sums), *[(a.column_sums, b.column_sums)] * bool(b.column_sums)]
+    pairs = [(a.sums, b.sums)]
+    if b.column_sums:
+        pairs.append((a.column_sums, b.column_sums))
     return alike and all(np.allclose(*pair, rtol=1e-6, atol=0) for pair in pairs)
 
 
 class Protection(NamedTuple):
-    """What the user asks that attempts be held to, named as in `jb.Campaign`."""
+    """The limits that the user asks for on every attempt, named as in `jb.Campaign`."""
 
     patterns: Sequence[str]
     timeout: float | None
@@ -61,7 +63,7 @@ class Arms(abc.ABC):
 
     @abc.abstractmethod
     def limits(self, task: Task, asked: Protection) -> TreeRules | None:
-        """What a new campaign records of these. It raises for any that do not apply."""
+        """The limits that a new campaign records. It raises for any that do not apply."""
 
     def first(self, baseline: Idea, name: str) -> Idea:
         """A new campaign's baseline, ready to train."""
@@ -108,7 +110,7 @@ class Arms(abc.ABC):
         return []
 
     def doubts_about_a_win(self) -> list[Finding]:
-        """What every win's report must say."""
+        """The findings that the report of every kept idea must include."""
         return []
 
     def versions(self, old: Snapshot, new: Snapshot) -> tuple[Snapshot, Snapshot]:
@@ -145,7 +147,7 @@ class Arms(abc.ABC):
             raise self.refusal(f"champion, {ledger.arm(ledger.champion).name!r}")
 
     def begin_with(self, training: CampaignTraining, baseline: AnyArm) -> None:
-        """Train as the campaign was just started."""
+        """Adopt the training and the baseline with which the campaign was just started."""
         self._training = training
         self.hold(0, baseline)
 
@@ -168,8 +170,10 @@ class Arms(abc.ABC):
         if not self.has(number):
             ledger = self.log.ledger
             name = ledger.arm(number).name
-            what = f"{name!r} (attempt {number}) was given in Python, and is not at hand"
-            what = f"The champion is now {name!r}" if number == ledger.champion else what
+            if number == ledger.champion:
+                what = f"The champion is now {name!r}"
+            else:
+                what = f"{name!r} (attempt {number}) was given in Python, and is not at hand"
             raise InputError(
                 f"{what}. Reopen the campaign in Python, with that arm as "
                 f"{'champion=, or in a list there' if number else 'its baseline'}."
@@ -218,16 +222,16 @@ class Arms(abc.ABC):
 
     def _adopt(self, arm: AnyArm, numbers: Sequence[int]) -> bool:
         """Take `arm` for whichever of these recorded arms it is. Returns whether it is any."""
-        found = [number for number in dict.fromkeys(numbers) if self._is(arm, number)]
-        self._given |= dict.fromkeys(found, arm)
-        return bool(found)
+        matching = [number for number in dict.fromkeys(numbers) if self._is(arm, number)]
+        self._given |= dict.fromkeys(matching, arm)
+        return bool(matching)
 
     def _is(self, arm: AnyArm, number: int, warns: bool = True) -> bool:
         event = self.log.arm(number)
-        own = self.training.identify(arm)
-        if event.identity is None or own.computation == event.identity.computation:
+        identity = self.training.identify(arm)
+        if event.identity is None or identity.computation == event.identity.computation:
             return event.identity is not None
-        alike = is_alike(own, event.identity, self.training.identify(arm))
+        alike = is_alike(identity, event.identity, self.training.identify(arm))
         if alike and warns:
             warnings.warn(
                 "The arm's programs cannot be compared with the recorded ones, as the software "
@@ -237,10 +241,12 @@ class Arms(abc.ABC):
         return alike
 
 
-def is_alike(own: Identity, recorded: Identity, again: Identity) -> bool:
+def is_alike(identity: Identity, recorded: Identity, again: Identity) -> bool:
     """Whether an arm whose hash is not the recorded one may still be that arm.
 
     Other software gives other hashes. So does each tracing of a program with a Python callback,
     which shows in the arm's identity when it is taken `again`.
     """
-    return own.outline == recorded.outline and (again != own or own.software != recorded.software)
+    return identity.outline == recorded.outline and (
+        again != identity or identity.software != recorded.software
+    )

@@ -18,7 +18,7 @@ from jaxbench.spec.errors import InputError
 
 
 class Record:
-    """Use it as a context manager. While it is open, others see the attempt as running.
+    """Records one attempt. It is a context manager, and while it is open the attempt is running.
 
     Attributes:
         begin: What is known of the idea so far.
@@ -80,9 +80,10 @@ class Record:
                 ledger = self._log.ledger
                 if earlier := ledger.recorded(self.begin):
                     return earlier
-                alike = (one for one in ledger.alike(self.begin.identity) if not one.finished)
+                alike = (entry for entry in ledger.alike(self.begin.identity) if not entry.finished)
                 locks = [attempt_lock(entry.number) for entry in alike]
-                if not (running := next(filter(self._log.is_taken, locks), None)):
+                running = next(filter(self._log.is_taken, locks), None)
+                if not running:
                     self.open()
                     return None
             with self.turn(running):
@@ -109,7 +110,10 @@ class Record:
                         events.ended("crashed", error, next_action="speed_it_up", error=error)
                     )
                     attempt = status.attempt(self.entry, self._log.folder)
-                    notify(attempt) if notify else print(attempt, file=sys.stderr, flush=True)
+                    if notify:
+                        notify(attempt)
+                    else:
+                        print(attempt, file=sys.stderr, flush=True)
                     os._exit(2)
             except InputError as failure:
                 print(f"error: {failure}", file=sys.stderr, flush=True)

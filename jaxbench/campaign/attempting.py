@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -59,11 +60,11 @@ def _on_the_campaigns_account() -> Iterator[None]:
 
 
 def _crash(error: BaseException, action: Action) -> End:
-    told = secrets.scrubbed(errors.account(error))
-    lines = told.splitlines() or [type(error).__name__]
+    account = secrets.scrubbed(errors.account(error))
+    lines = account.splitlines() or [type(error).__name__]
     reason = lines[0] if isinstance(error, errors.InputError) else errors.summary(error)
     reason = secrets.scrubbed(reason)
-    return events.ended("crashed", reason.splitlines()[0], next_action=action, error=told)
+    return events.ended("crashed", reason.splitlines()[0], next_action=action, error=account)
 
 
 class Attempting:
@@ -150,8 +151,10 @@ class Attempting:
                 return end
             idea = self._rebuilt(idea)
             turn.enter_context(record.turn("confirm"))
-            if self._log.ledger.champion != self._against and (end := screen()):
-                return end
+            if self._log.ledger.champion != self._against:  # It changed while this one waited.
+                end = screen()
+                if end:
+                    return end
         return self._confirm(self._named(idea))
 
     def _named(self, idea: Idea) -> Named:
@@ -163,8 +166,8 @@ class Attempting:
         record = self._record
         ledger = self._log.ledger
         name = self._arms.name_of(idea, record.begin)
-        found = {"identity": identity, "source": idea.source, "stored": idea.stored}
-        record.begin = replace(record.begin, name=name, data=idea.data, **found)
+        loaded = {"identity": identity, "source": idea.source, "stored": idea.stored}
+        record.begin = replace(record.begin, name=name, data=idea.data, **loaded)
         if not ledger.recorded(record.begin):
             for number in self._rivals(ledger, required=True):  # An error here records nothing.
                 self._champions(number, ledger.screen(), ledger.screen().batches(1, False)[0])
@@ -193,9 +196,11 @@ class Attempting:
             raise _Invalid("protected", message)
 
     def _require_math(self, check: Callable[[], Check | bool] | None) -> None:
-        self._math = math = checks.math_check(check, self._training.task)
-        if math and not math.passed:
-            message = f"The math check failed. {math.claim} {serial.strict(math.observed) or ''}"
+        result = checks.math_check(check, self._training.task)
+        self._math = result
+        if result and not result.passed:
+            observed = serial.strict(result.observed) or ""
+            message = f"The math check failed. {result.claim} {observed}"
             raise _Invalid("math_check_failed", message.strip())
 
     def _require_fair(self, runner: Runner, idea: Idea) -> None:
@@ -217,21 +222,32 @@ class Attempting:
 
     def _require_cheap(self, at_least: float) -> None:
         cost = self._cost
-        if (most := self._start.max_cost) and at_least > most * (1 + 1e-9):
+        most = self._start.max_cost
+        if most and at_least > most * (1 + 1e-9):
             message = (
                 f"A run costs {cost:.3g} times the first baseline's, and the limit is {most:g}."
             )
             raise _Invalid("too_costly", message, "speed_it_up")
 
     def _time(self, matchup: Matchup) -> None:
-        """Where FLOPs are unknown, cost is time. A screen's was measured at other moments than the
-        champion's, so it only ends an idea whose quickest run is too slow."""
-        theirs, own = (matchup.study.arms[k].confirmed.chosen.seconds for k in (0, -1))
+        """Where FLOPs are unknown, measure the idea's cost by its time, and hold it to the limit.
+
+        In a screen, the idea and the champion were timed at different moments. So a screen ends
+        an idea only if even its quickest run is too slow.
+        """
+        champion_seconds = matchup.study.arms[0].confirmed.chosen.seconds
+        idea_seconds = matchup.study.arms[-1].confirmed.chosen.seconds
         base = self._log.ledger.cost(self._against)
-        if not self._start.flops and base and (usual := float(np.median(theirs))):
-            self._cost = base * float(np.median(own)) / usual
-            is_screen = matchup.study.settings.narrow
-            self._require_cheap(base * own.min() / theirs.max() if is_screen else self._cost)
+        if self._start.flops or not base:
+            return
+        usual = float(np.median(champion_seconds))
+        if not usual:
+            return
+        self._cost = base * float(np.median(idea_seconds)) / usual
+        if matchup.study.settings.narrow:
+            self._require_cheap(base * idea_seconds.min() / champion_seconds.max())
+        else:
+            self._require_cheap(self._cost)
 
     def _rivals(self, ledger: Ledger, required: bool) -> list[int]:
         """The present champion, and then the other unbeaten ones that the idea is to meet."""
@@ -247,19 +263,27 @@ class Attempting:
         return self._training.screened(number, named, screen, seeds, self._record.turn)
 
     def _screen_settings(self) -> stopping.Screen:
-        """`again` has a whole screen, or twice the seeds that the idea has had, if more."""
+        """The settings of this attempt's screen.
+
+        An idea that is tried `again` gets a whole screen, or twice the seeds of its largest earlier
+        screen if that is more.
+        """
         ledger = self._log.ledger
         begin = self._record.begin
         if not (begin.again and begin.identity):
             return ledger.screen()
         seen = (entry.stages[0] for entry in ledger.alike(begin.identity))
-        twice = 2 * max((one.seeds for one in seen if one), default=0)
+        twice = 2 * max((screen.seeds for screen in seen if screen), default=0)
+        wanted = math.ceil(twice / 8) * 8
         most = self._start.max_seeds // 8 * 8
-        return ledger.screen(max(min(-(-twice // 8) * 8, most), *ledger.screen().looks()))
+        return ledger.screen(max(min(wanted, most), *ledger.screen().looks()))
 
     def _screener(self, runner: Runner, idea: Named) -> Callable[[], End | None]:
-        """A function that screens the idea against the champion of the moment, and gives its end
-        if it goes no further. The idea's runs are trained once, however often it is called."""
+        """A function that screens the idea against whichever arm is the champion when it is called.
+
+        It returns the attempt's end if the idea goes no further, and otherwise None. The idea's
+        runs are trained once, however often it is called.
+        """
         settings = self._screen_settings()
         begin = self._record.begin
         most = max(settings.looks())
@@ -267,16 +291,19 @@ class Attempting:
         with _on_the_campaigns_account():
             located = self._champions(self._log.ledger.champion, settings, first).arms[0].located
         start = Found(located.best, located.walls)
-        (own,) = itertools.tee(self._training.grow(runner, [idea], settings, start, False), 1)
+        (idea_studies,) = itertools.tee(
+            self._training.grow(runner, [idea], settings, start, False), 1
+        )
 
         def matchups(rivals: Sequence[int]) -> Iterator[Matchup]:
-            for study in copy.copy(own):
+            for study in copy.copy(idea_studies):
                 self._runs = max(self._runs, study.arms[0].runs)
                 with _on_the_campaigns_account():
-                    theirs = [self._champions(k, settings, study.seeds) for k in rivals]
-                arms = [*(one.arms[0] for one in theirs), *study.arms]
-                met = dataclasses.replace(study, arms=arms, references=theirs[0].references)
-                self._time(matchup := Matchup(met, begin.no_worse))
+                    rival_studies = [self._champions(k, settings, study.seeds) for k in rivals]
+                arms = [*(rival.arms[0] for rival in rival_studies), *study.arms]
+                met = dataclasses.replace(study, arms=arms, references=rival_studies[0].references)
+                matchup = Matchup(met, begin.no_worse)
+                self._time(matchup)
                 yield matchup
 
         def screen() -> End | None:
@@ -296,11 +323,9 @@ class Attempting:
 
             matchup = until_decided(matchups(self._rivals(ledger, required=True)), is_over)
             self._screened = outcomes.figures(matchup.pairs[0])[0]
-            return (
-                None
-                if passes(matchup)
-                else self._reported(matchup, outcomes.of_screen(matchup, least))
-            )
+            if passes(matchup):
+                return None
+            return self._reported(matchup, outcomes.of_screen(matchup, least))
 
         return screen
 
@@ -311,15 +336,15 @@ class Attempting:
             return idea
         try:
             again = rebuilt(self._log.arm(self._record.number), self._log.folder)
-            own = self._training.identify(again.arm)
+            identity = self._training.identify(again.arm)
         except (Exception, SystemExit) as error:
             raise _Invalid(
                 "not_rebuilt",
                 "It cannot be built from the campaign's copy of its files. Put what it reads in "
                 f"its own folder. {errors.summary(error)}",
             ) from None
-        if own != begin.identity and not is_alike(
-            own, begin.identity, self._training.identify(again.arm)
+        if identity != begin.identity and not is_alike(
+            identity, begin.identity, self._training.identify(again.arm)
         ):
             raise _Invalid(
                 "not_rebuilt",
@@ -359,7 +384,9 @@ class Attempting:
         number = self._record.number
         kept = end.status == "kept"
         more = self._arms.doubts_about_a_win() if kept else []
-        made = outcomes.document(matchup, number, self._math, more, files.diff(*self._contents()))
+        document = outcomes.document(
+            matchup, number, self._math, more, files.diff(*self._contents())
+        )
         (figures, spread) = outcomes.figures(matchup.pairs[0])
         (evidence,) = matchup.pairs[0].evidence
         return replace(
@@ -368,6 +395,8 @@ class Attempting:
             spread=spread,
             negligible=evidence.negligible_within / evidence.scale if spread else 0.0,
             p_value=matchup.p_value,
-            findings=[one for one in made.basis.findings if one.code != "underpowered"],
-            report=outcomes.saved(made, self._log.folder, place_of(number), kept),
+            findings=[
+                finding for finding in document.basis.findings if finding.code != "underpowered"
+            ],
+            report=outcomes.saved(document, self._log.folder, place_of(number), kept),
         )

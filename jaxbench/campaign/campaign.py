@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxbench.api.ablate import ablate
 from jaxbench.api.suite import suite
@@ -18,7 +18,8 @@ from jaxbench.campaign.engine_arms import EngineArms
 from jaxbench.campaign.events import Begin
 from jaxbench.campaign.ledger import first_root
 from jaxbench.campaign.ledger_file import LedgerFile, now
-from jaxbench.campaign.sources import Idea
+from jaxbench.campaign.sources import Flags, Idea
+from jaxbench.campaign.starting import GivenRules
 from jaxbench.campaign.status import Attempt
 from jaxbench.campaign.tree_arms import TreeArms
 from jaxbench.experiment import pipeline
@@ -118,7 +119,7 @@ class Campaign:
         budget: str | None = None,
         max_seeds: int | None = None,
         seed: int | None = None,
-        data: Mapping[str, Any] | None = None,
+        data: Flags | None = None,
         steps: int | None = None,
         max_cost: float | None = None,
         margin: float | None = None,
@@ -133,16 +134,21 @@ class Campaign:
         self.folder = Path(folder).resolve()
         self._log = log = LedgerFile(self.folder)
         of_scripts = ScriptOptions(executor, read_only=as_list(read_only))
-        rules: dict[str, Any] = {
+        all_rules = {
             "alpha": alpha,
             "budget": budget,
             "max_seeds": max_seeds,
             "seed": seed,
+            "max_cost": max_cost,
+            "margin": margin,
+            "trials": trials,
+            "accept": list(as_codes(accept)) or None,
         }
-        rules |= {"max_cost": max_cost, "margin": margin, "trials": trials}
-        rules["accept"] = list(as_codes(accept)) or None
-        rules = {name: value for name, value in rules.items() if value is not None}
-        champions = champion if isinstance(champion, list | tuple) else [champion] * bool(champion)
+        rules: GivenRules = {name: value for name, value in all_rules.items() if value is not None}
+        if isinstance(champion, list | tuple):
+            champions = champion
+        else:
+            champions = [champion] if champion else []
         patterns = [protect] if isinstance(protect, str) else list(map(os.fspath, protect))
         require_timeout(timeout)
         task = None
@@ -151,12 +157,15 @@ class Campaign:
         if isinstance(baseline, str | os.PathLike):
             first = sources.load(os.fspath(baseline), "baseline")
             flags = {"track": track, "epochs": epochs, "model": model, **(data or {})}
-            flags |= {} if steps is None else {"steps": steps}
+            if steps is not None:
+                flags["steps"] = steps
             task = sources.task_of(flags, Path(), first)
-        elif (arm := baseline or next(iter(champions), None)) or track or data:
-            recorded = log.ledger.start.track.name if log.started else "tabular"
-            task = as_task(chosen_track(track, data or {}) or recorded, model, epochs, steps)
-            first = Idea(arm, task.can.sources(arm)) if arm else None
+        else:
+            arm = baseline or next(iter(champions), None)
+            if arm or track or data:
+                recorded = log.ledger.start.track.name if log.started else "tabular"
+                task = as_task(chosen_track(track, data or {}) or recorded, model, epochs, steps)
+                first = Idea(arm, task.can.sources(arm)) if arm else None
         asked = Protection(patterns, timeout, unprotected)
         if task and first and not log.started:
             self._arms = _KIND_OF_TASK.get(type(task), EngineArms)(log, of_scripts)
@@ -175,14 +184,15 @@ class Campaign:
                     return
         start = log.ledger.start
         self._arms = _KINDS[start.kind](log, of_scripts)
-        given = (
-            rules
-            | ({"protect": patterns} if patterns else {})
-            | ({"timeout": timeout} if timeout else {})
-        )
+        given = dict(rules)
+        if patterns:
+            given["protect"] = patterns
+        if timeout:
+            given["timeout"] = timeout
         for name, value in given.items():
-            if value != (own := getattr(start if name in rules else start.limits, name, None)):
-                raise self._arms.refusal(f"{name}, {own}")
+            recorded_value = getattr(start if name in rules else start.limits, name, None)
+            if value != recorded_value:
+                raise self._arms.refusal(f"{name}, {recorded_value}")
         if task:
             self._arms.open(task, first and first.arm, champions)
 
@@ -325,11 +335,11 @@ class Campaign:
         self._measure_total(record.number, place)
         return status.attempt(record.entry, self.folder)
 
-    def _measure_total(self, own: int, place: Path | None) -> None:
+    def _measure_total(self, attempt: int, place: Path | None) -> None:
         """Measure this attempt's win, or one whose process ended before it could."""
         ledger = self._log.ledger
-        is_win = ledger.entries[own - 1].end.status == "kept"
-        number = own if is_win else ledger.champion
+        is_win = ledger.entries[attempt - 1].end.status == "kept"
+        number = attempt if is_win else ledger.champion
         is_due = (
             number
             and number not in ledger.totals
@@ -354,20 +364,23 @@ class Campaign:
         event = self._log.arm(self._log.ledger.champion if attempt is None else attempt)
         return handover.source(self._arms, event, None if out is None else Path(out))
 
-    def _options(self, kind: str, first_seed: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _options(
+        self, kind: str, first_seed: int, given: Mapping[str, object]
+    ) -> dict[str, object]:
         """Arguments for an experiment on the champion, with a folder and seeds of its own."""
         ledger = self._log.ledger
         start = ledger.start
         number = ledger.champion
-        own: dict[str, Any] = {
+        defaults = {
             "budget": start.budget,
             "margin": start.margin,
             "trials": start.trials,
+            "accept": start.accept,
+            "seed": first_root(start.seed) + first_seed + number,
+            "out": self.folder / kind / str(number),
+            **self._arms.training.of_scripts._asdict(),
         }
-        own["accept"] = start.accept
-        own |= {"seed": first_root(start.seed) + first_seed + number}
-        own |= {"out": self.folder / kind / str(number), **self._arms.training.of_scripts._asdict()}
-        return own | {name: value for name, value in given.items() if value is not None}
+        return defaults | {name: value for name, value in given.items() if value is not None}
 
     def _arm(self, number: int) -> AnyArm:
         name, arm = self._arms.named(number)
@@ -378,13 +391,14 @@ class Campaign:
         tracks: "Sequence[Track | str] | None" = None,
         widths: Sequence[int] | None = None,
         epochs: Sequence[int] | None = None,
-        **options: Any,
+        **options: object,
     ) -> report.Report:
         """A suite of the champion against the first baseline. It spends no alpha.
 
         The arguments are those of `jb.suite`. By default the report goes in `checks/`.
         """
-        if not (number := self._log.ledger.champion):
+        number = self._log.ledger.champion
+        if not number:
             raise InputError("The champion is still the first baseline. Check it after a win.")
         given = self._options("checks", _CHECKS, options)
         experiment = Experiment(self._arms.training.task, self._arm(0), self._arm(number))  # type: ignore[arg-type]
@@ -392,7 +406,7 @@ class Campaign:
             described(suite, experiment, tracks, widths, epochs, **given), as_written=True
         )
 
-    def ablate(self, off: Mapping[str, Any], **options: Any) -> report.Report:
+    def ablate(self, off: Mapping[str, object], **options: object) -> report.Report:
         """Find which parts of the champion earn its gain. It spends no alpha.
 
         The arguments are those of `jb.ablate`. By default the report goes in `ablations/`.

@@ -53,13 +53,15 @@ class EngineArms(Arms):
             facts = (
                 sources.task_of(start.flags, folder, again).facts() if start.flags else task.facts()
             )
-            own = training.identify(again.arm)
+            identity = training.identify(again.arm)
         except (Exception, SystemExit) as error:
             raise InputError(
                 "The baseline cannot be built from the campaign's copy of its files. Put what it "
                 f"reads in its own folder.\n{errors.account(error)}"
             ) from None
-        same = own == start.identity or is_alike(own, start.identity, training.identify(again.arm))
+        same = identity == start.identity or is_alike(
+            identity, start.identity, training.identify(again.arm)
+        )
         if not (same and same_track(facts, start.track)):
             raise InputError(
                 "The baseline's file computes something else each time that it is run. Seed its "
@@ -80,30 +82,32 @@ class EngineArms(Arms):
         if start.format_version < 3 and flags.get("data"):
             flags = with_earlier_guesses(flags, start.track)
         task = sources.task_of(flags, folder, first)
-        made = CampaignTraining(task, start, self.log, self._of_scripts)
+        training = CampaignTraining(task, start, self.log, self._of_scripts)
         if not same_track(task.facts(), start.track):
-            if made.identify(first.arm).software == start.identity.software:
+            if training.identify(first.arm).software == start.identity.software:
                 raise self._another_track()
             warnings.warn(
                 "The track's data are not quite as recorded. The software has changed, and may "
                 "prepare them otherwise, so the campaign carries on.",
                 stacklevel=1,
             )
-        return made
+        return training
 
     def _rebuild(self, number: int) -> Idea:
-        if (found := self._rebuilt.get(number)) is None:
+        idea = self._rebuilt.get(number)
+        if idea is None:
             event = self.log.arm(number)
             folder = self.log.folder
             try:
-                found = self._rebuilt[number] = rebuilt(event, folder)
+                idea = rebuilt(event, folder)
             except Exception as error:
                 raise InputError(
                     f"{event.name} (attempt {number}) can no longer be built. Restore what it "
                     f"needs; a file from beside it goes in {folder / 'missing'}.\n"
                     + errors.account(error)
                 ) from None
-        return found
+            self._rebuilt[number] = idea
+        return idea
 
     def is_kept_whole(self, event: Start | Begin) -> bool:
         return sources.can_rebuild(event)
@@ -129,10 +133,12 @@ class EngineArms(Arms):
 
     def export(self, total: Report, out: Path, seed: int) -> Export:
         event = self.log.arm(self.log.ledger.champion)
-        made = total.export(out, seed)
+        export = total.export(out, seed)
         if sources.can_rebuild(event):
             shutil.rmtree(out / "source")
             whole = handover.editable(self.log.folder, event).items()
-            code = {name: one for name, one in whole if kinds.by_name(name) is not kinds.Kind.DATA}
+            code = {
+                name: source for name, source in whole if kinds.by_name(name) is not kinds.Kind.DATA
+            }
             snapshot.write(code, out / "source")
-        return made
+        return export

@@ -7,6 +7,7 @@ import msgspec
 
 from jaxbench.campaign.pace import PACES, Pace
 from jaxbench.judge.evidence import Finding
+from jaxbench.report.serial import JsonView
 from jaxbench.spec.runner import Identity, TrackFacts
 
 FORMAT_VERSION = 3
@@ -45,7 +46,7 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
     files: Mapping[str, str] = {}
     cwd: str | None = None
     tree: str | None = None
-    script: Mapping[str, Any] | None = None
+    script: JsonView | None = None
     place: str | None = None
     private: Sequence[str] = ()
 
@@ -61,7 +62,7 @@ class TreeRules(msgspec.Struct, frozen=True):
         read_only: What the user vouches that the runs never write to.
     """
 
-    objective: Mapping[str, Any]
+    objective: JsonView
     epochs: int | None
     timeout: float | None
     protect: Sequence[str]

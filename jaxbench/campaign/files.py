@@ -61,7 +61,7 @@ def shareable(folder: Path, event: Start | Begin) -> dict[str, SourceFile]:
 
 
 def _hashes_at(path: Path) -> list[str]:
-    """Of what lies at `path`: a link's own hash, and then that of the file's content."""
+    """The hashes of what lies at `path`: that of a link itself, and then that of the content."""
     hashes = [snapshot.of_link(os.readlink(path)).hash] if path.is_symlink() else []
     if path.is_file():
         hashes.append(snapshot.file_hash(path))
@@ -109,4 +109,6 @@ def diff(old: Snapshot, new: Snapshot) -> str:
                 )
 
     whole = encodable("".join(f"{line}\n" for line in lines()))
-    return whole[:_LONGEST_DIFF] + "\n(The rest is left out.)\n" * (len(whole) > _LONGEST_DIFF)
+    if len(whole) > _LONGEST_DIFF:
+        return whole[:_LONGEST_DIFF] + "\n(The rest is left out.)\n"
+    return whole

@@ -20,8 +20,6 @@ from jaxbench.spec.errors import InputError, listing
 from jaxbench.storage import ownership
 from jaxbench.tuning.settings import Settings
 
-"""The seeds on which a champion is measured against the first baseline."""
-
 
 def _of_optimizer(name: str) -> str:
     """An idea file that means what the optimizer's name does."""
@@ -47,41 +45,44 @@ def editable(folder: Path, event: Start | Begin) -> Snapshot:
     """
     if name := sources.optimizer_in(event):
         return {"idea.py": snapshot.of_bytes(_of_optimizer(name).encode())}
-    if not (found := files.shareable(folder, event)):
+    arm_files = files.shareable(folder, event)
+    if not arm_files:
         if not event.source:
             raise InputError(f"{event.name} was given in Python, and has no source of its own.")
         return {"idea.py": snapshot.of_bytes("\n\n".join(event.source.values()).encode())}
-    first = next(iter(found))
-    text = found[first].read() if isinstance(event, Start) and first in event.source else b""
+    first = next(iter(arm_files))
+    text = arm_files[first].read() if isinstance(event, Start) and first in event.source else b""
     if _defines(text, "experiment"):
-        found[first] = snapshot.of_bytes(text + b"\nidea = experiment.baseline\n")
-    return found
+        arm_files[first] = snapshot.of_bytes(text + b"\nidea = experiment.baseline\n")
+    return arm_files
 
 
 def source(arms: Arms, event: Start | Begin, out: Path | None) -> str:
     """The text of an idea's file, or of the one that a command names. All of them go in `out`."""
     log = arms.log
-    found = editable(log.folder, event)
+    arm_files = editable(log.folder, event)
     if out is not None:
         numbers = range(len(log.ledger.entries), -1, -1)
-        linked = {k for k in found if any((out / up).is_symlink() for up in Path(k).parents[:-1])}
+        linked = {
+            k for k in arm_files if any((out / up).is_symlink() for up in Path(k).parents[:-1])
+        }
         now = {name: snapshot.of_file(out / name) for name in linked if (out / name).is_file()}
-        if differing := snapshot.changed({name: found[name] for name in linked}, now):
+        if differing := snapshot.changed({name: arm_files[name] for name in linked}, now):
             said = f"Nothing is written through a link, so {listing(differing, 8)} still differs."
             warnings.warn(said, stacklevel=1)
-        within = {name: source for name, source in found.items() if name not in linked}
+        within = {name: source for name, source in arm_files.items() if name not in linked}
         files.restore(within, out, (files.contents(log.folder, log.arm(k)) for k in numbers))
         if extra := arms.left_over(event.stored, out):
             said = f"The tree also has {listing(extra, 8)}, which {event.name} lacks."
             warnings.warn(said, stacklevel=1)
-    elif len(found) > 1:
+    elif len(arm_files) > 1:
         warnings.warn(
-            f"It has {len(found)} files: {listing(found, 5)}. For all of them, give --out FOLDER.",
+            f"It has {len(arm_files)} files: {listing(arm_files, 5)}. For all of them, give --out FOLDER.",
             stacklevel=1,
         )
     words = str((event.stored.script or {}).get("command", ""))
-    shown = [name for name in found if name in words]
-    return found[next(iter(shown or found))].read().decode(errors="replace")
+    shown = [name for name in arm_files if name in words]
+    return arm_files[next(iter(shown or arm_files))].read().decode(errors="replace")
 
 
 def _total_folder(arms: Arms, number: int) -> Path:
@@ -116,14 +117,15 @@ def measure_total(arms: Arms, number: int, place: Path | None = None) -> None:
             training.of_run(study, None, call, (None, None), None, caveat), folder, pages=False
         )
         if not is_recorded:
-            own = outcomes.figures(study)[0]
-            log.add(events.Total(own.gain, own.ci, own.seeds, settings.seed, number))
+            gain = outcomes.figures(study)[0]
+            log.add(events.Total(gain.gain, gain.ci, gain.seeds, settings.seed, number))
 
 
 def export(arms: Arms, out: Path, seed: int) -> Export | Path:
     """Write the champion's source, and one of the runs that measured its total gain."""
     number = arms.log.ledger.champion
     ownership.require_empty(out)
-    if not ((folder := _total_folder(arms, number)) / report.FILES[0]).exists():
+    folder = _total_folder(arms, number)
+    if not (folder / report.FILES[0]).exists():
         measure_total(arms, number)
     return arms.export(report.load(folder), out, seed)

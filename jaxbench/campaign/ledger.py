@@ -111,7 +111,11 @@ class Ledger:
         return self.alpha_left / (self.spent + 2)
 
     def next_confirmation(self) -> stopping.Confirmation:
-        """Its settings. Confirmations have even root seeds, and the total after each the next."""
+        """The settings of the next confirmation.
+
+        A confirmation uses an even root seed. The run that then measures the total gain uses the
+        odd one after it.
+        """
         start = self.start
         return stopping.Confirmation(
             "auto",
@@ -131,24 +135,31 @@ class Ledger:
 
     def alike(self, identity: Identity) -> list[Entry]:
         """The attempts of this computation, the latest first."""
-        own = ((entry, entry.begin.identity) for entry in reversed(self.entries))
-        return [entry for entry, one in own if one and one.computation == identity.computation]
+        return [
+            entry
+            for entry in reversed(self.entries)
+            if entry.begin.identity and entry.begin.identity.computation == identity.computation
+        ]
 
     def recorded(self, begin: Begin) -> Entry | None:
         """The attempt whose result still answers the same question about the same computation."""
-        for entry in self.alike(begin.identity) if begin.identity else ():
+        if not begin.identity:
+            return None
+        for entry in self.alike(begin.identity):
             if entry.end.status == "kept":
                 return entry if entry.number == self.champion else None
             diverged = entry.end.status == "invalid" and entry.end.score is None
             judged = entry.end.seeds and (diverged or entry.end.status in ("discarded", "unproven"))
             is_same = (entry.begin.no_worse, entry.begin.data) == (begin.no_worse, begin.data)
-            withheld = {one.code for one in entry.end.findings if one.severity == "blocking"}
+            withheld = {
+                finding.code for finding in entry.end.findings if finding.severity == "blocking"
+            }
             if judged and is_same and withheld.isdisjoint(begin.accept):
                 return entry
         return None
 
     def _as_gain(self, deviations: float) -> float | None:
-        """So many of the recent standard deviations, or the margin if that is more."""
+        """A gain of so many recent standard deviations, or the margin if that is larger."""
         ends = [entry.end for entry in self.entries[-_RECENT:] if entry.end.spread]
         ends = [end for end in ends if end.against == self.champion] or ends
         if not ends:
@@ -165,7 +176,7 @@ class Ledger:
         return self._as_gain(stopping.detectable(self.screen(), self.next_confirmation()))
 
     def after(self, event: Upgrade | Begin | Confirm | End | Total) -> Self:
-        """The ledger with one more event. One of format 1 belongs to the latest attempt."""
+        """The ledger with one more event. In format 1, an event belongs to the latest attempt."""
         change = dataclasses.replace
         if isinstance(event, Upgrade):
             return change(self, format_version=event.format_version)
@@ -193,8 +204,12 @@ class Ledger:
         before = self.entries[:place]
         later = self.entries[place + 1 :]
         new = change(new, entries=(*before, entry, *later))
-        today = new.arm(new.champion).name, new.alpha_left
-        entry = change(entry, champion=today[0], alpha_left=today[1], least_gain=new.least_gain())
+        entry = change(
+            entry,
+            champion=new.arm(new.champion).name,
+            alpha_left=new.alpha_left,
+            least_gain=new.least_gain(),
+        )
         return change(new, entries=(*before, entry, *later))
 
     def _crowned(self, entry: Entry) -> Self:

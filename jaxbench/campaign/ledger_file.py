@@ -7,7 +7,6 @@ import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -34,7 +33,7 @@ def attempt_lock(number: int) -> str:
 
 
 class LedgerFile:
-    """Outlives a kill or a full disk, and reads only what other processes have added since.
+    """The ledger's file, which survives a kill or a full disk. Only new lines are read.
 
     Each line is numbered, so one that was cut short can be told from one that was lost.
     """
@@ -61,7 +60,7 @@ class LedgerFile:
         """Whether anyone holds that lock now."""
         return locks.is_taken(self.folder / "locks" / name)
 
-    def _new_lines(self) -> list[tuple[int, dict[str, Any]]]:
+    def _new_lines(self) -> list[tuple[int, serial.Json]]:
         """The whole lines that have been added since the last call, each with its offset."""
         try:
             with self.path.open("rb") as file:
@@ -73,13 +72,13 @@ class LedgerFile:
             lines = []
         except OSError as error:
             raise InputError(f"Cannot read {self.path}: {error.strerror}.") from None
-        found = list[tuple[int, dict[str, Any]]]()
+        entries = list[tuple[int, serial.Json]]()
         offset = self._offset
         for line in lines:
             try:
                 entry = json.loads(line)
-                whole &= entry["entry"] == self._count + len(found)
-                found.append((offset, entry))
+                whole &= entry["entry"] == self._count + len(entries)
+                entries.append((offset, entry))
             except (ValueError, LookupError, TypeError):
                 if not line.endswith(b"\n"):  # It may still be being written.
                     break
@@ -90,8 +89,8 @@ class LedgerFile:
                 "copy, or start a new campaign with another seed."
             )
         self._offset = offset
-        self._count = self._count + len(found)
-        return found
+        self._count = self._count + len(entries)
+        return entries
 
     @property
     def started(self) -> bool:
@@ -108,7 +107,8 @@ class LedgerFile:
                     raise InputError(
                         f"Entry {entry['entry']} of {self.path} is damaged. Restore it from a copy."
                     ) from None
-                self._begins += [offset] * isinstance(event, Begin)
+                if isinstance(event, Begin):
+                    self._begins.append(offset)
         return self._ledger is not None
 
     @property

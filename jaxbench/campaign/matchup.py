@@ -49,12 +49,12 @@ class Matchup:
     def pairs(self) -> list[Study]:
         """Each champion with the idea."""
         *champions, idea = self.study.arms
-        found = []
+        pairs = []
         for champion in champions:
             first, second = told_apart(champion.name, idea.name)
             arms = [champion._replace(name=first), idea._replace(name=second)]
-            found.append(dataclasses.replace(self.study, arms=arms, looks=self.looks))
-        return found
+            pairs.append(dataclasses.replace(self.study, arms=arms, looks=self.looks))
+        return pairs
 
     @property
     def _required(self) -> list[Study]:
@@ -62,17 +62,20 @@ class Matchup:
 
     @functools.cached_property
     def gains(self) -> np.ndarray:
-        """`[seed]`: the idea's lead where it is least, with the margin of `no_worse` added."""
+        """`[seed]`: the idea's gain over the champion that it leads by least.
+
+        The margin of `no_worse` is added to it.
+        """
         setup = self.study.setup
-        each = []
+        by_champion = []
         for pair in self._required:
             a, b = (
                 ArmEvidence("", tuple(runs.test.tolist()), lost=list(runs.errors))
                 for runs in (arm.confirmed.chosen for arm in pair.arms)
             )
             untested = Evidence(a, b, setup.higher_is_better, None, ideal=setup.ideal)
-            each.append(suite.gains(_eased(untested, self.no_worse or 0.0)))
-        return min(each, key=np.mean)
+            by_champion.append(suite.gains(_eased(untested, self.no_worse or 0.0)))
+        return min(by_champion, key=np.mean)
 
     @property
     def summary(self) -> tuple[float, float, int]:
@@ -84,11 +87,11 @@ class Matchup:
         """The verdict on each thing that the idea has to show."""
         if not self.no_worse:
             return self.pairs[0].decisions
-        found = []
+        decisions = []
         for pair in self.pairs:
             eased = _eased(pair.evidence[0], self.no_worse)
-            found += decide([with_test(eased, eased.alpha)])
-        return found
+            decisions += decide([with_test(eased, eased.alpha)])
+        return decisions
 
     @property
     def won(self) -> bool:

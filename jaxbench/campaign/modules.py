@@ -27,7 +27,7 @@ _watching: list[set[str]] = []
 def _listen_for_opens() -> None:
     """Python's audit hooks cannot be removed, so there is one, which is idle unless watched."""
 
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+    def hook(event: str, arguments: tuple[object, ...]) -> None:
         if _watching and event == "open" and isinstance(arguments[0], str | os.PathLike):
             for opened in _watching:
                 opened.add(os.path.abspath(arguments[0]))
@@ -85,7 +85,8 @@ class IdeaFile:
     def watched(self) -> Iterator[None]:
         """Note the files that Python opens meanwhile."""
         _listen_for_opens()
-        _watching.append(opened := set[str]())
+        opened = set[str]()
+        _watching.append(opened)
         try:
             yield
         finally:
@@ -94,14 +95,14 @@ class IdeaFile:
 
     def files_read(self) -> dict[str, Path]:
         """The files in its folder, but for its modules, that were opened while it was watched."""
-        found = {}
+        files = {}
         for given in map(Path, sorted(self._opened)):
             path = (
                 given if given.is_relative_to(self.folder) else given.parent.resolve() / given.name
             )
             if path.is_file() and self._is_own(path):
-                found[path.relative_to(self.folder).as_posix()] = path
-        return {name: path for name, path in found.items() if name not in self.source}
+                files[path.relative_to(self.folder).as_posix()] = path
+        return {name: path for name, path in files.items() if name not in self.source}
 
     def _is_own(self, path: Path) -> bool:
         if not (path.is_relative_to(self.folder) and errors.is_users(str(path))):
@@ -129,9 +130,13 @@ class IdeaFile:
         """The user's modules that are already imported, under names that this folder also has."""
         beside = {path.stem for path in self.folder.glob("*.py")} - {"__main__"}
         beside |= {path.parent.name for path in self.folder.glob("*/__init__.py")}
-        alike = (item for item in list(sys.modules.items()) if item[0].partition(".")[0] in beside)
-        files = ((name, getattr(module, "__file__", None)) for name, module in alike)
-        return [name for name, file in files if file and errors.is_users(file)]
+        names = []
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in beside:
+                file = getattr(module, "__file__", None)
+                if file and errors.is_users(file):
+                    names.append(name)
+        return names
 
     @contextlib.contextmanager
     def _active(self) -> Iterator[None]:

@@ -44,16 +44,19 @@ def figures(study: Study) -> tuple[Figures, float | None]:
 def _standing(matchup: Matchup) -> str:
     """The gain in a sentence. Margins are shares of what is left to gain, which may be far less."""
     (evidence,) = matchup.pairs[0].evidence
-    own = figures(matchup.pairs[0])[0]
-    seeds = f"{own.seeds} {'screening' if matchup.study.settings.narrow else 'fresh'} seeds"
-    if own.gain is None or not np.isfinite(own.gain):
+    measured = figures(matchup.pairs[0])[0]
+    seeds = f"{measured.seeds} {'screening' if matchup.study.settings.narrow else 'fresh'} seeds"
+    if measured.gain is None or not np.isfinite(measured.gain):
         return f"It met the champion on {seeds}"
-    interval = f" {percents(own.ci)}" * (not matchup.study.settings.narrow and None not in own.ci)
+    has_interval = not matchup.study.settings.narrow and None not in measured.ci
+    interval = f" {percents(measured.ci)}" if has_interval else ""
     left = float(evidence.left_to_gain(np.array([evidence.baseline.mean])).item())
-    told = f"On {seeds}, its gain was {percent(own.gain)}{interval}"
+    sentence = f"On {seeds}, its gain was {percent(measured.gain)}{interval}"
     if 0 < left < 0.9 * evidence.scale:
-        told += f", or {percent(own.gain * evidence.scale / left)} of what was left to gain"
-    return told
+        sentence += (
+            f", or {percent(measured.gain * evidence.scale / left)} of what was left to gain"
+        )
+    return sentence
 
 
 def _bound(matchup: Matchup) -> str:
@@ -88,7 +91,7 @@ def of_screen(matchup: Matchup, least_gain: float) -> End:
         why = "The seeds vary too much" if mean > 0 else "That is too low"
         reason = f"{_standing(matchup)}. {why} to show that it is {_bound(matchup)}."
     else:
-        small = ", which is too small to confirm at this noise" * (mean > 0)
+        small = ", which is too small to confirm at this noise" if mean > 0 else ""
         reason = f"{_standing(matchup)}{small}."
     return events.ended("discarded", reason, near_miss=near_miss)
 
@@ -100,11 +103,16 @@ def of_confirmation(matchup: Matchup) -> End:
     if matchup.won:
         reason = f"{standing}, which shows {claim}."
         return events.ended("kept", reason, beats_all=matchup.beats_all)
-    found = {verdict.practical(one.evidence) for one in matchup.claims}
-    blocking = [f for one in matchup.claims for f in one.findings if f.severity == "blocking"]
-    if "harms" in found:
+    verdicts = {verdict.practical(decision.evidence) for decision in matchup.claims}
+    blocking = [
+        finding
+        for decision in matchup.claims
+        for finding in decision.findings
+        if finding.severity == "blocking"
+    ]
+    if "harms" in verdicts:
         return events.ended("discarded", f"{standing}, which rules out {claim}.")
-    if "negligible" in found:
+    if "negligible" in verdicts:
         return events.ended("discarded", f"{standing}, which is within the campaign's margin.")
     if blocking:
         reason = f"{standing}, but {blocking[0].code} withholds the verdict."
@@ -127,16 +135,17 @@ def document(
         )
     if matchup.no_worse:
         caveat += f" The idea only had to be {_bound(matchup)}."
-        caveat += " That was shown, so it was kept." * (matchup.won and not settings.narrow)
+        if matchup.won and not settings.narrow:
+            caveat += " That was shown, so it was kept."
     call = f"jaxbench campaign champion DIR --attempt {number}  # Prints this attempt's source."
     waived = _NOT_OF_A_SCREEN if settings.narrow else ()
-    made = training.of_run(study, None, call, (math, None), None, caveat, waived)
-    findings = [*more, *made.basis.findings]
-    basis = dataclasses.replace(made.basis, findings=findings, diff=diff or UNSET)
-    return dataclasses.replace(made, basis=basis)
+    of_run = training.of_run(study, None, call, (math, None), None, caveat, waived)
+    findings = [*more, *of_run.basis.findings]
+    basis = dataclasses.replace(of_run.basis, findings=findings, diff=diff or UNSET)
+    return dataclasses.replace(of_run, basis=basis)
 
 
-def saved(made: Document, folder: Path, place: str, kept: bool) -> str | None:
+def saved(document: Document, folder: Path, place: str, kept: bool) -> str | None:
     """Save the report, and give its path within `folder`. Only a win gets the slower page."""
-    is_saved = report.issue(made, folder / place, pages=kept).folder
+    is_saved = report.issue(document, folder / place, pages=kept).folder
     return f"{place}/report.{'html' if kept else 'json'}" if is_saved else None

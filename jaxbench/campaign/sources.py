@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from jaxbench.campaign import files
 from jaxbench.campaign.events import Begin, Start, Stored
@@ -21,6 +21,9 @@ from jaxbench.spec.runner import Task
 from jaxbench.spec.runs import AnyArm
 from jaxbench.storage import folders
 from jaxbench.tables.files import read_text
+
+Flags: TypeAlias = Mapping[str, Any]
+"""The command line's flags that describe a track, by name, as the ledger's JSON holds them."""
 
 NAMED = "optimizer"
 """The key of the source of an optimizer that was given by name."""
@@ -39,7 +42,7 @@ class Idea(NamedTuple):
     source: Mapping[str, str]
     stored: Stored = Stored()
     math_check: Callable[[], Check | bool] | None = None
-    names: Mapping[str, Any] = {}
+    names: Mapping[str, object] = {}
     file: IdeaFile | None = None
     data: str | None = None
 
@@ -89,7 +92,8 @@ def load(name: str, role: str = "idea") -> Idea:
 
         arm = optimizers.named(name)
         return Idea(arm, {NAMED: RECORDED_AS.get(name.lower(), name)})
-    file = IdeaFile(path := idea_files.locate(name))
+    path = idea_files.locate(name)
+    file = IdeaFile(path)
     with file.watched():
         names = file.run()
     check: Any = names.get("math_check") or getattr(names.get("experiment"), "math_check", None)
@@ -101,7 +105,8 @@ def pending(given: AnyArm | str, task: Task) -> Pending:
     if not isinstance(given, str | os.PathLike):
         idea = Idea(given, task.can.sources(given))
         return Pending(arm_name(given, "idea"), idea.source, lambda: idea)
-    if os.path.isdir(name := os.fspath(given)) and (os.sep in name or name.startswith(".")):
+    name = os.fspath(given)
+    if os.path.isdir(name) and (os.sep in name or name.startswith(".")):
         raise InputError(
             f"{name} is a folder, but this campaign was not started with --script. Give an idea "
             "file, or an optimizer's name."
@@ -137,13 +142,14 @@ def rebuild(event: Start | Begin, folder: Path, scratch: Path) -> Idea:
         name: snapshot.of_link(f"{event.stored.place}/{name}") for name in event.stored.private
     }
     snapshot.write(files.contents(folder, event) | links, scratch)
-    (cwd := scratch / (event.stored.cwd or "")).mkdir(parents=True, exist_ok=True)
+    cwd = scratch / (event.stored.cwd or "")
+    cwd.mkdir(parents=True, exist_ok=True)
     with contextlib.chdir(cwd) if event.stored.cwd else contextlib.nullcontext():
         role = "baseline" if isinstance(event, Start) else "idea"
         return load(str(scratch / next(iter(event.source))), role)
 
 
-def task_of(flags: Mapping[str, Any], folder: Path, baseline: Idea) -> Task:
+def task_of(flags: Flags, folder: Path, baseline: Idea) -> Task:
     """The task that the flags describe, or else the baseline's file. Data paths are in `folder`."""
     data = {
         name: value
@@ -152,17 +158,18 @@ def task_of(flags: Mapping[str, Any], folder: Path, baseline: Idea) -> Task:
     }
     data |= {name: folder / data[name] for name in ("data", "test") if data.get(name)}
     experiment = baseline.names.get("experiment")
-    own = baseline.names.get("track") or getattr(experiment, "track", "tabular")
+    files_track = baseline.names.get("track") or getattr(experiment, "track", "tabular")
     model = flags.get("model") or getattr(experiment, "model", None)
     lengths = ("epochs", "steps")
     given = [flags.get(k) for k in lengths]
     length = given if any(given) else [getattr(experiment, k, None) for k in lengths]
-    return as_task(chosen_track(flags.get("track"), data) or own, model, *length)
+    return as_task(chosen_track(flags.get("track"), data) or files_track, model, *length)
 
 
-def keep_data(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def keep_data(flags: Flags, folder: Path) -> Flags:
     """Make private copies of the data files, and return the flags with the copies' paths."""
-    places = {k: f"{k}/{Path(path).name}" for k in ("data", "test") if (path := flags.get(k))}
+    given = [flag for flag in ("data", "test") if flags.get(flag)]
+    places = {flag: f"{flag}/{Path(flags[flag]).name}" for flag in given}
     with explained(f"copy the data into {folder}"):
         for flag, place in places.items():
             folders.make_unlisted(folder / flag, mode=0o700)

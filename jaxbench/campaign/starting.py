@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from jaxbench.campaign.arms import Arms
 from jaxbench.campaign.events import FORMAT_VERSION, Start, TreeRules
 from jaxbench.campaign.ledger_file import now
 from jaxbench.campaign.pace import PACES
-from jaxbench.campaign.sources import Idea
+from jaxbench.campaign.sources import Flags, Idea
 from jaxbench.campaign.training import CampaignTraining
 from jaxbench.judge.audit import require_known
 from jaxbench.report import report
@@ -22,11 +22,14 @@ from jaxbench.storage import ownership
 from jaxbench.tuning.settings import Settings, margin_for
 from jaxbench.tuning.stages import most_flops
 
+GivenRules: TypeAlias = Mapping[str, Any]
+"""The rules that the user gave `jb.Campaign`, such as `alpha`, by name and not yet checked."""
+
 _LEAST_SEEDS = 32
 """Fewer could not reach a late confirmation's share of alpha."""
 
 
-def _checked(arms: Arms, rules: Mapping[str, Any]) -> Settings:
+def _checked(arms: Arms, rules: GivenRules) -> Settings:
     cap = rules.get("max_cost", 1)
     if not (is_number(cap) and 1 <= cap < math.inf):
         raise InputError(f"max_cost is a multiple of the baseline's cost, from 1 up, not {cap!r}.")
@@ -39,7 +42,7 @@ def _checked(arms: Arms, rules: Mapping[str, Any]) -> Settings:
 
 
 def require_startable(
-    arms: Arms, task: Task, baseline: Idea, rules: Mapping[str, Any], flags: Mapping[str, Any]
+    arms: Arms, task: Task, baseline: Idea, rules: GivenRules, flags: Flags
 ) -> None:
     """Refuse what can be refused before anything is written."""
     folder = arms.log.folder
@@ -56,30 +59,30 @@ def begin(
     arms: Arms,
     task: Task,
     baseline: Idea,
-    rules: Mapping[str, Any],
-    flags: Mapping[str, Any] | None,
+    rules: GivenRules,
+    flags: Flags | None,
     limits: TreeRules | None,
 ) -> CampaignTraining:
     """What trains the new campaign. Its `start` is the event to record."""
     folder = arms.log.folder
-    own = _checked(arms, rules)
+    settings = _checked(arms, rules)
     facts = task.facts()
     arm = baseline.arm
     start = Start(
         format_version=FORMAT_VERSION,
         time=now(),
-        alpha=float(own.alpha),
-        seed=int(own.seed),
-        max_seeds=int(own.max_seeds or 0),
-        budget=own.budget,
+        alpha=float(settings.alpha),
+        seed=int(settings.seed),
+        max_seeds=int(settings.max_seeds or 0),
+        budget=settings.budget,
         flops=0.0,
         track=facts,
         name=arm_name(arm, "baseline"),
         identity=Identity("", "", ""),
         source={},
         flags=flags,
-        accept=own.accept,
-        trials=own.trials and int(own.trials),
+        accept=settings.accept,
+        trials=settings.trials and int(settings.trials),
         max_cost=rules.get("max_cost") and float(rules["max_cost"]),
         tree=limits,
     )
@@ -89,12 +92,12 @@ def begin(
     with training.runner() as runner, baseline.watched():
         identity = runner.identify(arm)
         flops = most_flops(runner, arm)
-        margin = margin_for(own.margin, runner.setup.ideal)
-        if own.budget == "compute":
+        margin = margin_for(settings.margin, runner.setup.ideal)
+        if settings.budget == "compute":
             runner.can.equalise(flops)
     kept = baseline.kept_in(folder)
     facts = replace(facts, notes=[*facts.notes, *training.notes])
-    found = {"identity": identity, "flops": flops, "source": kept.source, "stored": kept.stored}
-    training.start = replace(start, track=facts, margin=margin, **found)
+    measured = {"identity": identity, "flops": flops, "source": kept.source, "stored": kept.stored}
+    training.start = replace(start, track=facts, margin=margin, **measured)
     training.start = arms.tried_out(baseline, training)
     return training

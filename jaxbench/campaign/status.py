@@ -95,31 +95,36 @@ class Attempt:
     confirmation: Stage | None = None
 
     def __str__(self) -> str:
-        repeat = ", as recorded" * self.repeat
+        repeat = ", as recorded" if self.repeat else ""
         lines = [f"{self.status.capitalize()}: {self.name} (attempt {self.number}{repeat})."]
-        lines += [self.reason or f"Its gain was {percent(self.gain)}."] * (not self.error)
-        facts = [f"It changes {listing(self.changed, 5)}."] * bool(self.changed)
-        facts += [f"A run costs {times(self.cost)} the first baseline's."] * bool(self.cost)
-        lines += [" ".join(facts)] * (bool(facts) and self.status != "invalid")
-        found = (one for one in self.findings if one.message != self.reason)
-        lines += [f"  - {one.severity} {text.label(one)}: {one.message}" for one in found]
+        if not self.error:
+            lines.append(self.reason or f"Its gain was {percent(self.gain)}.")
+        facts = []
+        if self.changed:
+            facts.append(f"It changes {listing(self.changed, 5)}.")
+        if self.cost:
+            facts.append(f"A run costs {times(self.cost)} the first baseline's.")
+        if facts and self.status != "invalid":
+            lines.append(" ".join(facts))
+        for finding in self.findings:
+            if finding.message != self.reason:
+                lines.append(f"  - {finding.severity} {text.label(finding)}: {finding.message}")
         lines += (self.error or "").splitlines()
         lines.append(f"The champion is {self.champion}, with α = {self.alpha_left:.2g} left.")
         if self.smallest_gain:
             lines[-1] += f" A gain under about {100 * self.smallest_gain:.2g}% cannot be kept."
         folder = shlex.quote(str(Path(self.report).parents[2])) if self.report else "DIR"
-        again = f", or `jaxbench campaign again {folder} {self.number}`" * self.near_miss
-        lines += [
-            f"Next: {self.next_action}{again}.",
-            *[f"Report: {self.report}"] * bool(self.report),
-        ]
+        again = f", or `jaxbench campaign again {folder} {self.number}`" if self.near_miss else ""
+        lines.append(f"Next: {self.next_action}{again}.")
+        if self.report:
+            lines.append(f"Report: {self.report}")
         return "\n".join(map(printable, lines))
 
     def to_json(self) -> str:
         """What `jaxbench campaign try --json` prints: under 2 KB, with long texts shortened."""
         limits = (800, 400, 200, 100, 50, 16)
         versions = [json.dumps(_shortened(serial.strict(self), most)) for most in limits]
-        return next((one for one in versions if len(one) < _BRIEF_BYTES), versions[-1])
+        return next((version for version in versions if len(version) < _BRIEF_BYTES), versions[-1])
 
 
 def times(cost: float | None) -> str:
@@ -133,8 +138,8 @@ def _shortened(value: object, most: int) -> object:
         room = {"report": 10**6, "code": 10**6, "status": 10**6, "reason": 4 * most}
         return {k: _shortened(v, room.get(k, most)) for k, v in value.items()}
     if isinstance(value, list):
-        texts = any(isinstance(item, str | dict) for item in value)
-        return [_shortened(item, most) for item in value[: 1 + most // 50 if texts else None]]
+        texts = any(isinstance(element, str | dict) for element in value)
+        return [_shortened(element, most) for element in value[: 1 + most // 50 if texts else None]]
     if isinstance(value, str) and len(json.dumps(value)) > most + 2:
         half = most * len(value) // len(json.dumps(value)) // 2 + 1
         return f"{value[:half]}...{value[-half:]}"
@@ -144,15 +149,23 @@ def _shortened(value: object, most: int) -> object:
 _STAGES = ("screen", "confirmation")
 _OF_A_STAGE = [field.name for field in dataclasses.fields(Stage)]
 COLUMNS = [
-    *(one.name for one in dataclasses.fields(Attempt) if one.name not in ("repeat", *_STAGES)),
+    *(
+        field.name
+        for field in dataclasses.fields(Attempt)
+        if field.name not in ("repeat", *_STAGES)
+    ),
     *(f"{stage}_{name}" for stage in _STAGES for name in _OF_A_STAGE),
 ]
 
 
-def row(one: Attempt) -> dict[str, object]:
+def row(attempt: Attempt) -> dict[str, object]:
     """An attempt with its stages' figures as `COLUMNS`."""
-    stages = {f"{s}_{k}": getattr(getattr(one, s), k, None) for s in _STAGES for k in _OF_A_STAGE}
-    return vars(one) | stages
+    columns = dict(vars(attempt))
+    for stage in _STAGES:
+        figures = getattr(attempt, stage)
+        for name in _OF_A_STAGE:
+            columns[f"{stage}_{name}"] = getattr(figures, name, None)
+    return columns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -206,14 +219,15 @@ class Status:
 
 
 def attempt(entry: Entry, folder: Path) -> Attempt:
-    """An entry of the ledger in `folder`."""
+    """The attempt that an entry of the ledger in `folder` records."""
     end = entry.end
     begin = entry.begin
-    shown = {one.name for one in dataclasses.fields(Attempt)}
-    own = {name: value for name, value in asdict(end).items() if name in shown}
-    own |= {k: one and Stage(**asdict(one)) for k, one in zip(_STAGES, entry.stages, strict=True)}
-    own["report"] = end.report and str(folder / end.report)
-    own["reason"] = end.reason or "".join((end.error or "").splitlines()[-1:])
+    shown = {field.name for field in dataclasses.fields(Attempt)}
+    fields = {name: value for name, value in asdict(end).items() if name in shown}
+    for stage, figures in zip(_STAGES, entry.stages, strict=True):
+        fields[stage] = Stage(**asdict(figures)) if figures else None
+    fields["report"] = end.report and str(folder / end.report)
+    fields["reason"] = end.reason or "".join((end.error or "").splitlines()[-1:])
     return Attempt(
         entry.number,
         begin.name,
@@ -223,16 +237,18 @@ def attempt(entry: Entry, folder: Path) -> Attempt:
         alpha_left=entry.alpha_left,
         smallest_gain=entry.least_gain,
         no_worse=begin.no_worse,
-        **own,
+        **fields,
     )
 
 
 def status(log: LedgerFile) -> Status:
-    """What a ledger comes to."""
+    """The campaign's status, from its ledger."""
     open_ = [entry for entry in log.ledger.entries if not entry.finished]
     known = len(log.ledger.entries)
     busy = {entry.number for entry in open_ if log.is_taken(attempt_lock(entry.number))}
-    ledger, folder = log.ledger, log.folder  # One that ended meanwhile must not count as killed.
+    # The ledger is read again, since an attempt that ended meanwhile must not count as killed.
+    ledger = log.ledger
+    folder = log.folder
     running = {
         entry.number: entry.begin.name
         for entry in ledger.entries
@@ -241,8 +257,8 @@ def status(log: LedgerFile) -> Status:
     attempts = [attempt(entry, folder) for entry in ledger.entries if entry.number not in running]
     start = ledger.start
     totals = {
-        number: Total(one.gain, one.ci, one.seeds, number, ledger.cost(number))
-        for number, one in ledger.totals.items()
+        number: Total(total.gain, total.ci, total.seeds, number, ledger.cost(number))
+        for number, total in ledger.totals.items()
     }
     return Status(
         kind="campaign",
@@ -260,7 +276,7 @@ def status(log: LedgerFile) -> Status:
         detectable_gain=ledger.detectable(),
         confirmations=ledger.confirmations,
         counts=dict.fromkeys(events.ACTIONS, 0)
-        | collections.Counter(one.status for one in attempts),  # type: ignore[arg-type]
+        | collections.Counter(ended.status for ended in attempts),  # type: ignore[arg-type]
         running=", ".join(running.values()) or None,
         notes=start.track.notes,
         attempts=attempts,

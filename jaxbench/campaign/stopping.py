@@ -7,7 +7,7 @@ They only ever withhold a win, so they have no bearing on the chance of a false 
 import dataclasses
 import functools
 import itertools
-from typing import Any, ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -15,8 +15,11 @@ from scipy import special
 from jaxbench.tuning.confirm import batch_ends
 from jaxbench.tuning.settings import MAX_SEEDS, Settings
 
+Statistic: TypeAlias = float | np.ndarray
+"""A number for one experiment, or an array of them for many simulated experiments."""
+
 SCREEN_TRIALS = 4
-"""On each of those seeds, however many axes an arm has."""
+"""The trials on each seed of a screen, however many axes an arm has."""
 
 BAR = 1.4
 LOWERED_BAR = 1.0
@@ -72,25 +75,32 @@ class Confirmation(Settings):
         return float(-special.stdtrit(most - 1, self.alpha / 2 / len(looks)) / most**0.5)
 
 
-def _errors(count: float, sd: Any, seeds: Any) -> Any:
-    """So many standard errors, widened where few seeds estimate them."""
+def _errors(count: float, sd: Statistic, seeds: Statistic) -> Statistic:
+    """`count` standard errors, widened where few seeds estimate them."""
     return special.stdtrit(seeds - 1, special.ndtr(count)) * sd / np.sqrt(seeds)
 
 
-def falls_short(mean: Any, sd: Any, seeds: Any, most: int, bar: float) -> Any:
+def falls_short(
+    mean: Statistic, sd: Statistic, seeds: Statistic, most: int, bar: float
+) -> np.ndarray:
     """Whether a screen is unlikely to end above `bar` standard deviations, on its `most` seeds."""
-    return mean + _errors(_SCREEN_DOUBT, sd, seeds) * np.sqrt(1 - seeds / most) <= bar * sd
+    doubt = _errors(_SCREEN_DOUBT, sd, seeds) * np.sqrt(1 - seeds / most)
+    return np.asarray(mean + doubt <= bar * sd)
 
 
-def passes(mean: Any, sd: Any, seeds: Any, most: int, bar: float) -> Any:
+def passes(mean: Statistic, sd: Statistic, seeds: Statistic, most: int, bar: float) -> np.ndarray:
     """Whether a screen has ended above the bar, or is already plainly above it."""
-    return mean - _errors(_PLAINLY, sd, seeds) * (seeds < most) > bar * sd
+    doubt = np.where(seeds < most, _errors(_PLAINLY, sd, seeds), 0.0)
+    return np.asarray(mean - doubt > bar * sd)
 
 
-def hopeless(mean: Any, sd: Any, seeds: Any, confirmation: Confirmation) -> Any:
+def hopeless(
+    mean: Statistic, sd: Statistic, seeds: Statistic, confirmation: Confirmation
+) -> np.ndarray:
     """Whether a confirmation is unlikely to pass even its last look."""
     left = np.sqrt(1 - seeds / max(confirmation.looks()))
-    return mean + _errors(_CONFIRMATION_DOUBT, sd, seeds) * left < confirmation.least_gain * sd
+    doubt = _errors(_CONFIRMATION_DOUBT, sd, seeds) * left
+    return np.asarray(mean + doubt < confirmation.least_gain * sd)
 
 
 def _paths(rng: np.random.Generator, ends: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -117,7 +127,8 @@ def detectable(screen: Screen, confirmation: Confirmation) -> float:
     rng = np.random.default_rng(0)
     looks = confirmation.looks()
     most = max(screen.looks())
-    first, second = (_paths(rng, one.batches(1, screen.dear)) for one in (screen, confirmation))
+    first = _paths(rng, screen.batches(1, screen.dear))
+    second = _paths(rng, confirmation.batches(1, screen.dear))
     bar = BAR * confirmation.least_gain
     (_, sd, seeds) = second
     needed = -special.stdtrit(seeds - 1, confirmation.alpha / 2 / len(looks)) * sd / np.sqrt(seeds)
@@ -130,5 +141,8 @@ def detectable(screen: Screen, confirmation: Confirmation) -> float:
         mean = second[0] + gain
         power = _comes_first(passes(*screened), falls_short(*screened))
         power *= _comes_first(mean > needed, hopeless(mean, sd, seeds, confirmation))
-        low, high = (gain, high) if power < 0.8 else (low, gain)
+        if power < 0.8:
+            low = gain
+        else:
+            high = gain
     return high

@@ -63,19 +63,20 @@ class CampaignTraining:
     def watched(self) -> Iterator[Self]:
         """This training with its progress shown. Each notice is given once."""
         said = set[str]()
-        own = copy.copy(self)
+        shown = copy.copy(self)
         with watching.watched(at_once=self.start.pace.runs_are_dear) as show:
 
             def listen(event: events.Event) -> None:
                 is_idle = isinstance(event, events.StageStarted) and not event.runs
                 if not (is_idle or (isinstance(event, events.Notice) and event.text in said)):
                     show(event)
-                said.update([event.text] if isinstance(event, events.Notice) else [])
+                if isinstance(event, events.Notice):
+                    said.add(event.text)
 
-            own.listener = listen
+            shown.listener = listen
             if self.start.pace.data_may_change:  # Only the saved runs' keys would show it.
-                own._screened = {}
-            yield own
+                shown._screened = {}
+            yield shown
 
     @property
     def of_scripts(self) -> ScriptOptions:
@@ -112,13 +113,16 @@ class CampaignTraining:
         references: bool = True,
     ) -> Iterator[Study]:
         """The study of these arms after each batch. Their names need not differ."""
-        keyed: Mapping[str, AnyArm] = {str(k): one.arm for k, one in enumerate(arms)}
+        keyed: Mapping[str, AnyArm] = {str(k): named.arm for k, named in enumerate(arms)}
         starts = dict.fromkeys(keyed, start) if start else {}
         flops = self.start.flops
         for study in grow(
             runner, keyed, settings, starts, flops=flops, references=references, in_campaign=True
         ):
-            named = [own._replace(name=one.name) for own, one in zip(study.arms, arms, strict=True)]
+            named = [
+                trained._replace(name=given.name)
+                for trained, given in zip(study.arms, arms, strict=True)
+            ]
             yield dataclasses.replace(study, arms=named)
 
     def screened(
@@ -133,7 +137,8 @@ class CampaignTraining:
 
         The engine trains a whole screen's at once, so that it opens the saved runs only once.
         """
-        if seeds not in (studies := self._screened.get(number, {})):
+        studies = self._screened.get(number, {})
+        if seeds not in studies:
             for beaten in [k for k in list(self._screened) if k not in self._log.ledger.unbeaten]:
                 self._screened.pop(beaten, None)
             settings = dataclasses.replace(screen, seeds=seeds) if screen.dear else screen

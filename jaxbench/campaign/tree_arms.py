@@ -154,7 +154,7 @@ class TreeArms(Arms):
             return super()._is(given, number, warns)
         # The recorded identity is no guide, since a secret may have been renewed.
         pair = given, self._on_snapshot(script, stored, None)
-        return len({self.training.identify(one).computation for one in pair}) == 1
+        return len({self.training.identify(version).computation for version in pair}) == 1
 
     def tampered(self, stored: Stored, place: Path | None) -> list[str]:
         limits = self.log.ledger.start.limits
@@ -176,7 +176,7 @@ class TreeArms(Arms):
         runs = total.to_dict()["bench_report"]["idea"]["run_ids"]
         if seed not in range(len(runs)):
             raise InputError(f"seed must be a position from 0 to {len(runs) - 1}, not {seed!r}.")
-        first, last = (files.shareable(log.folder, one) for one in (log.arm(0), event))
+        first, last = (files.shareable(log.folder, recorded) for recorded in (log.arm(0), event))
         written = {f"source/{name}": source for name, source in last.items()}
         written["change.diff"] = snapshot.of_bytes(files.diff(first, last).encode())
         snapshot.write({EXPORT_MARK: snapshot.of_bytes(b""), **written}, out)

@@ -14,6 +14,7 @@ from jaxbench.project import kinds, snapshot, sources, survey
 from jaxbench.project.kinds import Kind
 from jaxbench.project.reach import Project
 from jaxbench.project.survey import Survey
+from jaxbench.report.serial import Json, JsonValue
 from jaxbench.scripts import launch
 from jaxbench.scripts.objective import Objective, ScriptTask
 from jaxbench.scripts.script import Frozen, FrozenScript, Script
@@ -26,7 +27,7 @@ def _axis_to_json(axis: Axis) -> object:
     return list(axis) if isinstance(axis, tuple) else dataclasses.asdict(axis)
 
 
-def _axis_from_json(axis: Any) -> object:
+def _axis_from_json(axis: JsonValue) -> object:
     if not isinstance(axis, Mapping):
         return axis
     low = axis["low"]
@@ -38,15 +39,17 @@ def _fields(script: Script) -> dict[str, Any]:
     return {field.name: getattr(script, field.name) for field in dataclasses.fields(Script)}
 
 
-def to_json(script: Script) -> dict[str, Any] | None:
+def to_json(script: Script) -> Json | None:
     """The script's fields, with its secrets masked; None for a function."""
     if callable(script.command):
         return None
-    is_line = isinstance(script.command, str)
+    command: str | list[str]
+    if isinstance(script.command, str):
+        command = secrets.masked(script.command)
+    else:
+        command = secrets.masked_words(script.words)
     return _fields(script) | {
-        "command": secrets.masked(str(script.command))
-        if is_line
-        else secrets.masked_words(script.words),
+        "command": command,
         "replace": {old: secrets.masked(new) for old, new in (script.replace or {}).items()},
         "space": {name: _axis_to_json(axis) for name, axis in (script.space or {}).items()},
         "sources": sources.as_list(script.sources) or None,
@@ -163,23 +166,26 @@ def frozen(
 
 def _matching(pattern: str, tree: Path, folder: Path) -> dict[str, Path]:
     """A pattern that names a folder stands for all its files."""
-    found = {}
+    matches = {}
     whole = os.path.expanduser(pattern)
     names = [whole] if (tree / whole).exists() else glob.glob(whole, root_dir=tree, recursive=True)
     for path in (Path(os.path.normpath(tree / name)) for name in names):
         for file in path.rglob("*") if path.is_dir() else [path]:
             is_made = {"__pycache__", ".git"} & set(file.parts) or file.is_relative_to(folder)
             if file.is_file() and not is_made:
-                found[
-                    (file.relative_to(tree) if file.is_relative_to(tree) else file).as_posix()
-                ] = file
-    return found
+                shown = file.relative_to(tree) if file.is_relative_to(tree) else file
+                matches[shown.as_posix()] = file
+    return matches
 
 
 def _hashes(patterns: Sequence[str], tree: Path, folder: Path) -> dict[str, str]:
-    found = {k: path for one in patterns for k, path in _matching(one, tree, folder).items()}
+    paths = {
+        name: path
+        for pattern in patterns
+        for name, path in _matching(pattern, tree, folder).items()
+    }
     try:
-        return {name: snapshot.file_hash(path) for name, path in sorted(found.items())}
+        return {name: snapshot.file_hash(path) for name, path in sorted(paths.items())}
     except OSError as error:
         raise InputError(f"Cannot read a protected file: {error}.") from None
 

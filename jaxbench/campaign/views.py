@@ -28,99 +28,120 @@ _TERMINAL_ROWS = 20
 def _gain(stage: Stage | Total | None, interval: bool = True) -> str:
     if stage is None:
         return ""
-    return percent(stage.gain) + f" {percents(stage.ci)}" * (interval and None not in stage.ci)
+    if interval and None not in stage.ci:
+        return f"{percent(stage.gain)} {percents(stage.ci)}"
+    return percent(stage.gain)
 
 
 def _on_seeds(stage: Stage | None, interval: bool) -> str:
     return f"{_gain(stage, interval)} on {stage.seeds}" if stage else ""
 
 
+def _outcome(attempt: Attempt) -> str:
+    outcome: str = attempt.status
+    if attempt.near_miss:
+        outcome += " (near miss)"
+    if attempt.no_worse:
+        outcome += " (tried as no worse)"
+    return outcome
+
+
 def _table(title: str, attempts: Sequence[Attempt], in_full: bool) -> Table:
     rows = [
         [
-            str(one.number),
-            one.name,
-            one.status
-            + " (near miss)" * one.near_miss
-            + " (tried as no worse)" * bool(one.no_worse),
-            _on_seeds(one.screen, interval=False),
-            _on_seeds(one.confirmation, interval=True),
-            f"{one.alpha:.2g}" if one.alpha else "",
-            times(one.cost),
-            one.note[: 300 if in_full else 40],
-            one.reason[:300] * in_full,
+            str(attempt.number),
+            attempt.name,
+            _outcome(attempt),
+            _on_seeds(attempt.screen, interval=False),
+            _on_seeds(attempt.confirmation, interval=True),
+            f"{attempt.alpha:.2g}" if attempt.alpha else "",
+            times(attempt.cost),
+            attempt.note[: 300 if in_full else 40],
+            attempt.reason[:300] if in_full else "",
         ]
-        for one in attempts
+        for attempt in attempts
     ]
     header = ["attempt", "idea", "status", "screen", "confirmation", "α", "cost", "note", "reason"]
-    links = [f"attempts/{a.number}/{Path(a.report).name}" if a.report else "" for a in attempts]
+    links = [
+        f"attempts/{attempt.number}/{Path(attempt.report).name}" if attempt.report else ""
+        for attempt in attempts
+    ]
     return without_empty_columns(Table(title, header, rows, links))
 
 
-def _wins(now: Status) -> Iterator[str]:
-    totals = {one.attempt: one for one in now.totals}
-    for one in (one for one in now.attempts if one.status == "kept"):
-        line = f"Attempt {one.number}, {one.name}: {now.metric} from {number(one.champion_score)}"
-        line += f" to {number(one.score)}"
-        line += f", at {times(one.cost)} the first baseline's cost" * bool(one.cost)
-        total = totals.get(one.number)
+def _wins(status: Status) -> Iterator[str]:
+    totals = {total.attempt: total for total in status.totals}
+    for win in (attempt for attempt in status.attempts if attempt.status == "kept"):
+        line = f"Attempt {win.number}, {win.name}: {status.metric}"
+        line += f" from {number(win.champion_score)} to {number(win.score)}"
+        if win.cost:
+            line += f", at {times(win.cost)} the first baseline's cost"
+        total = totals.get(win.number)
         yield f"{line}. In all, {_gain(total)}." if total else f"{line}."
 
 
-def _setup(now: Status) -> Iterator[str]:
-    yield from now.notes
-    if now.protect is not None:
+def _setup(status: Status) -> Iterator[str]:
+    yield from status.notes
+    if status.protect is not None:
         unprotected = "Nothing is protected, so an edit can change how it is scored."
-        yield f"Protected: {listing(now.protect)}." if now.protect else unprotected
-    if now.max_cost:
-        yield f"A run may cost up to {times(now.max_cost)} the first baseline's."
-    if now.best != now.champion:
-        yield f"The best champion so far is {now.best}, from which --no-worse counts."
+        yield f"Protected: {listing(status.protect)}." if status.protect else unprotected
+    if status.max_cost:
+        yield f"A run may cost up to {times(status.max_cost)} the first baseline's."
+    if status.best != status.champion:
+        yield f"The best champion so far is {status.best}, from which --no-worse counts."
 
 
-def _page(now: Status, shown: int | None) -> Page:
-    lead = (
-        f"The champion is {'still ' * bool(now.attempts and not now.counts['kept'])}{now.champion}"
+def _page(status: Status, shown: int | None) -> Page:
+    still = "still " if status.attempts and not status.counts["kept"] else ""
+    lead = f"The champion is {still}{status.champion}"
+    names = [
+        status.baseline,
+        *(attempt.name for attempt in status.attempts if attempt.status == "kept"),
+    ]
+    if names.count(status.champion) > 1:
+        lead += f" (attempt {status.champion_attempt})"
+    if status.total:
+        lead += f", with a gain of {_gain(status.total)} over {status.baseline}"
+        if status.total.cost:
+            lead += f", at {times(status.total.cost)} its cost"
+    counts = ", ".join(f"{count} {name}" for name, count in status.counts.items() if count)
+    noun = "attempt" if len(status.attempts) == 1 else "attempts"
+    effect = f"{len(status.attempts)} {noun} on {status.track}"
+    if counts:
+        effect += f": {counts}"
+    effect += (
+        f". Of α = {status.alpha:g}, {status.alpha_left:.2g} is left, and "
+        f"the next confirmation gets {status.next_alpha:.2g}."
     )
-    names = [now.baseline, *(one.name for one in now.attempts if one.status == "kept")]
-    lead += f" (attempt {now.champion_attempt})" * (names.count(now.champion) > 1)
-    if now.total:
-        lead += f", with a gain of {_gain(now.total)} over {now.baseline}"
-        lead += f", at {times(now.total.cost)} its cost" * bool(now.total.cost)
-    counts = ", ".join(f"{count} {name}" for name, count in now.counts.items() if count)
-    effect = (
-        f"{len(now.attempts)} attempt{'s' * (len(now.attempts) != 1)} on {now.track}"
-        f"{': ' * bool(counts)}{counts}. Of α = {now.alpha:g}, {now.alpha_left:.2g} is left, and "
-        f"the next confirmation gets {now.next_alpha:.2g}."
-    )
-    if now.detectable_gain and now.smallest_gain:
+    if status.detectable_gain and status.smallest_gain:
         effect += (
-            f" At the recent noise, a gain of {100 * now.detectable_gain:.2g}% passes its screen "
+            f" At the recent noise, a gain of {100 * status.detectable_gain:.2g}% passes its screen "
             "and its confirmation four times in five, and one under about "
-            f"{100 * now.smallest_gain:.2g}% cannot be kept."
+            f"{100 * status.smallest_gain:.2g}% cannot be kept."
         )
-    effect += f" Being tried now: {now.running}." * bool(now.running)
-    recent = now.attempts[::-1][:shown]
-    is_all = len(recent) == len(now.attempts)
+    if status.running:
+        effect += f" Being tried now: {status.running}."
+    recent = status.attempts[::-1][:shown]
+    is_all = len(recent) == len(status.attempts)
     title = "Attempts, the latest first" if is_all else f"The last {shown} attempts"
     limits = [
         "The chance that any kept idea is no better than the champion before it is at most "
-        f"{now.alpha:g}.",
+        f"{status.alpha:g}.",
         "Each stage gives a gain over the champion of its time, and its number of seeds. A screen "
         "proves nothing.",
         "A kept idea's own gain is flattered by having won. The total is measured on fresh seeds.",
     ]
-    if any(one.no_worse for one in now.attempts):
+    if any(attempt.no_worse for attempt in status.attempts):
         limits[0] += " One marked no worse has only to lose less than its margin."
     notes = [
-        Notes("Champions", list(_wins(now)), early=True),
-        Notes("Setup", list(_setup(now))),
+        Notes("Champions", list(_wins(status)), early=True),
+        Notes("Setup", list(_setup(status))),
         Notes("Reading this", limits, essential=False),
     ]
     return Page(
-        f"jaxbench campaign: {now.name}",
+        f"jaxbench campaign: {status.name}",
         f"{lead}.",
-        "helps" if now.counts["kept"] else "inconclusive",
+        "helps" if status.counts["kept"] else "inconclusive",
         effect,
         None,
         _table(title, recent, shown is None),
@@ -130,41 +151,41 @@ def _page(now: Status, shown: int | None) -> Page:
     )
 
 
-def _plots(now: Status) -> "list[Plot]":
+def _plots(status: Status) -> "list[Plot]":
     import numpy as np
 
     from jaxbench.report import axes as look
 
-    if not now.attempts:
+    if not status.attempts:
         return []
     figure, axes = look.canvas("attempt", "total gain (%)")
-    wins = [one for one in now.totals if one.gain is not None]
+    wins = [total for total in status.totals if total.gain is not None]
     # With several agents, an attempt can be kept after a later one.
-    x = np.maximum.accumulate([0, *(one.attempt for one in wins)])
-    y = 100 * look.floats([0.0, *(one.gain for one in wins)])
+    x = np.maximum.accumulate([0, *(win.attempt for win in wins)])
+    y = 100 * look.floats([0.0, *(win.gain for win in wins)])
     colour = look.COLOURS[0]
-    axes.step([*x, now.attempts[-1].number + 0.5], [*y, y[-1]], where="post", color=colour)
-    ends = 100 * look.floats([one.ci for one in wins]).reshape(-1, 2)
+    axes.step([*x, status.attempts[-1].number + 0.5], [*y, y[-1]], where="post", color=colour)
+    ends = 100 * look.floats([win.ci for win in wins]).reshape(-1, 2)
     axes.vlines(x[1:], *ends.T, color=colour, alpha=0.35, linewidth=4)
     axes.plot(x[1:], y[1:], "o", color=colour, markersize=5)
     axes.locator_params(axis="x", integer=True)
     caption = (
-        f"The champion's gain in {now.metric} over the first baseline. It is measured on fresh "
+        f"The champion's gain in {status.metric} over the first baseline. It is measured on fresh "
         "seeds after each win, and a bar is its 95% interval."
     )
     return [look.Plot("effect", "The total gain", caption, figure)]
 
 
-def as_text(now: Status) -> str:
+def as_text(status: Status) -> str:
     """The status for a terminal, with the latest attempts."""
-    return text.terminal(_page(now, _TERMINAL_ROWS))
+    return text.terminal(_page(status, _TERMINAL_ROWS))
 
 
-def as_html(now: Status) -> str:
+def as_html(status: Status) -> str:
     """The page, with every attempt."""
     from jaxbench.report import web
 
-    return web.render(_page(now, None), lambda: _plots(now))
+    return web.render(_page(status, None), lambda: _plots(status))
 
 
 def _write(path: Path, content: str) -> Path | None:
@@ -177,9 +198,9 @@ def _write(path: Path, content: str) -> Path | None:
     return path
 
 
-def write_page(now: Status, folder: Path) -> Path | None:
+def write_page(status: Status, folder: Path) -> Path | None:
     """Bring the folder's page up to date. Returns its path, if that worked."""
-    return _write(folder / PAGE, as_html(now))
+    return _write(folder / PAGE, as_html(status))
 
 
 _AN_IDEA = {"engine": "idea.py", "tree": "."}

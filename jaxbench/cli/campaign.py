@@ -40,7 +40,7 @@ class Seeds(NamedTuple):
     max_seeds: Annotated[int | None, Option(help="Where --seeds auto gives up.")] = None
     accept: o.Accept = None
 
-    def given(self) -> dict[str, Any]:
+    def given(self) -> dict[str, object]:
         """These flags as arguments."""
         return self._asdict() | {"seeds": o.seed_count(self.seeds)}
 
@@ -128,7 +128,9 @@ def start(
     )
     if (baseline is None) == (script is None):
         raise jb.InputError('Give one baseline: a file, an optimizer, or --script "COMMAND".')
-    if of_scripts if script is None else any((track, *table, steps, model)):
+    of_engine = any((track, *table, steps, model))
+    has_wrong_flags = of_scripts if script is None else of_engine
+    if has_wrong_flags:
         raise jb.InputError(
             "--track, --data, --model and --steps are for a baseline in the engine, and --metric, "
             "--tune, --protect and the like are for --script. Give one kind."
@@ -140,7 +142,9 @@ def start(
             given |= {"model": model, "steps": steps, "data": table._asdict()}
             campaign = jb.Campaign(folder, track, baseline, **given)
         else:
-            tune = [*(arms.tune or ()), *[f"width={width}"] * (width is not None)]
+            tune = list(arms.tune or ())
+            if width is not None:
+                tune.append(f"width={width}")
             (arm,) = arms._replace(tune=tune).scripts([script])
             first = dataclasses.replace(arm, sources=sources)
             with where.executor(folder / "attempts") as executor:
@@ -149,8 +153,8 @@ def start(
                 campaign = jb.Campaign(folder, scores.objective(), first, **given)
             if any(where):
                 folders.put(folder / WORKERS, json.dumps(where.changed(secrets.masked)._asdict()))
-    said = f"{campaign}\nInstructions for an agent: {folder / 'INSTRUCTIONS.md'}"
-    print(json.dumps(campaign.to_dict(), indent=1) if as_json else said)
+    summary = f"{campaign}\nInstructions for an agent: {folder / 'INSTRUCTIONS.md'}"
+    print(json.dumps(campaign.to_dict(), indent=1) if as_json else summary)
 
 
 def _attempt(folder: Path, where: s.Workers, to: Result, make: "Callable[..., jb.Attempt]") -> None:
@@ -195,7 +199,10 @@ def try_(
 ) -> None:
     """Try one idea against the champion. Several of these may run at once."""
     _attempt(
-        folder, where, to, lambda own, **limit: own.attempt(idea, note, no_worse=no_worse, **limit)
+        folder,
+        where,
+        to,
+        lambda campaign, **limit: campaign.attempt(idea, note, no_worse=no_worse, **limit),
     )
 
 
@@ -209,7 +216,7 @@ def again(
     where: s.Workers,
 ) -> None:
     """Screen a near miss on more seeds, against today's champion."""
-    _attempt(folder, where, to, lambda own, **limit: own.again(attempt, **limit))
+    _attempt(folder, where, to, lambda campaign, **limit: campaign.again(attempt, **limit))
 
 
 @app.command()

@@ -69,8 +69,9 @@ def run(
         chosen = chosen_track(track, table._asdict())
         command = idea_files.command_of(context.obj, [idea])
         experiment = idea_files.load(path, track=chosen, epochs=epochs, steps=steps, model=model)
+        judge = jb.plan if dry_run else jb.run
         deliver(
-            (jb.plan if dry_run else jb.run)(
+            judge(
                 experiment,
                 seeds=count,
                 out=to.out,
@@ -109,16 +110,8 @@ def suite(
         command = idea_files.command_of(context.obj, [idea])
         experiment = idea_files.load(path, model=model, steps=steps)
         axes = tracks or None, width or None, epochs or None
-        deliver(
-            (jb.plan if dry_run else jb.suite)(
-                experiment,
-                *axes,
-                seeds=count,
-                out=to.out,
-                command=command,
-                **how._asdict(),
-            )
-        )
+        judge = jb.plan if dry_run else jb.suite
+        deliver(judge(experiment, *axes, seeds=count, out=to.out, command=command, **how._asdict()))
 
 
 @app.command()
@@ -163,11 +156,8 @@ def race(
             idea_files.load_arm(name) if idea_files.is_file(name) else name for name in optimizers
         ]
         chosen = chosen_track(track, table._asdict()) or "tabular"
-        deliver(
-            (jb.plan if dry_run else jb.race)(
-                arms, chosen, second_knob=second_knob, out=to.out, **given
-            )
-        )
+        judge = jb.plan if dry_run else jb.race
+        deliver(judge(arms, chosen, second_knob=second_knob, out=to.out, **given))
 
 
 @app.command()
@@ -207,7 +197,8 @@ def ablate(
         arm, where = idea_files.load_idea(
             path, track=chosen, epochs=epochs, steps=steps, model=model
         )
-        deliver((jb.plan if dry_run else jb.ablate)(arm, parts, **where, **given))
+        judge = jb.plan if dry_run else jb.ablate
+        deliver(judge(arm, parts, **where, **given))
 
 
 app.command(cls=script.WithPairs)(script.script)
@@ -231,7 +222,8 @@ def compare(
     given = {name: value for name, value in how._asdict().items() if value is not None}
     given["where"] = o.assignments("--where", "COLUMN=VALUE", how.where)
     with output.delivering(to) as deliver:
-        deliver(report := jb.compare(file, second, out=to.out, command=context.obj, **given))
+        report = jb.compare(file, second, out=to.out, command=context.obj, **given)
+        deliver(report)
         output.complain(report.to_dict()["notes"][0], as_json=False)
 
 
@@ -278,20 +270,21 @@ def export(
     as_json: o.Json = False,
 ) -> None:
     """Write the source, knobs, weights and model of the better arm, or of a campaign's champion."""
-    if isinstance(found := jb.load(folder), jb.Campaign):
+    loaded = jb.load(folder)
+    if isinstance(loaded, jb.Campaign):
         with campaign.opened(folder, script.Workers(), as_json) as night:
-            made = night.export(out, seed)
-    elif isinstance(found, jb.Report):
-        made = found.export(out, seed)
+            exported = night.export(out, seed)
+    elif isinstance(loaded, jb.Report):
+        exported = loaded.export(out, seed)
     else:
         raise jb.InputError(
             f"{folder} holds no report. Give the folder of a run, race, ablation or campaign."
         )
-    if isinstance(made, Path):
-        said = f"Wrote {out}: the tree in source/, change.diff, and one run in run/."
-        print(json.dumps({"folder": str(made)}) if as_json else said)
+    if isinstance(exported, Path):
+        summary = f"Wrote {out}: the tree in source/, change.diff, and one run in run/."
+        print(json.dumps({"folder": str(exported)}) if as_json else summary)
     else:
-        output.show(made, as_json)
+        output.show(exported, as_json)
         print(f"Export: {out}", file=sys.stderr)
 
 

@@ -162,13 +162,12 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
         made = {k: kind(*map(flags.pop, kind._fields)) for k, kind in groups.items()}
         command(**flags, **made)
 
-    spread = [
-        flag.replace(kind=flag.KEYWORD_ONLY)
-        for p in parameters
-        for flag in (
-            inspect.signature(p.annotation).parameters.values() if p.name in groups else [p]
-        )
-    ]
+    spread = []
+    for parameter in parameters:
+        flags = [parameter]
+        if parameter.name in groups:
+            flags = list(inspect.signature(parameter.annotation).parameters.values())
+        spread += [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags]
     flat.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
     flat.__annotations__ = {flag.name: flag.annotation for flag in spread}
     return flat

@@ -4,8 +4,8 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
 from jaxbench.cli import runtime
 from jaxbench.cli.options import Output
@@ -15,6 +15,13 @@ from jaxbench.spec.errors import encodable, printable
 if TYPE_CHECKING:
     from jaxbench.experiment.planning import Plan
     from jaxbench.report.report import Report
+
+
+class Showable(Protocol):
+    """A result that prints as a summary, and can also be given as JSON."""
+
+    def to_dict(self) -> Mapping[str, object]:
+        """The result in plain JSON types."""
 
 
 @contextlib.contextmanager
@@ -44,7 +51,7 @@ def complain(message: str, as_json: bool, prefix: str = "") -> None:
         print(json.dumps({"error": {"message": message}}))
 
 
-def show(result: Any, as_json: bool) -> None:
+def show(result: Showable, as_json: bool) -> None:
     """Print a result's summary, or its JSON."""
     print(json.dumps(result.to_dict(), indent=1, allow_nan=False) if as_json else result)
 
@@ -75,7 +82,9 @@ def delivering(
     with working(as_json, advice):
         shows = distributed is None or runtime.start(distributed)
         yield reports.append
-    for report in reports if shows else ():
+    if not shows:
+        return
+    for report in reports:
         show(report, as_json)
         if not hasattr(report, "worked"):  # It is only a plan.
             return

@@ -70,7 +70,9 @@ def start(distributed: bool) -> bool:
     """Set JAX up. Returns whether this is the process that shows the report."""
     import jax
 
-    if not jax.config.values["jax_compilation_cache_dir"] and (folder := cache_folder()):
+    has_cache = jax.config.values["jax_compilation_cache_dir"]
+    folder = None if has_cache else cache_folder()
+    if folder:
         _mend(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Context, Option
@@ -131,15 +132,17 @@ class ArmFlags(NamedTuple):
         }
         arms = []
         for command, name, edits in zip(commands, names, self.edits_of_each(names), strict=True):
-            own = {
-                k: axis
-                for k, axis in space.items()
-                if f"{{{k}}}" in " ".join([command, *edits.values()])
-            }
-            retune = [k for k, axis in own.items() if isinstance(axis, list) and axis[1:]]
+            texts = " ".join([command, *edits.values()])
+            arm_space = {knob: axis for knob, axis in space.items() if f"{{{knob}}}" in texts}
+            retune = [k for k, axis in arm_space.items() if isinstance(axis, list) and axis[1:]]
             arms.append(
                 jb.Script(
-                    command, own, name=name, replace=edits, retune=retune, unseeded=self.unseeded
+                    command,
+                    arm_space,
+                    name=name,
+                    replace=edits,
+                    retune=retune,
+                    unseeded=self.unseeded,
                 )
             )
         for knob in space.keys() - {knob for arm in arms for knob in arm.space or ()}:
@@ -186,7 +189,7 @@ class Workers(NamedTuple):
             yield jb.Local(self.workers, self.gpus or ())
 
 
-def _extra(module: str, extra: str) -> Any:
+def _extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -304,9 +307,11 @@ def script(
         "out": to.out,
         "command": Command(context.obj),
     }
-    given |= how._asdict() | ({} if count is None else {"seeds": count})
+    given |= how._asdict()
+    if count is not None:
+        given["seeds"] = count
     length = epochs[0] if epochs else None
-    subject = list[Any]()
+    subject = list[object]()
     judge: Callable[..., jb.Report]
     if parts:
         judge = jb.ablate

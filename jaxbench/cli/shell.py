@@ -68,11 +68,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # Typer's releases keep the class of a usage error in different modules.
         if hasattr(error, "format_message"):
             hint = "\nTry 'jaxbench --help'." if arguments else ""
-            output.complain(error.format_message() + hint, as_json, "error: " * bool(arguments))
-        elif errors.debugging() or (message := _short(error)) is None:
-            output.complain(errors.summary(error), as_json, "error: ")
-            raise
+            prefix = "error: " if arguments else ""
+            output.complain(error.format_message() + hint, as_json, prefix)
         else:
+            message = None if errors.debugging() else _short(error)
+            if message is None:
+                output.complain(errors.summary(error), as_json, "error: ")
+                raise
             output.complain(message, as_json, "error: ")
         status = 2
     sys.exit(status or 0)

@@ -2,9 +2,9 @@
 
 import dataclasses
 import functools
+import math
 import os
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxbench.engine import choices
+from jaxbench.engine.part import Tree
 from jaxbench.spec.errors import MachineError, unknown
 
 LAYOUTS = ("wide", "loop")
@@ -30,7 +31,7 @@ class Backend:
             way, compiles sooner, and skips unused slots.
     """
 
-    devices: tuple[Any, ...]
+    devices: tuple[jax.Device, ...]
     cores: int
     memory: int
     wide: bool
@@ -57,15 +58,13 @@ class Backend:
         """The placement of an array with a row for each run."""
         return NamedSharding(Mesh(np.array(self.devices), ("runs",)), PartitionSpec("runs"))
 
-    def put(self, tree: Any, shared: bool = False) -> Any:
+    def put(self, tree: Tree, shared: bool = False) -> Tree:
         """Send arrays to the devices: split by row, or a whole copy to each if `shared`."""
         if len(self.devices) == 1:
             # A CPU reads NumPy's memory where it lies, and for less than `device_put` costs.
-            return (
-                tree
-                if self.platform == "cpu" and not (self.wide or shared)
-                else jax.device_put(tree)
-            )
+            if self.platform == "cpu" and not (self.wide or shared):
+                return tree
+            return jax.device_put(tree)
         whole = NamedSharding(self.by_run.mesh, PartitionSpec())
         return jax.device_put(tree, whole if shared else self.by_run)
 
@@ -93,8 +92,11 @@ def _cgroup_limit(name: str) -> list[int]:
 
 def _cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = _cgroup_limit("cpu.max")
-    return max(1, min(cores or 1, -(-quota[0] // quota[1]) if quota else cores or 1))
+    cores = cores or 1
+    if limit := _cgroup_limit("cpu.max"):
+        quota, period = limit[:2]
+        cores = min(cores, math.ceil(quota / period))
+    return max(1, cores)
 
 
 def detect(quick: bool = False) -> Backend:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Executor, Future
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,10 @@ from jaxbench.engine.cpu import rewrites
 from jaxbench.engine.part import Part, Tree, shapes_of
 
 OverSlots = Callable[[jax.Array, Tree, Tree, Tree], tuple[Tree, Tree]]
-"""`(counts, shared, own, state) -> (state, result)`; `counts[device]` of the slots are in use."""
+"""`(counts, shared, per_run, state) -> (state, result)`; `counts[device]` of the slots are in use."""
+
+OptionValue = bool | int | str
+"""The value of one of XLA's options."""
 
 
 class Shape(NamedTuple):
@@ -47,47 +50,54 @@ class Executable:
 
     @property
     def name(self) -> str:
-        """The part's."""
+        """The name of the part."""
         return self.part.name
 
     @functools.cached_property
     def working_bytes(self) -> int:
         """What it needs on each device besides its arguments; 0 if XLA cannot say."""
-        use = self.compiled.result().memory_analysis()
-        if not use:
+        memory = self.compiled.result().memory_analysis()
+        if not memory:
             return 0
-        return int(use.temp_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes)
+        return int(
+            memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+        )
 
     def __call__(
-        self, counts: jax.Array, shared: list[Tree], own: list[Tree], state: list[Tree]
+        self, counts: jax.Array, shared: list[Tree], per_run: list[Tree], state: list[Tree]
     ) -> Tree:
-        return self.compiled.result()(counts, shared, own, state)
+        return self.compiled.result()(counts, shared, per_run, state)
 
 
 def _side_by_side(part: Part, same: tuple[bool, ...]) -> OverSlots:
     axes = [None if flag else 0 for flag in same] or 0
 
-    def over_slots(counts: jax.Array, shared: Tree, own: Tree, state: Tree) -> tuple[Tree, Tree]:
+    def over_slots(
+        counts: jax.Array, shared: Tree, per_run: Tree, state: Tree
+    ) -> tuple[Tree, Tree]:
         if same:
             state = [leaf[0] if flag else leaf for leaf, flag in zip(state, same, strict=True)]
-        return jax.vmap(part, (None, 0, axes))(shared, own, state)
+        return jax.vmap(part, (None, 0, axes))(shared, per_run, state)
 
     return over_slots
 
 
 def _in_turn(part: Part, width: int) -> OverSlots:
-    def over_slots(counts: jax.Array, shared: Tree, own: Tree, state: Tree) -> tuple[Tree, Tree]:
-        def one(slot: jax.Array, so_far: Tree) -> Tree:
+    def over_slots(
+        counts: jax.Array, shared: Tree, per_run: Tree, state: Tree
+    ) -> tuple[Tree, Tree]:
+        def run_slot(slot: jax.Array, so_far: Tree) -> Tree:
             read = functools.partial(jax.lax.dynamic_index_in_dim, index=slot, keepdims=False)
             write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=slot, axis=0)
-            return jax.tree.map(write, so_far, part(shared, *jax.tree.map(read, (own, so_far[0]))))
+            slot_inputs, slot_state = jax.tree.map(read, (per_run, so_far[0]))
+            return jax.tree.map(write, so_far, part(shared, slot_inputs, slot_state))
 
         if width == 1:
-            alone = part(shared, *jax.tree.map(lambda leaf: leaf[0], (own, state)))
+            alone = part(shared, *jax.tree.map(lambda leaf: leaf[0], (per_run, state)))
             state, result = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], alone)
         else:
             blank = jax.tree.map(jnp.zeros_like, shapes_of(part.result, width))
-            state, result = jax.lax.fori_loop(0, counts[0], one, (state, blank))
+            state, result = jax.lax.fori_loop(0, counts[0], run_slot, (state, blank))
         return state, result
 
     return over_slots
@@ -110,20 +120,22 @@ def _lower(part: Part, over_slots: OverSlots, width: int, backend: Backend) -> j
         split = backend.by_run
         places = (split, NamedSharding(split.mesh, PartitionSpec()), split, split)
         specs = tuple(place.spec for place in places)
-        each = jax.shard_map(
+        per_device = jax.shard_map(
             flat, mesh=split.mesh, in_specs=specs, out_specs=split.spec, check_vma=False
         )
-        jitted = jax.jit(each, donate_argnums=3, in_shardings=places, out_shardings=split)
+        jitted = jax.jit(per_device, donate_argnums=3, in_shardings=places, out_shardings=split)
     counts = jax.ShapeDtypeStruct((devices,), np.int32)
     return jitted.lower(counts, *map(jax.tree.leaves, shapes))
 
 
-def compile_options(backend: Backend, once: bool = False) -> dict[str, Any]:
+def compile_options(backend: Backend, once: bool = False) -> dict[str, OptionValue]:
     """XLA's options for the engine's programs, and for no others in the process."""
     if backend.platform == "cpu":
-        return cpu_options.OPTIONS | (cpu_options.QUICK if once or backend.choices.quick else {})
+        if once or backend.choices.quick:
+            return cpu_options.OPTIONS | cpu_options.QUICK
+        return dict(cpu_options.OPTIONS)
     choices = backend.choices
-    options = dict[str, Any]()
+    options = dict[str, OptionValue]()
     if backend.platform == "gpu":
         options["xla_gpu_deterministic_ops"] = choices.deterministic
         if choices.deterministic:
@@ -139,7 +151,7 @@ def compile_options(backend: Backend, once: bool = False) -> dict[str, Any]:
 
 
 @functools.cache
-def _is_known(name: str, value: Any) -> bool:
+def _is_known(name: str, value: OptionValue) -> bool:
     try:
         jax.jit(lambda: None).lower().compile({name: value})
     except jax.errors.JaxRuntimeError:
@@ -147,7 +159,9 @@ def _is_known(name: str, value: Any) -> bool:
     return True
 
 
-def _compile(lowered: jax.stages.Lowered, options: Mapping[str, Any]) -> jax.stages.Compiled:
+def _compile(
+    lowered: jax.stages.Lowered, options: Mapping[str, OptionValue]
+) -> jax.stages.Compiled:
     try:
         return lowered.compile(dict(options))
     except jax.errors.JaxRuntimeError:  # XLA renames its options between releases.
@@ -164,12 +178,14 @@ def executable(
     options = compile_options(backend, shape.once)
 
     def start() -> Executable:
-        each = _side_by_side(part, shape.same) if shape.vectorised else _in_turn(part, shape.width)
-        lowered = _lower(part, each, shape.width, backend)
+        over_slots = (
+            _side_by_side(part, shape.same) if shape.vectorised else _in_turn(part, shape.width)
+        )
+        lowered = _lower(part, over_slots, shape.width, backend)
         return Executable(part, shape, compiler.submit(_compile, lowered, options))
 
-    def failed(found: Executable) -> bool:
-        return found.compiled.done() and found.compiled.exception() is not None
+    def failed(earlier: Executable) -> bool:
+        return earlier.compiled.done() and earlier.compiled.exception() is not None
 
     key = (part.fingerprint, shape, backend.devices, repr(options), settings)
     return memo.recall(key, start, failed)

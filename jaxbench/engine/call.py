@@ -28,7 +28,7 @@ from jaxbench.spec.seeds import Seeds
 from jaxbench.storage.columns import UnfinishedRuns
 from jaxbench.storage.engine_runs import EngineRuns
 from jaxbench.tracks import luck
-from jaxbench.tracks.source import TEST, VALIDATION
+from jaxbench.tracks.source import TEST, VALIDATION, Draw
 from jaxbench.tracks.track import Score, Track, in_units_of_training, score_outputs
 
 
@@ -45,8 +45,10 @@ class Call(NamedTuple):
 
 
 class CallContext(NamedTuple):
-    """What the calls of one request share. With `blocking`, they find the parts of the test
-    rows."""
+    """What the calls of one request share.
+
+    With `blocking`, each call also finds what each block of test rows added to its scores.
+    """
 
     track: Track
     backend: Backend
@@ -95,9 +97,8 @@ def _at_once(
     ending = _end(call, slots, context, loss, final)
     curves, probes = slots.fetch((curves, probes))
     context.listener(RunsTrained(runs))
-    return UnfinishedRuns(
-        [], curves, probes, np.full(runs, (time.perf_counter() - started) / runs)
-    ), ending
+    seconds = np.full(runs, (time.perf_counter() - started) / runs)
+    return UnfinishedRuns([], curves, probes, seconds), ending
 
 
 class _Record:
@@ -107,17 +108,19 @@ class _Record:
         runs = len(call.seeds)
         shapes = call.program.run.step.result
         score = call.program.run.validate.result[0]
-        blank = {name: np.empty((runs, 0, *one.shape), one.dtype) for name, one in shapes.items()}
+        blank = {
+            name: np.empty((runs, 0, *shape.shape), shape.dtype) for name, shape in shapes.items()
+        }
         so_far = saved or UnfinishedRuns(
             [], np.empty((runs, 0, *score.shape), np.float32), blank, np.zeros(runs)
         )
         self.curves = [so_far.curves]
-        self.probes = {k: [p] for k, p in so_far.probes.items()}
+        self.probes = {name: [values] for name, values in so_far.probes.items()}
         self._seconds = so_far.seconds
         self._started = time.perf_counter()
 
     def progress(self, state: list[np.ndarray]) -> UnfinishedRuns:
-        """Everything so far, beside `state`."""
+        """All that has been measured so far, together with `state`."""
         probes = {name: np.concatenate(pieces, axis=1) for name, pieces in self.probes.items()}
         spent = (time.perf_counter() - self._started) / len(self._seconds)
         return UnfinishedRuns(
@@ -154,37 +157,38 @@ def _in_pieces(
     store = context.store
     budget = call.feed.budget
     saved = store.progress(call.ids) if store and call.step else None
-    record = _Record(call, saved)
+    measured = _Record(call, saved)
     step = call.step if saved else 0
     count = len(jax.tree.leaves(program.run.step.state))  # The best point is saved after these.
     kept = saved.state[count:] if saved else []
     best = _Best(call, context.track, slots.fetch(slots.units), kept)
-    state = (
-        slots.send(saved.state[:count])
-        if saved
-        else slots.apply(pieces.start, slots.apply(program.initialise))
-    )
+    if saved:
+        state = slots.send(saved.state[:count])
+    else:
+        state = slots.apply(pieces.start, slots.apply(program.initialise))
     share = len(call.seeds) / budget.steps
     pause = context.backend.choices.save_every
     next_save = time.perf_counter() + pause
     context.listener(RunsTrained(share * step))
     for begin, end in _pieces(budget, step, program.plan.length):
         state, probes = slots.advance(pieces.advance, state, begin, end)
-        for name, values in zip(sorted(record.probes), slots.fetch(probes), strict=True):
-            record.probes[name].append(values[:, : end - begin])
+        for name, values in zip(sorted(measured.probes), slots.fetch(probes), strict=True):
+            measured.probes[name].append(values[:, : end - begin])
         jax.block_until_ready(state)
         if end in budget.marks:
             final = _unflatten(pieces.finish, slots.apply(pieces.finish, state))
             metric, loss, *_ = _unflatten(pieces.validate, slots.apply(pieces.validate, final[0]))
-            record.curves.append(slots.fetch(metric)[:, None])
+            measured.curves.append(slots.fetch(metric)[:, None])
             if call.keeps_best:
-                curves = np.concatenate(record.curves, axis=1)
+                curves = np.concatenate(measured.curves, axis=1)
                 best.offer(curves, slots.fetch(jax.tree.leaves((loss, final))))
         context.listener(RunsTrained(share * (end - begin)))
         now = time.perf_counter()
         stopping = context.stop.is_set()
         if end < budget.steps and store and (stopping or now >= next_save):
-            store.save_progress(call.ids, end, record.progress([*slots.fetch(state), *best.leaves]))
+            store.save_progress(
+                call.ids, end, measured.progress([*slots.fetch(state), *best.leaves])
+            )
             # Saving a large state takes at most a tenth of the time.
             next_save = now + max(pause, 10 * (time.perf_counter() - now))
         if end < budget.steps and stopping:
@@ -192,33 +196,37 @@ def _in_pieces(
     if call.keeps_best:
         loss, final = jax.tree.unflatten(jax.tree.structure((loss, final)), slots.send(best.leaves))
     ending = _end(call, slots, context, loss, final)
-    return record.progress([]), ending
+    return measured.progress([]), ending
 
 
 def _in_reported_units(
     call: Call, track: Track, function: Score, part: int, values: np.ndarray, units: np.ndarray
 ) -> np.ndarray:
-    """`[run, point]` scores. No program can give a user's metric a split whose length differs by
-    seed, so for that `values` are the outputs, which are scored here."""
+    """`[run, point]` scores, in the track's reported units.
+
+    A compiled program cannot give a user's metric a split whose length differs by seed. In that
+    case `values` holds the model's outputs, and they are scored here on the host.
+    """
     if values.ndim > 2:
         run = call.program.run
         layout = (run.test if part == TEST else run.validate).result.layout
-        scores = [
-            [
-                score_outputs(track, draw, part, unpacked(a, layout), function)
-                if np.isfinite(a).all()
-                else np.nan
-                for a in own
-            ]
-            for draw, own in zip(map(call.feed.data.draw, call.seeds.each()), values, strict=True)
-        ]
+
+        def score(draw: Draw, outputs: np.ndarray) -> float:
+            if not np.isfinite(outputs).all():
+                return np.nan
+            return score_outputs(track, draw, part, unpacked(outputs, layout), function)
+
+        scores = []
+        for seed, outputs_by_point in zip(call.seeds.each(), values, strict=True):
+            draw = call.feed.data.draw(seed)
+            scores.append([score(draw, outputs) for outputs in outputs_by_point])
         values = np.array(scores)
     elif in_units_of_training(track, call.feed.shapes.draw, function):
         values = values * units[:, None]
     return np.where(np.isfinite(values), values, np.nan).astype(float)
 
 
-def _reported(call: Call, track: Track, record: UnfinishedRuns, ending: _Ending) -> Runs:
+def _reported(call: Call, track: Track, progress: UnfinishedRuns, ending: _Ending) -> Runs:
     """The runs, with their scores in the track's reported units."""
     units = call.feed.source.scale * ending.units.astype(np.float64)
     metric = track.metric or track.loss
@@ -227,13 +235,16 @@ def _reported(call: Call, track: Track, record: UnfinishedRuns, ending: _Ending)
         return _in_reported_units(call, track, function, TEST, values[:, None], units)[:, 0]
 
     points = np.unique(call.feed.budget.marks, return_inverse=True)[1]
-    curves = _in_reported_units(call, track, metric, VALIDATION, record.curves, units)[:, points]
+    curves = _in_reported_units(call, track, metric, VALIDATION, progress.curves, units)[:, points]
     loss = np.where(np.isfinite(ending.loss), ending.loss * units, np.nan)
     test = with_test(metric, ending.test.metric)
     extras = {name: with_test(f, ending.test.extras[name]) for name, f in track.metrics.items()}
     # A probe from `finish` keeps its name, and the steps' probe of that name is kept beside it.
-    probes = {f"{k}_by_step" if k in ending.probes else k: p for k, p in record.probes.items()}
-    return Runs(curves, loss, test, record.seconds, call.ids, probes | ending.probes, extras)
+    probes = {
+        f"{name}_by_step" if name in ending.probes else name: values
+        for name, values in progress.probes.items()
+    }
+    return Runs(curves, loss, test, progress.seconds, call.ids, probes | ending.probes, extras)
 
 
 def _blocks(call: Call, context: CallContext, ending: _Ending) -> np.ndarray | None:
@@ -267,10 +278,14 @@ def train_call(call: Call, context: CallContext) -> Runs | None:
         trained = _at_once(call, train, slots, context)
     if trained is None:
         return None
-    runs = _reported(call, context.track, *trained)
-    runs = dataclasses.replace(runs, blocks=_blocks(call, context, trained[1]))
+    progress, ending = trained
+    runs = _reported(call, context.track, progress, ending)
+    runs = dataclasses.replace(runs, blocks=_blocks(call, context, ending))
     if context.store:
-        if (frozen := call.feed.frozen) and (weights := trained[1].weights):
-            context.store.save_frozen(runs.ids[0], frozen.fingerprint, frozen.arrays, weights)
-        context.store.save_finished(runs, trained[1].weights)
+        frozen = call.feed.frozen
+        if frozen and ending.weights:
+            context.store.save_frozen(
+                runs.ids[0], frozen.fingerprint, frozen.arrays, ending.weights
+            )
+        context.store.save_finished(runs, ending.weights)
     return runs

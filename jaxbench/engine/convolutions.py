@@ -6,7 +6,6 @@ a CPU, a small convolution is slow too. A product of patches has neither trouble
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,10 +25,12 @@ def as_patches(eqn: Equation) -> Replacement | None:
     taps = math.prod(kernel[axis] for axis in params["dimension_numbers"].rhs_spec[2:])
     if is_grouped(eqn) or not 0 < taps <= _MOST_TAPS or not eqn.outvars[0].aval.size:
         return None
-    return functools.partial(_patch_product, eqn.outvars[0].aval, params)
+    return functools.partial(_patch_product, eqn)
 
 
-def _patch_product(result: Any, params: Any, x: jax.Array, kernel: jax.Array) -> jax.Array:
+def _patch_product(eqn: Equation, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    params = eqn.params
+    result = eqn.outvars[0].aval
     x_axes, kernel_axes, result_axes = params["dimension_numbers"]
     x = x.transpose(x_axes[0], *x_axes[2:], x_axes[1])
     kernel = kernel.transpose(*kernel_axes[2:], kernel_axes[1], kernel_axes[0])

@@ -49,9 +49,12 @@ def flops(jaxpr: Jaxpr) -> int:
 
 
 def operations(jaxpr: Jaxpr) -> int:
-    """The equations whose results are used. Finding a batch's rows is one kernel, and so one."""
+    """The number of equations whose results are used.
+
+    Finding a batch's rows compiles to one kernel, so it counts as one operation.
+    """
     inner = (eqn for eqn in live(jaxpr) if eqn.params.get("name") != batch_rows.__name__)
-    return len(live(jaxpr)) + sum(operations(one) for eqn in inner for one in nested(eqn))
+    return len(live(jaxpr)) + sum(operations(program) for eqn in inner for program in nested(eqn))
 
 
 def _bytes(var: Jaxpr) -> int:
@@ -73,19 +76,20 @@ def peak_bytes(jaxpr: Jaxpr, batched: Sequence[bool]) -> int:
     `batched` says which arguments differ between runs. What comes from the others alone is shared.
     """
     jaxpr, eqns = opened(jaxpr), live(jaxpr)
-    own = {id(var) for var, flag in zip(jaxpr.invars, batched, strict=True) if flag}
+    per_run = {id(var) for var, flag in zip(jaxpr.invars, batched, strict=True) if flag}
     last_use = {id(var): k for k, eqn in enumerate(eqns) for var in eqn.invars}
     last_use |= {id(var): len(eqns) for var in jaxpr.outvars}
     freed = collections.Counter[int]()
     held = 0
     peak = 0
     for k, eqn in enumerate(eqns):
-        if any(flags := [id(var) in own for var in eqn.invars]):
-            own.update(map(id, eqn.outvars))
+        flags = [id(var) in per_run for var in eqn.invars]
+        if any(flags):
+            per_run.update(map(id, eqn.outvars))
             for var in eqn.outvars:
                 held += _bytes(var)
                 freed[last_use.get(id(var), k)] += _bytes(var)
-            inner = (peak_bytes(one, _aligned(flags, one)) for one in nested(eqn))
+            inner = (peak_bytes(program, _aligned(flags, program)) for program in nested(eqn))
             peak = max(peak, held + max(inner, default=0))
         held -= freed[k]
     return peak

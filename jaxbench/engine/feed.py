@@ -33,7 +33,7 @@ class Inputs(NamedTuple):
     draw: Draw
 
     def holding_out(self, part: int) -> "Inputs":
-        """What a part of a run is given: it has the test split only if it is to score that."""
+        """The inputs of one part of a run, which has the test split only if it scores that."""
         return self._replace(draw=self.draw.holding_out(part))
 
 
@@ -116,20 +116,20 @@ class Data:
     def from_host(self, seeds: Seeds, slots: np.ndarray, total: int) -> tuple[Inputs, np.ndarray]:
         """The inputs and units of `total` slots, with NumPy's draws for `seeds` in `slots`."""
         stack = functools.partial(_stack, slots, total)
-        each = [
+        per_run = [
             (Inputs(keys, draw._replace(unit=None)), float(draw.unit))
             for keys, draw in zip(seeds.keys(), map(self.draw, seeds.each()), strict=True)
         ]
-        inputs, units = jax.tree.map(stack, *each)
+        inputs, units = jax.tree.map(stack, *per_run)
         return self.backend.put(inputs), units
 
     def users_draws(self, seeds: Seeds) -> Draw:
         """Each run's data from a user's `draw`. A seed's is sent once, and copied on the device."""
-        (each, rows) = _distinct(seeds)
+        (distinct, rows) = _distinct(seeds)
         put = self.backend.put
-        total = 1 << (len(each) - 1).bit_length()  # A power of two, for few shapes.
-        stack = functools.partial(_stack, np.arange(len(each)), total)
-        draws = list(map(self.draw, each))
+        total = 1 << (len(distinct) - 1).bit_length()  # A power of two, for few shapes.
+        stack = functools.partial(_stack, np.arange(len(distinct)), total)
+        draws = list(map(self.draw, distinct))
         parts = put(jax.tree.map(stack, *(draw.parts for draw in draws)), shared=True)
         spread = put(_spread(parts, put(rows.astype(np.int32))))
         return Draw(spread, np.array([draw.unit for draw in draws])[rows])
@@ -145,8 +145,10 @@ class Data:
         words = seeds.keys()[:, Stream.DATA]
         if self.source.draw:
             return words
-        each, rows = _distinct(seeds)
-        hashes = "".join(identity.digest(jax.tree.leaves(self.draw(seed)))[:16] for seed in each)
+        distinct, rows = _distinct(seeds)
+        hashes = "".join(
+            identity.digest(jax.tree.leaves(self.draw(seed)))[:16] for seed in distinct
+        )
         return np.hstack(
             [words, np.frombuffer(bytes.fromhex(hashes), np.uint32).reshape(-1, 2)[rows]]
         )
@@ -161,7 +163,7 @@ class Feed(NamedTuple):
 
     @property
     def source(self) -> Source:
-        """The data's."""
+        """Where the examples come from."""
         return self.data.source
 
     @property

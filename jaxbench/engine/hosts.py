@@ -35,7 +35,8 @@ def failing_together() -> Iterator[None]:
     except Exception as error:
         gather(errors.account(error))
         raise
-    if reasons := list(filter(None, gather(""))):
+    reasons = [reason for reason in gather("") if reason]
+    if reasons:
         raise errors.InputError(f"Another process failed. {reasons[0]}")
 
 

@@ -40,7 +40,7 @@ def _describe(value: object, seen: dict[int, str]) -> str:
             seen[id(value)] = of_text(*_lines(value, seen))
         return seen[id(value)]
     if isinstance(value, tuple | list):
-        return f"({','.join(_describe(item, seen) for item in value)})"
+        return f"({','.join(_describe(element, seen) for element in value)})"
     if isinstance(value, np.ndarray | jax.Array):
         return digest([value])
     text = repr(value)
@@ -68,14 +68,13 @@ def _lines(jaxpr: Jaxpr, seen: dict[int, str]) -> Iterator[str]:
     jaxpr = opened(jaxpr)
     numbers = dict[object, int]()
 
+    def name_of(variable: Jaxpr) -> object:
+        if hasattr(variable, "val"):  # A literal is known by its value.
+            return digest([variable.val])
+        return numbers.setdefault(variable, len(numbers))
+
     def names(variables: Iterable[Jaxpr]) -> list[tuple[object, str]]:
-        return [
-            (
-                digest([v.val]) if hasattr(v, "val") else numbers.setdefault(v, len(numbers)),
-                _text(v.aval),
-            )
-            for v in variables
-        ]
+        return [(name_of(variable), _text(variable.aval)) for variable in variables]
 
     yield repr(names([*jaxpr.constvars, *jaxpr.invars]))
     for eqn in jaxpr.eqns:

@@ -6,11 +6,13 @@ from typing import Any, TypeAlias
 import jax
 from jax.extend import core
 
+from jaxbench.models.base import Tree
+
 Jaxpr: TypeAlias = Any
 """A `Jaxpr` or a `ClosedJaxpr`. JAX's releases differ on whether those are one class."""
 
 Equation: TypeAlias = Any
-Replacement: TypeAlias = Callable[..., Any]
+Replacement: TypeAlias = Callable[..., Tree]
 
 Rule: TypeAlias = Callable[[Equation], Replacement | None]
 """From an equation to a function that should replace it, or None to keep it."""
@@ -49,19 +51,20 @@ def equations(jaxpr: Jaxpr) -> Iterator[Equation]:
             yield from equations(inner)
 
 
-def evaluated(eqn: Equation, *operands: Any) -> list[Any]:
+def evaluated(eqn: Equation, *operands: jax.Array) -> list[jax.Array]:
     """The results of one equation on these operands, with its own rules for derivatives."""
     outer: Jaxpr = jax.make_jaxpr(lambda *given: None)(*operands)
     inner = opened(outer)
-    own = inner.replace(
+    alone = inner.replace(
         eqns=[eqn.replace(invars=inner.invars)],
         outvars=eqn.outvars,
         debug_info=inner.debug_info._replace(result_paths=None),
     )
-    return list(core.jaxpr_as_fun(own if inner is outer else outer.replace(jaxpr=own))(*operands))
+    program = alone if inner is outer else outer.replace(jaxpr=alone)
+    return list(core.jaxpr_as_fun(program)(*operands))
 
 
-def depends_on_arguments(function: Callable[..., Any], *arguments: Any) -> bool:
+def depends_on_arguments(function: Callable[..., Tree], *arguments: Tree) -> bool:
     """Whether any result of `function` is computed from its arguments' values."""
     jaxpr = opened(jax.make_jaxpr(function)(*arguments))
     reached = set(map(id, jaxpr.invars))
@@ -94,10 +97,10 @@ def _rewrite(jaxpr: Jaxpr, rule: Rule) -> Jaxpr:
     return jaxpr.replace(eqns=eqns)
 
 
-def rewritten(function: Callable[..., Any], rule: Rule) -> Callable[..., Any]:
+def rewritten(function: Callable[..., Tree], rule: Rule) -> Callable[..., Tree]:
     """`function`, with every operation that `rule` matches replaced."""
 
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: Tree) -> Tree:
         jaxpr, shapes = jax.make_jaxpr(lambda: function(*arguments), return_shape=True)()
         results = core.jaxpr_as_fun(_rewrite(jaxpr, rule))()
         return jax.tree.unflatten(jax.tree.structure(shapes), results)

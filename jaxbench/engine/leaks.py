@@ -6,7 +6,6 @@ number, such as a loss to compare, since a choice carries too little of them to 
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ from jaxbench.learners.learner import Problem
 from jaxbench.spec.seeds import Stream
 
 
-def _size(variable: Any) -> int:
+def _size(variable: Jaxpr) -> int:
     return math.prod(getattr(variable.aval, "shape", ()))
 
 
@@ -32,9 +31,9 @@ def _through(eqn: Equation, given: Sequence[bool]) -> list[bool]:
         if len(body.outvars) == len(eqn.outvars) and len(body.invars) <= len(given)
     ]
     if not bodies or eqn.primitive.name.startswith(("scatter", "reduce")):
-        reduces = all(_size(v) > 1 for v, is_on in zip(eqn.invars, given, strict=True) if is_on)
+        reduces = all(_size(v) > 1 for v, carries in zip(eqn.invars, given, strict=True) if carries)
         return [not (reduces and _size(v) == 1) for v in eqn.outvars]
-    found = []
+    by_body = []
     for body in bodies:
         taken = list(given[len(given) - len(body.invars) :])
         before = None
@@ -42,20 +41,26 @@ def _through(eqn: Equation, given: Sequence[bool]) -> list[bool]:
             results = _reached(body, taken)
             before = taken
             if eqn.primitive.name in ("scan", "while"):  # A result may be the next turn's operand.
-                kinds = {v.aval for v, is_on in zip(body.outvars, results, strict=True) if is_on}
-                taken = [on or v.aval in kinds for v, on in zip(body.invars, taken, strict=True)]
-        found.append(results)
-    return list(map(any, zip(*found, strict=True)))
+                kinds = {
+                    v.aval for v, carries in zip(body.outvars, results, strict=True) if carries
+                }
+                taken = [
+                    carries or v.aval in kinds
+                    for v, carries in zip(body.invars, taken, strict=True)
+                ]
+        by_body.append(results)
+    return list(map(any, zip(*by_body, strict=True)))
 
 
 def _reached(jaxpr: Jaxpr, given: Sequence[bool]) -> list[bool]:
     """Which results of a program carry the rows, if the `given` arguments do."""
-    on = {id(v) for v, is_on in zip(jaxpr.invars, given, strict=True) if is_on}
+    carriers = {id(v) for v, carries in zip(jaxpr.invars, given, strict=True) if carries}
     for eqn in jaxpr.eqns:
-        if any(operands := [id(v) in on for v in eqn.invars]):
+        operands = [id(v) in carriers for v in eqn.invars]
+        if any(operands):
             results = zip(eqn.outvars, _through(eqn, operands), strict=True)
-            on.update(id(v) for v, is_on in results if is_on)
-    return [id(v) in on for v in jaxpr.outvars]
+            carriers.update(id(v) for v, carries in results if carries)
+    return [id(v) in carriers for v in jaxpr.outvars]
 
 
 @jax.custom_jvp
@@ -64,7 +69,9 @@ def _with_marked_gradient(array: jax.Array, mark: jax.Array) -> jax.Array:
 
 
 @_with_marked_gradient.defjvp
-def _marked(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _marked(
+    primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     return primals[0], tangents[0] * primals[1].astype(primals[0].dtype)
 
 
@@ -72,7 +79,7 @@ def _exposed(problem: Problem, rows: Tree) -> Problem:
     """The problem on traced rows. The validation loss is free to use, but not its gradient."""
     validation, mark = rows
 
-    def marked(leaf: Any) -> Any:
+    def marked(leaf: Tree) -> Tree:
         is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.inexact)
         return _with_marked_gradient(jnp.asarray(leaf), mark) if is_float else leaf
 
@@ -94,26 +101,38 @@ def _follows(bound: Bound, weights: Tree) -> bool:
             lambda rows, state: function(_exposed(problem, rows), state), return_shape=True
         )(rows, state)
         ahead = [True] * len(jax.tree.leaves(rows))
-        return lambda on: _reached(jaxprs.opened(program), [*ahead, *on]), shapes_of(result)
+        return lambda carries: _reached(jaxprs.opened(program), [*ahead, *carries]), shapes_of(
+            result
+        )
 
-    begin, state = traced(lambda own, first: learner.init(own, first, key), weights)
-    step, state = traced(lambda own, now: learner.step(own, now, problem.batch(0), key)[0], state)
-    finish, _ = traced(lambda own, now: learner.finish(own, now)[0], state)
-    on = begin([False] * len(jax.tree.leaves(weights)))
+    def init(exposed: Problem, first: Tree) -> Tree:
+        return learner.init(exposed, first, key)
+
+    def advance(exposed: Problem, state: Tree) -> Tree:
+        return learner.step(exposed, state, problem.batch(0), key)[0]
+
+    def final_weights(exposed: Problem, state: Tree) -> Tree:
+        return learner.finish(exposed, state)[0]
+
+    begin, state = traced(init, weights)
+    step, state = traced(advance, state)
+    finish, _ = traced(final_weights, state)
+    carries = begin([False] * len(jax.tree.leaves(weights)))
     before = None
-    while on != before:
-        before = on
-        on = list(map(any, zip(on, step(on), strict=True)))
-    return any(finish(on))
+    while carries != before:
+        before = carries
+        carries = list(map(any, zip(carries, step(carries), strict=True)))
+    return any(finish(carries))
 
 
 def trains_on_validation(setting: Setting, run: Run) -> bool:
     """Whether the weights that the run is scored on are computed from the validation rows."""
-    found = []
+    answers = []
 
-    def look(pool: Tree, own: Tree, _: Tree) -> None:
-        bound = Bound(setting, pool, *own[:2])
-        found.append(bound.has_own_learner() and _follows(bound, own[2]))
+    def look(pool: Tree, per_run: Tree, _: Tree) -> None:
+        inputs, knobs, weights = per_run
+        bound = Bound(setting, pool, inputs, knobs)
+        answers.append(bound.has_own_learner() and _follows(bound, weights))
 
     jax.eval_shape(look, *run.start.takes)
-    return found[0]
+    return answers[0]

@@ -20,7 +20,7 @@ def settings() -> Hashable:
 
 
 def recall(key: Hashable, make: Callable[[], T], spoilt: Callable[[T], bool] | None = None) -> T:
-    """What `make` gave for `key`, unless that was long ago or it is `spoilt`."""
+    """The remembered value for `key`. If there is none, or it is `spoilt`, `make` gives a new one."""
     with _lock:
         value: T | None = _remembered.pop(key, None)
     if value is None or (spoilt and spoilt(value)):
@@ -32,7 +32,7 @@ def recall(key: Hashable, make: Callable[[], T], spoilt: Callable[[T], bool] | N
 
 
 def trim(most: int) -> None:
-    """Forget all but what was used last."""
+    """Forget all but the `most` values that were used last."""
     with _lock:
         while len(_remembered) > most:
             _remembered.popitem(last=False)

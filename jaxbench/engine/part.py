@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -26,16 +27,16 @@ def nbytes(tree: Tree) -> int:
 
 
 class Arguments(NamedTuple):
-    """What all runs of a call share, what is a run's own, and the state that the call replaces."""
+    """What all runs of a call share, what differs by run, and the state that the call replaces."""
 
     shared: Tree
-    own: Tree
+    per_run: Tree
     state: Tree = ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Part:
-    """`(shared, own, state) -> (state, result)`. Calling it runs none of the user's Python."""
+    """`(shared, per_run, state) -> (state, result)`. Calling it runs none of the user's Python."""
 
     name: str
     jaxpr: Jaxpr
@@ -51,8 +52,8 @@ class Part:
         jaxpr, (state, result) = jax.make_jaxpr(function, return_shape=True)(*takes)
         return cls(function.__name__, jaxpr, takes, state, result)
 
-    def __call__(self, shared: Tree, own: Tree, state: Tree = ()) -> tuple[Tree, Tree]:
-        leaves = core.jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves((shared, own, state)))
+    def __call__(self, shared: Tree, per_run: Tree, state: Tree = ()) -> tuple[Tree, Tree]:
+        leaves = core.jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves((shared, per_run, state)))
         state, result = jax.tree.unflatten(jax.tree.structure((self.state, self.result)), leaves)
         return state, result
 
@@ -61,4 +62,6 @@ class Part:
         """A hash of what it computes, with the names of its knobs and probes."""
         leaves = jax.tree.leaves_with_path((self.takes, self.state, self.result))
         paths = [jax.tree_util.keystr(path) for path, _ in leaves]
+        # Saved runs and ledgers are keyed on this hash, which spells `per_run` as `own`.
+        paths = [re.sub(r"^\[0\]\.per_run", "[0].own", path) for path in paths]
         return identity.of_text(identity.of_program(self.jaxpr), paths)

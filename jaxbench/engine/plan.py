@@ -69,14 +69,15 @@ def wants_patches(run: Run, backend: Backend) -> bool:
 
 
 def _rung(width: float, up: bool) -> int:
-    """The next width with three significant bits: so there are few, and they pad by under 25%."""
+    """Round a width to three significant bits, which gives few widths that pad by under 25%."""
     unit = 1 << max(0, int(width).bit_length() - 3)
-    return max(1, (math.ceil if up else math.floor)(width / unit) * unit)
+    rounded = math.ceil(width / unit) if up else math.floor(width / unit)
+    return max(1, rounded * unit)
 
 
 def run_bytes(run: Run) -> float:
     """About how much memory each slot of a call takes, before the compiler can say."""
-    drawing = 2 * nbytes(run.start.takes.own[0].draw)
+    drawing = 2 * nbytes(run.start.takes.per_run[0].draw)
     return run.held_bytes + _SPARE * max(run.working_bytes, drawing)
 
 
@@ -96,8 +97,10 @@ def _widest(run: Run, budget: Budget, backend: Backend, most: float) -> int:
 def _side_by_side(
     runs: int, run: Run, backend: Backend, widest: int, compiled: Collection[int], searching: bool
 ) -> int:
-    """The width for `runs` runs on each device: the one that fits, or one that is compiled already
-    if that costs less than compiling."""
+    """The width for `runs` runs on each device.
+
+    It is the width that fits them, unless one that is compiled already costs less than compiling.
+    """
     choices = backend.choices
     free = choices.free_density / _density(run, backend)
 

@@ -17,8 +17,10 @@ from jaxbench.tracks.track import Track
 
 
 class Portable(NamedTuple):
-    """A program `(weights, knobs, key, inputs) -> outputs` for one batch, and the names of the
-    arrays in each of its three lists."""
+    """A program `(weights, knobs, key, inputs) -> outputs` for one batch.
+
+    The other fields name the arrays in each of its three lists.
+    """
 
     program: bytes
     weights: Sequence[str]
@@ -28,8 +30,9 @@ class Portable(NamedTuple):
 
 @contextlib.contextmanager
 def _without_paths() -> Iterator[None]:
-    """A program would otherwise name the author's files, in the place of each operation."""
-    before = jax.config.values[name := "jax_hlo_source_file_canonicalization_regex"]
+    """Keep the paths of the author's files out of the source locations in a program."""
+    name = "jax_hlo_source_file_canonicalization_regex"
+    before = jax.config.values[name]
     jax.config.update(name, r".*[/\\]")
     try:
         yield

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jax.extend import core
 
 from jaxbench.engine.backend import Backend
 from jaxbench.engine.jaxprs import Equation, Replacement, equations, evaluated, nested, rewritten
+from jaxbench.engine.part import Tree
 from jaxbench.spec.errors import unknown
 
 PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
@@ -28,7 +28,10 @@ def resolve(asked: str | None, backend: Backend) -> str:
 
 
 def products_in(precision: str) -> contextlib.AbstractContextManager[None]:
-    """A context for tracing. With "bfloat16" it is the optimizer's, which keeps float32."""
+    """A context that sets the precision of the products that are traced in it.
+
+    "bfloat16" applies only to the model, so for the optimizer this context keeps float32.
+    """
     return jax.default_matmul_precision("float32" if precision == "bfloat16" else precision)
 
 
@@ -39,20 +42,20 @@ def _with_rounded_rules(eqn: Equation) -> Replacement:
     """
     closed_over = eqn.params["num_consts"]
 
-    def rounded(function: Callable[..., Any], *arguments: Any) -> Any:
+    def rounded(function: Callable[..., Tree], *arguments: Tree) -> Tree:
         with jax.default_matmul_precision("bfloat16"):
             return rewritten(function, in_bfloat16)(*arguments)
 
-    def call(*operands: jax.Array) -> Any:
+    def call(*operands: jax.Array) -> Tree:
         return rounded(core.jaxpr_as_fun(nested(eqn)[0]), *operands)
 
-    def forward(*operands: jax.Array) -> Any:
-        def original(*own: jax.Array) -> Any:
-            return evaluated(eqn, *operands[:closed_over], *own)
+    def forward(*operands: jax.Array) -> Tree:
+        def original(*differentiated: jax.Array) -> Tree:
+            return evaluated(eqn, *operands[:closed_over], *differentiated)
 
         return rounded(lambda: jax.vjp(original, *operands[closed_over:]))
 
-    def backward(pull: Any, cotangents: Any) -> Any:
+    def backward(pull: Tree, cotangents: Tree) -> Tree:
         return *[None] * closed_over, *rounded(pull, cotangents)
 
     replacement = jax.custom_vjp(call)
@@ -77,7 +80,9 @@ def in_bfloat16(eqn: Equation) -> Replacement | None:
 
     def product(*operands: jax.Array) -> jax.Array:
         params = {**eqn.params, "preferred_element_type": jnp.dtype(jnp.bfloat16)}
-        rounded = eqn.primitive.bind(*(one.astype(jnp.bfloat16) for one in operands), **params)
+        rounded = eqn.primitive.bind(
+            *(operand.astype(jnp.bfloat16) for operand in operands), **params
+        )
         return jnp.asarray(rounded, jnp.float32)
 
     return product

@@ -95,14 +95,17 @@ class Bound:
         return Batch(x, y, self.key(Stream.MODEL, step))
 
     def _shaped(self, outputs: Tree, x: Tree, y: Tree = None) -> Tree:
-        """A learner may have made `y` from labels into shares, which then say nothing of shape."""
+        """The outputs, shaped like the targets.
+
+        A learner may have turned the labels in `y` into probabilities, whose shape is no guide.
+        """
         track = self._track
-        own = self._example[1]
-        if calls_model(track.loss) or not hasattr(own, "shape"):
+        labels = self._example[1]
+        if calls_model(track.loss) or not hasattr(labels, "shape"):
             return outputs
-        if getattr(y, "ndim", None) != own.ndim:
-            y = jax.ShapeDtypeStruct((rows_of(x), *own.shape[1:]), own.dtype)
-        like = jax.ShapeDtypeStruct(y.shape, own.dtype)
+        if getattr(y, "ndim", None) != labels.ndim:
+            y = jax.ShapeDtypeStruct((rows_of(x), *labels.shape[1:]), labels.dtype)
+        like = jax.ShapeDtypeStruct(y.shape, labels.dtype)
         spec = self._setting.method.model_spec
         any_tree = not metrics.is_built_in(track.loss)
         return losses.shaped(outputs, like, track.outputs, spec, any_tree)
@@ -121,9 +124,9 @@ class Bound:
         return value, forward._replace(outputs=outputs)
 
     def _evaluate(self, weights: Weights, x: Tree, key: jax.Array | None = None) -> Tree:
-        return self._apply(
-            weights, self.key(Stream.MODEL) if key is None else key, x, False
-        ).outputs
+        if key is None:
+            key = self.key(Stream.MODEL)
+        return self._apply(weights, key, x, False).outputs
 
     def reads_inputs(self, weights: Weights) -> bool:
         """Whether the model's outputs depend on its inputs."""

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Pieces(NamedTuple):
-    """A long run's executables, between which its state is in the host's reach."""
+    """A long run's executables. Between their calls, the host can read and save the state."""
 
     advance: Executable
     start: Executable

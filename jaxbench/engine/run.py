@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +29,7 @@ INDEX = jax.ShapeDtypeStruct((), np.int32)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run:
-    """A run's parts. Each shares the pool, and has `(inputs, knobs, ...)` as its own.
+    """A run's parts. All runs share the pool, and each has its own `(inputs, knobs, ...)`.
 
     Attributes:
         initialise: Gives the weights. Like `validate` and `test`, it has only the model's knobs.
@@ -85,24 +84,20 @@ class Run:
     @functools.cached_property
     def held_bytes(self) -> int:
         """What stays on the device from the first step to the last."""
-        inputs = self.start.takes.own[0]
-        weights = self.validate.takes.own[2]
+        inputs = self.start.takes.per_run[0]
+        weights = self.validate.takes.per_run[2]
         recorded = self.steps * nbytes(self.step.result) + nbytes(self.finish.result)
         recorded += CURVE_POINTS * nbytes(self.validate.result)
-        return (
-            nbytes(
-                (inputs, self.test.takes.own[0].draw.parts[VALIDATION], weights, self.step.state)
-            )
-            + recorded
-        )
+        test_rows = self.test.takes.per_run[0].draw.parts[VALIDATION]
+        return nbytes((inputs, test_rows, weights, self.step.state)) + recorded
 
     @functools.cached_property
     def working_bytes(self) -> int:
         """About how much more a step, or scoring, takes at its peak."""
 
         def peak(part: Part) -> int:
-            shared, *own = (len(jax.tree.leaves(tree)) for tree in part.takes)
-            return costs.peak_bytes(part.jaxpr, [False] * shared + [True] * sum(own))
+            shared, *per_run = (len(jax.tree.leaves(tree)) for tree in part.takes)
+            return costs.peak_bytes(part.jaxpr, [False] * shared + [True] * sum(per_run))
 
         return max(map(peak, (self.step, self.validate, self.test)))
 
@@ -130,7 +125,7 @@ class Run:
         return any(map(jaxprs.is_grouped, jaxprs.equations(self.step.jaxpr)))
 
 
-def _is_key(leaf: Any) -> bool:
+def _is_key(leaf: Tree) -> bool:
     return bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
 
@@ -143,11 +138,11 @@ def _pack(state: Tree, like: Tree) -> list[jax.Array]:
     ]
 
 
-def _generator_of(shape: Tree) -> Any:
-    """The generator of keys of this type. JAX tells it only of an array, so one is traced."""
-    found = []
-    jax.eval_shape(lambda key: found.append(jax.random.key_impl(key)), shape)
-    return found[0]
+def _generator_of(shape: Tree) -> object:
+    """The generator of keys of this type. JAX can only tell it from an array, so one is traced."""
+    generators = []
+    jax.eval_shape(lambda key: generators.append(jax.random.key_impl(key)), shape)
+    return generators[0]
 
 
 def _unpack(arrays: list[jax.Array], like: Tree) -> Tree:
@@ -161,7 +156,7 @@ def _unpack(arrays: list[jax.Array], like: Tree) -> Tree:
     )
 
 
-def _probes(role: str, result: Any) -> tuple[Any, dict[str, jax.Array]]:
+def _probes(role: str, result: Tree) -> tuple[Tree, dict[str, jax.Array]]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise InputError(f"A learner's {role} must return a pair whose second part is a dict.")
     return result[0], {str(name): jnp.asarray(value) for name, value in result[1].items()}
@@ -175,7 +170,7 @@ def _require_same_layout(before: Tree, after: Tree) -> None:
         )
 
 
-def _avals(tree: Tree) -> list[tuple[Any, bool]]:
+def _avals(tree: Tree) -> list[tuple[np.dtype, bool]]:
     return [(leaf.dtype, getattr(leaf, "weak_type", False)) for leaf in jax.tree.leaves(tree)]
 
 
@@ -190,8 +185,8 @@ def _arguments(
 def trace_initialise(setting: Setting, feed: Feed) -> Part:
     """The part that makes a run's first weights."""
 
-    def initialise(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Weights]:
-        return (), Bound(setting, pool, *own).initial_weights()
+    def initialise(pool: Tree, per_run: Tree, _: Tree) -> tuple[Tree, Weights]:
+        return (), Bound(setting, pool, *per_run).initial_weights()
 
     with precision.products_in("float32"):
         return Part.trace(initialise, _arguments(feed, setting.method.traced_by("model")))
@@ -201,72 +196,75 @@ def trace_scores(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, 
     """The parts that score such weights on the validation and the test split."""
 
     def scoring(extras: bool, takes: Arguments) -> Part:
-        def score(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
-            return (), Bound(setting, pool, *own[:2]).score(own[2], extras)
+        def score(pool: Tree, per_run: Tree, _: Tree) -> tuple[Tree, Tree]:
+            inputs, knobs, scored = per_run
+            return (), Bound(setting, pool, inputs, knobs).score(scored, extras)
 
         return Part.trace(score, takes)
 
     names = setting.method.traced_by("model")
     validation, test = (_arguments(feed, names, weights, part=k) for k in (VALIDATION, TEST))
     validate = scoring(False, validation)
-    alike = test.own[0] == validation.own[0]
+    alike = test.per_run[0] == validation.per_run[0]
     return validate, validate if alike and not setting.track.metrics else scoring(True, test)
 
 
 def reads_inputs(setting: Setting, run: Run) -> bool:
     """Whether the outputs of the run's model depend on its inputs."""
-    found = []
+    answers = []
 
-    def look(pool: Tree, own: Tree, _: Tree) -> None:
-        found.append(Bound(setting, pool, *own[:2]).reads_inputs(own[2]))
+    def look(pool: Tree, per_run: Tree, _: Tree) -> None:
+        inputs, knobs, weights = per_run
+        answers.append(Bound(setting, pool, inputs, knobs).reads_inputs(weights))
 
     jax.eval_shape(look, *run.validate.takes)
-    return found[0]
+    return answers[0]
 
 
 def trace_learner(setting: Setting, feed: Feed, weights: Weights) -> tuple[Part, Part, Part]:
     """The start, step and finish of a run from such weights. A user's fault shows here."""
 
-    def begin(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
-        bound = Bound(setting, pool, *own[:2])
+    def begin(pool: Tree, per_run: Tree, _: Tree) -> tuple[Tree, Tree]:
+        inputs, knobs, first_weights = per_run
+        bound = Bound(setting, pool, inputs, knobs)
         learner, problem = bound.learner()
-        return (), learner.init(problem, own[2], bound.key(Stream.ALGORITHM, 2**31 - 2))
+        return (), learner.init(problem, first_weights, bound.key(Stream.ALGORITHM, 2**31 - 2))
 
-    def advance(shared: Tree, own: Tree, state: Tree) -> tuple[Tree, Tree]:
-        bound = Bound(setting, shared[0], *own)
-        number = shared[1]
+    def advance(shared: Tree, per_run: Tree, state: Tree) -> tuple[Tree, Tree]:
+        pool, number = shared
+        bound = Bound(setting, pool, *per_run)
         learner, problem = bound.learner()
         key = bound.key(Stream.ALGORITHM, number)
-        return _probes(
-            "step", learner.step(problem, state, bound.batch(number, in_range=True), key)
-        )
+        batch = bound.batch(number, in_range=True)
+        return _probes("step", learner.step(problem, state, batch, key))
 
-    def start(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
-        return (), _pack(first(pool, own)[1], like)
+    def start(pool: Tree, per_run: Tree, _: Tree) -> tuple[Tree, Tree]:
+        return (), _pack(first(pool, per_run)[1], like)
 
-    def step(shared: Tree, own: Tree, state: Tree) -> tuple[Tree, Tree]:
-        state, probes = later(shared, own, _unpack(state, like))
+    def step(shared: Tree, per_run: Tree, state: Tree) -> tuple[Tree, Tree]:
+        state, probes = later(shared, per_run, _unpack(state, like))
         return _pack(state, like), probes
 
-    def finish(pool: Tree, own: Tree, _: Tree) -> tuple[Tree, Tree]:
-        learner, problem = Bound(setting, pool, *own[:2]).learner()
-        final, probes = _probes("finish", learner.finish(problem, _unpack(own[2], like)))
+    def finish(pool: Tree, per_run: Tree, _: Tree) -> tuple[Tree, Tree]:
+        inputs, knobs, state = per_run
+        learner, problem = Bound(setting, pool, inputs, knobs).learner()
+        final, probes = _probes("finish", learner.finish(problem, _unpack(state, like)))
         if not isinstance(final, Weights):
             raise InputError("A learner's finish must return (jb.Weights(params, state), probes).")
         return (), (final, probes)
 
     names = setting.method.traced
-    pool, own, _ = _arguments(feed, names)
+    pool, per_run, _ = _arguments(feed, names)
     with precision.products_in(setting.precision):
         first = Part.trace(begin, _arguments(feed, names, weights))
-        later = Part.trace(advance, Arguments((pool, INDEX), own, first.result))
+        later = Part.trace(advance, Arguments((pool, INDEX), per_run, first.result))
         _require_same_layout(first.result, later.state)
         like = shapes_of(later.state)
         if _avals(like) != _avals(first.result):  # The first step settled the state's types.
-            later = Part.trace(advance, Arguments((pool, INDEX), own, like))
+            later = Part.trace(advance, Arguments((pool, INDEX), per_run, like))
         started = Part.trace(start, first.takes)
         state = shapes_of(started.result)
-        takes = Arguments((pool, INDEX), own, state)
+        takes = Arguments((pool, INDEX), per_run, state)
         # Most states are plain arrays already. A large model's step is slow to trace again.
         if _avals(later.takes.state) == _avals(later.state) == _avals(state):
             stepping = Part("step", later.jaxpr, takes, state, later.result)

@@ -1,7 +1,8 @@
-"""A step's mean FLOPs, when a counter decides which steps do the dear work.
+"""A step's mean FLOPs, when a counter decides which steps do the expensive work.
 
-The step is followed on just the few small values that no data, seed or knob can reach. A `cond`
-that they decide costs what its chosen branch costs, and any other what its dearest does.
+The step is evaluated on just the few small values that depend on no data, seed or knob. A `cond`
+that those values decide costs what its chosen branch costs. Any other costs as much as its most
+expensive branch.
 """
 
 from collections.abc import Sequence
@@ -44,9 +45,8 @@ def _follow(jaxpr: Jaxpr, given: Sequence[Array | None]) -> tuple[Known, Array]:
     """What is known of the results of `jaxpr`, and what it costs."""
     constants = getattr(jaxpr, "consts", ())
     jaxpr = opened(jaxpr)
-    values = dict(zip(jaxpr.constvars, constants, strict=False)) | dict(
-        zip(jaxpr.invars, given, strict=True)
-    )
+    values = dict(zip(jaxpr.constvars, constants, strict=False))
+    values.update(zip(jaxpr.invars, given, strict=True))
 
     def read(variables: Sequence[Jaxpr]) -> Known:
         return [
@@ -67,18 +67,17 @@ def mean_step_flops(run: Run, steps: int) -> int:
     conds = (eqn for eqn in equations(run.step.jaxpr) if eqn.primitive.name == "cond")
     if not any(len(set(map(costs.flops, nested(eqn)))) > 1 for eqn in conds):
         return run.step_flops
-    pool, own = (
-        len(jax.tree.leaves(tree)) for tree in (run.step.takes.shared[0], run.step.takes.own)
-    )
+    pool: Known = [None] * len(jax.tree.leaves(run.step.takes.shared[0]))
+    per_run: Known = [None] * len(jax.tree.leaves(run.step.takes.per_run))
 
     def step(state: Known, number: jax.Array) -> tuple[Known, Array]:
-        results, price = _follow(run.step.jaxpr, [*[None] * pool, number, *[None] * own, *state])
+        results, price = _follow(run.step.jaxpr, [*pool, number, *per_run, *state])
         kept = [None if old is None else new for old, new in zip(state, results, strict=False)]
         return kept, jnp.float32(price)
 
     def prices() -> jax.Array:
         state = _follow(run.start.jaxpr, [None] * len(jax.tree.leaves(run.start.takes)))[0]
-        while True:  # What a step makes unknown was never to be relied on.
+        while True:  # A value that any step makes unknown counts as unknown from the start.
             after = step(state, jnp.int32(0))[0]
             if [value is None for value in after] == [value is None for value in state]:
                 break

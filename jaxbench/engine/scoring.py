@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jaxbench.spec.errors import InputError
 from jaxbench.spec.knobs import calls_model, name_of, parameters_of
 from jaxbench.tracks import metrics
 from jaxbench.tracks.source import VALIDATION, Draw, Source, rows_of
-from jaxbench.tracks.track import Track, in_own_units
+from jaxbench.tracks.track import Score, Track, in_own_units
 
 _BLOCK_BATCHES = 8
 _BLOCK_NUMBERS = 2**16
@@ -25,9 +25,9 @@ _BLOCK_NUMBERS = 2**16
 
 
 class Scores(NamedTuple):
-    """Each is NaN if any output is not finite.
+    """The scores of one set of weights. Each is NaN if any output is not finite.
 
-    A user's metric on a split whose length differs by seed is the outputs instead, for the host.
+    If a split's length differs by seed, a user's metric holds the outputs, for the host to score.
 
     Attributes:
         extras: The track's other metrics, if they were asked for.
@@ -68,22 +68,23 @@ class Scorer(NamedTuple):
     example: tuple[Tree, Tree]
     key: jax.Array
 
-    def _in_blocks(self, function: Callable[[Any], Tree], rows: int) -> Tree:
+    def _in_blocks(self, function: Callable[[jax.Array | slice], Tree], rows: int) -> Tree:
         """`function` of every row's position, a block of them at a time."""
         x, y = self.example
         labels = self.track.outputs if getattr(y, "dtype", float) == jnp.int32 else 1
-        numbers = sum(a.size for a in jax.tree.leaves(x)) + labels * sum(
-            a.size for a in jax.tree.leaves(y)
-        )
+        input_numbers = sum(array.size for array in jax.tree.leaves(x))
+        target_numbers = sum(array.size for array in jax.tree.leaves(y))
+        numbers = input_numbers + labels * target_numbers
         batches = min(_BLOCK_BATCHES, max(1, _BLOCK_NUMBERS // numbers))
         blocks = math.ceil(rows / (batches * self.track.batch_size))
         if blocks == 1:
             return function(slice(None))
-        index = jnp.arange(blocks * -(-rows // blocks)).reshape(blocks, -1) % rows
+        block_rows = math.ceil(rows / blocks)
+        index = jnp.arange(blocks * block_rows).reshape(blocks, -1) % rows
         stacked = jax.lax.map(function, index)
         return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:rows], stacked)
 
-    def _require_mean(self, role: str, function: Any, model: Callable[..., Tree]) -> None:
+    def _require_mean(self, role: str, function: Score, model: Callable[..., Tree]) -> None:
         """A padded split can be scored only a row at a time, or from its outputs on the host."""
 
         def value(model: Callable[..., Tree], x: Tree, y: Tree) -> jax.Array:
@@ -111,10 +112,13 @@ class Scorer(NamedTuple):
         others = dict(track.metrics) if extras else {}
         functions = [track.metric or track.loss, track.loss, *others.values()]
         roles = ["metric", "loss", *(f"metric {name!r}" for name in others)]
-        by_row = [
-            metrics.is_built_in(f) or bool(draw.sizes and (role == "loss" or calls_model(f)))
-            for f, role in zip(functions, roles, strict=True)
-        ]
+
+        def is_scored_by_row(function: Score, role: str) -> bool:
+            if metrics.is_built_in(function):
+                return True
+            return bool(draw.sizes) and (role == "loss" or calls_model(function))
+
+        by_row = list(map(is_scored_by_row, functions, roles))
 
         for function, role in zip(functions, roles, strict=True):
             if draw.sizes and role != "loss" and calls_model(function):
@@ -134,39 +138,43 @@ class Scorer(NamedTuple):
             x, y = self.source.take(draw, VALIDATION, index)
             outputs = predict(x)
             alone = jax.tree.map(lambda a: a[:, None], (outputs, y, x))
-            each = {
-                k: jax.vmap(value, (None, 0, 0, 0))(k, *alone) for k, ok in enumerate(by_row) if ok
+            row_values = {
+                k: jax.vmap(value, (None, 0, 0, 0))(k, *alone)
+                for k in range(len(functions))
+                if by_row[k]
             }
-            if 0 not in each and calls_model(functions[0]):
+            if 0 not in row_values and calls_model(functions[0]):
                 # It has no outputs to resample, so each row by itself shows its part, if it can.
                 with contextlib.suppress(Exception):
-                    each[0] = jax.vmap(value, (None, 0, 0, 0))(0, *alone)
+                    row_values[0] = jax.vmap(value, (None, 0, 0, 0))(0, *alone)
             finite = [
                 jnp.isfinite(a).reshape(len(a), -1).all(axis=1) for a in jax.tree.leaves(outputs)
             ]
-            return each, finite, jax.tree.map(lambda _: None, outputs) if all(by_row) else outputs
+            if all(by_row):  # No function needs the outputs, so only their structure is kept.
+                outputs = jax.tree.map(lambda _: None, outputs)
+            return row_values, finite, outputs
 
         with precision.products_in("float32"):
-            each, finite, outputs = self._in_blocks(block, rows)
+            row_values, finite, outputs = self._in_blocks(block, rows)
             x, y = self.source.take(draw, VALIDATION, slice(None))
             real = jnp.arange(rows) < draw.size(VALIDATION)
             # What the host scores is traced in any case, so that saved runs are keyed on it.
             values = [
-                jnp.mean(each[k], where=real) if by_row[k] else value(k, outputs, y, x)
+                jnp.mean(row_values[k], where=real) if by_row[k] else value(k, outputs, y, x)
                 for k in range(len(functions))
             ]
-        values = [
-            _packed(outputs) if draw.sizes and not ok else v
-            for v, ok in zip(values, by_row, strict=True)
-        ]
+        if draw.sizes:
+            values = [score if by_row[k] else _packed(outputs) for k, score in enumerate(values)]
         # A metric such as accuracy would make a finite score of NaN outputs.
-        sound = jnp.stack(finite).all()
+        all_finite = jnp.stack(finite).all()
         metric, loss, *rest = jax.tree.map(
-            lambda v: jnp.where(sound, v, jnp.nan).astype(jnp.float32), values
+            lambda v: jnp.where(all_finite, v, jnp.nan).astype(jnp.float32), values
         )
         layout = jax.tree.map(lambda a: jnp.zeros((0, *a.shape[1:])), outputs)
-        if 0 in each:
-            by_rows = each[0].reshape(rows)
+        if 0 in row_values:
+            by_rows = row_values[0].reshape(rows)
+        elif outputs is None or calls_model(functions[0]):
+            by_rows = None
         else:
-            by_rows = None if outputs is None or calls_model(functions[0]) else _packed(outputs)
+            by_rows = _packed(outputs)
         return Scores(metric, loss, dict(zip(others, rest, strict=True)), layout, by_rows)

@@ -66,16 +66,16 @@ class Slots:
         """The reverse of `send`."""
         return jax.tree.map(lambda array: array[self._slots], jax.device_get(by_slot))
 
-    def _own(self, executable: Executable, split: int = VALIDATION) -> Leaves:
-        _, names, *_ = executable.part.takes.own
+    def _per_run(self, executable: Executable, split: int = VALIDATION) -> Leaves:
+        _, names, *_ = executable.part.takes.per_run
         return self._data[split] + [self._knobs[k] for k in sorted(names)]
 
     def apply(self, executable: Executable, more: Tree = (), split: int = VALIDATION) -> Leaves:
         """The leaves of a part's result, given the weights or the state that it takes."""
-        own = self._own(executable, split) + jax.tree.leaves(more)
-        return list(executable(self._counts, self._pool, own, [])[1])
+        per_run = self._per_run(executable, split) + jax.tree.leaves(more)
+        return list(executable(self._counts, self._pool, per_run, [])[1])
 
     def advance(self, executable: Executable, state: Leaves, begin: int, end: int) -> Tree:
         """The state after `end` steps, and the probes' leaves. The old state is used up."""
         shared = [*self._pool, np.int32(begin), np.int32(end)]
-        return executable(self._counts, shared, self._own(executable), state)
+        return executable(self._counts, shared, self._per_run(executable), state)

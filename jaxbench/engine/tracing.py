@@ -35,7 +35,12 @@ _MOST_STRETCH = 100
 
 
 class Traced(NamedTuple):
-    """A method's run as written, which is what is counted and saved, and as it will be compiled."""
+    """A method's run in two forms.
+
+    Attributes:
+        written: The run as the user wrote it. Its FLOPs are counted, and it keys the saved runs.
+        compiled: The run after any rewrites, as it will be compiled.
+    """
 
     method: Method
     written: Run
@@ -50,8 +55,12 @@ class Traced(NamedTuple):
     @property
     def distinctions(self) -> list[str]:
         """What its results depend on besides its programs and its data."""
-        weights = [self.feed.frozen.fingerprint] if self.feed.frozen else []
-        return weights + ["best"] * (self.method.arm.keep == "best")
+        distinctions = []
+        if self.feed.frozen:
+            distinctions.append(self.feed.frozen.fingerprint)
+        if self.method.arm.keep == "best":
+            distinctions.append("best")
+        return distinctions
 
 
 def _is_built_in(model: object) -> bool:
@@ -109,10 +118,18 @@ class Tracer:
             )
         if flops == self._flops:
             return
-        earlier = {m: one for m, one in self._traced.items() if m not in self._affordable}
+        earlier = {
+            method: traced
+            for method, traced in self._traced.items()
+            if method not in self._affordable
+        }
         self._flops = flops
         self._affordable = {}
-        self._traced = {m: one for m, one in earlier.items() if not self._refit(m, one.written)}
+        self._traced = {
+            method: traced
+            for method, traced in earlier.items()
+            if not self._refit(method, traced.written)
+        }
 
     def _refit(self, method: Method, run: Run) -> bool:
         """Fit the method's steps to the FLOPs, once. Returns whether they changed."""
@@ -182,7 +199,8 @@ class Tracer:
     def _lookup(self, method: Method) -> Traced:
         if method not in self._traced:
             run = self._run(method, patches=False)
-            run = self._run(method, patches=False) if self._refit(method, run) else run
+            if self._refit(method, run):
+                run = self._run(method, patches=False)
             self._backend.require_room(run.held_bytes + run.pool_bytes)
             patches = run.convolves and plan.wants_patches(run, self._backend)
             compiled = self._run(method, True) if patches else run
@@ -205,7 +223,9 @@ class Tracer:
         """Arms that freeze equal weights share one copy of them."""
         if arm.frozen is not None and arm not in self._frozen:
             made = Frozen(arm.frozen, self._backend)
-            equal = (own for own in self._frozen.values() if own.fingerprint == made.fingerprint)
+            equal = (
+                other for other in self._frozen.values() if other.fingerprint == made.fingerprint
+            )
             self._frozen[arm] = next(equal, made)
         return self._frozen.get(arm)
 

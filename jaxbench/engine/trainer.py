@@ -125,7 +125,10 @@ class Trainer:
                 calls = [self._calls(group) for group in pending]
                 pending = self._round(calls, keep_weights, results, meanwhile)
         results = list(itertools.chain(*hosts.gather(results)))
-        return [_in_order([r for r in results if r.request == k]) for k in range(len(requests))]
+        return [
+            _in_order([result for result in results if result.request == k])
+            for k in range(len(requests))
+        ]
 
     def _groups(self, request: int, jobs: Jobs, keep_weights: bool) -> Iterator[_Group]:
         """This process's share, with the runs of one seed together so that it is drawn once."""
@@ -179,7 +182,9 @@ class Trainer:
                 yield part
 
     def _ended(self, group: _Group, runs: Runs, resumed: bool = False) -> _Result:
-        best = (1 if self.track.higher_is_better else -1) * (group.jobs.arm.keep == "best")
+        best = 0
+        if group.jobs.arm.keep == "best":
+            best = 1 if self.track.higher_is_better else -1
         runs = dataclasses.replace(runs, best=best)
         marks = group.traced.feed.budget.marks
         self._listener(
@@ -209,7 +214,8 @@ class Trainer:
         program = program_for(group.traced.compiled, shape, feed, self.backend, self._compiler)
         parts = map(group.take, np.array_split(np.arange(len(group.rows)), count))
         return [
-            (p, Call(program, feed, p.seeds, p.knobs, p.ids, p.step, keeps_best)) for p in parts
+            (part, Call(program, feed, part.seeds, part.knobs, part.ids, part.step, keeps_best))
+            for part in parts
         ]
 
     def _narrow(self, group: _Group, call: Call, factor: float) -> None:
@@ -253,8 +259,13 @@ class Trainer:
         meanwhile: Callable[[], object],
     ) -> list[_Group]:
         """Run the calls, with the groups taking turns. Returns what must be tried narrower."""
-        failed = [[] if self._fits(*calls[0]) else [g for g, _ in calls] for calls in by_group]
-        ready = [[(k, *one) for one in calls] for k, calls in enumerate(by_group) if not failed[k]]
+        failed: list[list[_Group]] = [[] for _ in by_group]
+        ready = []
+        for k, calls in enumerate(by_group):
+            if self._fits(*calls[0]):
+                ready.append([(k, group, call) for group, call in calls])
+            else:
+                failed[k] = [group for group, _ in calls]
         stop = threading.Event()
         workers = self._workers
         x64 = jax.config.values["jax_enable_x64"]
@@ -279,7 +290,7 @@ class Trainer:
 
         threads = ThreadPoolExecutor(workers, "jaxbench-train")
         try:
-            turns = (one for turn in itertools.zip_longest(*ready) for one in turn if one)
+            turns = (entry for turn in itertools.zip_longest(*ready) for entry in turn if entry)
             futures = {threads.submit(attempt, call): (k, group, call) for k, group, call in turns}
             meanwhile()
             for future in as_completed(futures):
@@ -300,7 +311,8 @@ class Trainer:
         facts: list[object] = [self.data.source.scale, self.budget, self.precision]
         facts.append(identity.digest(jax.tree.leaves(dict(self.data.source.pool))))
         for jobs in filter(len, requests):
-            run = (traced := self.tracer(jobs.arm, jobs.configs[0])).written
+            traced = self.tracer(jobs.arm, jobs.configs[0])
+            run = traced.written
             facts += traced.distinctions
             columns = {name: column.tolist() for name, column in jobs.configs.columns.items()}
             data = self.data.seed_ids(jobs.seeds.take(np.arange(1))).tolist()

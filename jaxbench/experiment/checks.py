@@ -37,5 +37,5 @@ def mechanism_check(
     if function is None:
         return study, None
     baseline, idea = (arm.confirmed.chosen.probes for arm in study.arms)
-    found = _checked("mechanism_check", function, idea, baseline)
-    return dataclasses.replace(study, mechanism_confirmed=found.passed), found
+    record = _checked("mechanism_check", function, idea, baseline)
+    return dataclasses.replace(study, mechanism_confirmed=record.passed), record

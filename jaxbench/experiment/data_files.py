@@ -12,7 +12,8 @@ def chosen_track(name: object, data: Mapping[str, Any]) -> Any:
     The other keys of `data` are the options of `Track.from_file`.
     """
     options = {key: value for key, value in data.items() if value not in (None, [])}
-    if (path := options.pop("data", None)) is None:
+    path = options.pop("data", None)
+    if path is None:
         if options:
             raise InputError(f"--{min(options)} describes a table. Give it with --data FILE.")
         return name

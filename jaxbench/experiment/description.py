@@ -1,5 +1,4 @@
-"""An experiment as one frozen value. Running it, planning it and keeping its recipe each take
-this."""
+"""An experiment as one frozen value, from which it is run, planned and kept as a recipe."""
 
 import abc
 import dataclasses
@@ -80,11 +79,11 @@ class Design(abc.ABC, Generic[G]):
 
     @abc.abstractmethod
     def judged(self, cells: Sequence[Iterator[Study]], session: Session) -> Iterator[G]:
-        """From each cell's study after each batch of seeds, to the comparisons that are wanted."""
+        """Turn the cells' studies, after each batch of seeds, into this design's comparisons."""
 
     @abc.abstractmethod
     def documents(self, done: G, session: Session) -> Documents:
-        """What the decided comparisons come to."""
+        """The documents that report the comparisons, once they are decided."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -44,8 +44,10 @@ def seen_by_training(
     out: Out, names: Sequence[str], ids: Sequence[str], settings: Settings
 ) -> list[int]:
     """The earlier looks at these arms. A report of release 0.3.0 is known by its arms' names."""
+    if out is None:
+        return []
     looks = []
-    for document in () if out is None else report.documents_in(Path(out)):
+    for document in report.documents_in(Path(out)):
         if training := document.training:
             theirs = training.arm_ids or [arm.name for arm in document.arms]
             if _shares_a_pair(ids if training.arm_ids else names, theirs):
@@ -71,13 +73,14 @@ def seen_in_scores(out: Out, alpha: float) -> Callable[[Sequence[Sequence[float]
     documents: list[Document] = [] if out is None else list(report.documents_in(Path(out)))
 
     def seen(scores: Sequence[Sequence[float]]) -> list[int]:
-        ours = [frozenset(each) for each in scores]
+        ours = [frozenset(arm_scores) for arm_scores in scores]
         looks = []
         for document in documents:
             theirs = [frozenset(arm.full.per_seed) - {None} for arm in document.arms]
             nested = [any(a <= b or b <= a for b in theirs if b) for a in ours]
             if document.front.kind == "compare" and sum(nested) > 1:
-                looks.append((document.arms[-1].full.n,) * 2)
+                seeds = document.arms[-1].full.n
+                looks.append((seeds, seeds))  # A comparison of scores is known by its size.
         return _before(looks, len(scores[-1]), alpha)
 
     return seen

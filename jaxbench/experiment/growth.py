@@ -41,6 +41,7 @@ def grow(
         new = range(len(scores), len(trained[0].confirmed.chosen))
         if references:
             scores += runner.can.references(listed, [Seed(settings.seed, number) for number in new])
-        by_name = {name: [own[name] for own in scores] for one in scores[:1] for name in one}
+        names = scores[0] if scores else ()
+        by_name = {name: [seed_scores[name] for seed_scores in scores] for name in names}
         known = runner.setup, settings, trained, by_name, runner.resumed, math_passed
         yield Study(*known, in_campaign=in_campaign, arm_ids=arm_ids)

@@ -56,7 +56,8 @@ def names_in(
     name = f"jaxbench_idea_{next(_numbers)}"
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = str(path)
-    vars(module).update({"__builtins__": builtins} if builtins else {})
+    if builtins:
+        vars(module)["__builtins__"] = builtins
     if path not in built_in().values():
         sys.path.insert(0, str(path.resolve().parent))
     exec(compile(files.read_text(path) if text is None else text, str(path), "exec"), vars(module))
@@ -69,12 +70,12 @@ def command_of(words: Sequence[str], ideas: Iterable[str] = ()) -> Command:
     return Command(words, {k: IdeaText(path, files.read_text(path)) for k, path in paths.items()})
 
 
-def load(path: Path, **flags: Any) -> "Experiment":
+def load(path: Path, **flags: object) -> "Experiment":
     """The file's `experiment`, with the fields that `flags` set."""
     return _with_flags(names_in(path).get("experiment"), path, flags)
 
 
-def load_idea(path: Path, **flags: Any) -> "tuple[Arm, dict[str, Any]]":
+def load_idea(path: Path, **flags: object) -> "tuple[Arm, dict[str, Any]]":
     """The file's idea, and the track, model and length that its experiment or `flags` give."""
     names = names_in(path)
     if "experiment" not in names:
@@ -115,10 +116,10 @@ def arm_among(names: Mapping[str, object], path: Path, role: str) -> "Arm":
     arm = names.get("idea")
     experiment = names.get("experiment")
     if isinstance(experiment, Experiment) and (role == "baseline" or not isinstance(arm, Arm)):
-        own: Arm = getattr(experiment, role)
+        given: Arm = getattr(experiment, role)
         if role == "baseline":
-            return own
-        arm = dataclasses.replace(own, model=experiment.model) if own.model is None else own
+            return given
+        arm = dataclasses.replace(given, model=experiment.model) if given.model is None else given
     if not isinstance(arm, Arm):
         raise InputError(f"{path} defines no `idea`. At its top level, write idea = jb.Arm(...).")
     return dataclasses.replace(arm, name=arm.name or path.stem)
@@ -131,7 +132,8 @@ def create(name: str) -> tuple[Path, Path]:
         raise InputError(f"{path} would hide the module {path.stem}. Choose another name.")
     places = {"idea": path, "test": path.with_name(f"test_{path.name}")}
     try:
-        if taken := [place for place in places.values() if place.exists()]:
+        taken = [place for place in places.values() if place.exists()]
+        if taken:
             raise InputError(f"{taken[0]} already exists. Choose another name.")
         path.parent.mkdir(parents=True, exist_ok=True)
         for kind, place in places.items():

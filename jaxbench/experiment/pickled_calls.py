@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -21,6 +21,9 @@ from jaxbench.earlier.pickles import MovedUnpickler
 from jaxbench.scripts.script import Script
 from jaxbench.spec import errors, secrets
 from jaxbench.spec.model import comes_from
+
+if TYPE_CHECKING:
+    from jaxbench.tracks.track import Track
 
 _MOST_BYTES = 50_000_000
 _MOST_CONSTANTS = 64
@@ -110,7 +113,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._draws: dict[int, object] = {}
         self._secrets = _secrets_at_hand()
 
-    def _meet_track(self, track: Any) -> None:
+    def _meet_track(self, track: "Track") -> None:
         given = getattr(track.draw, "given", None)
         if id(track.draw) in self._draws:
             return
@@ -148,16 +151,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._draws.get(id(value))
 
 
-def pickled(name: str, arguments: Mapping[str, Any]) -> Pickled:
+def pickled(name: str, arguments: Mapping[str, object]) -> Pickled:
     """The call of the entry point `name`. It raises if that cannot be kept."""
-    pickler = _Pickler(file := _Capped())
+    file = _Capped()
+    pickler = _Pickler(file)
     with by_value():
         pickler.dump((name, arguments))
     return Pickled(file.getvalue(), pickler.files, pickler.tracks, sorted(pickler.variables))
 
 
 class _Unpickler(MovedUnpickler):
-    tracks: Sequence[Any] = ()
+    tracks: Sequence["Track"] = ()
 
     def persistent_load(self, reference: tuple[str, Any]) -> object:
         kind, content = reference
@@ -168,7 +172,7 @@ class _Unpickler(MovedUnpickler):
         return self.tracks[content].draw if kind == "memory" else content().draw
 
 
-def load(call: Path, tracks: Path) -> tuple[str, dict[str, Any]]:
+def load(call: Path, tracks: Path) -> tuple[str, dict[str, object]]:
     """The entry point's name and its arguments, with the rows of the pickled `tracks`."""
     with call.open("rb") as file:
         unpickler = _Unpickler(file)

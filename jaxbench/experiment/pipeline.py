@@ -72,7 +72,7 @@ def _fitted(description: Description, runners: Sequence[Runner], say: events.Lis
 
 
 def _announce(fitted: _Fitted, session: Session) -> None:
-    """Say what is about to be trained. Runs that are dear, or capped, are counted aloud."""
+    """Announce what is about to be trained. If runs are costly or capped, say how many."""
     names = {arm: name for cell in session.description.cells for name, arm in cell.arms.items()}
     if fitted.standard:
         names[fitted.standard] = "standard"

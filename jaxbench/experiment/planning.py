@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from jaxbench.progress.run_counts import duration
 from jaxbench.report import serial
@@ -37,7 +36,7 @@ class Plan:
     disk: int | None
     commands: Sequence[str] = ()
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> serial.Json:
         """The same, in plain JSON types."""
         return dict(serial.strict(self))
 
@@ -48,8 +47,10 @@ class Plan:
                 f"Expect about {duration(self.seconds)}, {self.memory / 1e6:,.0f} MB of memory, "
                 f"and with --out {self.disk / 1e6:,.1f} MB on disk."
             )
-        lines += ["It begins with commands such as:"] * bool(self.commands)
-        return "\n".join(map(printable, [*lines, *(f"  {own}" for own in self.commands)]))
+        if self.commands:
+            lines.append("It begins with commands such as:")
+            lines += [f"  {command}" for command in self.commands]
+        return "\n".join(map(printable, lines))
 
 
 def of_cells(
@@ -66,14 +67,16 @@ def of_cells(
         alone = [sum(fitting.run_count(runner, [arm, arm], settings)) for arm in arms]
         for arm, weight in zip(arms, alone, strict=True):
             commands += runner.can.first_commands(arm)
-            if own := runner.can.estimate(arm):
+            if estimate := runner.can.estimate(arm):
                 count = whole * weight / sum(alone)
                 kept = max(settings.looks(len(arms) - 1))
-                seconds += own.starting_seconds + count * own.run_seconds
+                seconds += estimate.starting_seconds + count * estimate.run_seconds
                 disk += (
-                    count * own.run_bytes + kept * own.weight_bytes + own.shared_bytes / len(arms)
+                    count * estimate.run_bytes
+                    + kept * estimate.weight_bytes
+                    + estimate.shared_bytes / len(arms)
                 )
-                memory = max(memory, own.memory)
+                memory = max(memory, estimate.memory)
         disk += _PAGES_BYTES
     if not memory:
         return Plan((runs.least, runs.most), None, None, None, list(dict.fromkeys(commands)))

@@ -135,15 +135,15 @@ def keep(out: Path, call: Invocation, task: Task) -> None:
 def read(out: Path) -> Recipe:
     """The recipe in an output folder."""
     try:
-        found = msgspec.convert(json.loads((out / FOLDER / RECORD).read_bytes()), Recipe)
+        recipe = msgspec.convert(json.loads((out / FOLDER / RECORD).read_bytes()), Recipe)
     except (OSError, ValueError, msgspec.ValidationError):
         raise errors.InputError(
             f"{out} keeps no recipe. Runs, races, suites and ablations keep one with --out, from "
             "release 0.3 on. Its report says how it was run."
         ) from None
-    if found.format_version > FORMAT_VERSION:
+    if recipe.format_version > FORMAT_VERSION:
         raise errors.InputError(f"{out} is from a newer jaxbench. Upgrade to repeat it.")
-    return found
+    return recipe
 
 
 def adopt(out: Path, first: Path, files: Mapping[str, str]) -> None:

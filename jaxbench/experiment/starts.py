@@ -18,24 +18,27 @@ Starts: TypeAlias = Mapping[str, Found]
 
 
 def _opened(source: Earlier) -> Report:
-    found = load(Path(source)) if isinstance(source, str | os.PathLike) else source
-    if not isinstance(found, Report):
+    report = load(Path(source)) if isinstance(source, str | os.PathLike) else source
+    if not isinstance(report, Report):
         raise InputError(
             f"start_from needs the folder or the report of a run, race or suite, not a "
-            f"{type(found).__name__}."
+            f"{type(report).__name__}."
         )
-    return found
+    return report
 
 
 def _found(arm: ArmRecord) -> Found:
     """Only `best_cfg` and the walls are read, since no tested seed had a part in them."""
     config = {name: plain_value(name, value) for name, value in (arm.best_cfg or {}).items()}
-    walls = {name: Walls(*one.walls, one.searched, one.idle) for name, one in arm.ranges.items()}
+    walls = {
+        name: Walls(*axis.walls, axis.searched, axis.idle) for name, axis in arm.ranges.items()
+    }
     return Found(config, walls)
 
 
 def _by_name(report: Report, names: Collection[str]) -> Starts:
-    if isinstance(document := document_of(report), Suite):
+    document = document_of(report)
+    if isinstance(document, Suite):
         raise InputError("start_from was given a whole suite. Give one folder from its `cells`.")
     if document.training is None:
         raise InputError(
@@ -59,9 +62,11 @@ def of_arms(source: Earlier, names: Collection[str]) -> Starts:
 def of_cells(source: Earlier, names: Collection[str], places: Sequence[Place]) -> list[Starts]:
     """The starts for each cell of a suite. Of an earlier suite, each takes the most alike cell."""
     report = None if source is None else _opened(source)
-    if not (report and isinstance(suite := document_of(report), Suite)):
+    suite = document_of(report) if report else None
+    if not (report and isinstance(suite, Suite)):
         return [of_arms(report, names)] * len(places)
-    if not (cells := report.cells):
+    cells = report.cells
+    if not cells:
         raise InputError("start_from was given a suite without its `cells`. Give the whole folder.")
 
     def most_alike(place: Place) -> int:

@@ -1,4 +1,4 @@
-"""What surrounds training: the output folder and its lock and the progress display."""
+"""What surrounds training: the output folder, its lock and the progress display."""
 
 import contextlib
 import os
@@ -21,16 +21,13 @@ def claimed(
 
     It refuses a folder in which one of the `names` that the command writes is someone else's.
     """
-    claims = out is not None and task.can.is_primary()
-    if claims:
-        task.can.require_folder(Path(out or ""))
-    lock = folders.claim(Path(out or ""), names) if claims else contextlib.nullcontext()
-    with (
-        lock,
-        watched(
-            Path(out or "") if claims else None, watch if task.can.is_primary() else None, at_once
-        ) as listener,
-    ):
+    is_primary = task.can.is_primary()
+    folder = Path(out) if out is not None and is_primary else None
+    lock: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+    if folder is not None:
+        task.can.require_folder(folder)
+        lock = folders.claim(folder, names)
+    with lock, watched(folder, watch if is_primary else None, at_once) as listener:
         yield listener
 
 

@@ -25,7 +25,11 @@ class Parts(NamedTuple):
     def variants(self) -> list[frozenset[str]]:
         """What each arm lacks. The first lacks nothing."""
         sizes = range(1 + len(self.parts) if self.factorial else 2)
-        return [frozenset(own) for n in sizes for own in itertools.combinations(self.parts, n)]
+        return [
+            frozenset(parts_off)
+            for size in sizes
+            for parts_off in itertools.combinations(self.parts, size)
+        ]
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -66,16 +70,16 @@ class Ablation:
 
     def _findings(self, part: str) -> list[Finding]:
         """What the audit finds in each two variants that differ in this part alone."""
-        found = []
+        findings = []
         for off in self._arms:
-            if part not in off and off | {part} in self._arms:
-                pair = self._variants(off | {part}, off)
-                found += [
-                    dataclasses.replace(one, arm=pair.arms[one.arm or "baseline"].name)
-                    for one in audit.examine(pair)[0]
-                    if one.arm or one.severity == "blocking" or not self.design.factorial
-                ]
-        return audit.blocking_first(found)
+            if part in off or off | {part} not in self._arms:
+                continue
+            pair = self._variants(off | {part}, off)
+            for finding in audit.examine(pair).findings:
+                if finding.arm or finding.severity == "blocking" or not self.design.factorial:
+                    name = pair.arms[finding.arm or "baseline"].name
+                    findings.append(dataclasses.replace(finding, arm=name))
+        return audit.blocking_first(findings)
 
     def _gain(self, part: str) -> Evidence:
         if not self.design.factorial:
@@ -92,11 +96,16 @@ class Ablation:
         )
 
     @staticmethod
-    def _decided(family: Sequence[Evidence], findings: Sequence[list[Finding]]) -> list[Decision]:
-        return [
-            Decision(evidence, found, (), own.comparison.p_value if own.comparison else None)
-            for own, evidence, found in zip(family, corrected(family), findings, strict=True)
-        ]
+    def _decided(
+        family: Sequence[Evidence], findings_by_test: Sequence[list[Finding]]
+    ) -> list[Decision]:
+        decisions = []
+        for alone, evidence, findings in zip(
+            family, corrected(family), findings_by_test, strict=True
+        ):
+            uncorrected = alone.comparison.p_value if alone.comparison else None
+            decisions.append(Decision(evidence, findings, (), uncorrected))
+        return decisions
 
     @functools.cached_property
     def parts(self) -> list[Decision]:
@@ -125,10 +134,11 @@ class Ablation:
     @property
     def decided(self) -> bool:
         """Whether no part needs more seeds."""
-        return not any(one.needs_seeds for one in self.parts)
+        return not any(part.needs_seeds for part in self.parts)
 
     def look(self) -> Look:
         """What the seeds so far say of the parts."""
-        least = min(t.p_value for one in self.parts if (t := one.evidence.comparison))
+        tests = [part.evidence.comparison for part in self.parts]
+        least = min(test.p_value for test in tests if test)
         spent = self.study.settings.alpha * self.study.evidence[0].share
-        return Look(self.seeds, spent, least, [one.practical for one in self.parts])
+        return Look(self.seeds, spent, least, [part.practical for part in self.parts])

@@ -56,7 +56,7 @@ def require_known(codes: Iterable[str]) -> None:
 
 
 def _weighed(finding: Finding, accepted: Collection[str]) -> Finding:
-    """A blocking finding says how to go on, and only warns once the user has done so."""
+    """A blocking finding names the flag that accepts it. Once accepted, it is only a warning."""
     way_on = f" If you know better, pass --accept {finding.code}."
     message = finding.message.removesuffix(way_on)
     if finding.severity != "blocking":

@@ -66,7 +66,13 @@ class Decision(NamedTuple):
         if test is None or outcome == verdict.NOT_JUDGED:
             return 1
         narrowly = outcome in ("helps", "harms") and test.p_value > test.alpha / 5
-        doubts = 4 * (outcome == "inconclusive") + narrowly + 2 * (not self.evidence.retuned)
+        doubts = 0
+        if outcome == "inconclusive":
+            doubts += 4
+        if narrowly:
+            doubts += 1
+        if not self.evidence.retuned:
+            doubts += 2
         return max(2, 10 - doubts - len(self.findings))
 
 
@@ -76,10 +82,10 @@ def decide(family: Sequence[Evidence], waived: Collection[str] = ()) -> list[Dec
     Findings whose code is `waived` are left out.
     """
     decisions = []
-    for own, evidence in zip(family, corrected(family), strict=True):
+    for alone, evidence in zip(family, corrected(family), strict=True):
         findings, not_checked = audit.examine(evidence)
         findings = [finding for finding in findings if finding.code not in waived]
-        uncorrected = own.comparison.p_value if own.comparison else None
+        uncorrected = alone.comparison.p_value if alone.comparison else None
         decisions.append(Decision(evidence, findings, not_checked, uncorrected))
     return decisions
 

@@ -207,7 +207,12 @@ class Evidence:
         top = max(
             filter(math.isfinite, [*scores, *self.baseline.scores, *self.idea.scores]), default=0
         )
-        ceiling = 1 if top <= 1 else 100 if top <= 100 else math.inf
+        if top <= 1:
+            ceiling = 1.0
+        elif top <= 100:
+            ceiling = 100.0
+        else:
+            ceiling = math.inf
         return np.minimum(abs(scores), ceiling - scores if self.higher_is_better else math.inf)
 
     @property
@@ -227,7 +232,8 @@ class Evidence:
     @property
     def level(self) -> float:
         """The level that one test must reach, after the rivals and the looks have had theirs."""
-        return self.alpha * (1 + self.target) * self.share / self.rivals
+        alpha = 2 * self.alpha if self.target else self.alpha  # A target's test is one-sided.
+        return alpha * self.share / self.rivals
 
     @property
     def lost(self) -> list[int]:
@@ -280,7 +286,7 @@ def with_test(evidence: Evidence, alpha: float, paired: bool = True) -> Evidence
     elif evidence.relative:
         size = np.nan_to_num((abs(a) + abs(b)) / 2)
         a, b = (scores / np.where(size > 0, size, 1) for scores in (a, b))
-    share = evidence.share * (1 + evidence.target)
+    share = 2 * evidence.share if evidence.target else evidence.share
     parts = evidence.block_differences
     luck = evidence.row_luck if parts is None else rows.luck_of(parts)
     higher = evidence.higher_is_better
@@ -300,6 +306,8 @@ def corrected(family: Sequence[Evidence]) -> list[Evidence]:
         return list(family)
     adjusted = stats.holm([test.p_value for test in tests])
     return [
-        dataclasses.replace(e, comparison=dataclasses.replace(test, p_value=p), rivals=len(family))
-        for e, test, p in zip(family, tests, adjusted, strict=True)
+        dataclasses.replace(
+            evidence, comparison=dataclasses.replace(test, p_value=p_value), rivals=len(family)
+        )
+        for evidence, test, p_value in zip(family, tests, adjusted, strict=True)
     ]

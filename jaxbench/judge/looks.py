@@ -49,9 +49,10 @@ def until_decided(batches: Iterable[G], hopeless: Callable[[G], bool] = lambda _
     that costs no alpha. The result's `looks` hold every look that was taken.
     """
     looks = {}
-    for now in batches:
-        if now.at_planned_look:
-            looks[now.seeds] = now.look()
-        if (now.at_planned_look and now.decided) or hopeless(now):
+    for experiment in batches:
+        if experiment.at_planned_look:
+            looks[experiment.seeds] = experiment.look()
+        if (experiment.at_planned_look and experiment.decided) or hopeless(experiment):
             break
-    return dataclasses.replace(now, looks=[*(looks | {now.seeds: now.look()}).values()])
+    looks[experiment.seeds] = experiment.look()
+    return dataclasses.replace(experiment, looks=list(looks.values()))

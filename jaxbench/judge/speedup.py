@@ -111,16 +111,13 @@ def _of_line(line: Sequence[Cell], last: Evidence) -> Speedup | None:
         (min(low, most) if low >= least else None, max(high, least) if high <= most else None),
     )
     flops = costs[-1].flops_per_step if costs[-1] else 0
-    return Speedup(
-        factor.estimate,
-        factor.ci,
-        "at least"
-        if estimate > most * 1.0001
-        else "at most"
-        if estimate < least / 1.0001
-        else None,
-        factor.times(base.flops_per_step / flops) if flops and base.flops_per_step else None,
-    )
+    bound: Literal["at least", "at most"] | None = None
+    if estimate > most * 1.0001:
+        bound = "at least"
+    elif estimate < least / 1.0001:
+        bound = "at most"
+    in_flops = factor.times(base.flops_per_step / flops) if flops and base.flops_per_step else None
+    return Speedup(factor.estimate, factor.ci, bound, in_flops)
 
 
 def by_line(cells: Sequence[Cell]) -> Iterator[tuple[Place, Speedup]]:
@@ -129,10 +126,14 @@ def by_line(cells: Sequence[Cell]) -> Iterator[tuple[Place, Speedup]]:
     for cell in sorted(cells, key=lambda cell: cell.place.epochs or 0):
         scores = [*cell.evidence.baseline.scores, *cell.evidence.idea.scores]
         line = lines.setdefault(by_length(cell.place)[1], [])
-        line += [cell] if not cell.blocked and np.isfinite(scores).all() else []
+        if not cell.blocked and np.isfinite(scores).all():
+            line.append(cell)
     for line in lines.values():
-        if (target := _last_useful(line)) and (found := _of_line(line, target.evidence)):
-            yield target.place, found
+        target = _last_useful(line)
+        if target is None:
+            continue
+        if speedup := _of_line(line, target.evidence):
+            yield target.place, speedup
 
 
 def _geometric(values: Sequence[float | None]) -> float | None:

@@ -33,7 +33,7 @@ class Place(NamedTuple):
     epochs: int | None = None
 
     def sizes(self, width: str, epochs: str) -> list[str]:
-        """Those that are known, in these formats."""
+        """The width and the epochs, where they are known, in these two formats."""
         return [form.format(n) for form, n in ((width, self.width), (epochs, self.epochs)) if n]
 
     def __str__(self) -> str:
@@ -94,9 +94,9 @@ def gains(evidence: Evidence) -> np.ndarray:
     scores = np.array([evidence.baseline.scores, evidence.idea.scores], float)
     failed = ~np.isfinite(scores)
     gap = evidence.sign * np.subtract(*np.where(failed, 0, scores)) / _scale(evidence)
-    each = np.where(failed.any(axis=0), _DIVERGED * np.subtract(*failed.astype(float)), gap)
-    each[evidence.lost] = 0
-    return each
+    seed_gains = np.where(failed.any(axis=0), _DIVERGED * np.subtract(*failed.astype(float)), gap)
+    seed_gains[evidence.lost] = 0
+    return seed_gains
 
 
 def row_luck(cells: Sequence[Evidence], shares: Sequence[float] | np.ndarray) -> RowLuck | None:
@@ -109,31 +109,34 @@ def row_luck(cells: Sequence[Evidence], shares: Sequence[float] | np.ndarray) ->
     errors = []
     for evidence, share in zip(cells, shares, strict=True):
         unit = evidence.sign * share / _scale(evidence)
-        if (blocks := evidence.block_differences) is not None:
+        blocks = evidence.block_differences
+        if blocks is not None:
             parts.append(unit * np.nan_to_num(blocks))
         elif evidence.row_luck:
             errors.append(evidence.row_luck._replace(error=abs(unit) * evidence.row_luck.error))
     if errors:
-        return RowLuck(sum(one.error for one in errors), min(one.blocks for one in errors))
+        return RowLuck(sum(luck.error for luck in errors), min(luck.blocks for luck in errors))
     return rows.luck_of(np.sum(parts, axis=0)) if parts else None
 
 
-def weights(each: np.ndarray, least: float) -> np.ndarray:
+def weights(cell_gains: np.ndarray, least: float) -> np.ndarray:
     """Equal shares, less for a cell that is noisier than the median one and would drown it.
 
     Noise is the spread of the gains' sizes. Their signs play no part, so the test stays exact.
     """
-    noise = np.std(abs(each), axis=1)
+    noise = np.std(abs(cell_gains), axis=1)
     shares = 1 / np.maximum(noise, max(np.quantile(noise, 0.5, method="lower"), least, 1e-12))
     return np.asarray(shares / shares.sum())
 
 
 def flip_test(
-    each: np.ndarray, evidence: Evidence, luck: RowLuck | None, looks: bool = True
+    seed_gains: np.ndarray, evidence: Evidence, luck: RowLuck | None, looks: bool = True
 ) -> stats.Comparison:
     """The sign-flip test on one gain for each seed, at the level of `evidence`."""
     share = evidence.share if looks else 1.0
-    return compare_scores([0.0] * len(each), each.tolist(), True, evidence.alpha, True, share, luck)
+    return compare_scores(
+        [0.0] * len(seed_gains), seed_gains.tolist(), True, evidence.alpha, True, share, luck
+    )
 
 
 def cell_test(evidence: Evidence, looks: bool = True) -> stats.Comparison:
@@ -142,14 +145,18 @@ def cell_test(evidence: Evidence, looks: bool = True) -> stats.Comparison:
 
 
 def _side(test: stats.Comparison) -> str:
-    return "inconclusive" if not test.significant else "helps" if test.estimate > 0 else "harms"
+    if not test.significant:
+        return "inconclusive"
+    return "helps" if test.estimate > 0 else "harms"
 
 
-def _corrected(cells: Sequence[Cell], each: np.ndarray) -> Iterator[Decision]:
+def _corrected(cells: Sequence[Cell], cell_gains: np.ndarray) -> Iterator[Decision]:
     tests = [cell.evidence.comparison for cell in cells]
     share = cells[0].evidence.share
-    own = np.array([test.p_value if test else 1.0 for test in tests])
-    corrected = np.maximum(own, np.minimum(1, step_down(each, own * share) / share))
+    uncorrected = np.array([test.p_value if test else 1.0 for test in tests])
+    corrected = np.maximum(
+        uncorrected, np.minimum(1, step_down(cell_gains, uncorrected * share) / share)
+    )
     for cell, test, p in zip(cells, tests, corrected.tolist(), strict=True):
         adjusted = test and dataclasses.replace(test, p_value=p)
         yield Decision(dataclasses.replace(cell.evidence, comparison=adjusted), cell.findings)
@@ -159,43 +166,45 @@ def _gathered(cells: Sequence[Cell]) -> Iterator[Finding]:
     """Each kind of finding once, with the cells that have it. One cell's own report says more."""
     kinds: dict[tuple[str, str, str | None], list[tuple[Place, Finding]]] = {}
     for cell in cells:
-        for one in cell.findings:
-            kinds.setdefault((one.severity, one.code, one.arm), []).append((cell.place, one))
-    for _, found in sorted(kinds.items(), key=lambda item: item[0][0]):
-        (place, first), others = found[0], [f"[{place}]" for place, _ in found[1:]]
+        for finding in cell.findings:
+            kind = (finding.severity, finding.code, finding.arm)
+            kinds.setdefault(kind, []).append((cell.place, finding))
+    for kind in sorted(kinds, key=lambda kind: kind[0]):  # "blocking" sorts before "warning".
+        (place, first), *repeats = kinds[kind]
+        others = [f"[{other}]" for other, _ in repeats]
         most = len(others) if first.severity == "blocking" else 4
-        also = f" Also in {listing(others, most)}." * bool(others)
+        also = f" Also in {listing(others, most)}." if others else ""
         yield dataclasses.replace(first, message=f"[{place}] {first.message}{also}")
 
 
 def judge(cells: Sequence[Cell], stated_luck: RowLuck | None = None) -> Pooled:
     """The verdict on these cells. A stored report states the luck of its rows."""
     first = cells[0].evidence
-    each = np.array([gains(cell.evidence) for cell in cells])
-    decisions = list(_corrected(cells, each))
+    cell_gains = np.array([gains(cell.evidence) for cell in cells])
+    decisions = list(_corrected(cells, cell_gains))
     findings = list(_gathered(cells))
     sound = np.array([not cell.blocked for cell in cells])
     shares = np.zeros(len(cells))
     if not sound.any():
-        return Pooled(cells, decisions, each, shares, None, verdict.NOT_JUDGED, (), findings)
-    shares[sound] = weights(each[sound], first.margin)
+        return Pooled(cells, decisions, cell_gains, shares, None, verdict.NOT_JUDGED, (), findings)
+    shares[sound] = weights(cell_gains[sound], first.margin)
 
     def pooled_test(shares: np.ndarray) -> stats.Comparison:
         luck = stated_luck or row_luck([cell.evidence for cell in cells], shares)
-        return flip_test(shares @ each, first, luck)
+        return flip_test(shares @ cell_gains, first, luck)
 
     test = pooled_test(shares)
     outcome = _side(test)
-    own = {decision.practical for decision in decisions}
+    verdicts = {decision.practical for decision in decisions}
 
     def warn(code: str, message: str) -> None:
         findings.append(Finding(code, "warning", None, message))
 
-    if {"helps", "harms"} <= own:
+    if {"helps", "harms"} <= verdicts:
         outcome = MIXED
-    elif own <= {"negligible", verdict.NOT_JUDGED}:
+    elif verdicts <= {"negligible", verdict.NOT_JUDGED}:
         outcome = "negligible"
-    elif test.significant and _side(pooled_test(weights(each, first.margin))) != outcome:
+    elif test.significant and _side(pooled_test(weights(cell_gains, first.margin))) != outcome:
         # Some rules block only the arm that is behind, so leaving those cells out would take sides.
         warn(
             "blocked_cells", "The verdict would depend on leaving out the blocked cells. Mend them."
@@ -215,10 +224,13 @@ def judge(cells: Sequence[Cell], stated_luck: RowLuck | None = None) -> Pooled:
             f"Taken alone, the idea {opposite} in {listing(f'[{place}]' for place in dissent)}. "
             "More seeds may show that the result is mixed.",
         )
-    if each.shape[1] < fewest_pairs(test.alpha * first.share):
+    if cell_gains.shape[1] < fewest_pairs(test.alpha * first.share):
         findings = [finding for finding in findings if finding.code != "underpowered"]
-        warn("underpowered", f"{each.shape[1]} seeds cannot reach p <= {test.alpha:g}. Use more.")
-    return Pooled(cells, decisions, each, shares, test, outcome, dissent, findings)
+        warn(
+            "underpowered",
+            f"{cell_gains.shape[1]} seeds cannot reach p <= {test.alpha:g}. Use more.",
+        )
+    return Pooled(cells, decisions, cell_gains, shares, test, outcome, dissent, findings)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from jaxbench import stats
-from jaxbench.judge.evidence import Evidence
+from jaxbench.judge.evidence import ArmEvidence, Evidence
 from jaxbench.spec.runs import badness
 
 BETTER = "idea better (significant)"
@@ -22,13 +22,16 @@ def leader(evidence: Evidence) -> str | None:
     test = evidence.comparison
     if test and (test.ci[0] > 0 or test.ci[1] < 0):
         return "idea" if evidence.sign * test.ci[0] < 0 else "baseline"
-    baseline, idea = (
-        badness(
-            arm.scores or [math.nan if arm.mean is None else arm.mean], evidence.higher_is_better
-        )
-        for arm in evidence.arms.values()
-    )
-    return None if baseline == idea else "idea" if idea < baseline else "baseline"
+
+    def arm_badness(arm: ArmEvidence) -> tuple[int, float]:
+        scores = arm.scores or [math.nan if arm.mean is None else arm.mean]
+        return badness(scores, evidence.higher_is_better)
+
+    baseline = arm_badness(evidence.baseline)
+    idea = arm_badness(evidence.idea)
+    if baseline == idea:
+        return None
+    return "idea" if idea < baseline else "baseline"
 
 
 def statistical(evidence: Evidence) -> str:

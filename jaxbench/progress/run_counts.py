@@ -34,7 +34,8 @@ class Tally:
                 self._progress += more
             case events.RunsEnded(jobs=jobs, resumed=resumed):
                 self.done += len(jobs)
-                self._resumed += len(jobs) * resumed
+                if resumed:
+                    self._resumed += len(jobs)
 
     @property
     def seconds(self) -> float:
@@ -53,6 +54,8 @@ class Tally:
 
 def described(stage: str, done: int, least: int, most: int, seconds_left: float | None) -> str:
     """Such as "tuning: 40 of 410 to 560 runs, about 0:04:10 left"."""
-    planned = f" of {least:,}" * bool(most) + f" to {most:,}" * (most > least)
+    planned = f" of {least:,}" if most else ""
+    if most > least:
+        planned += f" to {most:,}"
     left = "" if seconds_left is None else f", about {duration(seconds_left)} left"
     return f"{stage}: {done:,}{planned} runs{left}" if done or most else stage

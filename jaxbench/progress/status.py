@@ -5,6 +5,7 @@ Reading it takes no lock, so it cannot disturb the work. It never holds a test s
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import os
 import socket
@@ -97,18 +98,21 @@ class Log:
 
     def tick(self) -> None:
         """Say how far the work has got."""
-        own = self._tally
+        tally = self._tally
         self.write(
-            Progress(time.time(), own.stage, own.done, own.least, own.most, own.seconds_left)
+            Progress(
+                time.time(), tally.stage, tally.done, tally.least, tally.most, tally.seconds_left
+            )
         )
 
-    def run(self, **run: Any) -> None:
+    def run(self, **run: object) -> None:
         """Note a run, which is written with its event."""
-        self._waiting.append(Run(**serial.finite({k: run[k] for k in Run.__struct_fields__})))
+        fields: serial.Json = {name: run[name] for name in Run.__struct_fields__}
+        self._waiting.append(Run(**serial.finite(fields)))
 
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.Planned):
-            self.write(*(Direction(*own) for own in event.higher_is_better.items()))
+            self.write(*itertools.starmap(Direction, event.higher_is_better.items()))
         if isinstance(event, events.Planned | events.StageStarted | events.RunsEnded):
             self.tick()
 
@@ -142,7 +146,7 @@ class ArmStatus:
     runs: int
     failed: int
     best_validation: float | None
-    best_knobs: Mapping[str, Any]
+    best_knobs: Mapping[str, object]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,27 +172,26 @@ class Status:
     arms: Sequence[ArmStatus]
     headline: str | None
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> serial.Json:
         """The same, in plain JSON types."""
         return dict(serial.strict(self))
 
     def __str__(self) -> str:
-        far = tallies.described(self.stage, self.runs_done, *self.runs_planned, self.seconds_left)
-        lines = [f"{self.state.capitalize()}, {far}."]
+        progress = tallies.described(
+            self.stage, self.runs_done, *self.runs_planned, self.seconds_left
+        )
+        lines = [f"{self.state.capitalize()}, {progress}."]
         if self.state == "finished":
             lines = [f"Finished, after {self.runs_done:,} runs.", self.headline or ""]
         elif self.state != "running":
             lines.append("The same command carries on.")
         for arm in self.arms:
-            best = (
-                f", best validation {arm.best_validation:.4g} at {describe(arm.best_knobs)}"
-                if arm.best_validation is not None
-                else ""
-            )
-            failed = f" ({arm.failed} diverged or failed)" * bool(arm.failed)
-            lines.append(
-                f"  {arm.name} on {arm.track}: {arm.runs} runs{failed}{best}".removesuffix(" at ")
-            )
+            line = f"  {arm.name} on {arm.track}: {arm.runs} runs"
+            if arm.failed:
+                line += f" ({arm.failed} diverged or failed)"
+            if arm.best_validation is not None:
+                line += f", best validation {arm.best_validation:.4g} at {describe(arm.best_knobs)}"
+            lines.append(line.removesuffix(" at "))
         return "\n".join(map(printable, filter(None, lines)))
 
 
@@ -212,15 +215,21 @@ def _lines(file: Path) -> Iterator[Line]:
 
 def _arms(lines: Sequence[Line]) -> Iterator[ArmStatus]:
     signs = {
-        one.track: -1 if one.higher_is_better else 1 for one in lines if isinstance(one, Direction)
+        line.track: -1 if line.higher_is_better else 1
+        for line in lines
+        if isinstance(line, Direction)
     }
     by_arm: dict[tuple[str, str], list[Run]] = {}
-    for run in (one for one in lines if isinstance(one, Run)):
+    for run in (line for line in lines if isinstance(line, Run)):
         by_arm.setdefault((run.track, run.arm), []).append(run)
     for (track, name), runs in sorted(by_arm.items()):
-        sound = [(run.validation, run.knobs) for run in runs if run.validation is not None]
-        best = min(sound, key=lambda own: signs.get(track, 1) * own[0]) if sound else (None, {})
-        yield ArmStatus(track, name, len(runs), len(runs) - len(sound), *best)
+        finished = [(run.validation, run.knobs) for run in runs if run.validation is not None]
+        best = (
+            min(finished, key=lambda scored: signs.get(track, 1) * scored[0])
+            if finished
+            else (None, {})
+        )
+        yield ArmStatus(track, name, len(runs), len(runs) - len(finished), *best)
 
 
 def status(folder: str | os.PathLike[str]) -> Status:
@@ -235,7 +244,8 @@ def status(folder: str | os.PathLike[str]) -> Status:
     headline = None
     with contextlib.suppress(InputError):
         headline = report.read(folder / report.FILES[0], lambda stored: str(stored["headline"]))
-    if not (lines and isinstance(start := lines[0], Started)):
+    start = lines[0] if lines else None
+    if not isinstance(start, Started):
         if headline is None:
             raise InputError(
                 f"{folder} holds no log of work. Give the folder that --out named, or for a "
@@ -244,10 +254,13 @@ def status(folder: str | os.PathLike[str]) -> Status:
         return Status("finished", "done", 0, (0, 0), None, [], headline)
     if start.format_version > FORMAT_VERSION:
         raise InputError(f"{folder / LOG} is from a newer jaxbench. Upgrade to read it.")
-    ticks = [Progress(start.time, "starting", 0, 0, 0, None)]
-    last = [*ticks, *(one for one in lines if isinstance(one, Progress))][-1]
-    state = "running" if _is_alive(start, last.time) else "killed"
-    state = lines[-1].state if isinstance(lines[-1], Ended) else state
+    ticks = [line for line in lines if isinstance(line, Progress)]
+    last = ticks[-1] if ticks else Progress(start.time, "starting", 0, 0, 0, None)
+    state: str
+    if isinstance(lines[-1], Ended):
+        state = lines[-1].state
+    else:
+        state = "running" if _is_alive(start, last.time) else "killed"
     is_over = state == "finished"
     return Status(
         state,

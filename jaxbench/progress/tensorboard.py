@@ -70,7 +70,7 @@ class Writer:
         parts = (
             f"{track}, {steps[-1]} steps",
             arm,
-            f"{'tuning_' * tuning}seed_{seed}",
+            f"tuning_seed_{seed}" if tuning else f"seed_{seed}",
             describe(knobs),
         )
         self._write(self._folder.joinpath("trials", *map(_folder_name, parts)), steps, curve)

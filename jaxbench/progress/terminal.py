@@ -22,20 +22,20 @@ def _print_notices(event: events.Event) -> None:
 
 
 def _lines(tally: Tally, at_once: bool) -> Display:
-    said = ""
+    last_stage = ""
     quiet = 0 if at_once else _QUIET_SECONDS
 
     def say() -> None:
-        nonlocal said
-        said = tally.stage
-        line = described(said, tally.done, tally.least, tally.most, tally.seconds_left)
+        nonlocal last_stage
+        last_stage = tally.stage
+        line = described(last_stage, tally.done, tally.least, tally.most, tally.seconds_left)
         print(line, file=sys.stderr, flush=True)
 
     def show(event: events.Event) -> None:
         _print_notices(event)
         if (
             isinstance(event, events.StageStarted)
-            and event.stage != said
+            and event.stage != last_stage
             and tally.seconds >= quiet
         ):
             say()
@@ -45,7 +45,7 @@ def _lines(tally: Tally, at_once: bool) -> Display:
 
 @contextlib.contextmanager
 def display(tally: Tally, at_once: bool) -> Iterator[Display]:
-    """A bar is erased when the work ends."""
+    """A progress bar on a terminal, which is erased when the work ends, and otherwise lines."""
     if not sys.stderr.isatty():
         yield _lines(tally, at_once)
         return

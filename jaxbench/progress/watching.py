@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from jaxbench.progress.run_counts import Tally
 from jaxbench.spec import events
 from jaxbench.spec.errors import InputError, summary
 from jaxbench.spec.runs import AnyArm
+from jaxbench.spec.space import Config
+
+T = TypeVar("T")
 
 _TICK_SECONDS = 30.0
 
@@ -35,7 +38,7 @@ class FinishedRun(NamedTuple):
     """
 
     arm: str
-    knobs: Mapping[str, Any]
+    knobs: Config
     seed: int
     curve: np.ndarray
     steps: tuple[int, ...]
@@ -60,24 +63,24 @@ class Watch(NamedTuple):
     tensorboard: str | os.PathLike[str] | None = None
 
 
-def _each(event: events.RunsEnded, names: Mapping[AnyArm, str]) -> Iterator[FinishedRun]:
+def _finished_runs(event: events.RunsEnded, names: Mapping[AnyArm, str]) -> Iterator[FinishedRun]:
     track, jobs, runs, steps, resumed = event
     name = names.get(jobs.arm, "arm")
     steps = tuple(steps or range(1, 1 + runs.curves.shape[1]))
-    each = zip(
+    by_run = zip(
         jobs.seeds.numbers.tolist(), runs.curves.copy(), runs.validation.tolist(), strict=True
     )
-    for k, (seed, curve, score) in enumerate(each):
+    for k, (seed, curve, score) in enumerate(by_run):
         yield FinishedRun(
             name, jobs.configs[k], seed, curve, steps, score, jobs.seeds.tuning, track, resumed
         )
 
 
-def _guarded(listener: Callable[[Any], object], name: str) -> Callable[[Any], None]:
+def _guarded(listener: Callable[[T], object], name: str) -> Callable[[T], None]:
     """A listener that fails is dropped with a warning, so that the training is not lost."""
     failed = False
 
-    def listen(event: Any) -> None:
+    def listen(event: T) -> None:
         nonlocal failed
         try:
             if not failed:
@@ -95,7 +98,9 @@ def _guarded(listener: Callable[[Any], object], name: str) -> Callable[[Any], No
 def watched(
     out: Path | None = None, watch: Watch | None = None, at_once: bool = False
 ) -> Iterator[events.Listener]:
-    """One listener for them all. They get one event at a time, and a tick while nothing happens.
+    """One listener that passes each event on to all the others, one event at a time.
+
+    They also get a tick now and then while nothing happens.
 
     Away from a terminal, quick work prints no progress unless it is wanted `at_once`.
     """
@@ -123,14 +128,14 @@ def watched(
 
         def listen(event: events.Event) -> None:
             with lock:
-                names.update(event.names if isinstance(event, events.Planned) else {})
-                for run in (
-                    _each(event, names) if of_runs and isinstance(event, events.RunsEnded) else ()
-                ):
-                    for listener in of_runs:
-                        listener(run)
-                for own in listeners:
-                    own(event)
+                if isinstance(event, events.Planned):
+                    names.update(event.names)
+                if of_runs and isinstance(event, events.RunsEnded):
+                    for run in _finished_runs(event, names):
+                        for run_listener in of_runs:
+                            run_listener(run)
+                for listener in listeners:
+                    listener(event)
 
         def keep_ticking() -> None:
             while not stop.wait(_TICK_SECONDS):

@@ -43,21 +43,27 @@ def of(done: Ablation, call: str, seconds: float) -> d.Document:
     scores = np.array([arm.confirmed.chosen.test for arm in study.arms])
     finite = scores[0][np.isfinite(scores[0])]
     scale = float(whole.left_to_gain(finite).mean()) if len(finite) else 1.0
-    parts = [_part(*own, scale or 1, 1) for own in zip(design.parts, done.parts, strict=True)]
-    pairs = zip(map(" × ".join, design.pairs), done.interactions, strict=True)
-    findings = audit.blocking_first(finding for one in done.parts for finding in one.findings)
+    parts = [
+        _part(name, decision, scale or 1, 1)
+        for name, decision in zip(design.parts, done.parts, strict=True)
+    ]
+    interactions = [
+        _part(" × ".join(pair), decision, scale or 1, 2)
+        for pair, decision in zip(design.pairs, done.interactions, strict=True)
+    ]
+    findings = audit.blocking_first(finding for part in done.parts for finding in part.findings)
     basis = dataclasses.replace(
         records.basis(study.decisions, study.setup.metric), findings=findings
     )
     named = {
         phrase: [
-            f"{p.name} ({prose.percent(p.gain.estimate)})"
-            for p in parts
-            if p.practical_verdict == k
+            f"{part.name} ({prose.percent(part.gain.estimate)})"
+            for part in parts
+            if part.practical_verdict == outcome
         ]
-        for k, phrase in _PHRASES.items()
+        for outcome, phrase in _PHRASES.items()
     }
-    headline = " ".join(f"{phrase}: {listing(own)}." for phrase, own in named.items() if own)
+    headline = " ".join(f"{phrase}: {listing(names)}." for phrase, names in named.items() if names)
     if not any(arm.varied for arm in study.arms):
         headline += f" That is for each variant{prose.AS_WRITTEN}."
     headline += prose.assumption(findings, basis.higher_is_better)
@@ -67,16 +73,15 @@ def of(done: Ablation, call: str, seconds: float) -> d.Document:
         f"whole arm has left to gain. Each of {len(study.arms)} variants was tuned afresh, on "
         f"{study.seeds} paired seeds. Holm's correction applies to the p-values, not the intervals."
     )
-    method += " An interaction is what one part gains with the other on, less with it off." * bool(
-        design.pairs
-    )
+    if design.pairs:
+        method += " An interaction is what one part gains with the other on, less with it off."
     method += training.advice(study.looks, study.settings)
     limits = training.limitations(study)
     if design.parts[1:] and not design.factorial:
         limits.insert(
             0, "Two parts that do the same job may both seem idle. --factorial shows that."
         )
-    worked = any(one.worked for one in done.parts)
+    worked = any(part.worked for part in done.parts)
     front = d.Front(
         "ablation",
         study.arms[0].name,
@@ -91,6 +96,6 @@ def of(done: Ablation, call: str, seconds: float) -> d.Document:
         basis,
         records.arms(study.decisions),
         parts=parts,
-        interactions=[_part(*own, scale or 1, 2) for own in pairs],
+        interactions=interactions,
     )
     return training.with_training(document, study, seconds)

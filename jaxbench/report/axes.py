@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from jaxbench.report.document import Basis
 from jaxbench.spec.errors import printable
@@ -46,7 +48,7 @@ def plain(text: str, most: int = 26) -> str:
     return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
 
 
-def floats(values: Any) -> np.ndarray:
+def floats(values: object) -> np.ndarray:
     """JSON numbers as an array, with NaN for null."""
     return np.array(values, dtype=np.float64)
 
@@ -62,16 +64,22 @@ def canvas(x: str, y: str = "", height: float = 3.1) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
+def legend(axes: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
     """A legend above the plot, where it hides no data."""
     if entries:
         handles, names = zip(*entries, strict=True)
         labels = [plain(name, 50) for name in names]
         longest = max(map(len, labels))
-        columns = 3 if longest < 14 else 2 if longest < 24 else 1
+        if longest < 14:
+            columns = 3
+        elif longest < 24:
+            columns = 2
+        else:
+            columns = 1
         place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns}
         axes.legend(handles, labels, frameon=False, fontsize=9, borderaxespad=0.4, **place)
-        if isinstance(figure := axes.figure, Figure):  # A tall legend must not crush the plot.
+        figure = axes.figure
+        if isinstance(figure, Figure):  # A tall legend must not crush the plot.
             figure.set_figheight(figure.get_figheight() + 0.19 * max(0, len(labels) // columns - 3))
 
 
@@ -110,7 +118,10 @@ def forest(rows: Sequence[Tree]) -> Figure:
         span = np.nan_to_num(low, nan=left), np.nan_to_num(high, nan=right)
         if low != high:
             axes.plot(span, [y, y], ":" if np.isnan(low + high) else "-", color=colour)
-        marker = "x" if row.verdict == "not judged" else "D" if row.pooled else "o"
+        if row.verdict == "not judged":
+            marker = "x"
+        else:
+            marker = "D" if row.pooled else "o"
         axes.plot(gain, y, marker, color=colour, mfc="white" if colour == GREY else colour, ms=5)
     axes.set(xlim=(left, right), ylim=(len(rows) - 0.5, -0.5))
     axes.set_yticks(range(len(rows)), [row.label for row in rows], fontsize=9)
@@ -128,9 +139,9 @@ def log_ticks(axis: Axis, decades: float) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def fit_scale(axes: Axes, series: Iterable[Any], worst: float | None = None) -> None:
+def fit_scale(axes: Axes, series: Iterable[ArrayLike], worst: float | None = None) -> None:
     """Choose the y scale. Values far beyond `worst`, as from runs that blew up, go off the edge."""
-    values = np.concatenate([np.empty(0), *(np.ravel(one) for one in series)])
+    values = np.concatenate([np.empty(0), *(np.ravel(line) for line in series)])
     values = values[np.isfinite(values)]
     if not values.size:
         return
@@ -148,7 +159,9 @@ def fit_scale(axes: Axes, series: Iterable[Any], worst: float | None = None) -> 
         axes.yaxis.set_major_formatter("{x:g}")
 
 
-def mark_off_scale(axes: Axes, x: Any, y: np.ndarray, colour: str, higher_is_better: bool) -> None:
+def mark_off_scale(
+    axes: Axes, x: ArrayLike, y: np.ndarray, colour: str, higher_is_better: bool
+) -> None:
     """Put a cross on the worse edge for each point that diverged or lies beyond the scale."""
     low, high = axes.get_ylim()
     lost = np.asarray(x)[~((low <= y) & (y <= high))]

@@ -21,18 +21,15 @@ def _notes(compared: Sequence[Compared], terms: Terms, notes: Sequence[str]) -> 
     stated = f"Assumed that {records.direction(bool(terms.higher_is_better))}."
     if terms.higher_is_better is None:
         stated = "It is not known which way is better."
-    return list(
-        dict.fromkeys(
-            [*notes[:1], stated, *notes, *(note for one in compared for note in one.notes)]
-        )
-    )
+    of_pairs = [note for pair in compared for note in pair.notes]
+    return list(dict.fromkeys([*notes[:1], stated, *notes, *of_pairs]))
 
 
 def of_methods(
     compared: Sequence[Compared], terms: Terms, notes: Sequence[str], call: str
 ) -> Document:
     """One baseline, and one rival or several."""
-    decisions = decide([one.evidence for one in compared])
+    decisions = decide([pair.evidence for pair in compared])
     first = decisions[0].evidence
     basis = dataclasses.replace(
         records.basis(decisions, terms.metric),
@@ -54,22 +51,24 @@ def of_data_sets(
     compared: Mapping[str, Compared], terms: Terms, notes: Sequence[str], call: str
 ) -> Suite:
     """Two methods on the same seeds of several data sets."""
-    cells = [suite.Cell.audited(suite.Place(k), one.evidence) for k, one in compared.items()]
+    cells = [
+        suite.Cell.audited(suite.Place(name), pair.evidence) for name, pair in compared.items()
+    ]
     first = cells[0].evidence
     count = len(cells)
     name = f"{first.idea.name} against {first.baseline.name}"
     limits = f"The verdict speaks of these {count} data sets only.\n{_LIMITS}"
-    found = suite_records.of(
+    document = suite_records.of(
         suite.judge(cells), name, [terms.metric] * count, [{}] * count, (), call, limits, "data set"
     )
     notes = [
         *notes,
         "Seeds are the unit. For a claim about data sets like these, pass --unit task.",
     ]
-    headline = found.headline + prose.assumption(found.findings, bool(terms.higher_is_better))
+    headline = document.headline + prose.assumption(document.findings, bool(terms.higher_is_better))
     return dataclasses.replace(
-        found,
+        document,
         headline=headline,
-        verdict=headline + found.verdict.removeprefix(found.headline),
+        verdict=headline + document.verdict.removeprefix(document.headline),
         notes=_notes(list(compared.values()), terms, notes),
     )

@@ -35,7 +35,7 @@ def rows(document: Document | Suite) -> list[dict[str, object]]:
             for seed, score in enumerate(arm.full.per_seed)
         ]
     labels = document.basis.seed_labels
-    found = []
+    score_rows = []
     for arm in document.arms:
         for k, score in enumerate(arm.full.per_seed):
             row: dict[str, object] = {"arm": arm.name, "seed": labels[k] if labels else k}
@@ -45,8 +45,8 @@ def rows(document: Document | Suite) -> list[dict[str, object]]:
                 row |= {f"cfg_{name}": value for name, value in arm.chosen.per_seed_cfg[k].items()}
                 extras = arm.chosen.extra_metrics.items()
                 row |= {f"test_{name}": _float(extra.per_seed[k]) for name, extra in extras}
-            found.append(row)
-    return found
+            score_rows.append(row)
+    return score_rows
 
 
 def _float(score: float | None) -> float:
@@ -59,13 +59,17 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if risky else cell
 
 
-def as_csv(found: Sequence[Mapping[str, object]]) -> str:
+def as_csv(score_rows: Sequence[Mapping[str, object]]) -> str:
     """Rows as CSV, with all text quoted."""
-    names = list(dict.fromkeys(name for row in found for name in row)) or ["arm", "seed", "score"]
+    names = list(dict.fromkeys(name for row in score_rows for name in row)) or [
+        "arm",
+        "seed",
+        "score",
+    ]
     buffer = io.StringIO()
     writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(names)
-    writer.writerows([_inert(row.get(name, "")) for name in names] for row in found)
+    writer.writerows([_inert(row.get(name, "")) for name in names] for row in score_rows)
     return buffer.getvalue()
 
 

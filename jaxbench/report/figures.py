@@ -27,15 +27,16 @@ def _by_data_set(document: Document, test: Test, outcome: str) -> Plot:
     labels = basis.seed_labels or [str(k) for k in range(test.n_pairs)]
     gains = (sign * floats(test.per_seed_diffs)).tolist()
     rows = [
-        look.Tree(look.plain(name, 22), g, (g, g), "")
-        for name, g in zip(labels, gains, strict=True)
+        look.Tree(look.plain(name, 22), gain, (gain, gain), "")
+        for name, gain in zip(labels, gains, strict=True)
     ]
     estimate, *ends = (sign * floats([test.estimate, *test.ci[::sign]])).tolist()
     rows = [*rows[:_MOST_ROWS], look.Tree("pooled", estimate, ends, outcome, True)]
     caption = (
         f"Each pair's relative gain, and their mean with its {100 * (1 - basis.alpha):g}% interval."
     )
-    caption += f" Only the first {_MOST_ROWS} are drawn." * (len(gains) > _MOST_ROWS)
+    if len(gains) > _MOST_ROWS:
+        caption += f" Only the first {_MOST_ROWS} are drawn."
     return Plot("effect", "Gain on each data set", caption, look.forest(rows))
 
 
@@ -49,7 +50,8 @@ def _by_part(document: Document) -> Plot:
     ]
     caption = f"Each part's gain and {100 * (1 - document.basis.alpha):g}% interval."
     caption += " Blue helps, red harms."
-    caption += " A diamond is an interaction." * bool(document.interactions)
+    if document.interactions:
+        caption += " A diamond is an interaction."
     return Plot("effect", "Gain of each part", caption, look.forest(rows))
 
 
@@ -109,17 +111,17 @@ def _seeds(document: Document) -> Iterator[Plot]:
     figure, axes = look.canvas("", basis.metric)
     paired = basis.paired and len(set(map(len, scores))) == 1
     look.fit_scale(axes, scores, look.worst(basis))
-    places = [k + np.linspace(-0.08, 0.08, len(own)) for k, own in enumerate(scores)]
+    places = [k + np.linspace(-0.08, 0.08, len(arm_scores)) for k, arm_scores in enumerate(scores)]
     if paired:
         axes.plot(np.array(places), np.array(scores), color="#bbbbbb", linewidth=0.8)
-    for k, (x, own) in enumerate(zip(places, scores, strict=True)):
-        axes.plot(x, own, linestyle="", markersize=5, **look.style(k))
-        look.mark_off_scale(axes, x, own, look.style(k)["color"], basis.higher_is_better)
+    for k, (x, arm_scores) in enumerate(zip(places, scores, strict=True)):
+        axes.plot(x, arm_scores, linestyle="", markersize=5, **look.style(k))
+        look.mark_off_scale(axes, x, arm_scores, look.style(k)["color"], basis.higher_is_better)
     axes.set_xlim(-0.4, len(arms) - 0.6)
     names = [look.plain(arm.name, 20) for arm in arms]
     slanted: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(range(len(arms)), names, **slanted if len(arms) > 3 else {})
-    caption = "Each line joins the runs of one seed. " * paired + _CROSSES
+    caption = f"Each line joins the runs of one seed. {_CROSSES}" if paired else _CROSSES
     yield Plot("seeds", "Test score of each seed", caption, figure)
 
 
@@ -140,20 +142,21 @@ def _along_step_size(arm: ArmRecord) -> list[Tried]:
     """
     axis = arm.ranges.get(arm.step_size or "")
     low, high = axis.walls if axis else (None, None)
-    return [
-        trial
-        for trial in arm.sweep
-        if trial.mean is not UNSET
-        and trial.stage not in ("centre", "noise")
-        and is_number(step := trial.cfg.get(arm.step_size or ""))
-        and (low or 0) / 110 < step < (high or math.inf) * 11
-    ]
+    trials = []
+    for trial in arm.sweep:
+        if trial.mean is UNSET or trial.stage in ("centre", "noise"):
+            continue
+        step = trial.cfg.get(arm.step_size or "")
+        if is_number(step) and (low or 0) / 110 < step < (high or math.inf) * 11:
+            trials.append(trial)
+    return trials
 
 
 def _tuning(document: Document) -> Iterator[Plot]:
     basis = document.basis
     arms = document.arms
-    swept = {k: trials for k, arm in enumerate(arms) if (trials := _along_step_size(arm))}
+    trials_by_arm = [_along_step_size(arm) for arm in arms]
+    swept = {k: trials for k, trials in enumerate(trials_by_arm) if trials}
     if not swept:
         return
     scored = document.tuned_by if document.training else f"sweep {basis.metric}"
@@ -174,9 +177,8 @@ def _tuning(document: Document) -> Iterator[Plot]:
         style = look.style(k)
         x = floats([trial.cfg[knob] for trial in trials])
         steps = np.unique(x)
-        envelope = [
-            (np.nanmax if basis.higher_is_better else np.nanmin)(y[x == step]) for step in steps
-        ]
+        best_of = np.nanmax if basis.higher_is_better else np.nanmin
+        envelope = [best_of(y[x == step]) for step in steps]
         axes.plot(x, y, linestyle="", markersize=3, alpha=0.35, **style)
         entries.append((axes.plot(steps, envelope, markersize=4, **style)[0], arms[k].name))
         if is_number(best.get(knob)):
@@ -233,15 +235,15 @@ def _curves(document: Document) -> Iterator[Plot]:
 def _probes(document: Document) -> Iterator[Plot]:
     arms = document.arms
     probes = [arm.chosen.probes if arm.chosen else {} for arm in arms]
-    names = dict.fromkeys(name for own in probes for name in own)
+    names = dict.fromkeys(name for arm_probes in probes for name in arm_probes)
     for name in list(names)[:_MOST_PROBES]:
-        found = {k: own[name] for k, own in enumerate(probes) if name in own}
+        by_arm = {k: arm_probes[name] for k, arm_probes in enumerate(probes) if name in arm_probes}
         bands: dict[int, Sequence[np.ndarray]] = {
             k: list(map(floats, (probe.steps, probe.low, probe.median, probe.high)))
-            for k, probe in found.items()
+            for k, probe in by_arm.items()
             if probe.steps
         }
-        finals = {k: floats(probe.per_seed) for k, probe in found.items() if probe.per_seed}
+        finals = {k: floats(probe.per_seed) for k, probe in by_arm.items() if probe.per_seed}
         if bands:
             figure, axes = look.canvas("step", name, height=2.6)
             look.fit_scale(axes, [band[1:] for band in bands.values()])

@@ -35,7 +35,10 @@ def by_trials(document: Document) -> Iterator[Plot]:
     curves = {}
     for k, arm in enumerate(document.arms):
         regular = len(set(map(len, arm.per_seed_trials))) == 1 and len(arm.per_seed_trials[0]) > 1
-        if regular and np.isfinite(errors := sign * floats(arm.per_seed_trials)).any():
+        if not regular:
+            continue
+        errors = sign * floats(arm.per_seed_trials)
+        if np.isfinite(errors).any():
             known = constant and constant.mean is not None
             worst = sign * floats(constant.mean) if constant and known else np.nanmax(errors)
             curves[k] = sign * np.median(expected_best(np.fmin(errors, worst)), axis=0)

@@ -105,11 +105,11 @@ def _ranking(document: Document) -> Table:
     rows = []
     for place, entry in enumerate(document.ranking, start=1):
         test = entry.comparison
-        own = interval(entry.ci, sign="")
+        mean_ci = interval(entry.ci, sign="")
         against = ["", ""]
         if test:
             against = [f"{number(test.estimate, '+')} {interval(test.ci)}", f"{entry.p_holm:.2g}"]
-        score = _mean(entry) if entry.mean is None else f"{number(entry.mean)} {own}"
+        score = _mean(entry) if entry.mean is None else f"{number(entry.mean)} {mean_ci}"
         rows.append(
             [str(place), entry.name, entry.practical_verdict or "baseline", score, *against]
         )
@@ -163,43 +163,50 @@ def _cost(document: Document) -> Table:
         "runs",
         "seconds",
     ]
-    rows = [
-        [
-            arm.name,
-            *("" if n is None else f"{n:,}" for n in (cost.parameters, cost.flops_per_step)),
-            str(cost.steps or ""),
-            str(cost.batch_size or ""),
-            str(len(arm.sweep)),
-            str(arm.trials_per_seed or ""),
-            str(cost.runs),
-            f"{cost.seconds:.2f}",
-        ]
-        for arm in document.arms
-        if (cost := arm.cost)
-    ]
+    rows = []
+    for arm in document.arms:
+        cost = arm.cost
+        if not cost:
+            continue
+        counts = (cost.parameters, cost.flops_per_step)
+        rows.append(
+            [
+                arm.name,
+                *("" if count is None else f"{count:,}" for count in counts),
+                str(cost.steps or ""),
+                str(cost.batch_size or ""),
+                str(len(arm.sweep)),
+                str(arm.trials_per_seed or ""),
+                str(cost.runs),
+                f"{cost.seconds:.2f}",
+            ]
+        )
     return without_empty_columns(Table("Cost", header, rows))
+
+
+def _span(values: Sequence[object]) -> str:
+    """The range of the values that the seeds chose, or a list of them if any is no number."""
+    numbers = sorted(filter(is_number, values))
+    if len(numbers) < len(values):
+        return listing(dict.fromkeys(map(str, values)), 4)
+    ends = numbers[:1] + numbers[-1:]
+    return " to ".join(dict.fromkeys(number(end, digits=3) for end in ends))
 
 
 def _knobs(document: Document) -> Table:
     rows = []
     for arm in document.arms:
-        for name, knob in arm.chosen.knobs.items() if arm.chosen else ():
-            assert arm.chosen
-            values = [config[name] for config in arm.chosen.per_seed_cfg]
-            numbers = sorted(filter(is_number, values))
-            chosen = " to ".join(
-                dict.fromkeys(number(v, digits=3) for v in numbers[:1] + numbers[-1:])
-            )
+        if not arm.chosen:
+            continue
+        for name, knob in arm.chosen.knobs.items():
             rows.append(
                 [
                     arm.name,
-                    name + " (step size)" * (name == arm.step_size),
+                    f"{name} (step size)" if name == arm.step_size else name,
                     knob.axis,
                     ", ".join(knob.taken_by),
                     "every seed" if name in arm.chosen.retuned else "once",
-                    chosen
-                    if len(numbers) == len(values)
-                    else listing(dict.fromkeys(map(str, values)), 4),
+                    _span([config[name] for config in arm.chosen.per_seed_cfg]),
                 ]
             )
     return Table("Knobs", ["arm", "knob", "axis", "taken by", "tuned", "chosen"], rows)
@@ -228,7 +235,7 @@ def _walls(document: Document) -> Table:
             arm.name,
             name,
             *map(_side, axis.walls, axis.limits, axis.searched),
-            "did nothing" * axis.idle,
+            "did nothing" if axis.idle else "",
         ]
         for arm in document.arms
         for name, axis in arm.ranges.items()
@@ -267,34 +274,46 @@ def _checks(document: Document) -> Iterator[str]:
 
 def _extras(document: Document) -> Iterator[str]:
     for k, arm in enumerate(document.arms):
-        for name, extra in arm.chosen.extra_metrics.items() if arm.chosen else ():
-            gap = f"; minus baseline's, {number(extra.delta_mean, '+')} {interval(extra.delta_ci)}"
-            own = f"{number(extra.mean)} {interval(extra.ci, '')}"
-            yield f"{name} of {arm.name}: {own}{gap * bool(k)}."
+        if not arm.chosen:
+            continue
+        for name, extra in arm.chosen.extra_metrics.items():
+            line = f"{name} of {arm.name}: {number(extra.mean)} {interval(extra.ci, '')}"
+            if k > 0:
+                gap = f"{number(extra.delta_mean, '+')} {interval(extra.delta_ci)}"
+                line += f"; minus baseline's, {gap}"
+            yield f"{line}."
 
 
 def _setup(document: Document) -> Iterator[str]:
     if training := document.training:
         resumed = f", {training.resumed_runs} of them resumed" if training.resumed_runs else ""
         runs = sum(arm.cost.runs for arm in document.arms if arm.cost)
-        length = f"{training.epochs} epochs" * bool(training.epochs)
+        length = ""
+        if training.epochs:
+            length = f"{training.epochs} epochs"
+        elif training.batch_size:
+            length = f"{training.curve_steps[-1]} steps"
         scripts = training.selected_by
-        length = length or f"{training.curve_steps[-1]} steps" * bool(training.batch_size)
         model = f"tuned by {scripts}" if scripts else training.model
         facts = (training.track, model, length, training.precision)
         yield (
             f"{', '.join(filter(None, facts))}, protocol {training.protocol}: "
             f"{runs} runs{resumed}, in {training.runtime_sec:.1f} s."
         )
-        yield from (f"{a.name}: {a.chosen.model}" for a in document.arms if scripts and a.chosen)
+        yield from (
+            f"{arm.name}: {arm.chosen.model}" for arm in document.arms if scripts and arm.chosen
+        )
         if training.budget == "compute":
             steps = (f"{arm.cost.steps} for {arm.name}" for arm in document.arms if arm.cost)
             yield f"Steps at equal compute: {', '.join(steps)}."
-        several = [a for a in document.arms if a.step_size and a.chosen and a.chosen.retuned[1:]]
+        several = [
+            arm for arm in document.arms if arm.step_size and arm.chosen and arm.chosen.retuned[1:]
+        ]
         if several:
             yield f"Step size: {'; '.join(f'{arm.step_size} for {arm.name}' for arm in several)}."
         for began, sentence in _BEGAN.items():
-            if names := [a.name for a in document.arms if a.chosen and a.chosen.began == began]:
+            names = [arm.name for arm in document.arms if arm.chosen and arm.chosen.began == began]
+            if names:
                 yield sentence.format(listing(names))
     yield from document.basis.notes
 
@@ -333,13 +352,19 @@ def of(document: Document) -> Page:
         _cost(document),
     ]
     effect = outcome.metrics.get("paired_delta") if outcome else None
+    if document.parts:
+        results = _parts(document)
+    elif document.ranking:
+        results = _ranking(document)
+    else:
+        results = _results(document)
     return Page(
         title=f"jaxbench {front.kind}: {front.name}",
         headline=front.headline,
         tone=outcome.practical_verdict if outcome else "race",
         effect=effect or front.verdict.removeprefix(front.headline).strip(),
         findings=document.basis.findings,
-        results=(_parts if document.parts else _ranking if ranked else _results)(document),
+        results=results,
         details=[table for table in details if table.rows],
         notes=[section for section in notes if section.lines],
         command=front.how_to_run,

@@ -51,7 +51,7 @@ def score(arm: ArmEvidence) -> str:
 
 def assumption(findings: Sequence[Finding], higher_is_better: bool) -> str:
     """What a headline adds if its direction is in doubt."""
-    if any((one.code, one.severity) == ("direction", "warning") for one in findings):
+    if any((finding.code, finding.severity) == ("direction", "warning") for finding in findings):
         return f" That takes {'higher' if higher_is_better else 'lower'} to be better."
     return ""
 
@@ -107,7 +107,12 @@ def _outcome(judged: Decision, metric: str) -> str:
         return f"{opening} {baseline} on {metric} {p}."
     change = math.expm1(test.delta_mean) if evidence.in_logs else test.delta_mean
     share = 100 * abs(change) / evidence.scale
-    size = f"{share:.3g}%" if share < 1000 else number(abs(change)) + " times" * evidence.relative
+    if share < 1000:
+        size = f"{share:.3g}%"
+    elif evidence.relative:
+        size = f"{number(abs(change))} times"
+    else:
+        size = number(abs(change))
     side = "higher" if test.delta_mean > 0 else "lower"
     return f"{opening} {baseline}, with {size} {side} {metric} {p}."
 
@@ -133,18 +138,22 @@ def effect(evidence: Evidence) -> str:
     test = evidence.comparison
     if test is None:
         return "The statistics could not be recomputed."
-    level = f"{100 * (1 - test.alpha * (1 + evidence.target)):g}% interval"
+    alpha = 2 * test.alpha if evidence.target else test.alpha
+    level = f"{100 * (1 - alpha):g}% interval"
     kind = "exact" if test.exact else "Monte Carlo"
     name = f"{kind} {'sign-flip' if test.diffs else 'two-sample permutation'} test"
     if not (test.diffs or test.on_ranks) and needs_welch(
         evidence.baseline.scores, evidence.idea.scores
     ):
         name = "the more cautious of the permutation test and Welch's"
-    name += ", one-sided" * evidence.target
+    if evidence.target:
+        name += ", one-sided"
     name += allowances(evidence, test)
     what = "Median shift" if test.on_ranks else "Mean difference"
-    name += " on ranks, because runs have no score" if test.on_ranks else ""
-    what += " as a share of each pair's size" * evidence.relative
+    if test.on_ranks:
+        name += " on ranks, because runs have no score"
+    if evidence.relative:
+        what += " as a share of each pair's size"
     text = (
         f"{what}, idea minus baseline: {number(test.estimate, '+')}, {level} {interval(test.ci)} "
         f"({name})."
@@ -159,10 +168,9 @@ def effect(evidence: Evidence) -> str:
     if test.diffs:
         wins = sum(evidence.sign * diff < 0 for diff in test.diffs)
         text += f" The idea won {wins} of {len(test.diffs)} pairs."
-    if (
-        verdict.practical(evidence) == "inconclusive"
-        and not evidence.relative
-        and (needed := verdict.seeds_to_settle(evidence))
-    ):
-        text += f" About {needed[0]} fresh seeds would detect a difference of {number(needed[1])}."
+    if verdict.practical(evidence) == "inconclusive" and not evidence.relative:
+        needed = verdict.seeds_to_settle(evidence)
+        if needed:
+            seeds, difference = needed
+            text += f" About {seeds} fresh seeds would detect a difference of {number(difference)}."
     return text

@@ -26,7 +26,8 @@ def _standing(arm: ArmEvidence, alpha: float) -> Standing:
 
 def _headline(ranking: Sequence[Standing], family: Sequence[Evidence], metric: str) -> str:
     first = family[0].baseline
-    top = next(a for a in (first, *(e.idea for e in family)) if a.name == ranking[0].name)
+    arms = [first, *(evidence.idea for evidence in family)]
+    top = next(arm for arm in arms if arm.name == ranking[0].name)
     phrases = {
         "helps": "Better than",
         "harms": "Worse than",
@@ -40,7 +41,7 @@ def _headline(ranking: Sequence[Standing], family: Sequence[Evidence], metric: s
     }
     if len(groups[verdict.NOT_JUDGED]) == len(family):
         return f"Not judged: every comparison with {first.name} is faulty."
-    baseline = first.name + (prose.AS_WRITTEN if all(one.as_written for one in family) else "")
+    baseline = first.name + (prose.AS_WRITTEN if all(pair.as_written for pair in family) else "")
     parts = [f"{phrases[k]} {baseline}: {listing(names)}." for k, names in groups.items() if names]
     return " ".join([f"{top.name} ranks first ({metric} {prose.score(top)}).", *parts])
 
@@ -64,10 +65,12 @@ def _ranked(decisions: Sequence[Decision]) -> list[Standing]:
 
 def _merit(arm: ArmEvidence, evidence: Evidence) -> tuple[float, ...]:
     """Lower is better. Across scales, an arm counts by how it stands to the baseline."""
-    own = badness(arm.scores, evidence.higher_is_better)
+    diverged, mean = badness(arm.scores, evidence.higher_is_better)
     if not (evidence.relative and evidence.comparison):
-        return own
-    return own[0], evidence.sign * evidence.comparison.estimate * (arm is evidence.idea)
+        return diverged, mean
+    if arm is evidence.idea:
+        return diverged, evidence.sign * evidence.comparison.estimate
+    return diverged, 0.0
 
 
 def document(
@@ -81,10 +84,10 @@ def document(
     """Rank the arms. `method` says how they were tested, and follows the headline."""
     ranking = _ranked(decisions)
     arms = records.arms(decisions)
-    headline = _headline(ranking, [one.evidence for one in decisions], basis.metric)
+    headline = _headline(ranking, [decision.evidence for decision in decisions], basis.metric)
     headline += prose.assumption(basis.findings, basis.higher_is_better)
     name = " vs ".join(arm.name for arm in arms)
-    worked = any(one.worked for one in decisions)
+    worked = any(decision.worked for decision in decisions)
     limitations = f"Rivals are not tested against each other.\n{limitations}"
     front = Front(kind, name, headline, f"{headline} {method}", worked, how_to_run, limitations)
     return Document(front, basis, arms, ranking=ranking)

@@ -128,7 +128,10 @@ def environment() -> dict[str, str | int]:
 
 def arms(decisions: Sequence[Decision]) -> list[d.ArmRecord]:
     """The baseline, and then each of its rivals."""
-    return [arm(decisions[0].evidence.baseline), *(arm(one.evidence.idea) for one in decisions)]
+    return [
+        arm(decisions[0].evidence.baseline),
+        *(arm(decision.evidence.idea) for decision in decisions),
+    ]
 
 
 def of_pair(
@@ -146,9 +149,9 @@ def of_pair(
     headline = prose.headline(decision, metric)
     detail = prose.effect(evidence) + advice
     scores = {role: f"{a.name}: {metric} {prose.score(a)}" for role, a in evidence.arms.items()}
-    told = f"{headline} {scores['baseline']}; {scores['idea']}. {detail}"
+    in_words = f"{headline} {scores['baseline']}; {scores['idea']}. {detail}"
     return d.Document(
-        d.Front(kind, name, headline, told, decision.worked, how_to_run, limitations),
+        d.Front(kind, name, headline, in_words, decision.worked, how_to_run, limitations),
         basis,
         arms([decision]),
         d.Outcome(

@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -84,7 +84,7 @@ class Report:
     def _repr_html_(self) -> str:
         return framed(self.to_html())
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> serial.Json:
         """The contents of `report.json`."""
         return copy.deepcopy(self._stored)
 
@@ -156,7 +156,8 @@ class Report:
         """
         from jaxbench.exports import export, records
 
-        if isinstance(document := self._document, Suite):
+        document = self._document
+        if isinstance(document, Suite):
             raise InputError(
                 "A suite has no one model. Run the experiment on one track, with out=."
             )
@@ -217,8 +218,8 @@ def framed(page: str) -> str:
 def _lasting(value: object) -> object:
     """`value` without what changes when the same experiment is repeated."""
     if isinstance(value, dict):
-        return {name: _lasting(item) for name, item in value.items() if name not in _VOLATILE}
-    return [_lasting(item) for item in value] if isinstance(value, list) else value
+        return {name: _lasting(element) for name, element in value.items() if name not in _VOLATILE}
+    return [_lasting(element) for element in value] if isinstance(value, list) else value
 
 
 def document_of(report: Report) -> serial.AnyDocument:
@@ -264,7 +265,8 @@ def documents_in(folder: Path) -> Iterator[Document]:
     earlier = (place for place in (folder / folders.EARLIER).glob("*") if place.name.isdigit())
     for place in (*sorted(earlier, key=lambda place: int(place.name)), folder):
         with contextlib.suppress(InputError):
-            if isinstance(document := load(place)._document, Document):
+            document = load(place)._document
+            if isinstance(document, Document):
                 yield document
 
 

@@ -13,7 +13,13 @@ from jaxbench.report.suites.document import Suite
 from jaxbench.spec.errors import encodable
 
 AnyDocument: TypeAlias = d.Document | Suite
-Json: TypeAlias = dict[str, Any]
+JsonValue: TypeAlias = Any
+"""Parsed JSON, whose shape only a schema describes."""
+
+Json: TypeAlias = dict[str, JsonValue]
+JsonView: TypeAlias = Mapping[str, JsonValue]
+"""A JSON object that is only read."""
+
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
@@ -28,17 +34,20 @@ def finite(value: T, text: Callable[[str], str] = encodable) -> T:
     plain: Any = value
     if dataclasses.is_dataclass(plain) and not isinstance(plain, type):
         fields = {
-            one.name: finite(getattr(plain, one.name), text) for one in dataclasses.fields(plain)
+            field.name: finite(getattr(plain, field.name), text)
+            for field in dataclasses.fields(plain)
         }
         plain = copy.copy(plain)
         vars(plain).update(fields)
         return cast(T, plain)
-    if hasattr(plain, "_asdict") or hasattr(plain, "tolist"):
-        plain = plain._asdict() if hasattr(plain, "_asdict") else plain.tolist()
+    if hasattr(plain, "_asdict"):
+        plain = plain._asdict()
+    elif hasattr(plain, "tolist"):
+        plain = plain.tolist()
     if isinstance(plain, Mapping):
-        plain = {text(str(name)): finite(item, text) for name, item in plain.items()}
+        plain = {text(str(name)): finite(element, text) for name, element in plain.items()}
     elif isinstance(plain, list | tuple):
-        plain = [finite(item, text) for item in plain]
+        plain = [finite(element, text) for element in plain]
     elif isinstance(plain, float):
         plain = plain if math.isfinite(plain) else None
     elif not isinstance(plain, int | msgspec.UnsetType | None):
@@ -46,7 +55,7 @@ def finite(value: T, text: Callable[[str], str] = encodable) -> T:
     return cast(T, plain)
 
 
-def strict(value: object) -> Any:
+def strict(value: object) -> JsonValue:
     """`value` in plain JSON types, with null for every number that is not finite."""
     return msgspec.to_builtins(finite(value))
 
@@ -80,8 +89,8 @@ def to_json(document: AnyDocument) -> Json:
     if document.ranking:
         return top | body | {"ranking": list(map(_flat, document.ranking)), "arms": arms}
     if document.parts:
-        found = {"parts": document.parts, "interactions": document.interactions}
-        return top | body | _flat(found) | {"arms": arms}
+        effects = {"parts": document.parts, "interactions": document.interactions}
+        return top | body | _flat(effects) | {"arms": arms}
     body["comparison"] = _flat(document.comparison) or None
     if kind == "audit":
         return top | body | {"arms": arms}

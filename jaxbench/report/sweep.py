@@ -97,7 +97,8 @@ class Sweep:
         """One row for each run, or with `curves` for each point of its learning curve."""
         import pandas as pd
 
-        config, seed, *point = np.indices(self.curves.shape[: 2 + curves]).reshape(2 + curves, -1)
+        shape = self.curves.shape if curves else self.curves.shape[:2]
+        config, seed, *point = np.indices(shape).reshape(len(shape), -1)
         knobs = pd.DataFrame(list(self.configs), range(len(self.configs))).add_prefix("cfg_")
         columns = {"config": config, "seed": seed, **knobs.iloc[config].reset_index(drop=True)}
         if curves:
@@ -124,8 +125,10 @@ class Sweep:
         require_count("config", config, least=0, most=len(self.configs) - 1)
         require_count("seed", seed, least=0, most=self.test.shape[1] - 1)
         _, _, ids, folder, retrain = self._origin
-        if folder and (found := EngineRuns.beside(folder).weights(ids[config, seed].decode())):
-            return found
+        if folder:
+            saved = EngineRuns.beside(folder).weights(ids[config, seed].decode())
+            if saved:
+                return saved
         if retrain is None:
             raise InputError("This sweep's weights were not kept. Run it again with out=.")
         return retrain(config, seed)

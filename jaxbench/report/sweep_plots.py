@@ -38,7 +38,7 @@ def _knob(
     np.minimum.at(best, place, errors)
     look.fit_scale(axes, [sign * errors])
     axes.plot(x, sign * errors, linestyle="", markersize=3, alpha=0.35, **look.style(0))
-    axes.plot(places, sign * best, linestyle="-" * numeric, markersize=5, **look.style(0))
+    axes.plot(places, sign * best, linestyle="-" if numeric else "", markersize=5, **look.style(0))
     look.mark_off_scale(axes, x, sign * errors, look.style(0)["color"], sign < 0)
     if axes.get_xscale() == "log":
         look.log_ticks(axes.xaxis, decades=1.5)
@@ -52,7 +52,8 @@ def of(
     sign = -1 if higher else 1
     metric = f"validation {metric}"
     errors = np.median(np.nan_to_num(sign * curves[..., -1], nan=np.inf), axis=1)
-    columns = {k: [config.get(k) for config in configs] for k in {k: 0 for c in configs for k in c}}
+    names = dict.fromkeys(name for config in configs for name in config)
+    columns = {name: [config.get(name) for config in configs] for name in names}
     varied = {name: values for name, values in columns.items() if len(set(values)) > 1}
     best = np.argsort(errors)[:_MOST_CURVES]
     labels = [describe({name: values[k] for name, values in varied.items()}) for k in best]

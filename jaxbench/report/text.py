@@ -36,10 +36,14 @@ def _aligned(table: Table) -> Iterator[str]:
 def terminal(page: Page) -> str:
     """The summary, whose first line is the verdict."""
     lines = [printable(page.headline), _wrapped(page.effect), ""]
-    lines += [page.results.title, *_aligned(page.results), ""] if page.results.rows else []
+    if page.results.rows:
+        lines += [page.results.title, *_aligned(page.results), ""]
     if page.findings is not None:
         lines.append("Findings" if page.findings else "Findings: none")
-        lines += [_wrapped(f"{f.severity} {label(f)}: {f.message}", "  - ") for f in page.findings]
+        lines += [
+            _wrapped(f"{finding.severity} {label(finding)}: {finding.message}", "  - ")
+            for finding in page.findings
+        ]
     for notes in page.notes:
         if notes.essential:
             lines += [notes.title, *(_wrapped(line, "  - ") for line in notes.lines)]
@@ -72,13 +76,15 @@ def markdown(page: Page) -> str:
     """The whole page, without its plots."""
     lines = [f"# {escaped(page.title)}", "", f"**{escaped(page.headline)}**", ""]
     lines += [escaped(page.effect), "", "## Findings", ""]
-    found = [
-        f"- **{f.severity}** {escaped(f'{label(f)}: {f.message}')}" for f in page.findings or ()
+    findings = [
+        f"- **{finding.severity}** {escaped(f'{label(finding)}: {finding.message}')}"
+        for finding in page.findings or ()
     ]
-    lines += [*(found or ["None."]), ""]
+    lines += [*(findings or ["None."]), ""]
     for table in (page.results, *page.details):
         lines += _table(table)
     for notes in page.notes:
         lines += [f"## {notes.title}", "", *(f"- {escaped(line)}" for line in notes.lines), ""]
-    lines += _fenced("What it changes", page.diff.rstrip("\n"), "diff") if page.diff else []
+    if page.diff:
+        lines += _fenced("What it changes", page.diff.rstrip("\n"), "diff")
     return "\n".join([*lines, *_fenced("To reproduce", page.command)])

@@ -43,12 +43,16 @@ def _probe(values: np.ndarray, steps: int) -> d.Probe:
 
 
 def _kind(axis: Axis) -> Literal["log", "linear", "list"]:
-    return "list" if isinstance(axis, tuple) else "log" if isinstance(axis, Log) else "linear"
+    if isinstance(axis, tuple):
+        return "list"
+    return "log" if isinstance(axis, Log) else "linear"
 
 
 def _extra(values: np.ndarray, baseline: np.ndarray, alpha: float) -> d.Extra:
-    own, gap = (records.mean_interval(each, alpha) for each in (values, values - baseline))
-    return d.Extra(values.tolist(), values.mean(), own, (values - baseline).mean(), gap)
+    gaps = values - baseline
+    ci = records.mean_interval(values, alpha)
+    gap_ci = records.mean_interval(gaps, alpha)
+    return d.Extra(values.tolist(), values.mean(), ci, gaps.mean(), gap_ci)
 
 
 def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
@@ -130,9 +134,9 @@ def of_run(
     basis = records.basis(decisions, study.setup.metric)
     name = name or study.arms[1].name
     next_step = "" if caveat else advice(study.looks, study.settings, study.decisions)
-    made = records.of_pair("run", name, decisions[0], basis, call, limits, next_step)
-    made = dataclasses.replace(made, math_check=checks[0], mechanism_check=checks[1])
-    return with_training(made, study, seconds)
+    document = records.of_pair("run", name, decisions[0], basis, call, limits, next_step)
+    document = dataclasses.replace(document, math_check=checks[0], mechanism_check=checks[1])
+    return with_training(document, study, seconds)
 
 
 def of_race(study: Study, call: str, seconds: float) -> d.Document:
@@ -152,8 +156,8 @@ def of_race(study: Study, call: str, seconds: float) -> d.Document:
     method += advice(study.looks, study.settings, study.decisions)
     basis = records.basis(study.decisions, study.setup.metric, ranked=True)
     limits = "\n".join(limitations(study))
-    made = ranking.document("race", study.decisions, basis, call, limits, method)
-    return with_training(made, study, seconds)
+    document = ranking.document("race", study.decisions, basis, call, limits, method)
+    return with_training(document, study, seconds)
 
 
 def with_standard(document: d.Document, pair: Study) -> d.Document:
@@ -176,8 +180,8 @@ def with_standard(document: d.Document, pair: Study) -> d.Document:
     )
     front = document.front
     headline = f"{front.headline} {prose.against_standard(decision, record.gain)}"
-    told = headline + front.verdict.removeprefix(front.headline)
-    front = dataclasses.replace(front, headline=headline, verdict=told)
+    in_words = headline + front.verdict.removeprefix(front.headline)
+    front = dataclasses.replace(front, headline=headline, verdict=in_words)
     return dataclasses.replace(document, front=front, against_standard=record)
 
 
@@ -198,10 +202,12 @@ def advice(looks: Sequence[Look], settings: Settings, decisions: Sequence[Decisi
     """What to do about an inconclusive result. Adding to seeds that were seen would be unsound."""
     if "inconclusive" not in looks[-1].verdicts:
         return ""
-    undecided = [one.evidence for one in decisions if one.practical == "inconclusive"]
+    undecided = [
+        decision.evidence for decision in decisions if decision.practical == "inconclusive"
+    ]
     if undecided and all(map(verdict.needs_rows, undecided)):
         return " To settle it takes more rows."
-    needed = [found[0] for found in map(verdict.seeds_to_settle, undecided) if found]
+    needed = [seeds for seeds, _ in filter(None, map(verdict.seeds_to_settle, undecided))]
     # Sharing alpha among the looks takes up to twice the seeds of a single test.
     most = min(max([4 * looks[-1].seeds, *(2 * seeds for seeds in needed)]), MOST_SEEDS)
     more = f" --max-seeds {most}" if settings.seeds == "auto" or most > MAX_SEEDS else ""
@@ -213,15 +219,19 @@ def limitations(study: Study) -> list[str]:
     """What the verdict does not cover, given what was really run."""
     models = listing(dict.fromkeys(arm.description.model for arm in study.arms))
     setup = study.setup
-    own = study.arms[0].description.budget
-    lines = [
-        f"Only {setup.track} with {models} was tested, for {own.steps} steps at "
-        f"batch size {own.batch}. Other data, models or lengths may change the ranking."
-        if own and setup.budget
-        else "Only these scripts were tested, on the data and for the length that they choose. "
-        "Their test rows cannot be seen, so the verdict is about those rows, and not about others "
-        "like them."
-    ]
+    budget = study.arms[0].description.budget
+    if budget and setup.budget:
+        scope = (
+            f"Only {setup.track} with {models} was tested, for {budget.steps} steps at "
+            f"batch size {budget.batch}. Other data, models or lengths may change the ranking."
+        )
+    else:
+        scope = (
+            "Only these scripts were tested, on the data and for the length that they choose. "
+            "Their test rows cannot be seen, so the verdict is about those rows, and not about "
+            "others like them."
+        )
+    lines = [scope]
     if setup.one_score and any(arm.varied for arm in study.arms):
         lines.append(
             f"Tuning saw the same rows that {setup.metric} is scored on. Each pair was scored on a "
@@ -239,13 +249,15 @@ def limitations(study: Study) -> list[str]:
             for arm in study.arms
             if arm.not_retuned
         ]
-    lines += [
-        f"For {arm.name}, {len(failures)} of the runs failed, and ranked last. The "
-        f"first{f' was at {describe(config)}' if (config := failures[0].config) else ''}: "
-        + " ".join(failures[0].reason.split())
-        for arm in study.arms
-        if (failures := arm.failures)
-    ]
+    for arm in study.arms:
+        if failures := arm.failures:
+            first = failures[0]
+            where = f" was at {describe(first.config)}" if first.config else ""
+            reason = " ".join(first.reason.split())
+            lines.append(
+                f"For {arm.name}, {len(failures)} of the runs failed, and ranked last. The "
+                f"first{where}: {reason}"
+            )
     if study.settings.budget == "compute":
         lines.append(
             "Equal compute counts matrix products, convolutions and factorisations. A loop of "

@@ -8,7 +8,6 @@ import inspect
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -37,7 +36,7 @@ from jaxbench.spec.runner import (
 )
 from jaxbench.spec.runs import Configs, Jobs, Runs
 from jaxbench.spec.seeds import Seed
-from jaxbench.spec.space import Config, Space
+from jaxbench.spec.space import Config, Space, Value
 from jaxbench.storage.engine_runs import EngineRuns
 from jaxbench.tracks.track import Track, draw_data, score_references, source_of
 from jaxbench.tuning import search
@@ -91,7 +90,8 @@ class TrackTask(Task):
         outline = repr((*sizes, [a.shape for a in arrays]))
         higher = bool(track.higher_is_better)
         filled = [np.atleast_1d(array) for array in arrays if array.size]
-        sums, by_cell = ([_weighted_sum(array, flag) for array in filled] for flag in (False, True))
+        sums = [_weighted_sum(array, by_column=False) for array in filled]
+        by_cell = [_weighted_sum(array, by_column=True) for array in filled]
         notes = list(track.notes)
         return TrackFacts(self.name, track.metric_name, higher, outline, sums, notes, by_cell)
 
@@ -99,30 +99,36 @@ class TrackTask(Task):
         self, model: object = None, epochs: int | None = None, steps: int | None = None
     ) -> Task:
         given = {k: v for k, v in {"model": model, "epochs": epochs}.items() if v is not None}
-        given |= {"steps": steps} if epochs or steps else {}
+        if epochs or steps:
+            given["steps"] = steps
         return TrackTask(dataclasses.replace(self.track, **given)) if given else self  # type: ignore[arg-type]
 
-    def with_values(self, arm: Arm, values: Mapping[str, Any]) -> Arm:
-        """A name may also be a field of the arm. Knobs that nothing takes then are left out."""
+    def with_values(self, arm: Arm, values: Mapping[str, Value]) -> Arm:
+        """The arm with each of these knobs, or fields of the arm, held at one value.
+
+        A knob that none of the arm's functions takes any longer is left out of its space.
+        """
         space = self.space(arm)
         fields = {field.name for field in dataclasses.fields(arm)} - {"space", "retune", "name"}
         parts = {k: value for k, value in values.items() if k in fields and k not in space}
         bare = dataclasses.replace(arm, **parts, space=None, retune=())
-        before, after = (experiment.receivers(own, self.track.model) for own in (arm, bare))
-        lost = {name for own in before for name in own.defaults}
-        lost -= {name for own in after for name in own.defaults}
+        before = experiment.receivers(arm, self.track.model)
+        after = experiment.receivers(bare, self.track.model)
+        lost = {name for receiver in before for name in receiver.defaults}
+        lost -= {name for receiver in after for name in receiver.defaults}
         pinned = {name: [value] for name, value in values.items() if name not in parts}
         kept = {name: axis for name, axis in (dict(space) | pinned).items() if name not in lost}
         retune = [name for name in arm.retune if name in kept and name not in pinned]
         return dataclasses.replace(bare, space=kept, retune=retune)
 
     def _sources(self, arm: Arm) -> dict[str, str]:
-        found = {}
+        sources = {}
         for field in dataclasses.fields(experiment.require_arm(arm)):
             with contextlib.suppress(TypeError, OSError):
-                if errors.is_users(inspect.getfile(part := getattr(arm, field.name))):
-                    found[field.name] = inspect.getsource(part)
-        return found
+                part = getattr(arm, field.name)
+                if errors.is_users(inspect.getfile(part)):
+                    sources[field.name] = inspect.getsource(part)
+        return sources
 
     def _standard_for(self, baseline: Arm, idea: Arm) -> Arm | None:
         is_an_optimizer = idea.optimizer != baseline.optimizer
@@ -142,7 +148,8 @@ class TrackTask(Task):
             )
 
     def _sealed(self, seed: Seed) -> tuple[Task, Task, int] | None:
-        if not (seal := source_of(self.track).seal):
+        seal = source_of(self.track).seal
+        if not seal:
             return None
         *sources, rows = seal(seed.keys()[0])
         unsealed, sealed = (TrackTask(dataclasses.replace(self.track, draw=s)) for s in sources)
@@ -161,7 +168,8 @@ class TrackTask(Task):
             now = jax.config.values
             for name in [name for name, value in before.items() if now[name] != value]:
                 jax.config.update(name, before[name])
-                telling += [name] * any(word in name for word in _TELLING_SETTINGS)
+                if any(word in name for word in _TELLING_SETTINGS):
+                    telling.append(name)
 
     def _release_memory(self) -> None:
         """JAX keeps every trace of its own functions until it is told, and each arm adds some."""
@@ -177,11 +185,9 @@ def _fixed_settings(
     settings = {}
     for role, receiver in receivers.items():
         for name, default in receiver.defaults.items():
-            value = (
-                getattr(arm.model, name, default)
-                if role == "model" and default is AS_BUILT
-                else default
-            )
+            value = default
+            if role == "model" and default is AS_BUILT:
+                value = getattr(arm.model, name, default)
             is_plain = isinstance(value, int | float | str) and not isinstance(value, Unset)
             if is_plain and name not in tuned and not secrets.is_secret(name, str(value)):
                 settings[f"{role}.{name}"] = secrets.scrubbed(repr(value))[:80]
@@ -193,7 +199,10 @@ def _fixed_settings(
 
 
 def _weighted_sum(array: np.ndarray, by_column: bool) -> float:
-    """Each row has a weight of its own, so that their order counts. So may each column and sign."""
+    """A sum that weighs each row differently, so that their order counts.
+
+    With `by_column`, it also weighs each column and each sign differently.
+    """
     cells = array.reshape(len(array), -1)
     sizes = abs(cells)
     if by_column:
@@ -205,11 +214,11 @@ def _weighted_sum(array: np.ndarray, by_column: bool) -> float:
 
 @functools.cache
 def _software() -> str:
-    """The kit's own files count, since it may change what it traces within one version."""
+    """The software that traces arms. It hashes the kit's files, which may change in a version."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    own = identity.of_text(*(path.read_bytes() for path in files))[:8]
+    files_hash = identity.of_text(*(path.read_bytes() for path in files))[:8]
     versions = [f"{name} {version}" for name, version in _versions().items()]
-    return ", ".join([f"jaxbench {own}", *versions, jax.local_devices()[0].device_kind])
+    return ", ".join([f"jaxbench {files_hash}", *versions, jax.local_devices()[0].device_kind])
 
 
 @functools.cache
@@ -302,7 +311,7 @@ class EngineRunner(Runner):
     def describe(self, arm: Arm, config: Config | None = None) -> ArmDescription:
         method, run, _, feed = traced = self._traced(arm, config)
         routes = method.routes.items()
-        takers = {k: [role for role, own in routes if k in own] for k in self.task.space(arm)}
+        takers = {k: [role for role, names in routes if k in names] for k in self.task.space(arm)}
         model = name_of(method.model_spec)
         fixed = _fixed_settings(arm, method.receivers, takers)
         return ArmDescription(
@@ -316,14 +325,17 @@ class EngineRunner(Runner):
 
     def identify(self, arm: Arm) -> Identity:
         space = self.task.space(arm)
-        found = self._sample(arm)
-        programs = [(one.written.fingerprint, one.feed.budget, *one.distinctions) for one in found]
+        sample = self._sample(arm)
+        programs = [
+            (traced.written.fingerprint, traced.feed.budget, *traced.distinctions)
+            for traced in sample
+        ]
         tuning = f"{dict(sorted(space.items()))}, retune {sorted(arm.retune)}"
         unnamed = experiment.arm_name(dataclasses.replace(arm, name=None), "arm")
         return Identity(
             identity.of_text(programs, tuning)[:32],
             f"{_software()}, {self.setup.precision}",
-            f"{unnamed}, {found[0].written.parameters} parameters, {tuning}",
+            f"{unnamed}, {sample[0].written.parameters} parameters, {tuning}",
         )
 
     def _trains_on_validation(self, arm: Arm) -> bool:
@@ -338,7 +350,8 @@ class EngineRunner(Runner):
         made = dict[object, portable.Portable]()
 
         def program(config: Config) -> portable.Portable:
-            if (traced := self._tracer(arm, config)).method not in made:
+            traced = self._tracer(arm, config)
+            if traced.method not in made:
                 made[traced.method] = portable.of(traced, track)
             return made[traced.method]
 
@@ -355,7 +368,10 @@ class EngineRunner(Runner):
         self._tracer.equalise(flops)
 
     def _expect_references(self, arms: Sequence[Arm]) -> None:
-        """The built-in ones suit a model with one array of outputs that depend on its inputs."""
+        """Note whether the built-in reference predictors suit these arms.
+
+        They suit a model that has one array of outputs, which depend on its inputs.
+        """
         if tuple(arms) not in self._suits_built_in:
             runs = list(map(self._traced, arms))
             layout = runs[0].written.validate.result.layout

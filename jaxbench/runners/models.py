@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxbench.exports import records
 from jaxbench.exports.records import Kept, Scaling, SeedModel
@@ -17,26 +17,27 @@ from jaxbench.tracks.source import Draw, Source
 from jaxbench.tracks.track import Track, draw_data, source_of
 
 
-def _scaling(gain: Any, offset: Any) -> Scaling:
-    return Scaling(*(np.atleast_1d(own).tolist() for own in np.broadcast_arrays(gain, offset)))
+def _scaling(gain: ArrayLike, offset: ArrayLike) -> Scaling:
+    return Scaling(
+        *(np.atleast_1d(values).tolist() for values in np.broadcast_arrays(gain, offset))
+    )
 
 
 def _scalings(source: Source, draw: Draw, inputs: int) -> list[Scaling | None]:
-    """What the pool did to each input, and then what the seed did."""
-    found: list[Scaling | None] = [None] * inputs
-    for k, ((shift, divisor), fitted) in enumerate(
-        zip(source.moves, draw.fitted[0] if source.moves else (), strict=True)
-    ):
+    """For each input, the pool's scaling followed by the seed's, as one gain and offset."""
+    scalings: list[Scaling | None] = [None] * inputs
+    fits = draw.fitted[0] if source.moves else ()
+    for k, ((shift, divisor), fitted) in enumerate(zip(source.moves, fits, strict=True)):
         if fitted:
-            mean, gain = (np.asarray(own, float) for own in fitted)
-            found[k] = _scaling(gain / divisor, -(shift / divisor + mean) * gain)
-    return found
+            mean, gain = (np.asarray(values, float) for values in fitted)
+            scalings[k] = _scaling(gain / divisor, -(shift / divisor + mean) * gain)
+    return scalings
 
 
 def _target(source: Source, draw: Draw, outputs: int) -> Scaling | None:
     if not draw.targets or np.size(draw.targets[0]) != outputs:
         return None
-    mean, spread = (np.asarray(own, float) * source.scale**0.5 for own in draw.targets)
+    mean, spread = (np.asarray(values, float) * source.scale**0.5 for values in draw.targets)
     return _scaling(spread, mean + source.shift)
 
 
@@ -46,7 +47,7 @@ def keep(
     name: str,
     sources: Mapping[str, str],
     runs: Sequence[tuple[Seed, Config, str]],
-    portable: Callable[[Config], Any],
+    portable: Callable[[Config], tuple[bytes, Sequence[str], Sequence[str], Sequence[str]]],
 ) -> None:
     """Write each seed's model. Configurations that share a program share its file."""
     home = folder / records.FOLDER

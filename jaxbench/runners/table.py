@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.errors import InputError
@@ -20,7 +21,7 @@ from jaxbench.spec.runner import (
     TrackFacts,
 )
 from jaxbench.spec.runs import Jobs, Runs
-from jaxbench.spec.space import Config, Space, as_space
+from jaxbench.spec.space import Config, GivenSpace, Space, as_space
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,8 +35,8 @@ class TableArm:
         name: It also tells the arm from the others in a campaign.
     """
 
-    scores: Callable[[Mapping[str, Any], np.ndarray], tuple[Any, ...]]
-    space: Mapping[str, Any] | None = None
+    scores: Callable[[Mapping[str, ArrayLike], np.ndarray], tuple[np.ndarray, ...]]
+    space: GivenSpace | None = None
     name: str | None = None
     retune: Sequence[str] = ()
 

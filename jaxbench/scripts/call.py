@@ -6,7 +6,6 @@ python -P call.py FUNCTION ARGUMENTS METRIC
 import pickle
 import sys
 from collections.abc import Mapping
-from typing import Any
 
 
 def main(function_file: str, arguments_file: str, metric: str) -> None:
@@ -15,13 +14,14 @@ def main(function_file: str, arguments_file: str, metric: str) -> None:
         search_path, arguments = pickle.load(file)
     sys.path[:] = dict.fromkeys([*search_path, *sys.path])
     with open(function_file, "rb") as file:
-        result: Any = pickle.load(file)(**arguments)
-    for name, value in (result if isinstance(result, Mapping) else {metric: result}).items():
-        for one in (
-            value if isinstance(value, list | tuple) or getattr(value, "ndim", None) else [value]
-        ):
-            if hasattr(one, "__float__"):
-                print(f"\n{name}: {float(one.item() if hasattr(one, 'item') else one)}")
+        result = pickle.load(file)(**arguments)
+    scores = result if isinstance(result, Mapping) else {metric: result}
+    for name, value in scores.items():
+        is_curve = isinstance(value, list | tuple) or getattr(value, "ndim", None)
+        for point in value if is_curve else [value]:
+            if hasattr(point, "__float__"):
+                number = point.item() if hasattr(point, "item") else point
+                print(f"\n{name}: {float(number)}")
 
 
 if __name__ == "__main__":

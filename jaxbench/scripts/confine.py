@@ -100,7 +100,7 @@ def _all_but(denied: list[str], folder: str = "/") -> list[str]:
     for path in (os.path.join(folder, name) for name in os.listdir(folder)):
         if path in denied or os.path.islink(path):
             continue
-        if not any(one.startswith(f"{path}/") for one in denied):
+        if not any(denied_path.startswith(f"{path}/") for denied_path in denied):
             parts.append(path)
         elif os.access(path, os.R_OK):
             parts += _all_but(denied, path)

@@ -87,13 +87,16 @@ class Dispatcher:
         with self._lock:
             if self._closed:
                 raise InputError("The experiment has stopped.")
-            self._futures.add(future := self._submit(request))
+            future = self._submit(request)
+            self._futures.add(future)
         future.add_done_callback(self._futures.discard)
         return future
 
     def carry_out(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Outcome]]:
-        """Send all the runs, and yield each as it ends. One that the machine fails is sent
-        again."""
+        """Send all the runs, and yield each as it ends.
+
+        A run that fails through a fault of the machine is sent again.
+        """
         ended: queue.SimpleQueue[tuple[Request, int, Future[Outcome]]] = queue.SimpleQueue()
 
         def send(request: Request, tries: int) -> None:

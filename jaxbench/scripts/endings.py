@@ -1,4 +1,4 @@
-"""Whose doing it was that a run ended badly: the machine's, or its method's."""
+"""Whether a run that ended badly was failed by the machine or by its method."""
 
 import re
 from pathlib import Path

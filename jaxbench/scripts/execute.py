@@ -34,7 +34,12 @@ LOG = "log.txt"
 RECORD = "run.json"
 
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_INTERRUPTED = {"interrupted", "", *(str(n) for s in _FROM_OUTSIDE for n in (-s, 128 + s))}
+_INTERRUPTED = {
+    "interrupted",
+    "",
+    *(str(-number) for number in _FROM_OUTSIDE),
+    *(str(128 + number) for number in _FROM_OUTSIDE),
+}
 """The endings that are not the script's own doing. A shell reports a signal as 128 more."""
 
 _UNCONFINED = "unconfined"
@@ -207,7 +212,8 @@ def _supervised(
 ) -> str:
     """Run the command under the supervisor, in a session that Ctrl-C does not reach."""
     host, pid = launch.owner
-    limits = launch.timeout or math.inf, launch.lease, pid if host == socket.gethostname() else 0
+    local_owner = pid if host == socket.gethostname() else 0
+    limits = launch.timeout or math.inf, launch.lease, local_owner
     program = Path(__file__).with_name("supervisor.py"), Path(psutil.__file__).parents[1]
     given = map(str, (*program, *limits, work / "orders"))
     with (
@@ -266,7 +272,7 @@ def _isolated(request: Request, draft: Path, gpus: str | None) -> tuple[str, flo
 
 
 def execute(
-    request: Request, gpus: str | None = None, is_cancelled: Callable[[], bool] = bool
+    request: Request, gpus: str | None = None, is_cancelled: Callable[[], bool] = lambda: False
 ) -> Outcome:
     """Carry out a run. Its folder appears whole, and only once the process has ended.
 
@@ -281,8 +287,10 @@ def execute(
             ending = "interrupted"
         command = shown(launch.words, request.values)
         outcome = Outcome(ending, seconds, command, request.values, launch.timeout)
-        if ending == "interrupted" and (later := saved(request.folder)) and later.ending == "0":
-            return later  # This try was given up for lost, and the next has already ended.
+        if ending == "interrupted":
+            later = saved(request.folder)
+            if later and later.ending == "0":
+                return later  # This try was given up for lost, and the next has already ended.
         (draft / RECORD).write_text(json.dumps(outcome._asdict(), indent=1))
         if (draft / "dir").is_dir() and not any((draft / "dir").iterdir()):
             (draft / "dir").rmdir()

@@ -51,25 +51,31 @@ def broken(name: str, failed: Sequence[Result], secret_values: Sequence[str]) ->
     hint = ""
     if re.search(r"invalid (int value|literal for int)|must be an? int", tail):
         hint = "\nA range gives fractions. List whole numbers instead, as in --tune width=16,32,64."
-    kind = TimedOut if all(one.outcome.ending == "timeout" for one in failed) else InputError
+    kind = TimedOut if all(run.outcome.ending == "timeout" for run in failed) else InputError
+    runs = f"{count} runs" if count > 1 else "run"
+    output = f"Its output ended:\n{tail}" if tail else "It printed nothing."
     return kind(
-        f"The first {f'{count} runs' if count > 1 else 'run'} of {name} failed. "
-        f"{first.error or 'It diverged.'}\nIt ran: {what}\n"
-        + (f"Its output ended:\n{tail}" if tail else "It printed nothing.")
-        + hint
+        f"The first {runs} of {name} failed. {first.error or 'It diverged.'}\n"
+        f"It ran: {what}\n{output}{hint}"
     )
 
 
 def _curves(results: Iterable[Result]) -> list[object]:
     """All that each run printed of its scores, if it neither failed nor diverged."""
-    sound = (one.values for one in results if not one.error)
-    return [own for own in sound if all(math.isfinite(values[-1]) for values in own.values())]
+    printed_values = (result.values for result in results if not result.error)
+    return [
+        scores
+        for scores in printed_values
+        if all(math.isfinite(values[-1]) for values in scores.values())
+    ]
 
 
 def _digits_of(value: float) -> int:
     """Its significant digits. A ratio of counts, such as 350/360, has only its denominator's."""
     printed_digits = len(f"{abs(value):.12e}".partition("e")[0].replace(".", "").strip("0"))
-    for most, tolerance in ((500, 6e-7), (100_000, 1e-13)) if math.isfinite(value) else ():
+    if not math.isfinite(value):
+        return printed_digits
+    for most, tolerance in ((500, 6e-7), (100_000, 1e-13)):
         ratio = fractions.Fraction(value).limit_denominator(most)
         if math.isclose(ratio, value, rel_tol=tolerance):
             return min(printed_digits, len(str(ratio.denominator)))
@@ -100,10 +106,14 @@ class SeedWatch:
         if self._matters:
             return
         for config, result in runs:
-            self._runs.setdefault(config_key(config), (config, {}))[1][result.folder] = result
-        groups = [(list(own.values()), _curves(own.values())) for _, own in self._runs.values()]
-        self._matters = any(one != curves[0] for _, curves in groups for one in curves)
-        for results, curves in groups if not self._matters else ():
+            _, by_folder = self._runs.setdefault(config_key(config), (config, {}))
+            by_folder[result.folder] = result
+        groups = [list(by_folder.values()) for _, by_folder in self._runs.values()]
+        curves_by_group = [_curves(results) for results in groups]
+        self._matters = any(curve != curves[0] for curves in curves_by_group for curve in curves)
+        if self._matters:
+            return
+        for results, curves in zip(groups, curves_by_group, strict=True):
             if len(curves) > 1 and _digits(results[0]) >= _TELLING_DIGITS:
                 raise InputError(
                     f"{self._name} printed the very same scores on {len(curves)} different seeds, "
@@ -132,11 +142,13 @@ class SeedWatch:
         select = self._scoring.select
         last = self._scoring.last
         sign = -1 if self._scoring.higher_is_better != self._scoring.negated else 1
-        ranked = {
-            (-len(own), sign * score): config
-            for config, own in ({} if self._matters else self._runs).values()
-            if math.isfinite(score := next(iter(own.values())).score(select, last))
-        }
+        if self._matters:
+            return None
+        ranked = {}
+        for config, by_folder in self._runs.values():
+            score = next(iter(by_folder.values())).score(select, last)
+            if math.isfinite(score):
+                ranked[-len(by_folder), sign * score] = config
         if not ranked or self.checks == SEED_CHECKS:
             return None
         self.checks += 1

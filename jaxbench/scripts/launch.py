@@ -8,9 +8,9 @@ import re
 import shutil
 import socket
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cloudpickle
 
@@ -27,6 +27,7 @@ from jaxbench.scripts.script import FrozenScript, Script
 from jaxbench.scripts.shared_files import SharedFiles
 from jaxbench.spec import errors, secrets
 from jaxbench.spec.errors import InputError, explained
+from jaxbench.spec.knobs import UserFunction
 from jaxbench.spec.runner import ScriptOptions
 
 _CLASS_ID = re.compile(rb"\x8c\x20[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")
@@ -51,7 +52,7 @@ class Prepared(NamedTuple):
     edits_used: Mapping[str, bool]
 
 
-def _pickled(function: Callable[..., Any], origin: Path) -> bytes:
+def _pickled(function: UserFunction, origin: Path) -> bytes:
     """A function in the user's folder is imported from the run's copy. Others go by value."""
     module = inspect.getmodule(getattr(function, "func", function))
     file = getattr(module, "__file__", None)
@@ -164,7 +165,8 @@ def _search_path(script: Script, inputs: ScriptInputs, origins: Sequence[Path]) 
 
 def _read_only(paths: sources.Paths, origin: Path) -> tuple[Path, ...]:
     places = [origin / os.path.expanduser(path) for path in sources.as_list(paths)]
-    if missing := [place for place in places if not place.exists()]:
+    missing = [place for place in places if not place.exists()]
+    if missing:
         raise InputError(f"--read-only names {missing[0]}, which does not exist. Check the path.")
     return tuple(place.resolve() for place in places)
 
@@ -184,11 +186,13 @@ def prepare(
         aliases = unseen = ()
     origin = inputs.reach.origin
     origins = [origin, *aliases]
-    if (alias := Path(os.environ.get("PWD", origin))).resolve() == origin:
+    alias = Path(os.environ.get("PWD", origin))
+    if alias.resolve() == origin:
         origins.append(alias)
     outside = _programs_outside(script, origins)
     with contextlib.suppress(ValueError):
-        if (from_home := origin.relative_to(os.path.realpath(os.path.expanduser("~")))).parts:
+        from_home = origin.relative_to(os.path.realpath(os.path.expanduser("~")))
+        if from_home.parts:
             origins.append("~" / from_home)
     function = None
     if callable(script.command):
@@ -212,7 +216,7 @@ def prepare(
     edits = (script.replace or {}).items()
 
     def names_origin(text: str) -> bool:
-        return any(str(one) in text for one in origins)
+        return any(str(folder) in text for folder in origins)
 
     # These may be private, so each worker reads them itself.
     local = {
@@ -233,7 +237,11 @@ def prepare(
         lease=dispatcher.live / "lease",
         owner=(socket.gethostname(), os.getpid()),
     )
-    unwatched = {*hidden, *places.values(), *(one / name for one in origins for name in taken)}
+    unwatched = {
+        *hidden,
+        *places.values(),
+        *(folder / name for folder in origins for name in taken),
+    }
     code = digest(script.words, script.replace, snapshot.behaviour(taken), outside)
     is_frozen = isinstance(script, FrozenScript)
     stamp = stamps.summary(inputs.stamp if is_frozen else dispatcher.pins.stamp(code, inputs.stamp))

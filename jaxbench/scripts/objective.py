@@ -118,9 +118,9 @@ class ScriptTask(Task):
         return arm.space or {}
 
     def facts(self) -> TrackFacts:
-        own = _scoring(self.objective)
-        outline = repr((own, self.epochs)).replace(", take=None", "")  # As ledgers have it.
-        return TrackFacts(self.name, own.metric, own.higher_is_better, outline, (), ())
+        scoring = _scoring(self.objective)
+        outline = repr((scoring, self.epochs)).replace(", take=None", "")  # As ledgers have it.
+        return TrackFacts(self.name, scoring.metric, scoring.higher_is_better, outline, (), ())
 
     def changed(
         self, model: object = None, epochs: int | None = None, steps: int | None = None

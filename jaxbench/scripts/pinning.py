@@ -54,7 +54,8 @@ def _kept(manifest: Path) -> Snapshot:
     folder = manifest.with_suffix("")
     kept = {name: SourceFile(id_, folder / name) for name, id_ in _read(manifest).items()}
     present = snapshot.in_folder(folder)
-    if damaged := [name for name in snapshot.changed(kept, present) if name in kept]:
+    damaged = [name for name in snapshot.changed(kept, present) if name in kept]
+    if damaged:
         raise InputError(f"The snapshot in {folder} has lost {listing(damaged)}. Use a new folder.")
     return {name: source._replace(id=present[name].id) for name, source in kept.items()}
 
@@ -73,7 +74,8 @@ def changes_between(first: Path, second: Path) -> list[str]:
     """What the same commands could read in one experiment's folder and not in another's."""
     changed: set[str] = set()
     for path in second.glob("inputs-*.json"):
-        if (before := _read(first / path.name)) is not None:
+        before = _read(first / path.name)
+        if before is not None:
             changed.update(stamps.changes(before, _read(path)))
     return sorted(changed)
 
@@ -103,9 +105,8 @@ class Pins:
     def _own_outputs(self) -> frozenset[str]:
         if self._outputs is None:
             path = self._folder / "outputs.json"
-            self._outputs = frozenset(_read(path) or ()) | sources.own_output(
-                self._project.survey()
-            )
+            earlier = frozenset(_read(path) or ())
+            self._outputs = earlier | sources.own_output(self._project.survey())
             _write(path, sorted(self._outputs))
         return self._outputs
 
@@ -174,7 +175,10 @@ class Pins:
         return Pinned(dict(sorted(whole.items())), later - whole.keys(), self._own_outputs())
 
     def stamp(self, key: str, now: Stamp) -> Stamp:
-        """The state of what a command's saved runs could read. It raises if `now` is another."""
+        """The stamp of the inputs that a command's saved runs could read.
+
+        If the present stamp, `now`, differs from that, `if_changed` says what happens.
+        """
         if key not in self._stamps:
             path = self._folder / f"inputs-{key}.json"
             before = _read(path) if self._has_runs else None

@@ -26,7 +26,10 @@ def seed_number(seed: Seed) -> int:
 
 
 def as_text(value: object) -> str:
-    """A float always has a point, or YAML would take it for text, and a whole number never."""
+    """A value as a script is given it.
+
+    A float always has a decimal point, or YAML would take it for text. An integer never has one.
+    """
     if isinstance(value, tuple):
         return f"[{','.join(map(as_text, value))}]"
     return re.sub(r"^(-?\d+)e", r"\1.0e", repr(value)) if isinstance(value, float) else str(value)
@@ -36,7 +39,10 @@ def fill(text: str, values: Mapping[str, object]) -> str:
     """`text` with each placeholder that `values` names. What is filled in is never read again."""
 
     def filled(match: re.Match[str]) -> str:
-        return match[1] or (as_text(values[match[2]]) if match[2] in values else match[0])
+        escaped, name = match.groups()
+        if escaped:
+            return escaped
+        return as_text(values[name]) if name in values else match[0]
 
     return _PLACEHOLDER.sub(filled, text)
 
@@ -61,7 +67,9 @@ def taken(script: Script) -> set[str]:
     }
     if callable(script.command):
         receiver = knobs.Receiver.of("function", script.command, ())
-        names |= {*receiver.defaults, *(("**", "seed") if receiver.open else ())}
+        names.update(receiver.defaults)
+        if receiver.open:
+            names.update(("**", "seed"))
     return names
 
 
@@ -78,17 +86,26 @@ def _needed(script: Script) -> set[str]:
 
 def require_filled(script: Script, names: Collection[str], epochs: int | None) -> None:
     """Insist that the knobs `names` all reach the script, and that it needs no others."""
-    given = {*names, *["epochs"] * (epochs is not None)}
+    given = set(names)
+    if epochs is not None:
+        given.add("epochs")
     reach = taken(script)
     function = callable(script.command)
-    for name in sorted(_needed(script) - given - set(OFFERED)):
+    unfilled = _needed(script) - given - set(OFFERED)
+    if unfilled:
+        name = min(unfilled)
+        if function:
+            raise InputError(
+                f"The function needs a value for {name!r}. Add it to the space, or give it a "
+                "default."
+            )
         raise InputError(
-            f"The function needs a value for {name!r}. Add it to the space, or give it a default."
-            if function
-            else f"The script has {{{name}}}, but no knob is called {name}. Tune it, as with "
+            f"The script has {{{name}}}, but no knob is called {name}. Tune it, as with "
             f"--tune {name}=1e-4..1e-2, or write {{{{{name}}}}} for the braces themselves."
         )
-    for name in sorted(given - reach) if "**" not in reach else ():
+    unused = given - reach
+    if unused and "**" not in reach:
+        name = min(unused)
         way = f"Give it a parameter {name}" if function else f"Write {{{name}}} in the command"
         raise InputError(f"{name} does not reach the script. {way}, or leave it out.")
     for word in sorted(_SHELL_OPERATORS.intersection(script.words)):

@@ -70,8 +70,11 @@ def _as_job(request: Request) -> Outcome | InputError:
 
 @contextlib.contextmanager
 def _submitit(executor: Any) -> Iterator[Submit]:
-    """Submitit's jobs as futures. Without SLURM's accounts, a cancelled job never says that it is
-    done, so one that has left the queue with no result is taken to be lost."""
+    """Submitit's jobs as futures.
+
+    Without SLURM's accounting, a cancelled job never says that it is done. So a job that has left
+    the queue with no result is taken to be lost.
+    """
     jobs: dict[Future[Outcome], Any] = {}
     stop = threading.Event()
     lock = threading.Lock()
@@ -129,7 +132,7 @@ def _submitit(executor: Any) -> Iterator[Submit]:
             job.paths.submitted_pickle.unlink(missing_ok=True)
 
 
-def opened(executor: Any) -> contextlib.AbstractContextManager[Submit]:
+def opened(executor: object) -> contextlib.AbstractContextManager[Submit]:
     """A function that sends runs to `executor`. An executor that the user made stays open."""
     if executor is None or isinstance(executor, Local):
         return _local(executor or Local())

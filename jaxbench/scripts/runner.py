@@ -77,7 +77,9 @@ class ScriptRunner(Runner):
         require_timeout(options.of_scripts.timeout)
         if options.precision or options.points:
             raise InputError("precision and points are the JAX engine's. A script chooses its own.")
-        sibling = next((one for one in options.siblings if isinstance(one, ScriptRunner)), None)
+        sibling = next(
+            (other for other in options.siblings if isinstance(other, ScriptRunner)), None
+        )
         self.task = task
         self._scoring = reading
         self._options = options
@@ -91,7 +93,7 @@ class ScriptRunner(Runner):
         metric = reading.metric
         higher = reading.higher_is_better
         one_score = len(reading.names) == 1
-        selected_by = "−" * reading.negated + reading.select
+        selected_by = f"−{reading.select}" if reading.negated else reading.select
         self.setup = Setup(
             task.name,
             metric,
@@ -167,24 +169,26 @@ class ScriptRunner(Runner):
             return self._arms[arm]
 
     def describe(self, arm: Script, config: Config | None = None) -> ArmDescription:
-        self.task.can.require_knobs(arm, space := self.task.space(arm))
+        space = self.task.space(arm)
+        self.task.can.require_knobs(arm, space)
         state = self._state(arm)
         epochs = self.task.epochs
         metric = self._scoring.metric
-        if says_higher(metric) not in (None, higher := self._scoring.higher_is_better):
+        higher = self._scoring.higher_is_better
+        if says_higher(metric) not in (None, higher):
             stated = "Higher" if higher else "Lower"
             message = f"{stated} was said to be better, but the name {metric!r} suggests otherwise."
             self._warn("direction", message)
-        what = " ".join(secrets.masked_words(arm.words)) or "a function"
+        command = " ".join(secrets.masked_words(arm.words)) or "a function"
         if isinstance(arm.command, str):
-            what = secrets.masked(arm.command)
+            command = secrets.masked(arm.command)
         edits = {
             f"replace {secrets.masked(old)!r}": repr(secrets.masked(new))
             for old, new in (arm.replace or {}).items()
         }
         budget = Budget(epochs, 0, (epochs,)) if epochs else None
         return ArmDescription(
-            what, None, None, budget, {k: ["script"] for k in space}, state.seeds.checks, edits
+            command, None, None, budget, {k: ["script"] for k in space}, state.seeds.checks, edits
         )
 
     def _first_commands(self, arm: Script) -> list[str]:
@@ -195,15 +199,20 @@ class ScriptRunner(Runner):
         return [execute.shown(arm.words, values) or called]
 
     def identify(self, arm: Script) -> Identity:
-        own = digest(self._state(arm).code, arm.space, arm.retune)
-        return Identity(own, "scripts", own)
+        arm_hash = digest(self._state(arm).code, arm.space, arm.retune)
+        return Identity(arm_hash, "scripts", arm_hash)
 
     def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
         """The arms' runs take turns, so that a machine's drift reaches all of them alike."""
         planned = [self._planned(jobs) for jobs in requests]
-        firsts = [self._first_runs(jobs, own) for jobs, own in zip(requests, planned, strict=True)]
+        firsts = [
+            self._first_runs(jobs, runs) for jobs, runs in zip(requests, planned, strict=True)
+        ]
         checks = [self._seed_check(jobs) if stage == "tuning" else [] for jobs in requests]
-        queues = [[*a, *b, *c] for a, b, c in zip(firsts, checks, planned, strict=True)]
+        queues = [
+            [*first_runs, *check, *runs]
+            for first_runs, check, runs in zip(firsts, checks, planned, strict=True)
+        ]
         turns = [run for turn in itertools.zip_longest(*queues) for run in turn if run]
         results: dict[Path, Result] = {}
         for run, result in self._carry_out(stage, turns):
@@ -217,20 +226,20 @@ class ScriptRunner(Runner):
                         f"--metric 'test {name}', or give a --pattern.",
                     )
             if not run.arm.works:
-                probes = [
-                    one.request.folder for some in firsts for one in some if one.arm is run.arm
-                ]
-                self._require_working(run.arm, list(map(results.get, probes)))
+                probes = [first for first in itertools.chain(*firsts) if first.arm is run.arm]
+                probed = [results.get(probe.request.folder) for probe in probes]
+                self._require_working(run.arm, probed)
             if not run.config:  # With nothing to tune, a fixed seed shows at once.
                 run.arm.seeds.note([(run.config, result)])
-        for own in filter(None, queues):
-            own[0].arm.seeds.note((run.config, results[run.request.folder]) for run in own)
-            if doubt := own[0].arm.seeds.doubt:
+        for queue in filter(None, queues):
+            arm = queue[0].arm
+            arm.seeds.note((run.config, results[run.request.folder]) for run in queue)
+            if doubt := arm.seeds.doubt:
                 self._withhold("repeated_scores", doubt)
-            self._watch_files(own[0].arm, own[0].arm.shared_files.changed())
+            self._watch_files(arm, arm.shared_files.changed())
         home = self._dispatcher.home if self._dispatcher.kept else None
-        in_order = ([results[run.request.folder] for run in own] for own in planned)
-        return [scoring.as_runs(own, self._scoring, home) for own in in_order]
+        in_order = ([results[run.request.folder] for run in runs] for runs in planned)
+        return [scoring.as_runs(arm_results, self._scoring, home) for arm_results in in_order]
 
     def _planned(self, jobs: Jobs) -> list[_Run]:
         arm = self._state(jobs.arm)
@@ -243,7 +252,8 @@ class ScriptRunner(Runner):
         return [planned[row] for row in rows]
 
     def _seed_check(self, jobs: Jobs) -> list[_Run]:
-        check = (arm := self._state(jobs.arm)).seeds.next_check(jobs.seeds.root)
+        arm = self._state(jobs.arm)
+        check = arm.seeds.next_check(jobs.seeds.root)
         return [self._run(arm, *check)] if check else []
 
     def _run(self, arm: _ArmState, config: Config, seed: Seed) -> _Run:
@@ -259,9 +269,9 @@ class ScriptRunner(Runner):
     def _may_end_otherwise(self, stage: str, run: _Run, saved: Result) -> bool:
         """Whether a run that an earlier command saved is to be tried again.
 
-        That is so of one that failed without diverging, or that was cut short. A search for walls
-        expects some values to fail, so there it takes a reason: the machine, another time limit,
-        or that nothing had worked, since the user may have mended what was missing.
+        A run is tried again if it failed without diverging, or was cut short. Tuning expects some
+        values to fail, so there a run is tried again only if the machine failed it, if the time
+        limit has changed, or if no run had worked, since the user may have mended the cause.
         """
         if stage != "tuning":
             courses = run.arm.courses
@@ -274,11 +284,10 @@ class ScriptRunner(Runner):
     def _carry_out(self, stage: str, runs: Sequence[_Run]) -> Iterator[tuple[_Run, Result]]:
         """Each distinct run with its result, as it ends. The saved ones come first."""
         distinct = {run.request.folder: run for run in runs}
-        saved = {
-            folder: self._read(run, outcome)
-            for folder, run in distinct.items()
-            if (outcome := execute.saved(folder))
-        }
+        saved = {}
+        for folder, run in distinct.items():
+            if outcome := execute.saved(folder):
+                saved[folder] = self._read(run, outcome)
         missing = []
         for folder, run in distinct.items():
             is_new = folder not in self._seen
@@ -319,7 +328,8 @@ class ScriptRunner(Runner):
     def _require_working(self, arm: _ArmState, firsts: Sequence[Result | None]) -> None:
         """Stop if the arm's first runs have all failed. Otherwise show what was read from one."""
         ended = [result for result in firsts if result]
-        if good := next((one for one in ended if not one.error and one.lines), None):
+        good = next((result for result in ended if not result.error and result.lines), None)
+        if good:
             if self._scoring.take == "best" and good.lacks_checkpoints(self._scoring):
                 raise InputError(
                     f"{arm.name} does not print {self._scoring.metric} beside each "
@@ -354,7 +364,10 @@ class ScriptRunner(Runner):
             self._dispatcher.notes.add_note(name, text)
 
     def _watch_files(self, arm: _ArmState, changed: Sequence[Path]) -> None:
-        """The saved runs stay tainted, so a later command on them must find this too."""
+        """Withhold the verdict if shared files have changed.
+
+        The saved runs stay tainted, so a note is left for any later command that reads them.
+        """
         if changed:
             message = (
                 f"{listing(changed, 3)} changed while the runs were going, so they may have read "

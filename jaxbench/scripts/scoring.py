@@ -110,7 +110,8 @@ class Result(NamedTuple):
 
 def _shorten(log: Path, scoring: Scoring) -> None:
     """Of a huge log, keep the end and the earlier lines that a score was read from."""
-    if (size := log.stat().st_size) <= _LARGEST_LOG:
+    size = log.stat().st_size
+    if size <= _LARGEST_LOG:
         return
     with log.open("rb") as file:
         file.seek(size - _KEPT_TAIL)
@@ -147,30 +148,48 @@ def read(outcome: Outcome, folder: Path, scoring: Scoring, secret_values: Sequen
         return secrets.scrubbed(text, secret_values)
 
     log = folder / LOG
-    found = {name: printed.values(log, name, scoring.patterns.get(name)) for name in scoring.names}
-    values = {name: [one.value for one in each] for name, each in found.items()}
-    error = _error(outcome, log, [name for name, each in found.items() if not each])
-    last_scored = next((each[-1].line for each in reversed(found.values()) if each), None)
+    printouts = {
+        name: printed.values(log, name, scoring.patterns.get(name)) for name in scoring.names
+    }
+    values = {
+        name: [printout.value for printout in printed_scores]
+        for name, printed_scores in printouts.items()
+    }
+    error = _error(
+        outcome, log, [name for name, printed_scores in printouts.items() if not printed_scores]
+    )
+    last_scored = next(
+        (
+            printed_scores[-1].line
+            for printed_scores in reversed(printouts.values())
+            if printed_scores
+        ),
+        None,
+    )
     stops_on_nan = outcome.ending == "0" and last_scored and printed.ends_diverged(log, last_scored)
     if stops_on_nan or (endings.is_divergence(outcome, folder)):
-        values = {name: [*each, math.nan] for name, each in values.items()}
+        values = {name: [*curve, math.nan] for name, curve in values.items()}
         error = None
     named = (name for name in scoring.names if name not in scoring.patterns)
     rivals = {name: list(map(scrubbed, printed.rival_lines(log, name))) for name in named}
     progress = printed.progress(log)
     _shorten(log, scoring)
-    lines = {name: list(map(scrubbed, _shapes(each))) for name, each in found.items() if each}
+    lines = {
+        name: list(map(scrubbed, _shapes(printed_scores)))
+        for name, printed_scores in printouts.items()
+        if printed_scores
+    }
     is_mishap = endings.is_mishap(outcome, folder)
     return Result(
         outcome, folder, values, lines, error and scrubbed(error), rivals, progress, is_mishap
     )
 
 
-def _shapes(found: Sequence[printed.Printed]) -> list[str]:
+def _shapes(printouts: Sequence[printed.Printed]) -> list[str]:
     """Two lines have the same shape if the same names are followed by numbers in both."""
     latest: dict[frozenset[str], str] = {}
-    for one in reversed(found[-_MOST_POINTS:]):
-        latest.setdefault(frozenset(printed.names_in(one.line)), one.line.strip())
+    for printout in reversed(printouts[-_MOST_POINTS:]):
+        latest.setdefault(frozenset(printed.names_in(printout.line)), printout.line.strip())
     return list(latest.values())[::-1]
 
 
@@ -180,9 +199,8 @@ def as_runs(results: Sequence[Result], scoring: Scoring, home: Path | None) -> R
     def one_run(result: Result) -> Runs:
         score = result.taken(scoring.select, scoring)
         curve = np.array([*result.values[scoring.select][:-1], score])
-        curve = curve[
-            np.linspace(0, len(curve) - 1, min(len(curve), _MOST_POINTS)).round().astype(int)
-        ]
+        points = np.linspace(0, len(curve) - 1, min(len(curve), _MOST_POINTS))
+        curve = curve[points.round().astype(int)]
         curve = np.where(np.isfinite(curve), -curve if scoring.negated else curve, np.nan)
         loss = -curve[-1:] if scoring.higher_is_better else curve[-1:]
         test = result.taken(scoring.metric, scoring)

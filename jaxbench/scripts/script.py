@@ -2,16 +2,16 @@
 
 import dataclasses
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxbench.project.reach import ScriptInputs
 from jaxbench.project.snapshot import Snapshot
 from jaxbench.project.sources import Paths
 from jaxbench.spec import knobs, secrets
 from jaxbench.spec.errors import InputError, encodable, require_count, unknown
-from jaxbench.spec.space import as_space, is_number
+from jaxbench.spec.space import GivenSpace, as_space, is_number
 
 
 def require_timeout(timeout: object) -> None:
@@ -40,8 +40,8 @@ class Script:
     >>> adam = jb.Script("python train.py --lr {lr} --seed {seed}", {"lr": jb.log(1e-4, 1e-2)})
     """
 
-    command: str | Sequence[str] | Callable[..., Any]
-    space: Mapping[str, Any] | None = None
+    command: str | Sequence[str] | knobs.UserFunction
+    space: GivenSpace | None = None
     _: dataclasses.KW_ONLY
     name: str | None = None
     replace: Mapping[str, str] | None = None
@@ -55,13 +55,18 @@ class Script:
             raise InputError("A Script needs a command, such as 'python train.py', or a function.")
         require_timeout(self.timeout)
         edits = {} if self.replace is None else self.replace
-        texts = isinstance(edits, Mapping) and [*edits, *edits.values()]
-        if texts is False or "" in edits or not all(isinstance(text, str) for text in texts or ()):
+        is_valid = (
+            isinstance(edits, Mapping)
+            and "" not in edits
+            and all(isinstance(text, str) for text in [*edits, *edits.values()])
+        )
+        if not is_valid:
             raise InputError(
                 "replace must be a dict of texts, such as {'seed = 42': 'seed = {seed}'}."
             )
         space = as_space(self.space) if self.space else {}
-        if taken := sorted(space.keys() & {"seed", "dir", "port"}):
+        taken = sorted(space.keys() & {"seed", "dir", "port"})
+        if taken:
             raise InputError(
                 f"{{{taken[0]}}} is filled in by jaxbench. Call the knob something else."
             )
@@ -140,12 +145,16 @@ class Local:
         given = self.gpus.split(",") if isinstance(self.gpus, str) else self.gpus or ()
         if not isinstance(given, Sequence):
             raise InputError(f"gpus must be a list, such as [0, 1], not {given!r}.")
-        entries = [one if isinstance(one, list | tuple) else str(one).split("+") for one in given]
+        entries = [
+            entry if isinstance(entry, list | tuple) else str(entry).split("+") for entry in given
+        ]
         gpus = tuple(",".join(str(gpu).strip() for gpu in entry) for entry in entries)
         if any("" in entry.split(",") for entry in gpus):
             raise InputError(
                 f"gpus has an empty entry in {self.gpus!r}. Write such as 0,1 or 0+1,2+3."
             )
-        workers = len(gpus) or 1 if self.workers is None else self.workers
+        workers = self.workers
+        if workers is None:
+            workers = len(gpus) or 1
         require_count("workers", workers, most=1_024)
         vars(self).update(workers=workers, gpus=gpus)

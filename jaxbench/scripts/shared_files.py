@@ -54,12 +54,16 @@ class SharedFiles:
     def note_run(self, seconds: float) -> None:
         """Look at the named folders, now that a run of this length has ended."""
         self._longest_run = max(self._longest_run, seconds)
-        for path, (written, _) in self._states() if self._folders else ():
-            self._first_written.setdefault(path, written)
+        if self._folders:
+            for path, (written, _) in self._states():
+                self._first_written.setdefault(path, written)
 
     def changed(self) -> list[Path]:
-        """The files that are shared. A new file in a named folder may be one run's own, unless it
-        was written to over a longer time than any run has taken."""
+        """The files that several runs have written to.
+
+        A new file in a named folder may belong to one run. It counts as shared only if it was
+        written to over a longer time than any run has taken.
+        """
         shared = set()
         for path, state in self._states():
             if path in self._files or path in self._before:

@@ -132,7 +132,8 @@ def main(
     for number in (signal.SIGCHLD, *_STOPS):
         signal.signal(number, lambda *_: None)
     refused, refusal = os.pipe()
-    if not (child := os.fork()):
+    child = os.fork()
+    if child == 0:
         try:
             _become(orders, words, refusal)
         finally:

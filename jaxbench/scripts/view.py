@@ -65,9 +65,9 @@ def mount_points() -> list[Path]:
     lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
     escaped = (line.split()[4] for line in lines)
     plain = (
-        re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), one) for one in escaped
+        re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), path) for path in escaped
     )
-    return [Path(os.fsdecode(one)) for one in plain]
+    return [Path(os.fsdecode(path)) for path in plain]
 
 
 def by_overlays(reach: ScriptReach, hidden: Collection[Path], mounts: Iterable[Path]) -> View:
@@ -123,7 +123,8 @@ def _has_at_most(folder: Path, most: int) -> bool:
     waiting = [folder]
     for place in waiting:
         entries = _entries(place, most + 1)
-        if (most := most - len(entries)) < 0:
+        most -= len(entries)
+        if most < 0:
             return False
         waiting += [path for path in entries if path.is_dir() and not path.is_symlink()]
     return True

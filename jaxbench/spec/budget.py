@@ -40,7 +40,7 @@ class Budget:
         return type(self)(whole, self.batch, _marks(whole, len(self.marks)))
 
     def in_batches_of(self, batch: int) -> Self:
-        """As many examples, to the nearest batch."""
+        """The same number of examples in batches of this size, to the nearest batch."""
         return dataclasses.replace(self.lasting(self.steps * self.batch / batch), batch=batch)
 
     @property

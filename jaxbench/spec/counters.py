@@ -63,7 +63,15 @@ def permutation(key: Array, count: int) -> Array:
 def iterate(step: Callable[[Array, Array], Array], state: Array, inputs: Array) -> Array:
     """The state after each of `inputs`, stacked: a Python loop in NumPy, and a scan in JAX."""
     if isinstance(state, np.ndarray):
-        return np.stack([state := step(state, one) for one in inputs])
+        states = []
+        for step_input in inputs:
+            state = step(state, step_input)
+            states.append(state)
+        return np.stack(states)
     import jax
 
-    return jax.lax.scan(lambda state, one: (step(state, one),) * 2, state, inputs)[1]
+    def scanned(state: Array, step_input: Array) -> tuple[Array, Array]:
+        new_state = step(state, step_input)
+        return new_state, new_state
+
+    return jax.lax.scan(scanned, state, inputs)[1]

@@ -23,7 +23,7 @@ _A_CHANGE = (
 
 @functools.lru_cache(4096)
 def words(name: str) -> str:
-    """`name` in lower case, with a space for whatever parts its words."""
+    """`name` in lower case, with one space between its words."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
 
 
@@ -33,18 +33,18 @@ def says_higher(name: str) -> bool | None:
     A word that only says what the score is measured over, as in `loss_at_top1`, does not count.
     """
     pattern = rf"(?<![a-z])(?:({HIGHER})|{LOWER})(?![a-z])"
-    said = words(name)
-    if re.search(r"(steps|epochs|iter(ation)?s|tokens|samples|episodes) (to|until)\b", said):
+    spaced = words(name)
+    if re.search(r"(steps|epochs|iter(ation)?s|tokens|samples|episodes) (to|until)\b", spaced):
         return False
-    if re.search(_A_CHANGE, said):
+    if re.search(_A_CHANGE, spaced):
         return None
-    head = re.split(r" (?:at|to|by|on|per(?! sec)|over|for|vs) ", said)[0]
-    matches = next(
-        filter(None, (re.findall(pattern, text) for text in (head, said, words(name.lower())))), []
-    )
-    is_negated = bool(re.search(r"\bneg(ative|ated)?\b", said))
+    head = re.split(r" (?:at|to|by|on|per(?! sec)|over|for|vs) ", spaced)[0]
+    spellings = (head, spaced, words(name.lower()))
+    matches_by_spelling = (re.findall(pattern, text) for text in spellings)
+    matches = next(filter(None, matches_by_spelling), [])
+    is_negated = bool(re.search(r"\bneg(ative|ated)?\b", spaced))
     if not matches:
-        return True if re.search(r"\bneg\b", said) else None
+        return True if re.search(r"\bneg\b", spaced) else None
     return bool(matches[-1][0]) != is_negated
 
 

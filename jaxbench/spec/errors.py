@@ -52,7 +52,7 @@ def encodable(text: str) -> str:
 
 def listing(items: Iterable[object], most: int = 12) -> str:
     """Join `items` with commas, counting those beyond the first `most`."""
-    names = [str(item) for item in items]
+    names = [str(value) for value in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
@@ -71,7 +71,7 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}.{hint} {options}")
 
 
-def mistake(role: str, function: object, came: str, expected: str) -> InputError:
+def mistake(role: str, function: object, returned: str, expected: str) -> InputError:
     """The error for a user's function that returned the wrong thing, with the line it is on."""
     while isinstance(function, functools.partial):
         function = function.func
@@ -79,9 +79,9 @@ def mistake(role: str, function: object, came: str, expected: str) -> InputError
         kind = function if inspect.isclass(function) else type(function)
         function = getattr(kind, "__call__", None)  # noqa: B004
     code = getattr(inspect.unwrap(function), "__code__", None)  # type: ignore[arg-type]
-    theirs = code and is_users(code.co_filename)
-    place = f" ({code.co_filename}, line {code.co_firstlineno})" if code and theirs else ""
-    return InputError(f"The {role}{place} returned {came}. {expected}")
+    is_user_code = code and is_users(code.co_filename)
+    place = f" ({code.co_filename}, line {code.co_firstlineno})" if code and is_user_code else ""
+    return InputError(f"The {role}{place} returned {returned}. {expected}")
 
 
 def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> None:
@@ -119,8 +119,8 @@ def debugging() -> bool:
 @functools.cache
 def _library_roots() -> tuple[str, ...]:
     roots = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    ours = os.path.dirname(os.path.dirname(__file__))
-    return tuple(os.path.realpath(root) + os.sep for root in [*roots, ours])
+    package = os.path.dirname(os.path.dirname(__file__))
+    return tuple(os.path.realpath(root) + os.sep for root in [*roots, package])
 
 
 @functools.lru_cache(maxsize=8192)

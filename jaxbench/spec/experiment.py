@@ -9,10 +9,11 @@ import numpy as np
 from jaxbench.spec import catalog, knobs
 from jaxbench.spec import model as models
 from jaxbench.spec.errors import InputError, require_count, require_fraction, unknown
+from jaxbench.spec.knobs import UserFunction
 from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.runner import Task
 from jaxbench.spec.runs import AnyArm
-from jaxbench.spec.space import Axis, as_space, log, ranges
+from jaxbench.spec.space import Axis, GivenSpace, as_space, log, ranges
 
 L = TypeVar("L")
 
@@ -32,10 +33,12 @@ def _require_function(role: str, function: object, given: Sequence[str], result:
     form = f"{role} must be a function ({', '.join(given)}, ...) -> {result}"
     if not callable(function):
         raise InputError(f"{form}, not a {type(function).__name__}.")
-    taken = knobs.parameters_of(function)
-    open_ended = any(one.kind is one.VAR_POSITIONAL for one in taken.values())
-    if len(taken) < len(given) and not open_ended:
-        raise InputError(f"{form}, but it takes only ({', '.join(taken)}).")
+    parameters = knobs.parameters_of(function)
+    open_ended = any(
+        parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters.values()
+    )
+    if len(parameters) < len(given) and not open_ended:
+        raise InputError(f"{form}, but it takes only ({', '.join(parameters)}).")
 
 
 class Check(NamedTuple):
@@ -47,7 +50,7 @@ class Check(NamedTuple):
 
     passed: bool | np.bool_
     claim: str = ""
-    observed: Mapping[str, Any] | None = None
+    observed: Mapping[str, object] | None = None
 
     def __bool__(self) -> bool:
         return bool(self.passed)
@@ -100,16 +103,16 @@ class Arm:
     >>> arm = jb.Arm(optax.adam, {"size": jb.log(0.01, 0.1)}, augment=jitter, average=0.99)
     """
 
-    optimizer: Callable[..., Any]
-    space: Mapping[str, Any] | None = None
+    optimizer: UserFunction
+    space: GivenSpace | None = None
     _: dataclasses.KW_ONLY
     model: ModelSpec = None
-    penalty: Callable[..., Any] | None = None
+    penalty: UserFunction | None = None
     retune: Sequence[str] = ()
     name: str | None = None
-    loss: Callable[..., Any] | None = None
-    augment: Callable[..., Any] | None = None
-    init: Callable[..., Any] | None = None
+    loss: UserFunction | None = None
+    augment: UserFunction | None = None
+    init: UserFunction | None = None
     average: float | str | None = None
     batch_size: int | str | None = None
     frozen: Any = dataclasses.field(default=None, repr=False)
@@ -142,7 +145,7 @@ class Arm:
         object.__setattr__(self, "retune", retune)
 
     def wrapped(self, learner: L) -> L:
-        """The learner that trains. A subclass with a part of its own puts its adapter round it."""
+        """The learner that is trained. A subclass may wrap it in an adapter of its own."""
         return learner
 
 
@@ -179,8 +182,10 @@ class Experiment:
     steps: int | None = None
 
     def __post_init__(self) -> None:
-        other = isinstance(self.track, Task) or models.comes_from("jaxbench.scripts", self.track)
-        track = None if other else require_track(self.track)
+        is_other_task = isinstance(self.track, Task) or models.comes_from(
+            "jaxbench.scripts", self.track
+        )
+        track = None if is_other_task else require_track(self.track)
         require_length(self.epochs, self.steps)
         if self.idea is None or (self.baseline is None and not track):
             lacking = "an idea, given as idea=" if self.idea is None else "a baseline script"
@@ -229,7 +234,7 @@ def require_track(track: object) -> TrackLike:
 
 
 def model_of(arm: Arm, default: ModelSpec) -> ModelSpec:
-    """The model that `arm` trains, on a track whose own is `default`."""
+    """The model that `arm` trains on a track whose model is `default`."""
     return default if arm.model is None else arm.model
 
 
@@ -244,8 +249,10 @@ def named_arms(experiment: object) -> dict[str, AnyArm]:
         raise InputError(
             f"Expected a jb.Experiment(track, baseline, idea), not a {type(experiment).__name__}."
         )
-    arms = experiment.baseline, experiment.idea
-    return dict(zip(told_apart(*map(arm_name, arms, ("baseline", "idea"))), arms, strict=True))
+    baseline_name, idea_name = told_apart(
+        arm_name(experiment.baseline, "baseline"), arm_name(experiment.idea, "idea")
+    )
+    return {baseline_name: experiment.baseline, idea_name: experiment.idea}
 
 
 def arm_name(arm: AnyArm, fallback: str) -> str:
@@ -255,30 +262,36 @@ def arm_name(arm: AnyArm, fallback: str) -> str:
     parts = [knobs.name_of(arm.optimizer, fallback)]
     if arm.model is not None:
         parts.append(models.name_of(arm.model))
-    parts += [knobs.name_of(f, role) for role in _FUNCTIONS if (f := getattr(arm, role))]
+    for role in _FUNCTIONS:
+        if function := getattr(arm, role):
+            parts.append(knobs.name_of(function, role))
     if arm.average is not None:
         parts.append("average")
     if arm.batch_size is not None:
         parts.append("batch size" if isinstance(arm.batch_size, str) else f"batch {arm.batch_size}")
-    parts += ["frozen"] * (arm.frozen is not None) + ["keep best"] * (arm.keep == "best")
+    if arm.frozen is not None:
+        parts.append("frozen")
+    if arm.keep == "best":
+        parts.append("keep best")
     return str(arm.name or " + ".join(parts))
 
 
 def receivers(arm: Arm, model: ModelSpec) -> list[knobs.Receiver]:
     """The arm's optimizer, its model, and whichever other parts it has that take knobs."""
     make = models.factory(model_of(arm, model))
-    found = [
+    takers = [
         knobs.Receiver.of("optimizer", arm.optimizer, (*STEP_NAMES, "key")),
         knobs.Receiver.of("model", make, ("inputs", "outputs", "key")),
     ]
     for role, (given, _, offered) in _FUNCTIONS.items():
         if function := getattr(arm, role):
             plain = knobs.Receiver.of(role, function, offered, skip=len(given))
-            found.append(knobs.score_receiver(role, function) if role == "loss" else plain)
+            takers.append(knobs.score_receiver(role, function) if role == "loss" else plain)
     for role in ("average", "batch_size"):
-        if isinstance(knob := getattr(arm, role), str):
-            found.append(knobs.Receiver.naming(role, knob))
-    return found
+        knob = getattr(arm, role)
+        if isinstance(knob, str):
+            takers.append(knobs.Receiver.naming(role, knob))
+    return takers
 
 
 def search_space(arm: Arm, model: ModelSpec) -> dict[str, Axis]:

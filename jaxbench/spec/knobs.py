@@ -4,9 +4,14 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from jaxbench.spec.errors import InputError, unknown
+
+UserFunction: TypeAlias = Callable[..., Any]
+"""A function that a user wrote. Its signature says which arguments it is to be given."""
+
+V = TypeVar("V")
 
 _EMPTY = inspect.Parameter.empty
 
@@ -19,14 +24,14 @@ def name_of(function: object, fallback: str) -> str:
     return fallback if name == "<lambda>" else name
 
 
-def _transparent(function: Any) -> Any:
+def _transparent(function: UserFunction) -> UserFunction:
     """`function` with a class replaced by its `__init__`, which a metaclass can hide."""
     if isinstance(function, functools.partial) and not hasattr(function, "__signature__"):
         return functools.partial(_transparent(function.func), *function.args, **function.keywords)
     return functools.partial(function.__init__, None) if inspect.isclass(function) else function
 
 
-def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+def parameters_of(function: UserFunction) -> Mapping[str, inspect.Parameter]:
     """The parameters of a function, a class or a partial application of either."""
     try:
         return inspect.signature(_transparent(function)).parameters
@@ -46,25 +51,31 @@ class Receiver:
     """
 
     role: str
-    defaults: Mapping[str, Any]
+    defaults: Mapping[str, object]
     supplied: frozenset[str]
     open: bool
 
     @classmethod
     def of(
-        cls, role: str, function: Callable[..., Any], offered: Collection[str], skip: int = 0
+        cls, role: str, function: UserFunction, offered: Collection[str], skip: int = 0
     ) -> "Receiver":
         """Read `function`'s signature past its first `skip` parameters."""
         parameters = list(parameters_of(function).values())[skip:]
         hidden = ("parent", "name", "rngs") if role == "model" else ()
         defaults = {
-            p.name: p.default
-            for p in parameters
-            if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in hidden
+            parameter.name: parameter.default
+            for parameter in parameters
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            and parameter.name not in hidden
         }
         unset = [name for name, default in defaults.items() if default is _EMPTY or default is None]
         supplied = frozenset(unset).intersection(offered)
-        return cls(role, defaults, supplied, any(p.kind is p.VAR_KEYWORD for p in parameters))
+        return cls(
+            role,
+            defaults,
+            supplied,
+            any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters),
+        )
 
     @classmethod
     def naming(cls, role: str, knob: str) -> "Receiver":
@@ -81,30 +92,35 @@ class Receiver:
         """The parameters that only a hyperparameter can fill."""
         return [name for name in self.tunable if self.defaults[name] is _EMPTY]
 
-    def arguments(self, knobs: Mapping[str, Any], offers: Mapping[str, Any]) -> dict[str, Any]:
+    def arguments(
+        self, knobs: Mapping[str, object], offers: Mapping[str, object]
+    ) -> dict[str, object]:
         """The keyword arguments to call the function with, given the knobs routed to it."""
         return {name: offers[name] for name in self.supplied} | dict(knobs)
 
 
-def score_receiver(role: str, function: Callable[..., Any]) -> Receiver:
+def score_receiver(role: str, function: UserFunction) -> Receiver:
     """A loss or a metric: `(outputs, y, ...)`, or with a `model` and an `x`, all by name."""
     if calls_model(function):
         return Receiver.of(role, function, ("model", "x", "y", "outputs", "key"))
     return Receiver.of(role, function, ("key",), skip=2)
 
 
-def calls_model(function: Callable[..., Any]) -> bool:
+def calls_model(function: UserFunction) -> bool:
     """Whether a loss or a metric asks for the model as a function, and for the inputs."""
     return {"model", "x"} <= set(parameters_of(function))
 
 
-def route(receivers: Sequence[Receiver], knobs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def route(receivers: Sequence[Receiver], knobs: Mapping[str, V]) -> dict[str, dict[str, V]]:
     """The knobs of each role. A name that no function lists goes to those with `**kwargs`."""
-    routed: dict[str, dict[str, Any]] = {receiver.role: {} for receiver in receivers}
+    routed: dict[str, dict[str, V]] = {receiver.role: {} for receiver in receivers}
     for name, value in knobs.items():
-        takers = [r for r in receivers if name in r.defaults] or [r for r in receivers if r.open]
+        takers = [receiver for receiver in receivers if name in receiver.defaults]
         if not takers:
-            raise unknown("hyperparameter", name, (n for r in receivers for n in r.tunable))
+            takers = [receiver for receiver in receivers if receiver.open]
+        if not takers:
+            known = [knob for receiver in receivers for knob in receiver.tunable]
+            raise unknown("hyperparameter", name, known)
         for receiver in takers:
             routed[receiver.role][name] = value
     for receiver in receivers:

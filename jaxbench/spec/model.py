@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from jaxbench.spec import catalog, knobs
@@ -17,7 +16,7 @@ AS_BUILT = object()
 
 
 class Unset(int):
-    """A size that stands in a module's field until the track gives its own."""
+    """A placeholder for a size in a module's field, which the track fills in later."""
 
 
 def is_pair(spec: object) -> bool:
@@ -30,21 +29,22 @@ def comes_from(package: str, spec: object) -> bool:
     return any(kind.__module__.startswith(package) for kind in type(spec).__mro__)
 
 
-def factory(spec: ModelSpec) -> Callable[..., Any]:
+def factory(spec: ModelSpec) -> knobs.UserFunction:
     """A function from the model's hyperparameters to a linen module, an NNX module or a pair."""
-    make: Callable[..., Any]
+    make: knobs.UserFunction
     if isinstance(spec, str):
         make = catalog.resolve("model", spec, catalog.MODELS)
     elif comes_from("flax.linen", spec):
         fields = [field.name for field in dataclasses.fields(spec) if field.init]
         defaults = {
-            k: None if isinstance(getattr(spec, k, None), Unset) else AS_BUILT for k in fields
+            name: None if isinstance(getattr(spec, name, None), Unset) else AS_BUILT
+            for name in fields
         }
         make = functools.partial(spec.clone)
         make.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
             [
-                inspect.Parameter(k, inspect.Parameter.KEYWORD_ONLY, default=v)
-                for k, v in defaults.items()
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+                for name, default in defaults.items()
             ]
         )
     elif is_pair(spec):

@@ -19,7 +19,7 @@ from jaxbench.spec.budget import Budget
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.runs import AnyArm, Jobs, Runs
 from jaxbench.spec.seeds import Seed
-from jaxbench.spec.space import Config, Space, with_floats
+from jaxbench.spec.space import Config, Space, Value, with_floats
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,7 +172,7 @@ class RunnerOptions(NamedTuple):
 
 
 def _nothing(*_: object) -> None:
-    """What an ability does by default."""
+    """The default of an ability, which does nothing."""
 
 
 def _cannot_equalise(flops: float) -> None:
@@ -285,7 +285,7 @@ class Task(abc.ABC):
         """Open a runner for this task."""
 
     @abc.abstractmethod
-    def space(self, arm: Any) -> Space:
+    def space(self, arm: AnyArm) -> Space:
         """The space that `arm` is tuned over. It raises if this task cannot train such an arm."""
 
     @abc.abstractmethod
@@ -296,13 +296,18 @@ class Task(abc.ABC):
     def changed(
         self, model: object = None, epochs: int | None = None, steps: int | None = None
     ) -> "Task":
-        """This task with another default model or length. None keeps its own."""
+        """This task with another default model or length. None leaves that setting as it is."""
 
-    def with_values(self, arm: AnyArm, values: Mapping[str, Any]) -> AnyArm:
-        """The arm with each of these knobs held at one value. A knob of floats stays one."""
-        space: dict[str, Any] = dict(self.space(arm))
+    def with_values(self, arm: AnyArm, values: Mapping[str, Value]) -> AnyArm:
+        """The arm with each of these knobs held at one value.
+
+        If a knob's axis has floats, an integer value for it becomes a float too.
+        """
+        space = dict(self.space(arm))
+        pinned = {}
         for name, value in values.items():
             axis = space.get(name, ())
-            space[name] = with_floats([value, *(axis if isinstance(axis, tuple) else [0.0])])[:1]
+            other_values = axis if isinstance(axis, tuple) else [0.0]
+            pinned[name] = with_floats([value, *other_values])[:1]
         retune = [name for name in arm.retune if name not in values]
-        return dataclasses.replace(arm, space=space, retune=retune)
+        return dataclasses.replace(arm, space=space | pinned, retune=retune)

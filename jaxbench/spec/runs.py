@@ -99,7 +99,10 @@ class Course(NamedTuple):
 
 def has_settled(errors: Sequence[float] | np.ndarray) -> bool:
     """Whether a curve, on which lower is better, has had two points or more since its best."""
-    return len(errors) > 2 and int(np.argmin(np.nan_to_num(errors, nan=np.inf))) < len(errors) - 2
+    if len(errors) <= 2:
+        return False
+    best_point = int(np.argmin(np.nan_to_num(errors, nan=np.inf)))
+    return best_point < len(errors) - 2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -157,7 +160,8 @@ class Runs:
     def take(self, rows: np.ndarray) -> "Runs":
         """The runs at the positions `rows`."""
         curves, loss, test, seconds, ids = (array[rows] for array in self._arrays())
-        probes, metrics = ({k: own[k][rows] for k in own} for own in (self.probes, self.metrics))
+        probes = {name: values[rows] for name, values in self.probes.items()}
+        metrics = {name: values[rows] for name, values in self.metrics.items()}
         listed = list(enumerate(rows.tolist())) if self.errors or self.courses else []
         return Runs(
             curves,
@@ -180,7 +184,8 @@ class Runs:
         def blank(array: np.ndarray) -> np.ndarray:
             return np.full_like(array, np.nan if np.issubdtype(array.dtype, np.inexact) else 0)
 
-        probes, metrics = ({k: blank(own[k]) for k in own} for own in (self.probes, self.metrics))
+        probes = {name: blank(values) for name, values in self.probes.items()}
+        metrics = {name: blank(values) for name, values in self.metrics.items()}
         curves, loss, test = map(blank, self._arrays()[:3])
         seconds = np.zeros(len(self))
         ids = np.full(len(self), "")
@@ -190,7 +195,8 @@ class Runs:
 
     def with_points(self, points: int) -> "Runs":
         """The runs with curves this long. A run that stopped sooner keeps its last score."""
-        if (missing := points - self.curves.shape[1]) == 0:
+        missing = points - self.curves.shape[1]
+        if missing == 0:
             return self
         padded = np.hstack([self.curves, np.repeat(self.curves[:, -1:], missing, axis=1)])
         return dataclasses.replace(self, curves=padded)
@@ -217,10 +223,14 @@ class Runs:
             ids,
             probes,
             metrics,
-            errors={first + k: why for first, part in placed for k, why in part.errors.items()},
+            errors={
+                first + k: reason for first, part in placed for k, reason in part.errors.items()
+            },
             best=parts[0].best,
             blocks=np.concatenate(blocks) if len(blocks) == len(parts) else None,
-            courses={first + k: one for first, part in placed for k, one in part.courses.items()},
+            courses={
+                first + k: course for first, part in placed for k, course in part.courses.items()
+            },
             mishaps=frozenset(first + k for first, part in placed for k in part.mishaps),
         )
 

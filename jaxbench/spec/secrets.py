@@ -110,7 +110,8 @@ def values_in(words: Sequence[str], *, holds_commands: bool = False) -> list[tup
 
 def require(variable: str) -> str:
     """The secret that an environment variable holds."""
-    if not (secret := os.environ.get(variable)):
+    secret = os.environ.get(variable)
+    if not secret:
         raise InputError(
             f"The command needs {variable}, a secret that was not kept. Export it as an "
             "environment variable of that name."
@@ -119,7 +120,12 @@ def require(variable: str) -> str:
 
 
 def _restorer(known: Mapping[str, str]) -> Change:
-    return lambda name, value: value if value != MASK else known.get(name) or require(name)
+    def restore(name: str, value: str) -> str:
+        if value != MASK:
+            return value
+        return known.get(name) or require(name)
+
+    return restore
 
 
 def unmasked(text: str, known: Mapping[str, str] | None = None) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxbench.spec.errors import InputError
 
-Value: TypeAlias = float | int | str | bool | tuple[Any, ...] | None
+Value: TypeAlias = float | int | str | bool | tuple[object, ...] | None
 Config: TypeAlias = Mapping[str, Value]
 
 STEP = 0.5
@@ -85,6 +85,9 @@ Range: TypeAlias = Log | Linear
 Axis: TypeAlias = Range | tuple[Value, ...]
 Space: TypeAlias = Mapping[str, Axis]
 
+GivenSpace: TypeAlias = Mapping[str, Any]
+"""A space as a user writes it: for each knob a range, a list, an array or a single value."""
+
 
 def log(
     low: float, high: float, *, bounds: tuple[float | None, float | None] = (None, None)
@@ -137,12 +140,12 @@ def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def plain_value(name: str, value: Any) -> Value:
+def plain_value(name: str, value: object) -> Value:
     """`value` as a hashable Python value that a JSON report can hold."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return tuple(plain_value(name, item) for item in value)
+        return tuple(plain_value(name, element) for element in value)
     if isinstance(value, float) and not math.isfinite(value):
         raise InputError(f"Hyperparameter {name!r} has the value {value}. Use finite numbers.")
     if value is None or isinstance(value, float | int | str):
@@ -160,7 +163,7 @@ def with_floats(values: Sequence[Value]) -> list[Value]:
     return [float(value) if is_number(value) else value for value in values]  # type: ignore[arg-type]
 
 
-def _axis(name: str, given: Any) -> Axis:
+def _axis(name: str, given: object) -> Axis:
     if isinstance(given, Range):
         return given
     values = plain_value(name, list(given) if isinstance(given, range) else given)
@@ -171,7 +174,7 @@ def _axis(name: str, given: Any) -> Axis:
     return tuple(dict.fromkeys(with_floats(values)))
 
 
-def as_space(given: Mapping[str, Any]) -> dict[str, Axis]:
+def as_space(given: GivenSpace) -> dict[str, Axis]:
     """Check a user's space. Duplicates go, and integers listed among floats become floats."""
     if not isinstance(given, Mapping) or not given:
         raise InputError(
@@ -183,8 +186,9 @@ def as_space(given: Mapping[str, Any]) -> dict[str, Axis]:
 
 def ranges(space: Space) -> dict[str, Range]:
     """The logarithmic and linear axes of `space`, the step size first."""
-    found = {name: axis for name, axis in space.items() if isinstance(axis, Range)}
-    return dict(sorted(found.items(), key=lambda item: item[0] != step_size_of(space)))
+    step_size = step_size_of(space)
+    axes = {name: axis for name, axis in space.items() if isinstance(axis, Range)}
+    return {name: axes[name] for name in sorted(axes, key=lambda name: name != step_size)}
 
 
 def step_size_of(space: Space) -> str | None:

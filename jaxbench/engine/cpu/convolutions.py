@@ -6,7 +6,6 @@ that is fifty times slower.
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +29,9 @@ def channels_last(eqn: Equation) -> Replacement | None:
     return functools.partial(_convolve, eqn, layout)
 
 
-def _convolve(eqn: Equation, layout: Any, x: jax.Array, kernel: jax.Array) -> jax.Array:
+def _convolve(
+    eqn: Equation, layout: jax.lax.ConvDimensionNumbers, x: jax.Array, kernel: jax.Array
+) -> jax.Array:
     x_axes, kernel_axes, result_axes = eqn.params["dimension_numbers"]
     result = eqn.outvars[0].aval
     wanted = (result_axes[0], *result_axes[2:], result_axes[1])
@@ -40,15 +41,15 @@ def _convolve(eqn: Equation, layout: Any, x: jax.Array, kernel: jax.Array) -> ja
     size = max(n for n in range(1, most + 1) if channels % n == 0)
 
     def add_piece(number: jax.Array | int, total: jax.Array) -> jax.Array:
-        own_x, own_kernel = (
+        x_piece, kernel_piece = (
             jax.lax.dynamic_slice_in_dim(array, number * size, size, axes[1])
             for array, axes in ((x, x_axes), (kernel, kernel_axes))
         )
         # Without the barrier, XLA folds the transposes back into the convolution.
         operands = jax.lax.optimization_barrier(
             (
-                own_x.transpose(x_axes[0], *x_axes[2:], x_axes[1]),
-                own_kernel.transpose(*kernel_axes[2:], kernel_axes[1], kernel_axes[0]),
+                x_piece.transpose(x_axes[0], *x_axes[2:], x_axes[1]),
+                kernel_piece.transpose(*kernel_axes[2:], kernel_axes[1], kernel_axes[0]),
             )
         )
         piece: jax.Array = eqn.primitive.bind(

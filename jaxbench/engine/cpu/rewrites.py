@@ -1,12 +1,12 @@
 """Operations that XLA's CPU backend hangs on or runs slowly, and what replaces them."""
 
 import math
-from typing import Any
 
 import jax
 
 from jaxbench.engine.cpu.convolutions import channels_last
 from jaxbench.engine.jaxprs import LINEAR_ALGEBRA, Equation, Replacement
+from jaxbench.engine.part import Tree
 
 _CHEAP_TO_COPY = 8192
 
@@ -24,7 +24,7 @@ def unbatch_lapack(eqn: Equation) -> Replacement | None:
     if not batch:
         return None
 
-    def one_at_a_time(*stacks: jax.Array) -> Any:
+    def one_at_a_time(*stacks: jax.Array) -> Tree:
         flat = [stack.reshape(math.prod(batch), *stack.shape[len(batch) :]) for stack in stacks]
         results = jax.lax.map(lambda single: eqn.primitive.bind(*single, **eqn.params), flat)
         return jax.tree.map(lambda result: result.reshape(*batch, *result.shape[1:]), results)
@@ -37,10 +37,12 @@ def flat_random_bits(eqn: Equation) -> Replacement | None:
     if eqn.primitive.name != "random_bits" or len(eqn.params["shape"]) < 2:
         return None
 
-    def flat(key: jax.Array) -> Any:
+    def flat(key: jax.Array) -> list[jax.Array]:
         bits = eqn.primitive.bind(key, **{**eqn.params, "shape": (math.prod(eqn.params["shape"]),)})
         results = jax.tree.leaves(jax.lax.optimization_barrier(bits))  # Several, from JAX 0.12.
-        return [one.reshape(var.aval.shape) for one, var in zip(results, eqn.outvars, strict=True)]
+        return [
+            result.reshape(var.aval.shape) for result, var in zip(results, eqn.outvars, strict=True)
+        ]
 
     return flat
 
@@ -60,16 +62,20 @@ def transpose_before_product(eqn: Equation) -> Replacement | None:
     if eqn.invars[1].aval.size > _CHEAP_TO_COPY:
         return None
     kept = [[k for k in range(ranks[i]) if k not in (*summed[i], *batch[i])] for i in (0, 1)]
-    b = len(batch[0])
-    (m, n) = map(len, kept)
+    batch_rank = len(batch[0])
+    left_rank, right_rank = map(len, kept)
 
     def product(left: jax.Array, right: jax.Array) -> jax.Array:
         # JAX transposes a kernel's gradient next, so the operands swap and that cancels.
         rows = jax.lax.optimization_barrier(right.transpose(*batch[1], *kept[1], *summed[1]))
-        last = tuple(range(b + n, ranks[1]))
-        numbers = ((last, summed[0]), (tuple(range(b)), batch[0]))
+        left_begins = batch_rank + right_rank
+        batch_axes = tuple(range(batch_rank))
+        summed_axes = tuple(range(left_begins, ranks[1]))
+        numbers = ((summed_axes, summed[0]), (batch_axes, batch[0]))
         swapped = eqn.primitive.bind(rows, left, **{**eqn.params, "dimension_numbers": numbers})
-        return jax.lax.transpose(swapped, (*range(b), *range(b + n, b + n + m), *range(b, b + n)))
+        left_axes = range(left_begins, left_begins + left_rank)
+        right_axes = range(batch_rank, left_begins)
+        return jax.lax.transpose(swapped, (*batch_axes, *left_axes, *right_axes))
 
     return product
 

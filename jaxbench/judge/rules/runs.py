@@ -106,7 +106,8 @@ def stand_ins(case: Scored, flattering: bool) -> list[np.ndarray]:
     pooled = np.concatenate(case.scores)
     rest = np.unique(pooled[np.isfinite(pooled) & ~np.isin(pooled, _STAND_INS)])
     figures = []
-    for value in np.intersect1d(pooled, _STAND_INS) if len(rest) > 2 else ():
+    candidates = np.intersect1d(pooled, _STAND_INS) if len(rest) > 2 else ()
+    for value in candidates:
         gap = max(rest[0] - value, value - rest[-1])
         # Counts and rounded scores come in steps, and their next step is no stand-in.
         apart = gap > max(8 * np.median(np.diff(rest)), (rest[-1] - rest[0]) / 4)
@@ -121,7 +122,8 @@ def sentinel(case: Scored) -> Results:
     for flattering in (True, False):
         masks = stand_ins(case, flattering)
         marked = (scores[mask] for scores, mask in zip(case.scores, masks, strict=True))
-        if not (values := sorted({f"{value:g}" for each in marked for value in each})):
+        values = sorted({f"{value:g}" for arm_values in marked for value in arm_values})
+        if not values:
             continue
         remedy = "They count as the best scores. If so, give NaN in their place."
         blocks = case.differs_from(case.failing(masks))
@@ -232,16 +234,16 @@ def _at_best(case: Scored) -> Scored | None:
 
 def unequal_length(case: Scored) -> Results:
     """One arm trained for longer, or a few runs were cut short."""
-    if not (case.courses and all(np.isfinite(_lengths(one)).any() for one in case.courses)):
+    if not (case.courses and all(np.isfinite(_lengths(courses)).any() for courses in case.courses)):
         return
     unit = case.courses[0][0].unit
     finished = [np.isfinite(scores) for scores in case.scores]
     lengths = [_lengths(courses) for courses in case.courses]
-    usual = [float(np.nanmedian(each)) for each in lengths]
+    usual = [float(np.nanmedian(arm_lengths)) for arm_lengths in lengths]
     short, long = np.argsort(usual, kind="stable")[[0, -1]]
     names = [arm.name for arm in case.arms.values()]
     # Lengths that were set, and not reached, differ on purpose. Counting may start at 0 or 1.
-    are_set = all(np.nanmin(each) == np.nanmax(each) for each in lengths)
+    are_set = all(np.nanmin(arm_lengths) == np.nanmax(arm_lengths) for arm_lengths in lengths)
     allowed = 1.02 * usual[short] + 1 if are_set else math.inf
     if usual[long] > min(LONGER * usual[short], allowed) and unit == case.courses[-1][0].unit:
         apart = np.nanquantile(lengths[short], 0.9) < np.nanquantile(lengths[long], 0.1)
@@ -277,7 +279,7 @@ def best_checkpoints(case: Scored) -> Results:
     """The arm that is behind at the end was ahead at its best, so the verdict is about stopping."""
     opposite = {"helps": "harms", "harms": "helps"}.get(verdict.practical(case.evidence))
     best = _at_best(case) if opposite else None
-    has_turned = any(course.has_turned for one in case.courses for course in one)
+    has_turned = any(course.has_turned for courses in case.courses for course in courses)
     if best and has_turned and verdict.practical(best.evidence) == opposite:
         yield Fault(
             None,

@@ -73,8 +73,10 @@ def below_linear(evidence: Evidence) -> Results:
 
 
 def failed_runs(evidence: Evidence) -> Results:
-    """Runs failed without diverging. That says nothing of a method, so no verdict may rest on
-    it."""
+    """Runs failed without diverging.
+
+    That says nothing about a method, so no verdict may rest on it.
+    """
     if not (evidence.lost and evidence.comparison):
         return
     masks = [np.isin(np.arange(len(arm.scores)), arm.lost) for arm in evidence.arms.values()]
@@ -123,17 +125,19 @@ def diverged_later(evidence: Evidence) -> Results:
             )
 
 
+def _search_scores(arm: ArmEvidence) -> list[float]:
+    """Every score and loss of the trials that looked for the arm's walls and list values."""
+    scores = []
+    for trial in arm.sweep:
+        if trial.stage not in ("centre", "noise"):
+            scores += [*trial.scores, trial.loss or 0.0]
+    return scores
+
+
 def _tuned_alike(evidence: Evidence) -> bool:
     """Each arm draws its own hypercubes, but both look for walls on the same runs."""
-    a, b = (
-        [
-            s
-            for t in arm.sweep
-            if t.stage not in ("centre", "noise")
-            for s in (*t.scores, t.loss or 0.0)
-        ]
-        for arm in evidence.arms.values()
-    )
+    a = _search_scores(evidence.baseline)
+    b = _search_scores(evidence.idea)
     return len(a) == len(b) and any(np.nan_to_num(a)) and np.allclose(a, b, 1e-7, 0, equal_nan=True)
 
 
@@ -167,9 +171,10 @@ def capacity_mismatch(evidence: Evidence) -> Results:
         return
     sizes: dict[str, Any] = {"parameters": (a.parameters, b.parameters)}
     if a.steps and b.steps and a.steps != b.steps:
-        sizes["FLOPs in all"] = [
-            steps * (own.flops_per_step or 0) for steps, own in ((a.steps, a), (b.steps, b))
-        ]
+        sizes["FLOPs in all"] = (
+            a.steps * (a.flops_per_step or 0),
+            b.steps * (b.flops_per_step or 0),
+        )
     else:
         sizes["FLOPs a step"] = (a.flops_per_step, b.flops_per_step)
     facts = [
@@ -204,14 +209,13 @@ def unequal_spread(evidence: Evidence) -> Results:
     if test and not test.diffs and len(few.scores) < len(many.scores):
         a, b = (np.array(arm.scores)[np.isfinite(arm.scores)] for arm in (few, many))
         if min(len(a), len(b)) > 1 and needs_welch(a, b):
-            remedy = (
-                "The test on ranks cannot allow for that"
-                if test.on_ranks
-                else (
+            if test.on_ranks:
+                remedy = "The test on ranks cannot allow for that"
+            else:
+                remedy = (
                     "So Welch's t-test had to agree with the permutation test, and it is "
                     "approximate"
                 )
-            )
             yield Fault(
                 None,
                 f"The spreads are unequal: {few.name} has sd {a.std(ddof=1):.3g} on {len(a)} "

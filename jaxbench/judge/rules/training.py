@@ -19,9 +19,11 @@ def undertrained(evidence: Evidence) -> Results:
     if curves.ndim != 2 or curves.shape[1] < 4:
         yield Unchecked("it needs the baseline's learning curves")
         return
-    curves, points = curves[np.isfinite(curves).all(axis=1)], curves.shape[1]
+    points = curves.shape[1]
+    curves = curves[np.isfinite(curves).all(axis=1)]
     # The last point was chosen for its score, so it is left out where there are enough others.
-    marks = np.arange(math.ceil(0.3 * points), points + (points < 6))
+    last_mark = points if points < 6 else points - 1
+    marks = np.arange(math.ceil(0.3 * points), last_mark + 1)
     # The best so far, since a spike early on would pass for progress.
     scores = evidence.sign * np.minimum.accumulate(evidence.sign * curves, axis=1)[:, marks - 1]
     errors = evidence.left_to_gain(scores.ravel()) if evidence.higher_is_better else scores.ravel()

@@ -40,8 +40,8 @@ def _factor(factor: Factor | None, bound: str | None) -> str:
     return f"{bound or ''} {number(factor.estimate, digits=3)}× [{low}, {high}]".strip()
 
 
-def _in_both_units(found: Speedup) -> list[str]:
-    return [_factor(found, found.bound), _factor(found.flops, found.bound)]
+def _in_both_units(speedup: Speedup) -> list[str]:
+    return [_factor(speedup, speedup.bound), _factor(speedup.flops, speedup.bound)]
 
 
 def _trends(suite: Suite) -> Iterator[str]:
@@ -61,7 +61,7 @@ def _trends(suite: Suite) -> Iterator[str]:
         yield (
             f"The speed-up to the baseline's best score is {steps} in steps, and {flops} in FLOPs."
         )
-        if any(found.bound or None in found.ci for found in (suite.speedup, *suite.speedups)):
+        if any(speedup.bound or None in speedup.ci for speedup in (suite.speedup, *suite.speedups)):
             yield "An open end or a bound lies beyond the lengths tried."
     elif suite.trends.epochs:
         yield "There is no speed-up to give, as longer training did not clearly help the baseline."

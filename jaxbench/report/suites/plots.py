@@ -58,8 +58,8 @@ def _gains(suite: Suite) -> Iterator[Plot]:
         entries = []
         levels = set[int]()
         for k, track in enumerate(tracks):
-            own = [cell for cell in suite.cells if cell.track == track and cell.weight]
-            lines = _grouped(own, lambda cell, other=other: getattr(cell, other))  # type: ignore[misc]
+            cells = [cell for cell in suite.cells if cell.track == track and cell.weight]
+            lines = _grouped(cells, lambda cell, other=other: getattr(cell, other))  # type: ignore[misc]
             levels.add(len(lines))
             for j, line in enumerate(lines.values()):
                 x = floats([getattr(cell, name) for cell in line]) * 1.02 ** (k + j / 3 - 1)
@@ -67,26 +67,32 @@ def _gains(suite: Suite) -> Iterator[Plot]:
                 axes.vlines(x, low, high, color=look.style(k)["color"], alpha=0.3)
                 y = floats([cell.gain.estimate for cell in line])
                 (drawn,) = axes.plot(x, y, linestyle=_DASHES[j % 4], markersize=4, **look.style(k))
-                entries += [] if j else [(drawn, track)]
+                if j == 0:
+                    entries.append((drawn, track))
         _doublings(axes, values)
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
         look.legend(axes, entries[:_MOST_TRACKS])
-        dashes = f" Solid, dashed and dotted lines have the least {other}, the next and so on."
-        caption = "Above zero, the idea is better." + dashes * (max(levels) > 1)
+        caption = "Above zero, the idea is better."
+        if max(levels) > 1:
+            caption += (
+                f" Solid, dashed and dotted lines have the least {other}, the next and so on."
+            )
         yield Plot(f"gain:{name}", f"Gain against {title}", caption, figure)
 
 
 def _spent(cost: Cost | None, unit: str) -> float:
-    return (
-        (cost.steps or np.nan) * (cost.flops_per_step or np.nan if unit == "FLOPs" else 1)
-        if cost
-        else np.nan
-    )
+    if not cost:
+        return np.nan
+    steps = cost.steps or np.nan
+    return steps * (cost.flops_per_step or np.nan) if unit == "FLOPs" else steps
 
 
 def _scores(track: str, cells: Sequence[CellRecord]) -> Iterator[Plot]:
+    if len(cells) < 2:
+        return
     lines = _grouped(cells, lambda cell: cell.width)
-    for unit in ("steps", "FLOPs")[len(lines) == len(cells) :] if cells[1:] else ():
+    only_widths_vary = len(lines) == len(cells)
+    for unit in ["FLOPs"] if only_widths_vary else ["steps", "FLOPs"]:
         figure, axes = look.canvas(unit, f"test {cells[0].metric}")
         entries = []
         series = []
@@ -98,15 +104,18 @@ def _scores(track: str, cells: Sequence[CellRecord]) -> Iterator[Plot]:
                 (drawn,) = axes.plot(
                     x, series[-1], linestyle=_DASHES[j % 4], markersize=4, **look.style(k)
                 )
-                entries += [] if j else [(drawn, arms[0].name)]
+                if j == 0:
+                    entries.append((drawn, arms[0].name))
         if not (x > 0).all():
             continue
         axes.set_xscale("log")
         look.log_ticks(axes.xaxis, decades=1.5)
         look.fit_scale(axes, series)
         look.legend(axes, entries)
-        widths = f" Solid, dashed, dotted and so on, the widths are {', '.join(map(str, lines))}."
-        caption = "Each point is a finished run, tuned for its length." + widths * (len(lines) > 1)
+        caption = "Each point is a finished run, tuned for its length."
+        if len(lines) > 1:
+            widths = ", ".join(map(str, lines))
+            caption += f" Solid, dashed, dotted and so on, the widths are {widths}."
         yield Plot(
             f"{unit.lower()}:{track}", f"{track}: final score against {unit}", caption, figure
         )
@@ -125,14 +134,17 @@ def _step_sizes(track: str, cells: Sequence[CellRecord]) -> Iterator[Plot]:
             x = floats([cell.width for cell in line])
             style = look.style(role == "idea")
             (drawn,) = axes.plot(x, y, linestyle=_DASHES[j % 4], markersize=4, **style)
-            entries += [] if j else [(drawn, getattr(line[0], role).name)]
+            if j == 0:
+                entries.append((drawn, getattr(line[0], role).name))
     _doublings(axes, [cell.width for cell in cells])
     axes.set_yscale("log")
     axes.set_ylim(np.multiply(axes.get_ylim(), [0.6, 1.6]).tolist())
     look.log_ticks(axes.yaxis, decades=2.6)
     look.legend(axes, entries)
-    lengths = f" Solid, dashed, dotted and so on, the epochs are {', '.join(map(str, lines))}."
-    caption = "The geometric mean of the seeds' choices." + lengths * (len(lines) > 1)
+    caption = "The geometric mean of the seeds' choices."
+    if len(lines) > 1:
+        lengths = ", ".join(map(str, lines))
+        caption += f" Solid, dashed, dotted and so on, the epochs are {lengths}."
     yield Plot(f"step_size:{track}", f"{track}: step size against width", caption, figure)
 
 
@@ -141,7 +153,8 @@ def of(suite: Suite) -> list[Plot]:
     names = list(dict.fromkeys(cell.track for cell in suite.cells))[:_MOST_TRACKS]
     tracks = {name: [cell for cell in suite.cells if cell.track == name] for name in names}
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN slices.
-        by_track = [
-            plot for kind in (_scores, _step_sizes) for own in tracks.items() for plot in kind(*own)
-        ]
+        by_track: list[Plot] = []
+        for kind in (_scores, _step_sizes):
+            for track, cells in tracks.items():
+                by_track += kind(track, cells)
         return [*_forest(suite), *_gains(suite), *by_track]

@@ -40,7 +40,7 @@ def _cell(pooled: suite.Pooled, k: int, metric: str, steps: Mapping[str, Numbers
         metric=metric,
         metric_direction=records.direction(evidence.higher_is_better),
         ideal=evidence.ideal,
-        references={name: records.summary(own) for name, own in evidence.references.items()},
+        references={name: records.summary(scores) for name, scores in evidence.references.items()},
         baseline=baseline,
         idea=idea,
         step_sizes=steps,
@@ -52,10 +52,10 @@ def _trends(pooled: suite.Pooled, step_sizes: Sequence[Mapping[str, Numbers]]) -
     unknown = [np.nan] * pooled.gains.shape[1]
     moves = {}
     for role in ROLES:
-        sizes = np.array([own.get(role, unknown) for own in step_sizes], float)
+        sizes = np.array([by_role.get(role, unknown) for by_role in step_sizes], float)
         logs = np.log2(np.where(sizes > 0, sizes, np.nan))
-        if found := _estimate(suite.slope(pooled.cells, logs, suite.by_width)):
-            moves[role] = found
+        if move := _estimate(suite.slope(pooled.cells, logs, suite.by_width)):
+            moves[role] = move
     width, length = (
         suite.slope(pooled.cells, pooled.gains, axis, of_gains=True)
         for axis in (suite.by_width, suite.by_length)
@@ -66,14 +66,15 @@ def _trends(pooled: suite.Pooled, step_sizes: Sequence[Mapping[str, Numbers]]) -
 def _headline(pooled: suite.Pooled, unit: str) -> str:
     idea = pooled.cells[0].evidence.idea.name
     baseline = pooled.cells[0].evidence.baseline.name
-    tally = collections.Counter(one.practical for one in pooled.decisions)
+    tally = collections.Counter(decision.practical for decision in pooled.decisions)
     count = len(pooled.cells)
     blocked = tally[verdict.NOT_JUDGED]
     if pooled.test is None:
         return f"Not judged: the comparison of {idea} with {baseline} is faulty in every {unit}."
-    scope = (
-        f"{count - blocked} of {count} {unit}s" if blocked else f"{count} {unit}{'s' * (count > 1)}"
-    )
+    if blocked:
+        scope = f"{count - blocked} of {count} {unit}s"
+    else:
+        scope = f"{count} {unit}s" if count > 1 else f"{count} {unit}"
     p = f"(p = {pooled.test.p_value:.2g})"
     rest = f", with {blocked} not judged." if blocked else "."
     if all(cell.evidence.as_written for cell in pooled.cells):
@@ -93,7 +94,8 @@ def _headline(pooled: suite.Pooled, unit: str) -> str:
 
 
 def _detail(pooled: suite.Pooled, unit: str) -> str:
-    if (test := pooled.test) is None:
+    test = pooled.test
+    if test is None:
         return "See the findings."
     means = pooled.gains[pooled.weights > 0].mean(axis=1)
     looks = prose.allowances(pooled.cells[0].evidence, test)
@@ -145,11 +147,12 @@ def of(
         if test
         else None,
         trends=_trends(pooled, step_sizes),
-        speedup=speedup.overall([found for _, found in lines]),
-        speedups=[d.LineSpeedup(**vars(found), **place._asdict()) for place, found in lines],
+        speedup=speedup.overall([factor for _, factor in lines]),
+        speedups=[d.LineSpeedup(**vars(factor), **place._asdict()) for place, factor in lines],
         findings=pooled.findings,
         cells=[
-            _cell(pooled, k, *own) for k, own in enumerate(zip(metrics, step_sizes, strict=True))
+            _cell(pooled, k, metric, chosen)
+            for k, (metric, chosen) in enumerate(zip(metrics, step_sizes, strict=True))
         ],
         n_seeds=pooled.gains.shape[1],
         alpha=first.alpha,
@@ -181,9 +184,9 @@ def of_trained(done: suite.SuiteStudy, name: str, how_to_run: str, seconds: floa
     settings = done.studies[0].settings
     limits = [
         f"The verdict and the trends speak of these {len(studies)} cells only.",
-        *dict.fromkeys(line for one in studies for line in training.limitations(one)[1:]),
+        *dict.fromkeys(line for study in studies for line in training.limitations(study)[1:]),
     ]
-    metrics = [one.setup.metric for one in studies]
+    metrics = [study.setup.metric for study in studies]
     chosen = list(map(_step_sizes, studies))
     document = of(done.pooled, name, metrics, chosen, done.looks, how_to_run, "\n".join(limits))
     return dataclasses.replace(
@@ -194,6 +197,6 @@ def of_trained(done: suite.SuiteStudy, name: str, how_to_run: str, seconds: floa
         protocol=settings.protocol_name,
         tuned_on="validation",
         runtime_sec=seconds,
-        resumed_runs=sum(one.resumed for one in studies),
+        resumed_runs=sum(study.resumed for study in studies),
         environment={**document.environment, **studies[0].setup.environment},
     )
