@@ -6,14 +6,19 @@ from pathlib import Path
 import msgspec
 
 from jaxbench.campaign.events import AnyEvent
-from jaxbench.campaign.status import Status
+from jaxbench.campaign.status import CampaignStatus
 from jaxbench.experiment.recipe import Recipe
 from jaxbench.exports.records import ExportRecord
 from jaxbench.progress.status import Line
 from jaxbench.report import sweep
 from jaxbench.report.suites.document import Suite
 
-RECORDS = {"sweep": sweep.SweepRecord, "suite": Suite, "campaign": Status, "ledger": AnyEvent}
+RECORDS = {
+    "sweep": sweep.SweepRecord,
+    "suite": Suite,
+    "campaign": CampaignStatus,
+    "ledger": AnyEvent,
+}
 RECORDS |= {"export": ExportRecord, "events": Line, "recipe": Recipe}
 
 

@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxbench.api.ablate import ablate
 from jaxbench.api.suite import suite
@@ -153,7 +153,7 @@ class Campaign:
         require_timeout(timeout)
         task = None
         first = None
-        flags = None
+        flags: Mapping[str, Any] | None = None
         if isinstance(baseline, str | os.PathLike):
             first = sources.load(os.fspath(baseline), "baseline")
             flags = {"track": track, "epochs": epochs, "model": model, **(data or {})}

@@ -77,7 +77,8 @@ def source(arms: Arms, event: Start | Begin, out: Path | None) -> str:
             warnings.warn(said, stacklevel=1)
     elif len(arm_files) > 1:
         warnings.warn(
-            f"It has {len(arm_files)} files: {listing(arm_files, 5)}. For all of them, give --out FOLDER.",
+            f"It has {len(arm_files)} files: {listing(arm_files, 5)}. "
+            "For all of them, give --out FOLDER.",
             stacklevel=1,
         )
     words = str((event.stored.script or {}).get("command", ""))

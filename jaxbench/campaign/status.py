@@ -169,7 +169,7 @@ def row(attempt: Attempt) -> dict[str, object]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Total:
+class TotalGain:
     """The gain of an attempt's champion over the first baseline, with its 95% interval."""
 
     gain: float | None
@@ -180,7 +180,7 @@ class Total:
 
 
 @dataclasses.dataclass(frozen=True)
-class Status:
+class CampaignStatus:
     """A campaign as it stands.
 
     Attributes:
@@ -200,7 +200,7 @@ class Status:
     metric_direction: Direction
     baseline: str
     champion: str
-    total: Total | None
+    total: TotalGain | None
     alpha: float
     alpha_left: float
     next_alpha: float
@@ -213,7 +213,7 @@ class Status:
     champion_attempt: int = 0
     best: str = ""
     smallest_gain: float | None = None
-    totals: Sequence[Total] = ()
+    totals: Sequence[TotalGain] = ()
     max_cost: float | None = None
     protect: Sequence[str] | None = None
 
@@ -241,7 +241,7 @@ def attempt(entry: Entry, folder: Path) -> Attempt:
     )
 
 
-def status(log: LedgerFile) -> Status:
+def status(log: LedgerFile) -> CampaignStatus:
     """The campaign's status, from its ledger."""
     open_ = [entry for entry in log.ledger.entries if not entry.finished]
     known = len(log.ledger.entries)
@@ -257,10 +257,10 @@ def status(log: LedgerFile) -> Status:
     attempts = [attempt(entry, folder) for entry in ledger.entries if entry.number not in running]
     start = ledger.start
     totals = {
-        number: Total(total.gain, total.ci, total.seeds, number, ledger.cost(number))
+        number: TotalGain(total.gain, total.ci, total.seeds, number, ledger.cost(number))
         for number, total in ledger.totals.items()
     }
-    return Status(
+    return CampaignStatus(
         kind="campaign",
         format_version=serial.FORMAT_VERSION,
         name=folder.name,

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxbench.campaign import events
-from jaxbench.campaign.status import Attempt, Stage, Status, Total, times
+from jaxbench.campaign.status import Attempt, CampaignStatus, Stage, TotalGain, times
 from jaxbench.report import records, text
-from jaxbench.report.page import Notes, Page, Table, without_empty_columns
+from jaxbench.report.page import Notes, Page, TextTable, without_empty_columns
 from jaxbench.report.prose import number, percent, percents
 from jaxbench.spec import secrets
 from jaxbench.spec.errors import listing, printable
@@ -25,7 +25,7 @@ INSTRUCTIONS = "INSTRUCTIONS.md"
 _TERMINAL_ROWS = 20
 
 
-def _gain(stage: Stage | Total | None, interval: bool = True) -> str:
+def _gain(stage: Stage | TotalGain | None, interval: bool = True) -> str:
     if stage is None:
         return ""
     if interval and None not in stage.ci:
@@ -46,7 +46,7 @@ def _outcome(attempt: Attempt) -> str:
     return outcome
 
 
-def _table(title: str, attempts: Sequence[Attempt], in_full: bool) -> Table:
+def _table(title: str, attempts: Sequence[Attempt], in_full: bool) -> TextTable:
     rows = [
         [
             str(attempt.number),
@@ -66,10 +66,10 @@ def _table(title: str, attempts: Sequence[Attempt], in_full: bool) -> Table:
         f"attempts/{attempt.number}/{Path(attempt.report).name}" if attempt.report else ""
         for attempt in attempts
     ]
-    return without_empty_columns(Table(title, header, rows, links))
+    return without_empty_columns(TextTable(title, header, rows, links))
 
 
-def _wins(status: Status) -> Iterator[str]:
+def _wins(status: CampaignStatus) -> Iterator[str]:
     totals = {total.attempt: total for total in status.totals}
     for win in (attempt for attempt in status.attempts if attempt.status == "kept"):
         line = f"Attempt {win.number}, {win.name}: {status.metric}"
@@ -80,7 +80,7 @@ def _wins(status: Status) -> Iterator[str]:
         yield f"{line}. In all, {_gain(total)}." if total else f"{line}."
 
 
-def _setup(status: Status) -> Iterator[str]:
+def _setup(status: CampaignStatus) -> Iterator[str]:
     yield from status.notes
     if status.protect is not None:
         unprotected = "Nothing is protected, so an edit can change how it is scored."
@@ -91,7 +91,7 @@ def _setup(status: Status) -> Iterator[str]:
         yield f"The best champion so far is {status.best}, from which --no-worse counts."
 
 
-def _page(status: Status, shown: int | None) -> Page:
+def _page(status: CampaignStatus, shown: int | None) -> Page:
     still = "still " if status.attempts and not status.counts["kept"] else ""
     lead = f"The champion is {still}{status.champion}"
     names = [
@@ -115,7 +115,8 @@ def _page(status: Status, shown: int | None) -> Page:
     )
     if status.detectable_gain and status.smallest_gain:
         effect += (
-            f" At the recent noise, a gain of {100 * status.detectable_gain:.2g}% passes its screen "
+            f" At the recent noise, a gain of {100 * status.detectable_gain:.2g}% passes "
+            "its screen "
             "and its confirmation four times in five, and one under about "
             f"{100 * status.smallest_gain:.2g}% cannot be kept."
         )
@@ -151,7 +152,7 @@ def _page(status: Status, shown: int | None) -> Page:
     )
 
 
-def _plots(status: Status) -> "list[Plot]":
+def _plots(status: CampaignStatus) -> "list[Plot]":
     import numpy as np
 
     from jaxbench.report import axes as look
@@ -176,12 +177,12 @@ def _plots(status: Status) -> "list[Plot]":
     return [look.Plot("effect", "The total gain", caption, figure)]
 
 
-def as_text(status: Status) -> str:
+def as_text(status: CampaignStatus) -> str:
     """The status for a terminal, with the latest attempts."""
     return text.terminal(_page(status, _TERMINAL_ROWS))
 
 
-def as_html(status: Status) -> str:
+def as_html(status: CampaignStatus) -> str:
     """The page, with every attempt."""
     from jaxbench.report import web
 
@@ -198,7 +199,7 @@ def _write(path: Path, content: str) -> Path | None:
     return path
 
 
-def write_page(status: Status, folder: Path) -> Path | None:
+def write_page(status: CampaignStatus, folder: Path) -> Path | None:
     """Bring the folder's page up to date. Returns its path, if that worked."""
     return _write(folder / PAGE, as_html(status))
 

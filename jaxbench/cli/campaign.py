@@ -30,7 +30,7 @@ WORKERS = "workers.json"
 Folder = Annotated[Path, Argument(metavar="DIR", help="The campaign's folder.")]
 
 
-class Seeds(NamedTuple):
+class SeedFlags(NamedTuple):
     """The seeds of an experiment on the champion, named as in `jb.run`."""
 
     seeds: Annotated[
@@ -40,7 +40,7 @@ class Seeds(NamedTuple):
     max_seeds: Annotated[int | None, Option(help="Where --seeds auto gives up.")] = None
     accept: o.Accept = None
 
-    def given(self) -> dict[str, object]:
+    def given(self) -> dict[str, Any]:
         """These flags as arguments."""
         return self._asdict() | {"seeds": o.seed_count(self.seeds)}
 
@@ -64,7 +64,7 @@ class Rules(NamedTuple):
     accept: o.Accept = None
 
 
-class Result(NamedTuple):
+class ResultFlags(NamedTuple):
     """How long an attempt may take, and how its result is given."""
 
     time_limit: Annotated[
@@ -114,7 +114,7 @@ def start(
     unprotected: Annotated[
         bool, Option("--unprotected", help="Let attempts change even the scoring code.")
     ] = False,
-    scores: s.Scores,
+    scores: s.ScoreFlags,
     arms: s.ArmFlags,
     width: Annotated[int | None, Option(metavar="N", help="Fills {width}.")] = None,
     where: s.Workers,
@@ -123,7 +123,7 @@ def start(
     as_json: o.Json = False,
 ) -> None:
     """Start a campaign. Its first champion is the baseline, or with --script the current folder."""
-    of_scripts = scores != s.Scores() or any(
+    of_scripts = scores != s.ScoreFlags() or any(
         (*arms, *where, protect, unprotected, width, timeout, sources)
     )
     if (baseline is None) == (script is None):
@@ -157,7 +157,9 @@ def start(
     print(json.dumps(campaign.to_dict(), indent=1) if as_json else summary)
 
 
-def _attempt(folder: Path, where: s.Workers, to: Result, make: "Callable[..., jb.Attempt]") -> None:
+def _attempt(
+    folder: Path, where: s.Workers, to: ResultFlags, make: "Callable[..., jb.Attempt]"
+) -> None:
     """Print the attempt that `make` gives for the campaign, even if its time runs out."""
 
     def shown(attempt: "jb.Attempt") -> tuple[str, int]:
@@ -194,7 +196,7 @@ def try_(
         float | None,
         Option(metavar="SHARE", help="Keep it if it loses less than this, such as 0.02."),
     ] = None,
-    to: Result,
+    to: ResultFlags,
     where: s.Workers,
 ) -> None:
     """Try one idea against the champion. Several of these may run at once."""
@@ -212,7 +214,7 @@ def again(
     folder: Folder,
     attempt: Annotated[int, Argument(metavar="N", help="The number of an earlier attempt.")],
     *,
-    to: Result,
+    to: ResultFlags,
     where: s.Workers,
 ) -> None:
     """Screen a near miss on more seeds, against today's champion."""
@@ -258,7 +260,7 @@ def check(
     track: Annotated[list[str] | None, Option(metavar="NAME", help="Repeatable.")] = None,
     width: Annotated[list[int] | None, Option(metavar="N", help="Repeatable.")] = None,
     epochs: Annotated[list[int] | None, Option(metavar="N", help="Repeatable.")] = None,
-    seeds: Seeds,
+    seeds: SeedFlags,
     to: o.Output,
     where: s.Workers,
 ) -> None:
@@ -277,7 +279,7 @@ def ablate(
     *,
     off: o.Off = None,
     factorial: o.Factorial = False,
-    seeds: Seeds,
+    seeds: SeedFlags,
     to: o.Output,
     where: s.Workers,
 ) -> None:

@@ -60,7 +60,7 @@ class Output(NamedTuple):
     check: Check = False
 
 
-class Training(NamedTuple):
+class TrainingFlags(NamedTuple):
     """The flags of every command that tunes and trains, named as in `jb.run`."""
 
     seed: Annotated[int, Option(help="The root of every random stream.")] = 0

@@ -47,7 +47,7 @@ class WithPairs(TyperCommand):
             option.nargs = {"replace": 2, "replace_in": 3}.get(option.name or "", option.nargs)
 
 
-class Scores(NamedTuple):
+class ScoreFlags(NamedTuple):
     """Which printed numbers count, named as in `jb.Objective`."""
 
     metric: Annotated[
@@ -261,7 +261,7 @@ def script(
         ),
     ],
     *,
-    scores: Scores,
+    scores: ScoreFlags,
     arms: ArmFlags,
     where: Workers,
     timeout: Timeout = None,
@@ -284,7 +284,7 @@ def script(
     off: o.Off = None,
     factorial: o.Factorial = False,
     to: o.Output,
-    how: o.Training,
+    how: o.TrainingFlags,
     dry_run: o.DryRun = False,
 ) -> None:
     """Judge training scripts, each as a command line. Three or more make a race."""
@@ -311,7 +311,7 @@ def script(
     if count is not None:
         given["seeds"] = count
     length = epochs[0] if epochs else None
-    subject = list[object]()
+    subject = list[Any]()
     judge: Callable[..., jb.Report]
     if parts:
         judge = jb.ablate

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Executor, Future
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,10 +18,10 @@ from jaxbench.engine.cpu import rewrites
 from jaxbench.engine.part import Part, Tree, shapes_of
 
 OverSlots = Callable[[jax.Array, Tree, Tree, Tree], tuple[Tree, Tree]]
-"""`(counts, shared, per_run, state) -> (state, result)`; `counts[device]` of the slots are in use."""
+"""`(counts, shared, per_run, state) -> (state, result)`; `counts[device]` slots are in use."""
 
-OptionValue = bool | int | str
-"""The value of one of XLA's options."""
+OptionValue = Any
+"""The value of one of XLA's options: a flag, a count or a name."""
 
 
 class Shape(NamedTuple):

@@ -101,7 +101,7 @@ def _at_once(
     return UnfinishedRuns([], curves, probes, seconds), ending
 
 
-class _Record:
+class _Measured:
     """What long runs have measured so far, on the host."""
 
     def __init__(self, call: Call, saved: UnfinishedRuns | None) -> None:
@@ -157,7 +157,7 @@ def _in_pieces(
     store = context.store
     budget = call.feed.budget
     saved = store.progress(call.ids) if store and call.step else None
-    measured = _Record(call, saved)
+    measured = _Measured(call, saved)
     step = call.step if saved else 0
     count = len(jax.tree.leaves(program.run.step.state))  # The best point is saved after these.
     kept = saved.state[count:] if saved else []

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxbench.engine import identity
 from jaxbench.engine.backend import Backend
-from jaxbench.engine.frozen import KEY, Frozen
+from jaxbench.engine.frozen import KEY, FrozenArrays
 from jaxbench.engine.part import Arguments, Part, Tree, nbytes, shapes_of
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.counters import Array
@@ -159,7 +159,7 @@ class Feed(NamedTuple):
 
     data: Data
     budget: Budget
-    frozen: Frozen | None = None
+    frozen: FrozenArrays | None = None
 
     @property
     def source(self) -> Source:

@@ -19,7 +19,7 @@ KEY = "frozen"
 """Where a program's shared arguments hold them, beside the track's pool."""
 
 
-class Frozen:
+class FrozenArrays:
     """Arrays by their paths in `Weights`, such as "params/Dense_0/kernel"."""
 
     def __init__(self, given: Tree, backend: Backend) -> None:

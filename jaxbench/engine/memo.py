@@ -20,7 +20,7 @@ def settings() -> Hashable:
 
 
 def recall(key: Hashable, make: Callable[[], T], spoilt: Callable[[T], bool] | None = None) -> T:
-    """The remembered value for `key`. If there is none, or it is `spoilt`, `make` gives a new one."""
+    """The remembered value for `key`. If there is none, or it is `spoilt`, `make` gives one."""
     with _lock:
         value: T | None = _remembered.pop(key, None)
     if value is None or (spoilt and spoilt(value)):

@@ -29,7 +29,7 @@ class Bounds(enum.Enum):
     TRACED = enum.auto()
 
 
-class Plan(NamedTuple):
+class CallPlan(NamedTuple):
     """One shape of call.
 
     Attributes:
@@ -125,7 +125,7 @@ def calls_for(
     in_pieces: bool = False,
     compiled: Collection[int] = (),
     searching: bool = False,
-) -> tuple[int, Plan]:
+) -> tuple[int, CallPlan]:
     """How many calls take `runs` runs on from `step`, and their plan, at most `most` wide.
 
     Args:
@@ -152,4 +152,6 @@ def calls_for(
         bounds = Bounds.STATIC if len(lengths) == 1 else Bounds.MASKED
     long = affordable < budget.steps or step > 0 or in_pieces
     length = min(affordable, max(lengths))
-    return calls, Plan(width, backend.wide and width > 1 and run.vectorises, length, bounds, long)
+    return calls, CallPlan(
+        width, backend.wide and width > 1 and run.vectorises, length, bounds, long
+    )

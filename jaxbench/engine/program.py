@@ -9,7 +9,7 @@ from jaxbench.engine.backend import Backend
 from jaxbench.engine.batching import Executable
 from jaxbench.engine.feed import Feed
 from jaxbench.engine.part import Part
-from jaxbench.engine.plan import Plan
+from jaxbench.engine.plan import CallPlan
 from jaxbench.engine.run import Run
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Program(NamedTuple):
     """A run's parts, batched by a plan. `draw` is there if the device draws the data."""
 
     run: Run
-    plan: Plan
+    plan: CallPlan
     train: Executable | Pieces
     initialise: Executable
     test: Executable
@@ -41,7 +41,9 @@ class Program(NamedTuple):
         return self.plan.width * self.run.held_bytes + working
 
 
-def program_for(run: Run, plan: Plan, feed: Feed, backend: Backend, compiler: Executor) -> Program:
+def program_for(
+    run: Run, plan: CallPlan, feed: Feed, backend: Backend, compiler: Executor
+) -> Program:
     """Start compiling whatever the process has not compiled yet, the slowest first."""
     settings = memo.settings()
     loop = (plan.length, plan.bounds, backend.choices.unroll)

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxbench.engine import leaks, memo, plan
 from jaxbench.engine.feed import Data, Feed
-from jaxbench.engine.frozen import Frozen
+from jaxbench.engine.frozen import FrozenArrays
 from jaxbench.engine.part import Tree, shapes_of
 from jaxbench.engine.problem import Setting, occasion
 from jaxbench.engine.run import Run, reads_inputs, trace_initialise, trace_learner, trace_scores
@@ -103,7 +103,7 @@ class Tracer:
         self._occasion = uuid.uuid4().hex
         self._modes: dict[Method, Modes] = {}
         self._traced: dict[Method, Traced] = {}
-        self._frozen: dict[Arm, Frozen] = {}
+        self._frozen: dict[Arm, FrozenArrays] = {}
         self._flops: float | None = None
         self._affordable: dict[Method, Budget] = {}
         shapes = repr((data.shapes, shapes_of(dict(data.source.pool))))
@@ -219,10 +219,10 @@ class Tracer:
         budget = self._affordable.get(method, default)
         return Feed(self._data, budget, self._frozen_of(method.arm))
 
-    def _frozen_of(self, arm: Arm) -> Frozen | None:
+    def _frozen_of(self, arm: Arm) -> FrozenArrays | None:
         """Arms that freeze equal weights share one copy of them."""
         if arm.frozen is not None and arm not in self._frozen:
-            made = Frozen(arm.frozen, self._backend)
+            made = FrozenArrays(arm.frozen, self._backend)
             equal = (
                 other for other in self._frozen.values() if other.fingerprint == made.fingerprint
             )

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import cloudpickle
 import numpy as np
@@ -147,7 +147,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Script):
             self._meet_script(value)
         elif comes_from("jaxbench.tracks.track", value) and hasattr(value, "draw"):
-            self._meet_track(value)
+            self._meet_track(cast("Track", value))
         return self._draws.get(id(value))
 
 

@@ -169,8 +169,8 @@ def _gathered(cells: Sequence[Cell]) -> Iterator[Finding]:
         for finding in cell.findings:
             kind = (finding.severity, finding.code, finding.arm)
             kinds.setdefault(kind, []).append((cell.place, finding))
-    for kind in sorted(kinds, key=lambda kind: kind[0]):  # "blocking" sorts before "warning".
-        (place, first), *repeats = kinds[kind]
+    for _, alike in sorted(kinds.items(), key=lambda item: item[0][0]):  # Blocking ones first.
+        (place, first), *repeats = alike
         others = [f"[{other}]" for other, _ in repeats]
         most = len(others) if first.severity == "blocking" else 4
         also = f" Also in {listing(others, most)}." if others else ""

@@ -51,7 +51,7 @@ class Progress(msgspec.Struct, frozen=True, tag="progress", tag_field="event"):
     seconds_left: float | None
 
 
-class Run(msgspec.Struct, frozen=True, tag="run", tag_field="event"):
+class EndedRun(msgspec.Struct, frozen=True, tag="run", tag_field="event"):
     """A run that has ended. Its validation score is null if it diverged or failed."""
 
     track: str
@@ -77,10 +77,10 @@ class Direction(msgspec.Struct, frozen=True, tag="direction", tag_field="event")
     higher_is_better: bool
 
 
-Line = Started | Direction | Progress | Run | Ended
+Line = Started | Direction | Progress | EndedRun | Ended
 
 
-class Log:
+class EventLog:
     """A listener that writes the log. A full disk only ends it."""
 
     def __init__(self, file: BinaryIO | None, tally: Tally) -> None:
@@ -107,8 +107,8 @@ class Log:
 
     def run(self, **run: object) -> None:
         """Note a run, which is written with its event."""
-        fields: serial.Json = {name: run[name] for name in Run.__struct_fields__}
-        self._waiting.append(Run(**serial.finite(fields)))
+        fields: serial.Json = {name: run[name] for name in EndedRun.__struct_fields__}
+        self._waiting.append(EndedRun(**serial.finite(fields)))
 
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.Planned):
@@ -118,13 +118,13 @@ class Log:
 
 
 @contextlib.contextmanager
-def logging(folder: Path, tally: Tally) -> Iterator[Log]:
+def logging(folder: Path, tally: Tally) -> Iterator[EventLog]:
     """A new log in `folder`, which says at its end how the work ended."""
     with contextlib.ExitStack() as stack:
         file = None
         with contextlib.suppress(OSError):
             file = stack.enter_context((folder / LOG).open("wb", buffering=0))
-        log = Log(file, tally)
+        log = EventLog(file, tally)
         born = psutil.Process().create_time()
         log.write(Started(FORMAT_VERSION, time.time(), socket.gethostname(), os.getpid(), born))
         try:
@@ -219,8 +219,8 @@ def _arms(lines: Sequence[Line]) -> Iterator[ArmStatus]:
         for line in lines
         if isinstance(line, Direction)
     }
-    by_arm: dict[tuple[str, str], list[Run]] = {}
-    for run in (line for line in lines if isinstance(line, Run)):
+    by_arm: dict[tuple[str, str], list[EndedRun]] = {}
+    for run in (line for line in lines if isinstance(line, EndedRun)):
         by_arm.setdefault((run.track, run.arm), []).append(run)
     for (track, name), runs in sorted(by_arm.items()):
         finished = [(run.validation, run.knobs) for run in runs if run.validation is not None]

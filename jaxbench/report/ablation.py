@@ -20,7 +20,7 @@ _PHRASES = {
 }
 
 
-def _part(name: str, decision: Decision, scale: float, factor: float) -> d.Part:
+def _part(name: str, decision: Decision, scale: float, factor: float) -> d.PartGain:
     test = decision.evidence.comparison
     assert test
 
@@ -30,7 +30,7 @@ def _part(name: str, decision: Decision, scale: float, factor: float) -> d.Part:
         )
         return d.Effect(estimate, (min(ends), max(ends)))
 
-    return d.Part(
+    return d.PartGain(
         name, effect(scale), effect(1), test.p_value, decision.uncorrected, decision.practical
     )
 

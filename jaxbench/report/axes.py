@@ -118,10 +118,9 @@ def forest(rows: Sequence[Tree]) -> Figure:
         span = np.nan_to_num(low, nan=left), np.nan_to_num(high, nan=right)
         if low != high:
             axes.plot(span, [y, y], ":" if np.isnan(low + high) else "-", color=colour)
+        marker = "D" if row.pooled else "o"
         if row.verdict == "not judged":
             marker = "x"
-        else:
-            marker = "D" if row.pooled else "o"
         axes.plot(gain, y, marker, color=colour, mfc="white" if colour == GREY else colour, ms=5)
     axes.set(xlim=(left, right), ylim=(len(rows) - 0.5, -0.5))
     axes.set_yticks(range(len(rows)), [row.label for row in rows], fontsize=9)

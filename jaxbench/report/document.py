@@ -234,7 +234,7 @@ class Effect:
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
+class PartGain:
     """What a part of an arm gains, or a pair of parts beyond the sum of their own gains.
 
     Attributes:
@@ -301,8 +301,8 @@ class Document:
     math_check: CheckRecord | None = None
     mechanism_check: CheckRecord | None = None
     reach: Reach | None = None
-    parts: Sequence[Part] = ()
-    interactions: Sequence[Part] = ()
+    parts: Sequence[PartGain] = ()
+    interactions: Sequence[PartGain] = ()
     against_standard: AgainstStandard | None = None
 
     @property

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from jaxbench.report.document import Document
-from jaxbench.report.page import Table
+from jaxbench.report.page import TextTable
 from jaxbench.report.suites.document import Suite
 from jaxbench.spec.errors import printable
 
@@ -73,7 +73,7 @@ def as_csv(score_rows: Sequence[Mapping[str, object]]) -> str:
     return buffer.getvalue()
 
 
-def as_latex(table: Table) -> str:
+def as_latex(table: TextTable) -> str:
     """`table` as a booktabs tabular."""
     header, *body = (
         " & ".join("".join(_LATEX.get(c, c) for c in printable(cell)) for cell in row) + r" \\"

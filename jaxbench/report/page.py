@@ -19,7 +19,7 @@ _BEGAN = {
 }
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """Rows of text. With `links`, each row's first cell leads to a file beside the page."""
 
     title: str
@@ -48,8 +48,8 @@ class Page(NamedTuple):
     tone: str
     effect: str
     findings: Sequence[Finding] | None
-    results: Table
-    details: Sequence[Table]
+    results: TextTable
+    details: Sequence[TextTable]
     notes: Sequence[Notes]
     command: str
     diff: str = ""
@@ -71,14 +71,14 @@ def _mean(full: Summary) -> str:
     return f"{finite}{failed} diverged"
 
 
-def without_empty_columns(table: Table) -> Table:
+def without_empty_columns(table: TextTable) -> TextTable:
     """`table` less the columns in which no row has anything."""
     used = [k for k in range(len(table.header)) if any(row[k] for row in table.rows)]
     rows = [[row[k] for k in used] for row in table.rows]
     return table._replace(header=[table.header[k] for k in used], rows=rows)
 
 
-def _results(document: Document) -> Table:
+def _results(document: Document) -> TextTable:
     basis = document.basis
     rows = [
         [
@@ -97,10 +97,10 @@ def _results(document: Document) -> Table:
         for name, scores in basis.references.items()
     ]
     header = ["arm", f"{basis.metric} ± sd", "seeds", "located at"]
-    return without_empty_columns(Table(f"Results ({basis.metric_direction})", header, rows))
+    return without_empty_columns(TextTable(f"Results ({basis.metric_direction})", header, rows))
 
 
-def _ranking(document: Document) -> Table:
+def _ranking(document: Document) -> TextTable:
     basis = document.basis
     rows = []
     for place, entry in enumerate(document.ranking, start=1):
@@ -120,10 +120,10 @@ def _ranking(document: Document) -> Table:
     gap = relative if basis.relative else "minus baseline"
     header = ["rank", "arm", "verdict", basis.metric, gap, "Holm p"]
     level = f"{100 * (1 - basis.alpha):g}% intervals"
-    return Table(f"Ranking ({basis.metric_direction}; {level})", header, rows)
+    return TextTable(f"Ranking ({basis.metric_direction}; {level})", header, rows)
 
 
-def _parts(document: Document) -> Table:
+def _parts(document: Document) -> TextTable:
     rows = [
         [
             part.name,
@@ -136,10 +136,10 @@ def _parts(document: Document) -> Table:
     ]
     basis = document.basis
     title = f"Parts ({100 * (1 - basis.alpha):g}% intervals; above zero is better)"
-    return Table(title, ["part", "verdict", "gain", f"in {basis.metric}", "Holm p"], rows)
+    return TextTable(title, ["part", "verdict", "gain", f"in {basis.metric}", "Holm p"], rows)
 
 
-def _per_seed(document: Document) -> Table:
+def _per_seed(document: Document) -> TextTable:
     arms = [arm for arm in document.arms if arm.full.n]
     count = max((arm.full.n for arm in arms), default=0)
     labels = document.basis.seed_labels or range(count)
@@ -148,10 +148,10 @@ def _per_seed(document: Document) -> Table:
         for arm in arms
     ]
     rows = [[str(label), *(column[k] for column in columns)] for k, label in enumerate(labels)]
-    return Table("Scores by seed", ["seed", *(arm.name for arm in arms)], rows)
+    return TextTable("Scores by seed", ["seed", *(arm.name for arm in arms)], rows)
 
 
-def _cost(document: Document) -> Table:
+def _cost(document: Document) -> TextTable:
     header = [
         "arm",
         "parameters",
@@ -181,7 +181,7 @@ def _cost(document: Document) -> Table:
                 f"{cost.seconds:.2f}",
             ]
         )
-    return without_empty_columns(Table("Cost", header, rows))
+    return without_empty_columns(TextTable("Cost", header, rows))
 
 
 def _span(values: Sequence[object]) -> str:
@@ -193,7 +193,7 @@ def _span(values: Sequence[object]) -> str:
     return " to ".join(dict.fromkeys(number(end, digits=3) for end in ends))
 
 
-def _knobs(document: Document) -> Table:
+def _knobs(document: Document) -> TextTable:
     rows = []
     for arm in document.arms:
         if not arm.chosen:
@@ -209,16 +209,16 @@ def _knobs(document: Document) -> Table:
                     _span([config[name] for config in arm.chosen.per_seed_cfg]),
                 ]
             )
-    return Table("Knobs", ["arm", "knob", "axis", "taken by", "tuned", "chosen"], rows)
+    return TextTable("Knobs", ["arm", "knob", "axis", "taken by", "tuned", "chosen"], rows)
 
 
-def _fixed(document: Document) -> Table:
+def _fixed(document: Document) -> TextTable:
     """Each arm's settings that no knob varies, side by side, with those that differ first."""
     settings = [arm.chosen.fixed if arm.chosen else {} for arm in document.arms]
     names = dict.fromkeys(name for fixed in settings for name in fixed)
     rows = [[name, *(fixed.get(name, "") for fixed in settings)] for name in names]
     rows.sort(key=lambda row: len(set(row[1:])) == 1)
-    return Table("Fixed settings", ["setting", *(arm.name for arm in document.arms)], rows)
+    return TextTable("Fixed settings", ["setting", *(arm.name for arm in document.arms)], rows)
 
 
 def _side(wall: float | None, limit: float | None, searched: float) -> str:
@@ -229,7 +229,7 @@ def _side(wall: float | None, limit: float | None, searched: float) -> str:
     return f"none as far as {number(searched, digits=2)}"
 
 
-def _walls(document: Document) -> Table:
+def _walls(document: Document) -> TextTable:
     rows = [
         [
             arm.name,
@@ -241,17 +241,17 @@ def _walls(document: Document) -> Table:
         for name, axis in arm.ranges.items()
     ]
     header = ["arm", "knob", "lower wall", "upper wall", "note"]
-    return without_empty_columns(Table("Walls: where the score is plainly worse", header, rows))
+    return without_empty_columns(TextTable("Walls: where the score is plainly worse", header, rows))
 
 
-def looks(taken: Sequence[Look], alpha: float) -> Table:
+def looks(taken: Sequence[Look], alpha: float) -> TextTable:
     """The looks at the seeds, if alpha was shared among several."""
     rows = [
         [str(look.seeds), f"{look.alpha:.2g}", f"{look.p_value:.2g}", ", ".join(look.verdicts)]
         for look in taken
         if look.alpha < alpha
     ]
-    return Table("Looks", ["seeds", "α spent", "p, allowing for the looks", "verdict"], rows)
+    return TextTable("Looks", ["seeds", "α spent", "p, allowing for the looks", "verdict"], rows)
 
 
 def _figure(value: object) -> str:

@@ -140,7 +140,7 @@ def from_json(stored: Json) -> AnyDocument:
         math_check=_read_check("pass", signature.get("math_check", {})),
         mechanism_check=_read_check("confirmed", signature),
         reach=_if_there("assumed", stored, d.Reach),
-        parts=msgspec.convert(body.get("parts", ()), Sequence[d.Part]),
+        parts=msgspec.convert(body.get("parts", ()), Sequence[d.PartGain]),
         against_standard=msgspec.convert(stored.get("against_standard"), d.AgainstStandard | None),
-        interactions=msgspec.convert(body.get("interactions", ()), Sequence[d.Part]),
+        interactions=msgspec.convert(body.get("interactions", ()), Sequence[d.PartGain]),
     )

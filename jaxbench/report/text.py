@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from jaxbench.judge.evidence import Finding
-from jaxbench.report.page import Page, Table
+from jaxbench.report.page import Page, TextTable
 from jaxbench.spec.errors import printable
 
 _WIDTH = 100
@@ -26,7 +26,7 @@ def _wrapped(text: str, first: str = "") -> str:
     )
 
 
-def _aligned(table: Table) -> Iterator[str]:
+def _aligned(table: TextTable) -> Iterator[str]:
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -57,7 +57,7 @@ def escaped(text: str) -> str:
     return re.sub(r"^(\s*\d*)([-+.)=])(?=\s|$)", r"\1\\\2", text)  # It would start a list.
 
 
-def _table(table: Table) -> Iterator[str]:
+def _table(table: TextTable) -> Iterator[str]:
     yield from (f"## {escaped(table.title)}", "")
     rows = [list(map(escaped, row)) for row in table.rows]
     for row, link in zip(rows, table.links, strict=False):

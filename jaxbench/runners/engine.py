@@ -8,6 +8,7 @@ import inspect
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -110,7 +111,9 @@ class TrackTask(Task):
         """
         space = self.space(arm)
         fields = {field.name for field in dataclasses.fields(arm)} - {"space", "retune", "name"}
-        parts = {k: value for k, value in values.items() if k in fields and k not in space}
+        parts: dict[str, Any] = {
+            k: value for k, value in values.items() if k in fields and k not in space
+        }
         bare = dataclasses.replace(arm, **parts, space=None, retune=())
         before = experiment.receivers(arm, self.track.model)
         after = experiment.receivers(bare, self.track.model)

@@ -3,10 +3,9 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxbench.spec.budget import Budget
 from jaxbench.spec.errors import InputError
@@ -35,7 +34,7 @@ class TableArm:
         name: It also tells the arm from the others in a campaign.
     """
 
-    scores: Callable[[Mapping[str, ArrayLike], np.ndarray], tuple[np.ndarray, ...]]
+    scores: Callable[[Mapping[str, Any], np.ndarray], tuple[np.ndarray, ...]]
     space: GivenSpace | None = None
     name: str | None = None
     retune: Sequence[str] = ()

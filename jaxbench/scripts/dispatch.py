@@ -16,7 +16,7 @@ from pathlib import Path
 
 from jaxbench.project.reach import Project
 from jaxbench.scripts import endings, pools
-from jaxbench.scripts.execute import Outcome, Request
+from jaxbench.scripts.execute import ProcessEnd, RunOrder
 from jaxbench.scripts.pinning import Pins
 from jaxbench.spec.errors import InputError, MachineError, explained, summary
 from jaxbench.spec.runner import RunnerOptions
@@ -49,7 +49,7 @@ class Dispatcher:
         out = options.home or options.folder
         self.project = Project(Path.cwd())
         self.kept = out is not None
-        self._futures: set[Future[Outcome]] = set()
+        self._futures: set[Future[ProcessEnd]] = set()
         self._closed = False
         self._lock = threading.Lock()
         with contextlib.ExitStack() as stack:
@@ -82,7 +82,7 @@ class Dispatcher:
         (self.live / "lease").unlink(missing_ok=True)
         self._stack.close()
 
-    def _send(self, request: Request) -> Future[Outcome]:
+    def _send(self, request: RunOrder) -> Future[ProcessEnd]:
         """Send a run to the pool."""
         with self._lock:
             if self._closed:
@@ -92,14 +92,14 @@ class Dispatcher:
         future.add_done_callback(self._futures.discard)
         return future
 
-    def carry_out(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Outcome]]:
+    def carry_out(self, requests: Sequence[RunOrder]) -> Iterator[tuple[RunOrder, ProcessEnd]]:
         """Send all the runs, and yield each as it ends.
 
         A run that fails through a fault of the machine is sent again.
         """
-        ended: queue.SimpleQueue[tuple[Request, int, Future[Outcome]]] = queue.SimpleQueue()
+        ended: queue.SimpleQueue[tuple[RunOrder, int, Future[ProcessEnd]]] = queue.SimpleQueue()
 
-        def send(request: Request, tries: int) -> None:
+        def send(request: RunOrder, tries: int) -> None:
             self._send(request).add_done_callback(lambda done: ended.put((request, tries, done)))
 
         for request in requests:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from jaxbench.importers import printed
-from jaxbench.scripts.execute import LOG, Outcome
+from jaxbench.scripts.execute import LOG, ProcessEnd
 
 _OF_THE_MACHINE = re.compile(
     r"out of memory|OutOfMemory|MemoryError|RESOURCE_EXHAUSTED|Cannot allocate memory|bad_alloc|"
@@ -19,14 +19,14 @@ _DIVERGENCE = re.compile(
 )
 
 
-def is_mishap(outcome: Outcome, folder: Path) -> bool:
+def is_mishap(outcome: ProcessEnd, folder: Path) -> bool:
     """Whether the machine failed the run, so that another try may well succeed."""
     if outcome.ending in ("0", "timeout", "interrupted"):
         return outcome.ending == "interrupted"
     return any(map(_OF_THE_MACHINE.search, printed.last_lines(folder / LOG, 15)))
 
 
-def is_divergence(outcome: Outcome, folder: Path) -> bool:
+def is_divergence(outcome: ProcessEnd, folder: Path) -> bool:
     """Whether the script gave up with an error because its training had diverged."""
     if outcome.ending in ("0", "timeout") or is_mishap(outcome, folder):
         return False

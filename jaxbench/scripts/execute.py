@@ -23,7 +23,7 @@ import psutil
 from jaxbench.project import kinds, snapshot
 from jaxbench.project.snapshot import SourceFile
 from jaxbench.scripts import isolation, placeholders
-from jaxbench.scripts.isolation import Bounds
+from jaxbench.scripts.isolation import Visible
 from jaxbench.scripts.workdir import Workdir
 from jaxbench.spec import secrets
 from jaxbench.spec.errors import MachineError, explained
@@ -67,7 +67,7 @@ class Launch(NamedTuple):
     function: tuple[Path, frozenset[str], str] | None
     sources: Mapping[Path, SourceFile]
     edits: Sequence[tuple[str, str, Sequence[Path]]]
-    bounds: Bounds
+    bounds: Visible
     origins: Sequence[Path]
     naming_origin: Sequence[Path]
     search_path: Sequence[str]
@@ -76,7 +76,7 @@ class Launch(NamedTuple):
     owner: tuple[str, int]
 
 
-class Request(NamedTuple):
+class RunOrder(NamedTuple):
     """One run: its seed and knobs by name, and the folder that its log and its record go to."""
 
     launch: Launch
@@ -84,7 +84,7 @@ class Request(NamedTuple):
     folder: Path
 
 
-class Outcome(NamedTuple):
+class ProcessEnd(NamedTuple):
     """How a run's process ended: an exit status, "timeout" or "interrupted"."""
 
     ending: str
@@ -94,11 +94,11 @@ class Outcome(NamedTuple):
     timeout: float | None
 
 
-def saved(folder: Path) -> Outcome | None:
+def saved(folder: Path) -> ProcessEnd | None:
     """The record of the run in `folder`; None if it is missing or damaged."""
     try:
         record = json.loads((folder / RECORD).read_text())
-        return Outcome(**record) if (folder / LOG).exists() else None
+        return ProcessEnd(**record) if (folder / LOG).exists() else None
     except (OSError, ValueError, TypeError):
         return None
 
@@ -150,7 +150,7 @@ def _edited(
 
 
 def _command(
-    request: Request, values: Mapping[str, object], work: Path, inside: Callable[[str], str]
+    request: RunOrder, values: Mapping[str, object], work: Path, inside: Callable[[str], str]
 ) -> tuple[list[str], list[str]]:
     """The words to start, and the folders that Python is to search after the run's own."""
     launch = request.launch
@@ -168,7 +168,7 @@ def _command(
 
 
 def _prepare(
-    request: Request, kept: Path, work: Path, overlay: bool
+    request: RunOrder, kept: Path, work: Path, overlay: bool
 ) -> tuple[list[str], dict[str, str]]:
     """Build the run's view and the supervisor's orders. Returns its command and its variables."""
     launch = request.launch
@@ -238,7 +238,7 @@ def _require_room(folder: Path) -> None:
         raise OSError(errno.ENOSPC, f"the disk of {folder} is full")
 
 
-def _try(request: Request, draft: Path, gpus: str | None, overlay: bool) -> tuple[str, float]:
+def _try(request: RunOrder, draft: Path, gpus: str | None, overlay: bool) -> tuple[str, float]:
     """How the run ended, and its seconds."""
     with scratch.folder() as work:
         try:
@@ -257,7 +257,7 @@ def _try(request: Request, draft: Path, gpus: str | None, overlay: bool) -> tupl
     return ending, seconds
 
 
-def _isolated(request: Request, draft: Path, gpus: str | None) -> tuple[str, float]:
+def _isolated(request: RunOrder, draft: Path, gpus: str | None) -> tuple[str, float]:
     """Run under an overlay. Where the machine refuses that, nothing has started, so run a copy."""
     place = request.launch.origins[0], scratch.home()
     if "overlay" in isolation.ways() and place not in _refused_overlays:
@@ -272,8 +272,8 @@ def _isolated(request: Request, draft: Path, gpus: str | None) -> tuple[str, flo
 
 
 def execute(
-    request: Request, gpus: str | None = None, is_cancelled: Callable[[], bool] = lambda: False
-) -> Outcome:
+    request: RunOrder, gpus: str | None = None, is_cancelled: Callable[[], bool] = lambda: False
+) -> ProcessEnd:
     """Carry out a run. Its folder appears whole, and only once the process has ended.
 
     `is_cancelled` asks the scheduler, which may have signalled the script and not its supervisor.
@@ -286,7 +286,7 @@ def execute(
         if is_cancelled():
             ending = "interrupted"
         command = shown(launch.words, request.values)
-        outcome = Outcome(ending, seconds, command, request.values, launch.timeout)
+        outcome = ProcessEnd(ending, seconds, command, request.values, launch.timeout)
         if ending == "interrupted":
             later = saved(request.folder)
             if later and later.ending == "0":

@@ -15,7 +15,7 @@ WAYS = ("overlay", "landlock", "copy")
 """From the best to the plainest. `JAXBENCH_ISOLATION` names the first that may be tried."""
 
 
-class Bounds(NamedTuple):
+class Visible(NamedTuple):
     """What an arm's runs may see, by real paths.
 
     Attributes:
@@ -41,13 +41,13 @@ def ways() -> tuple[str, ...]:
 
 
 @functools.lru_cache(maxsize=16)
-def by_overlays(bounds: Bounds) -> View:
+def by_overlays(bounds: Visible) -> View:
     """The plan with overlays."""
     return view.by_overlays(bounds.reach, bounds.hidden, view.mount_points())
 
 
 @functools.lru_cache(maxsize=16)
-def by_copies(bounds: Bounds) -> tuple[View, list[Path]]:
+def by_copies(bounds: Visible) -> tuple[View, list[Path]]:
     """The plan with copies, and the paths to which Landlock must then deny writes.
 
     It raises if something is too large to copy, and nothing would keep the runs from changing it.

@@ -22,7 +22,7 @@ from jaxbench.project.stamps import digest
 from jaxbench.scripts import placeholders
 from jaxbench.scripts.dispatch import Dispatcher
 from jaxbench.scripts.execute import Launch
-from jaxbench.scripts.isolation import Bounds
+from jaxbench.scripts.isolation import Visible
 from jaxbench.scripts.script import FrozenScript, Script
 from jaxbench.scripts.shared_files import SharedFiles
 from jaxbench.spec import errors, secrets
@@ -206,7 +206,7 @@ def prepare(
     texts = {places[name]: text for name, text in snapshot.texts(taken).items()}
     _require_seed(script, [*texts.values(), *map(str, outside)])
     hidden = frozenset({dispatcher.folder, *unseen, *(_real_place(origin, name) for name in later)})
-    bounds = Bounds(
+    bounds = Visible(
         inputs.reach,
         hidden,
         frozenset(places.values()),

@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from typing import Any, TypeAlias
 
-from jaxbench.scripts.execute import Outcome, Request, execute
+from jaxbench.scripts.execute import ProcessEnd, RunOrder, execute
 from jaxbench.scripts.script import Local
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.model import comes_from
 
-Submit: TypeAlias = Callable[[Request], "Future[Outcome]"]
+Submit: TypeAlias = Callable[[RunOrder], "Future[ProcessEnd]"]
 
 _POLL_SECONDS = 0.2
 _QUEUE_SECONDS = 5.0
@@ -29,7 +29,7 @@ def _local(local: Local) -> Iterator[Submit]:
     for gpus in itertools.islice(itertools.cycle(local.gpus or [None]), local.workers):
         free.put(gpus)
 
-    def on_a_slot(request: Request) -> Outcome:
+    def on_a_slot(request: RunOrder) -> ProcessEnd:
         gpus = free.get()
         try:
             return execute(request, gpus)
@@ -60,7 +60,7 @@ def _job_is_ending() -> bool:
     return False
 
 
-def _as_job(request: Request) -> Outcome | InputError:
+def _as_job(request: RunOrder) -> ProcessEnd | InputError:
     """Submitit gives back only the text of an error, so one for the user is returned."""
     try:
         return execute(request, None, _job_is_ending)
@@ -75,11 +75,11 @@ def _submitit(executor: Any) -> Iterator[Submit]:
     Without SLURM's accounting, a cancelled job never says that it is done. So a job that has left
     the queue with no result is taken to be lost.
     """
-    jobs: dict[Future[Outcome], Any] = {}
+    jobs: dict[Future[ProcessEnd], Any] = {}
     stop = threading.Event()
     lock = threading.Lock()
 
-    def settle(future: Future[Outcome], lost: bool) -> None:
+    def settle(future: Future[ProcessEnd], lost: bool) -> None:
         job = jobs.pop(future)
         job.paths.submitted_pickle.unlink(missing_ok=True)  # It holds the command's secrets.
         with contextlib.suppress(InvalidStateError):
@@ -112,8 +112,8 @@ def _submitit(executor: Any) -> Iterator[Submit]:
                 elif queued is not None and job.job_id not in queued:
                     settle(future, lost=True)
 
-    def submit(request: Request) -> Future[Outcome]:
-        future: Future[Outcome] = Future()
+    def submit(request: RunOrder) -> Future[ProcessEnd]:
+        future: Future[ProcessEnd] = Future()
         with lock:
             if stop.is_set():
                 raise InputError("The experiment has stopped.")

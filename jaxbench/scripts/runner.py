@@ -14,7 +14,7 @@ from jaxbench.judge.rules.runs import cut_short
 from jaxbench.project.stamps import digest
 from jaxbench.scripts import execute, guards, launch, placeholders, scoring
 from jaxbench.scripts.dispatch import Dispatcher
-from jaxbench.scripts.execute import Launch, Outcome, Request
+from jaxbench.scripts.execute import Launch, ProcessEnd, RunOrder
 from jaxbench.scripts.scoring import Result, Scoring
 from jaxbench.scripts.script import Script, require_timeout
 from jaxbench.scripts.shared_files import SharedFiles
@@ -66,7 +66,7 @@ class _ArmState:
 class _Run(NamedTuple):
     arm: _ArmState
     config: Config
-    request: Request
+    request: RunOrder
     job: Jobs
 
 
@@ -264,7 +264,7 @@ class ScriptRunner(Runner):
         job = Jobs(
             script, Configs.of([config]), Seeds(seed.root, np.array([seed.number]), seed.tuning)
         )
-        return _Run(arm, config, Request(arm.launch, values, folder), job)
+        return _Run(arm, config, RunOrder(arm.launch, values, folder), job)
 
     def _may_end_otherwise(self, stage: str, run: _Run, saved: Result) -> bool:
         """Whether a run that an earlier command saved is to be tried again.
@@ -315,7 +315,7 @@ class ScriptRunner(Runner):
             self._announce(run, result, resumed=False)
             yield run, result
 
-    def _read(self, run: _Run, outcome: Outcome) -> Result:
+    def _read(self, run: _Run, outcome: ProcessEnd) -> Result:
         result = scoring.read(outcome, run.request.folder, self._scoring, run.arm.secret_values)
         if math.isfinite(result.taken(self._scoring.metric, self._scoring)):
             run.arm.courses[result.folder] = result.course(self._scoring)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxbench.importers import printed
 from jaxbench.scripts import endings
-from jaxbench.scripts.execute import LOG, Outcome
+from jaxbench.scripts.execute import LOG, ProcessEnd
 from jaxbench.spec import secrets
 from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import Course, Runs, has_settled
@@ -58,7 +58,7 @@ class Result(NamedTuple):
         is_mishap: Whether it was the machine that failed it.
     """
 
-    outcome: Outcome
+    outcome: ProcessEnd
     folder: Path
     values: Mapping[str, Sequence[float]]
     lines: Mapping[str, Sequence[str]]
@@ -126,7 +126,7 @@ def _shorten(log: Path, scoring: Scoring) -> None:
         file.write("\n".join([*kept, note]).encode() + tail)
 
 
-def _error(outcome: Outcome, log: Path, missing: Sequence[str]) -> str | None:
+def _error(outcome: ProcessEnd, log: Path, missing: Sequence[str]) -> str | None:
     if outcome.ending == "timeout":
         return f"It ran past the time limit of {outcome.timeout:g} s."
     if outcome.ending == "interrupted":
@@ -141,7 +141,9 @@ def _error(outcome: Outcome, log: Path, missing: Sequence[str]) -> str | None:
     return f"It printed no {missing[0]}. {hint} Choose one of its names, or give a --pattern."
 
 
-def read(outcome: Outcome, folder: Path, scoring: Scoring, secret_values: Sequence[str]) -> Result:
+def read(
+    outcome: ProcessEnd, folder: Path, scoring: Scoring, secret_values: Sequence[str]
+) -> Result:
     """The scores in the log of the run in `folder`. What is quoted from it holds no secret."""
 
     def scrubbed(text: str) -> str:

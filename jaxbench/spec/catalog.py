@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jaxbench.spec.errors import unknown
 
 
-class Entry(NamedTuple):
+class Definition(NamedTuple):
     """Where something is defined, as `module:name`, and one line about it."""
 
     target: str
@@ -15,34 +15,48 @@ class Entry(NamedTuple):
 
 
 TRACKS = {
-    "tabular": Entry("jaxbench.tracks.friedman:TRACK", "Friedman #1 regression; mlp_tiny; MSE"),
-    "vision": Entry("jaxbench.tracks.digits:TRACK", "8x8 handwritten digits; cnn_small; accuracy"),
-    "sequence": Entry(
+    "tabular": Definition(
+        "jaxbench.tracks.friedman:TRACK", "Friedman #1 regression; mlp_tiny; MSE"
+    ),
+    "vision": Definition(
+        "jaxbench.tracks.digits:TRACK", "8x8 handwritten digits; cnn_small; accuracy"
+    ),
+    "sequence": Definition(
         "jaxbench.tracks.markov:TRACK", "next token of a Markov source; transformer_tiny; nats"
     ),
-    "dynamics": Entry(
+    "dynamics": Definition(
         "jaxbench.tracks.pendulum:SMOOTH", "next state of a controlled pendulum; rnn_small; MSE"
     ),
-    "dynamics_friction": Entry(
+    "dynamics_friction": Definition(
         "jaxbench.tracks.pendulum:FRICTION", "the pendulum with dry friction; rnn_small; MSE"
     ),
 }
 
 MODELS = {
-    "mlp_tiny": Entry("jaxbench.models.networks:MLP", "64-64 ReLU MLP"),
-    "cnn_small": Entry("jaxbench.models.networks:CNN", "two 3x3 convolutions and a linear layer"),
-    "rnn_small": Entry("jaxbench.models.networks:GRU", "32-unit GRU"),
-    "transformer_tiny": Entry("jaxbench.models.networks:Transformer", "one causal block, width 32"),
-    "resnet": Entry("jaxbench.models.networks:ResNet", "three residual stages with batch norm"),
-    "gpt": Entry("jaxbench.models.networks:GPT", "a GPT-2 style decoder: two blocks, width 64"),
+    "mlp_tiny": Definition("jaxbench.models.networks:MLP", "64-64 ReLU MLP"),
+    "cnn_small": Definition(
+        "jaxbench.models.networks:CNN", "two 3x3 convolutions and a linear layer"
+    ),
+    "rnn_small": Definition("jaxbench.models.networks:GRU", "32-unit GRU"),
+    "transformer_tiny": Definition(
+        "jaxbench.models.networks:Transformer", "one causal block, width 32"
+    ),
+    "resnet": Definition(
+        "jaxbench.models.networks:ResNet", "three residual stages with batch norm"
+    ),
+    "gpt": Definition(
+        "jaxbench.models.networks:GPT", "a GPT-2 style decoder: two blocks, width 64"
+    ),
 }
 
 BASELINES = {
-    "standard": Entry("jaxbench.learners.standard:baseline_for", "jb.standard() on an idea's model")
+    "standard": Definition(
+        "jaxbench.learners.standard:baseline_for", "jb.standard() on an idea's model"
+    )
 }
 
 
-def resolve(kind: str, name: str, entries: Mapping[str, Entry]) -> Any:
+def resolve(kind: str, name: str, entries: Mapping[str, Definition]) -> Any:
     """Import the entry called `name`."""
     if name not in entries:
         raise unknown(kind, name, entries)

@@ -171,7 +171,7 @@ def _axis(name: str, given: object) -> Axis:
         values = (values,)
     if not values:
         raise InputError(f"The space for {name!r} is empty. List at least one value or use jb.log.")
-    return tuple(dict.fromkeys(with_floats(values)))
+    return tuple(dict.fromkeys(with_floats(values)))  # type: ignore[arg-type]
 
 
 def as_space(given: GivenSpace) -> dict[str, Axis]:

@@ -15,7 +15,7 @@ from jaxbench.judge.study import Study
 from jaxbench.report import report
 from jaxbench.runners.table import ScoreTable, TableArm
 from jaxbench.scripts import scoring
-from jaxbench.scripts.execute import LOG, Outcome
+from jaxbench.scripts.execute import LOG, ProcessEnd
 from jaxbench.spec.runner import RunnerOptions
 from jaxbench.tuning.settings import Settings
 
@@ -60,7 +60,7 @@ def _judged(logs: list[list[tuple[str, str]]], seeds: int) -> Study:
             results = []
             for text, ending in runs:
                 Path(folder, LOG).write_text(text)
-                outcome = Outcome(ending, 1.0, "", {}, None)
+                outcome = ProcessEnd(ending, 1.0, "", {}, None)
                 results.append(scoring.read(outcome, Path(folder), _LOSS, ()))
             chosen = scoring.as_runs(results, _LOSS, None)
             trained.append(arm._replace(confirmed=arm.confirmed._replace(chosen=chosen)))

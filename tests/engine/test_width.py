@@ -167,7 +167,7 @@ def test_loops_are_static_and_a_step_counter_is_not_batched(monkeypatch, part):
     operations, original = {}, batching._lower
     monkeypatch.setattr(batching, "_lower", lower)
     periodic = optax.GradientTransformation(lambda params: (jnp.int32(0), jnp.eye(3)), update)
-    shape = plan.Plan(4, True, 9, plan.Bounds.MASKED, long=part == "advance")
+    shape = plan.CallPlan(4, True, 9, plan.Bounds.MASKED, long=part == "advance")
     monkeypatch.setattr(plan, "calls_for", lambda *_, **__: (1, shape))
     assert jb.sweep(LINE, jb.Arm(lambda: periodic), seeds=4, epochs=11).steps[-1] == 44
     assert {"cond", "scan", "while"} & operations[part] == {"cond", "scan"}
@@ -194,7 +194,7 @@ def test_one_width_serves_a_whole_verdict_and_a_far_larger_sweep_gets_its_own(on
     assert {on_a_card(runs, compiled=[40])[1] for runs in range(1, 400)} == {first}
     assert on_a_card(80, compiled=[40])[0] == 2
     assert on_a_card(50_000, compiled=[40])[1].width > 4000
-    assert on_a_card(4096) == (1, plan.Plan(4096, True, 24, plan.Bounds.STATIC, long=False))
+    assert on_a_card(4096) == (1, plan.CallPlan(4096, True, 24, plan.Bounds.STATIC, long=False))
 
 
 def test_a_longer_run_is_sent_no_more_and_sorts_nothing():

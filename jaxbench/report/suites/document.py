@@ -14,7 +14,7 @@ from jaxbench.report.document import ArmRecord, Direction, Number, Numbers, Summ
 
 
 @dataclasses.dataclass(frozen=True)
-class Estimate:
+class MeanGain:
     """A mean over seeds, with its interval and its p-value against zero."""
 
     estimate: Number
@@ -23,7 +23,7 @@ class Estimate:
 
 
 @dataclasses.dataclass(frozen=True)
-class PooledTest(Estimate):
+class PooledTest(MeanGain):
     """The test on each seed's pooled gain."""
 
     per_seed: Numbers
@@ -46,7 +46,7 @@ class CellRecord:
     epochs: int | None
     practical_verdict: str
     comparison: Test | None
-    gain: Estimate
+    gain: MeanGain
     weight: float
     metric: str
     metric_direction: Direction
@@ -67,9 +67,9 @@ class CellRecord:
 class Trends:
     """Slopes for each doubling: of the gain, and of each arm's step size in doublings."""
 
-    width: Estimate | None
-    epochs: Estimate | None
-    step_size_by_width: Mapping[str, Estimate]
+    width: MeanGain | None
+    epochs: MeanGain | None
+    step_size_by_width: Mapping[str, MeanGain]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from jaxbench.judge.speedup import Factor, Speedup
 from jaxbench.judge.suite import Place
 from jaxbench.report import page
-from jaxbench.report.page import Notes, Page, Table
+from jaxbench.report.page import Notes, Page, TextTable
 from jaxbench.report.prose import number, percent, percents
 from jaxbench.report.suites.document import Suite, folder_of
 
 
-def _cells(suite: Suite, linked: bool) -> Table:
+def _cells(suite: Suite, linked: bool) -> TextTable:
     first = suite.cells[0]
     rows = [
         [
@@ -30,7 +30,7 @@ def _cells(suite: Suite, linked: bool) -> Table:
     header = [first_column, "width", "epochs", "verdict", "gain", "p", "metric", *names]
     title = "Results (p-values and verdicts are corrected for their number; intervals are not)"
     links = [f"{folder_of(cell.place)}/report.html" for cell in suite.cells] if linked else []
-    return page.without_empty_columns(Table(title, header, rows, links))
+    return page.without_empty_columns(TextTable(title, header, rows, links))
 
 
 def _factor(factor: Factor | None, bound: str | None) -> str:
@@ -85,7 +85,7 @@ def of(suite: Suite, linked: bool) -> Page:
         [str(Place(s.track, s.width, s.epochs)), *_in_both_units(s)] for s in suite.speedups
     ]
     details = [
-        Table("Speed-ups", ["to the baseline's score at", "in steps", "in FLOPs"], speedups),
+        TextTable("Speed-ups", ["to the baseline's score at", "in steps", "in FLOPs"], speedups),
         page.looks(suite.looks, suite.alpha),
     ]
     notes = [

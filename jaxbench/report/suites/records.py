@@ -20,8 +20,8 @@ from jaxbench.spec.errors import listing
 ROLES = ("baseline", "idea")
 
 
-def _estimate(test: stats.Comparison | None) -> d.Estimate | None:
-    return d.Estimate(test.estimate, test.ci, test.p_value) if test else None
+def _estimate(test: stats.Comparison | None) -> d.MeanGain | None:
+    return d.MeanGain(test.estimate, test.ci, test.p_value) if test else None
 
 
 def _cell(pooled: suite.Pooled, k: int, metric: str, steps: Mapping[str, Numbers]) -> d.CellRecord:
@@ -35,7 +35,7 @@ def _cell(pooled: suite.Pooled, k: int, metric: str, steps: Mapping[str, Numbers
         *place,
         practical_verdict=decision.practical,
         comparison=records.comparison(decision),
-        gain=d.Estimate(gain.estimate, gain.ci, gain.p_value),
+        gain=d.MeanGain(gain.estimate, gain.ci, gain.p_value),
         weight=float(pooled.weights[k]),
         metric=metric,
         metric_direction=records.direction(evidence.higher_is_better),
