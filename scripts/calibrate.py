@@ -1,6 +1,6 @@
 """Measure how often a placebo is called significant, and how often a real gain is found.
 
-    python scripts/calibrate.py replay     # the protocol on tables of real runs, 2,000 times each
+    python scripts/calibrate.py replay     # the protocol on tables of real runs, 1,000 times each
     python scripts/calibrate.py real       # 100 whole experiments on two-knob placebos
     python scripts/calibrate.py noisier    # one score only, and an arm that is merely noisier
     python scripts/calibrate.py suites     # replayed placebo suites, and simulated speed-ups
@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from calibration import campaigns, families, replay, suites
+from calibration import campaigns, families, replay, suites, surfaces
 
 import jaxbench as jb
 
@@ -33,7 +33,8 @@ _REAL_STARTS = {"adamw": (3e-3, 1e-1), "sgd_decay": (3e-2, 1e-3)}
 
 def _build(names: Iterable[str], folder: Path) -> None:
     for name in dict.fromkeys(names):
-        if not (path := folder / f"{name}.npz").exists():
+        path = folder / f"{name}.npz"
+        if name not in surfaces.SURFACES and not path.exists():
             from calibration import tables
 
             tables.build(name, path)
@@ -50,7 +51,7 @@ def _repeat(one: Callable[[int], T], options: argparse.Namespace, default: int) 
 def replayed(options: argparse.Namespace) -> None:
     """Print tables of Markdown, with a row for each family."""
     for group, experiment in (
-        (families.PLACEBOS, replay.placebo),
+        (families.PLACEBOS, functools.partial(replay.placebo, options.seeds)),
         (families.GAINS, replay.gain),
         (families.HELD_BACK, replay.held_back),
     ):
@@ -58,7 +59,7 @@ def replayed(options: argparse.Namespace) -> None:
         _build((group[name].table for name in names), options.tables)
         for name in names:
             one = functools.partial(experiment, name, options.tables, options.decades)
-            results = _repeat(one, options, 2_000)
+            results = _repeat(one, options, 1_000)
             means = {key: np.mean([result[key] for result in results]) for key in results[0]}
             if name == names[0]:
                 print(f"\n| family | {' | '.join(means)} |\n" + "|---" * (1 + len(means)) + "|")
@@ -152,6 +153,7 @@ def main() -> None:
     parser.add_argument("--experiments", type=int, help="each kind has its own default")
     parser.add_argument("--seed", type=int, default=0, help="the first experiment's root seed")
     parser.add_argument("--decades", type=float, default=3, help="how far each start may move")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[8, 32, 128], help="of placebos")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the rows' names")
     parser.add_argument("--tables", type=Path, default=Path("runs/tables"), metavar="DIR")
     parser.add_argument("--width", type=int, default=16, help="of the MLP, in real experiments")

@@ -31,8 +31,8 @@ def arm(score, space, name=None, noise=0.0, luck=0, change=lambda loss: loss, **
 
     def scores(knobs, rows):
         given = {
-            name: own.astype(float) if isinstance(np.ravel(own)[0], float | int) else own
-            for name, own in knobs.items()
+            name: column.astype(float) if isinstance(np.ravel(column)[0], float | int) else column
+            for name, column in knobs.items()
             if name != "epochs"
         }
         given |= {"epochs": knobs["epochs"]} if wants_epochs else {}
@@ -63,3 +63,7 @@ def study(scores, spaces, settings=None, higher=False, earlier=None, **options):
 
 def located(score, space, root=0, **options):
     return study([score], [space], Settings(2, root), **options).arms[0].located
+
+
+def tuned(score, space, root=0, **options):
+    return study([score], [space], Settings(8, root), **options).arms[0]

@@ -13,7 +13,7 @@ from helpers import validate
 import jaxbench as jb
 from jaxbench.spec.runs import Configs, Jobs
 from jaxbench.spec.seeds import Seeds
-from jaxbench.tuning import search
+from jaxbench.tuning import spaces
 from jaxbench.tuning.tuner import RunCount, TrainedArm
 
 
@@ -21,14 +21,14 @@ class PlainGrid:
     """Every seed tries each arm's whole starting grid."""
 
     def run_count(self, runner, arms, settings):
-        count = settings.seeds * sum(len(search.grid(runner.task.space(arm))) for arm in arms)
+        count = settings.seeds * sum(len(spaces.grid(runner.task.space(arm))) for arm in arms)
         return RunCount(count, count)
 
     def train(self, runner, arms, settings, starts):
         seeds = Seeds.of(settings.seed, range(settings.seeds))
         trained = []
         for name, arm in arms.items():
-            configs = Configs.of(search.grid(runner.task.space(arm)))
+            configs = Configs.of(spaces.grid(runner.task.space(arm)))
             jobs = Jobs.grid(arm, configs, seeds)
             (runs,) = runner.train("confirming", [jobs], keep_weights=True)
             trained.append(TrainedArm.of_trials(name, runner, jobs, runs))

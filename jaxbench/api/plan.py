@@ -24,7 +24,7 @@ def plan(experiment: object, *arguments: object, **options: object) -> Plan:
 
     >>> sgd, adam = jb.Arm(optax.sgd), jb.Arm(optax.adam)
     >>> jb.plan(jb.Experiment("tabular", sgd, adam, epochs=2), seeds=16, standard=False).runs
-    (206, 238)
+    (108, 224)
     """
     function: Callable[..., Report] = run
     if isinstance(experiment, Sequence):

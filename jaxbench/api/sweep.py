@@ -24,7 +24,7 @@ from jaxbench.spec.runs import AnyArm, Configs, Jobs
 from jaxbench.spec.seeds import Seeds
 from jaxbench.spec.space import Config, plain_value, with_floats
 from jaxbench.storage import ownership, scratch
-from jaxbench.tuning import search
+from jaxbench.tuning import spaces
 
 if TYPE_CHECKING:
     from jaxbench.models.base import Weights
@@ -108,7 +108,7 @@ def sweep(
         require_count("points", points)
     task = as_task(track, model, epochs, steps)
     if configs is None:
-        configs = search.grid(task.space(arm), _MOST_RUNS // seeds)
+        configs = spaces.grid(task.space(arm), _MOST_RUNS // seeds)
         if not configs:
             raise InputError(f"The arm's whole grid is over {_MOST_RUNS:,} runs. Pass configs=.")
     rows = _checked(configs, arm, task)

@@ -34,7 +34,6 @@ from jaxbench.spec.errors import listing
 from jaxbench.spec.experiment import Check
 from jaxbench.spec.runner import Identity, Runner
 from jaxbench.tuning.stages import most_flops
-from jaxbench.tuning.walls import Found
 
 _NAMED_CHANGES = 20
 
@@ -289,8 +288,8 @@ class Attempting:
         most = max(settings.looks())
         first = settings.batches(1, False)[0]
         with _on_the_campaigns_account():
-            located = self._champions(self._log.ledger.champion, settings, first).arms[0].located
-        start = Found(located.best, located.walls)
+            champion = self._champions(self._log.ledger.champion, settings, first).arms[0]
+        start = champion.tuning.guide.centre
         (idea_studies,) = itertools.tee(
             self._training.grow(runner, [idea], settings, start, False), 1
         )

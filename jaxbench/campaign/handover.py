@@ -106,6 +106,7 @@ def measure_total(arms: Arms, number: int, place: Path | None = None) -> None:
             margin=start.margin,
             trials=start.trials,
             budget=start.budget,
+            keeps_lists=start.format_version < 3,
         )
         pair = [arms.named(0, place), arms.named(number, place)]
         pair[1] = pair[1]._replace(arm=dataclasses.replace(pair[1].arm))  # They may be one.

@@ -102,6 +102,7 @@ class Ledger:
             trials=stopping.SCREEN_TRIALS,
             budget=start.budget,
             accept=start.accept,
+            keeps_lists=start.format_version < 3,
             dear=start.pace.runs_are_dear,
         )
 
@@ -126,6 +127,7 @@ class Ledger:
             trials=start.trials,
             budget=start.budget,
             accept=start.accept,
+            keeps_lists=start.format_version < 3,
         )
 
     def total_root(self, number: int) -> int:

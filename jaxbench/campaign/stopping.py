@@ -19,10 +19,10 @@ Statistic: TypeAlias = float | np.ndarray
 """A number for one experiment, or an array of them for many simulated experiments."""
 
 SCREEN_TRIALS = 4
-"""The trials on each seed of a screen, however many axes an arm has."""
+"""The most trials on each seed of a screen, however many axes an arm has."""
 
-BAR = 1.4
-LOWERED_BAR = 1.0
+BAR = 1.2
+LOWERED_BAR = 0.9
 """What a screen must show, as a multiple of the least gain that a confirmation can keep. A
 confirmation costs several times more for each seed, and one that fails also costs alpha."""
 
@@ -45,6 +45,7 @@ class Screen(Settings):
     """A screen's settings. It starts on four seeds, or with `dear` runs on two."""
 
     narrow: ClassVar[bool] = True
+    rescales: ClassVar[bool] = False
     dear: bool = False
 
     def batches(self, rivals: int, side_by_side: bool) -> list[int]:
@@ -55,6 +56,8 @@ class Screen(Settings):
 @dataclasses.dataclass(frozen=True)
 class Confirmation(Settings):
     """A confirmation's settings. Only one side can keep an idea, so `alpha` is twice its share."""
+
+    rescales: ClassVar[bool] = False
 
     def looks(self, rivals: int = 1) -> dict[int, float]:
         """The idea must pass every rival, so their number needs no correction."""

@@ -18,8 +18,8 @@ from jaxbench.spec import events
 from jaxbench.spec.runner import Identity, Runner, RunnerOptions, ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.seeds import Seed
+from jaxbench.spec.space import Config
 from jaxbench.tuning.settings import Settings
-from jaxbench.tuning.walls import Found
 
 
 class Named(NamedTuple):
@@ -109,7 +109,7 @@ class CampaignTraining:
         runner: Runner,
         arms: Sequence[Named],
         settings: Settings,
-        start: Found | None = None,
+        start: Config | None = None,
         references: bool = True,
     ) -> Iterator[Study]:
         """The study of these arms after each batch. Their names need not differ."""

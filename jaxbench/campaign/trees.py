@@ -1,12 +1,10 @@
 """A campaign's arms as snapshots of a working tree, and the files that no attempt may change."""
 
-import dataclasses
 import glob
 import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from jaxbench.campaign import files
 from jaxbench.campaign.events import Stored, TreeRules
@@ -14,61 +12,16 @@ from jaxbench.project import kinds, snapshot, sources, survey
 from jaxbench.project.kinds import Kind
 from jaxbench.project.reach import Project
 from jaxbench.project.survey import Survey
-from jaxbench.report.serial import Json, JsonValue
 from jaxbench.scripts import launch
 from jaxbench.scripts.objective import Objective, ScriptTask
 from jaxbench.scripts.script import Frozen, FrozenScript, Script
-from jaxbench.spec import secrets
+from jaxbench.scripts.stored import fields, from_json, to_json
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.spec.space import Axis, Linear, Log
-
-
-def _axis_to_json(axis: Axis) -> object:
-    return list(axis) if isinstance(axis, tuple) else dataclasses.asdict(axis)
-
-
-def _axis_from_json(axis: JsonValue) -> object:
-    if not isinstance(axis, Mapping):
-        return axis
-    low = axis["low"]
-    high = axis["high"]
-    return Log(low, high, tuple(axis["bounds"])) if "bounds" in axis else Linear(low, high)
-
-
-def _fields(script: Script) -> dict[str, Any]:
-    return {field.name: getattr(script, field.name) for field in dataclasses.fields(Script)}
-
-
-def to_json(script: Script) -> Json | None:
-    """The script's fields, with its secrets masked; None for a function."""
-    if callable(script.command):
-        return None
-    command: str | list[str]
-    if isinstance(script.command, str):
-        command = secrets.masked(script.command)
-    else:
-        command = secrets.masked_words(script.words)
-    return _fields(script) | {
-        "command": command,
-        "replace": {old: secrets.masked(new) for old, new in (script.replace or {}).items()},
-        "space": {name: _axis_to_json(axis) for name, axis in (script.space or {}).items()},
-        "sources": sources.as_list(script.sources) or None,
-    }
 
 
 def script_in(stored: Stored, known: Mapping[str, str]) -> Script | None:
     """The stored script, with its secrets from `known` or the environment; None for a function."""
-    if stored.script is None:
-        return None
-    command = stored.script["command"]
-    unmasked = secrets.unmasked if isinstance(command, str) else secrets.unmasked_words
-    edits = stored.script["replace"] or {}
-    restored = {
-        "command": unmasked(command, known),
-        "replace": {old: secrets.unmasked(new, known) for old, new in edits.items()},
-        "space": {name: _axis_from_json(axis) for name, axis in stored.script["space"].items()},
-    }
-    return Script(**{**stored.script, **restored})
+    return None if stored.script is None else from_json(stored.script, known)
 
 
 def task_of(rules: TreeRules) -> ScriptTask:
@@ -161,7 +114,7 @@ def frozen(
     later = frozenset(left_over(stored, project.survey()))
     inputs = launch.inputs_of(script, project, taken, later | sources.own_output(project.survey()))
     unseen = [folder / name for name in ("attempts", "checks", "ablations", files.FOLDER)]
-    return FrozenScript(**_fields(script), frozen=Frozen(taken, later, inputs, others, unseen))
+    return FrozenScript(**fields(script), frozen=Frozen(taken, later, inputs, others, unseen))
 
 
 def _matching(pattern: str, tree: Path, folder: Path) -> dict[str, Path]:

@@ -71,10 +71,10 @@ class TrainingFlags(NamedTuple):
     max_seeds: Annotated[
         int | None, Option(help="Where --seeds auto gives up.  [default: 128]")
     ] = None
-    trials: Annotated[int | None, Option(help="The runs that each seed tunes each arm on.")] = None
+    trials: Annotated[int | None, Option(help="A cap on each arm's runs on one seed.")] = None
     budget: Budget = "steps"
     start_from: Annotated[
-        Path | None, Option(metavar="DIR", help="Begin each arm where this report's tuning ended.")
+        Path | None, Option(metavar="DIR", help="Reuse its runs, or begin where its tuning ended.")
     ] = None
     max_runs: Annotated[int | None, Option(help="Give up seeds to stay under this many runs.")] = (
         None

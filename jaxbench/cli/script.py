@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -88,7 +89,10 @@ class ArmFlags(NamedTuple):
     name: Annotated[list[str] | None, Option(help="One for each command, in order.")] = None
     tune: Annotated[
         list[str] | None,
-        Option(metavar="KNOB=VALUES", help="a..b (log), linear:a..b, or a,b,c. Repeatable."),
+        Option(
+            metavar="KNOB=VALUES",
+            help="a..b (log), a..b:min=x:max=y, linear:a..b, or a,b,c. Repeatable.",
+        ),
     ] = None
     replace: Annotated[
         list[str] | None,
@@ -134,14 +138,12 @@ class ArmFlags(NamedTuple):
         for command, name, edits in zip(commands, names, self.edits_of_each(names), strict=True):
             texts = " ".join([command, *edits.values()])
             arm_space = {knob: axis for knob, axis in space.items() if f"{{{knob}}}" in texts}
-            retune = [k for k, axis in arm_space.items() if isinstance(axis, list) and axis[1:]]
             arms.append(
                 jb.Script(
                     command,
                     arm_space,
                     name=name,
                     replace=edits,
-                    retune=retune,
                     unseeded=self.unseeded,
                 )
             )
@@ -232,16 +234,23 @@ def _listed(text: str) -> list[object]:
 
 
 def _axis(name: str, text: str) -> object:
-    low, dots, high = text.removeprefix("linear:").removeprefix("log:").partition("..")
+    span, *clauses = re.split(r":(?=m(?:in|ax)=)", text.removeprefix("log:"))
+    low, dots, high = span.removeprefix("linear:").partition("..")
     try:
         ends = float(low), float(high)
+        bounds = {clause[:3]: float(clause[4:]) for clause in clauses}
     except ValueError:
         if text.startswith(("linear:", "log:")) or (dots and not isinstance(_value(low), str)):
             raise InputError(
-                f"--tune {name}={text} is not a range. Write one such as 1e-4..1e-2."
+                f"--tune {name}={text} is not a range. Write one such as 1e-4..1e-2, or with a "
+                "bound 1e-4..1e-2:max=1."
             ) from None
         return _listed(text)
-    return (jb.linear if text.startswith("linear:") else jb.log)(*ends)
+    if not text.startswith("linear:"):
+        return jb.log(*ends, bounds=(bounds.get("min"), bounds.get("max")))
+    if bounds:
+        raise InputError(f"The ends of --tune {name}={span} are its bounds. Leave out min and max.")
+    return jb.linear(*ends)
 
 
 def off_values(clauses: list[str] | None) -> dict[str, object]:
@@ -264,6 +273,10 @@ def script(
     scores: ScoreFlags,
     arms: ArmFlags,
     where: Workers,
+    baseline: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Take this experiment's baseline, with its sources and runs."),
+    ] = None,
     timeout: Timeout = None,
     sources: Sources = None,
     from_snapshot: Annotated[
@@ -290,13 +303,18 @@ def script(
     """Judge training scripts, each as a command line. Three or more make a race."""
     is_suite = bool(width or (epochs and epochs[1:]))
     parts = off_values(off)
-    if bool(commands[1:]) == bool(parts) or (is_suite and len(commands) != 2):
+    arm_count = len(commands) + bool(baseline)
+    if (arm_count > 1) == bool(parts) or (is_suite and arm_count != 2):
         raise InputError(
             "Give two commands, each in quotes; more for a race; or one with --off for an "
-            "ablation. Only two take --width, or several of --epochs."
+            "ablation. --baseline counts as one. Only two take --width, or several of --epochs."
         )
     objective = scores.objective()
     scripts = arms.scripts(commands)
+    if baseline:
+        from jaxbench.scripts.stored import baseline_in
+
+        scripts.insert(0, baseline_in(baseline))
     count = o.seed_count(seeds)
     given: dict[str, Any] = {
         "timeout": timeout,
@@ -317,7 +335,7 @@ def script(
         judge = jb.ablate
         subject = [scripts[0], parts, objective]
         given |= {"factorial": factorial, "epochs": length}
-    elif commands[2:]:
+    elif arm_count > 2:
         judge = jb.race
         subject = [scripts, objective]
         given = given | {"epochs": length}

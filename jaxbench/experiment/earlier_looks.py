@@ -63,7 +63,8 @@ def of_cells(
     ids = []
     seen: list[int] = []
     for cell, runner, folder in zip(description.cells, runners, description.folders, strict=True):
-        ids.append([] if folder is None else arm_ids(runner, cell.arms.values()))
+        is_needed = folder or description.options.general.start_from
+        ids.append(arm_ids(runner, cell.arms.values()) if is_needed else [])
         seen = max(seen, seen_by_training(folder, list(cell.arms), ids[-1], settings), key=len)
     return ids, seen
 

@@ -6,17 +6,17 @@ from jaxbench.judge.study import Study
 from jaxbench.spec.runner import Runner
 from jaxbench.spec.runs import AnyArm
 from jaxbench.spec.seeds import Seed
+from jaxbench.spec.space import Config
 from jaxbench.tuning.fitting import tuner_of
 from jaxbench.tuning.settings import Settings
 from jaxbench.tuning.stages import most_flops
-from jaxbench.tuning.walls import Found
 
 
 def grow(
     runner: Runner,
     arms: Mapping[str, AnyArm],
     settings: Settings,
-    starts: Mapping[str, Found] | None = None,
+    starts: Mapping[str, Config] | None = None,
     *,
     flops: float | None = None,
     references: bool = True,

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from jaxbench.experiment.starts import Earlier
 from jaxbench.progress.watching import Watch
 from jaxbench.spec.runner import ScriptOptions
-from jaxbench.tuning.settings import Settings
+from jaxbench.tuning.settings import NOT_GIVEN, Settings
 
 Out: TypeAlias = str | os.PathLike[str] | None
 
@@ -25,8 +25,8 @@ class General(NamedTuple):
         out: A folder for the report and for checkpoints, from which the same call carries on.
         precision: Of the products in training: "float32", "tensorfloat32", or "bfloat16" with
             float32 weights and optimizer. By default "tensorfloat32" where the device has it.
-        start_from: An earlier report or its folder. Each arm of the same name begins where that
-            one's tuning seeds ended, and is searched afresh only if a wall has moved.
+        start_from: An earlier report or its folder. The saved runs of an unchanged arm are used
+            again, and any other arm of the same name begins where that one ended.
     """
 
     out: Out = None
@@ -35,8 +35,8 @@ class General(NamedTuple):
 
 
 _GROUPS = (Settings, General, ScriptOptions, Watch)
-_NOT_THE_USERS = ("seeds", "seen")
-"""Each entry point has its own default for `seeds`, and `seen` is read from the output folder."""
+_NOT_THE_USERS = ("seeds", *NOT_GIVEN)
+"""Each entry point has its own default for `seeds`."""
 
 
 def parameters() -> list[inspect.Parameter]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from jaxbench.experiment import against_standard, checks, earlier_looks, planning, recipe, workspace
 from jaxbench.experiment.description import Description, Documents, Session
 from jaxbench.experiment.growth import grow
+from jaxbench.experiment.starts import Starts
 from jaxbench.judge.audit import require_known
 from jaxbench.judge.looks import until_decided
 from jaxbench.report import report
@@ -33,12 +34,16 @@ class _Fitted(NamedTuple):
 
 
 @contextlib.contextmanager
-def _runners(description: Description, listener: events.Listener) -> Iterator[list[Runner]]:
+def _runners(
+    description: Description, listener: events.Listener, starts: Sequence[Starts]
+) -> Iterator[list[Runner]]:
     """A runner for each cell. They may share their data and their workers."""
     options = description.options
     runners: list[Runner] = []
     with contextlib.ExitStack() as stack:
-        for cell, folder in zip(description.cells, description.folders, strict=True):
+        for cell, folder, earlier in zip(
+            description.cells, description.folders, starts, strict=True
+        ):
             opening = RunnerOptions(
                 root=options.settings.seed,
                 folder=folder,
@@ -47,6 +52,7 @@ def _runners(description: Description, listener: events.Listener) -> Iterator[li
                 siblings=list(runners),
                 home=description.out,
                 of_scripts=options.scripts,
+                earlier=earlier.folder,
             )
             runners.append(stack.enter_context(cell.task.runner(opening)))
         yield runners
@@ -116,7 +122,7 @@ def carry_out(description: Description) -> report.Report:
     is_command = bool(description.command.words)
     with (
         workspace.claimed(first.task, description.out, watch, design.names, is_command) as listener,
-        _runners(description, listener) as runners,
+        _runners(description, listener, starts) as runners,
     ):
         fitted = _fitted(description, runners, listener)
         ids, seen = earlier_looks.of_cells(description, runners, fitted.settings)
@@ -133,7 +139,7 @@ def carry_out(description: Description) -> report.Report:
                 runner,
                 cell.arms,
                 settings,
-                cell_starts,
+                cell_starts.configs(cell.arms, cell_ids, settings.seed),
                 math_passed=math_result.passed if math_result else None,
                 in_campaign=description.as_written,
                 arm_ids=cell_ids,
@@ -143,6 +149,8 @@ def carry_out(description: Description) -> report.Report:
             )
         ]
         done = until_decided(design.judged(growing, session))
+        if description.out:
+            runners[0].can.keep_baseline(*next(iter(first.arms.items())))
         return _published(description, design.documents(done, session))
 
 
@@ -152,7 +160,7 @@ def plan(description: Description) -> planning.Plan:
     unsaved = dataclasses.replace(
         description, options=description.options._replace(general=general)
     )
-    with _runners(unsaved, events.ignore) as runners:
+    with _runners(unsaved, events.ignore, [Starts()] * len(unsaved.cells)) as runners:
         fitted = _fitted(unsaved, runners, events.ignore)
         cells = [(runner, cell.arms) for runner, cell in zip(runners, unsaved.cells, strict=True)]
         return planning.of_cells(cells, fitted.settings, fitted.runs)

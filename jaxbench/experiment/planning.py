@@ -27,7 +27,7 @@ class Plan:
         commands: For scripts, a first command of each arm.
 
     >>> jb.plan(["sgd", "adam"], epochs=2, standard=False).runs
-    (126, 158)
+    (60, 112)
     """
 
     runs: tuple[int, int]

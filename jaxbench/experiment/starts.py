@@ -1,20 +1,56 @@
-"""`start_from`: what an earlier report's tuning seeds found for each arm."""
+"""`start_from`: where an earlier report's arms were tuned to, and the runs that it saved."""
 
+import itertools
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from jaxbench.judge.suite import Place
-from jaxbench.report.document import ArmRecord
 from jaxbench.report.report import Report, document_of, load
 from jaxbench.report.suites.document import Suite
 from jaxbench.spec.errors import InputError, listing
-from jaxbench.spec.space import plain_value
-from jaxbench.tuning.walls import Found, Walls
+from jaxbench.spec.space import Config, plain_value
 
 Earlier: TypeAlias = Report | str | os.PathLike[str] | None
-Starts: TypeAlias = Mapping[str, Found]
+
+
+class EarlierArm(NamedTuple):
+    """Where an arm's tuning began and ended in an earlier report.
+
+    Attributes:
+        id: A hash of the arm on its task; None if the report is too old to have one.
+        began_at: None if it began from its own ranges.
+    """
+
+    id: str | None
+    root: int
+    began_at: Config | None
+    ended_at: Config
+
+
+class Starts(NamedTuple):
+    """An earlier report's arms by name, and the folder that holds their runs."""
+
+    arms: Mapping[str, EarlierArm] = {}
+    folder: Path | None = None
+
+    def configs(self, names: Collection[str], ids: Sequence[str], root: int) -> dict[str, Config]:
+        """Where each of these arms begins.
+
+        An unchanged arm begins as it did then, so that it asks for the very runs that were saved.
+        """
+        configs = {}
+        for name, arm_id in zip(names, ids, strict=False):
+            earlier = self.arms.get(_plain(name))
+            if earlier:
+                is_repeated = self.folder and (earlier.id, earlier.root) == (arm_id, root)
+                configs[name] = earlier.began_at if is_repeated else earlier.ended_at
+        return {name: config for name, config in configs.items() if config}
+
+
+def _plain(name: str) -> str:
+    return name.removesuffix(" (baseline)")
 
 
 def _opened(source: Earlier) -> Report:
@@ -27,13 +63,8 @@ def _opened(source: Earlier) -> Report:
     return report
 
 
-def _found(arm: ArmRecord) -> Found:
-    """Only `best_cfg` and the walls are read, since no tested seed had a part in them."""
-    config = {name: plain_value(name, value) for name, value in (arm.best_cfg or {}).items()}
-    walls = {
-        name: Walls(*axis.walls, axis.searched, axis.idle) for name, axis in arm.ranges.items()
-    }
-    return Found(config, walls)
+def _config(knobs: Mapping[str, object] | None) -> Config:
+    return {name: plain_value(name, value) for name, value in (knobs or {}).items()}
 
 
 def _by_name(report: Report, names: Collection[str]) -> Starts:
@@ -45,18 +76,22 @@ def _by_name(report: Report, names: Collection[str]) -> Starts:
             f"start_from was given a report of `{document.front.kind}`, which tuned nothing. "
             "Give that of a run, race or suite."
         )
-    starts = {arm.name: _found(arm) for arm in document.arms if arm.name in names}
-    if not starts:
+    training = document.training
+    arms = {}
+    for arm, arm_id in itertools.zip_longest(document.arms, training.arm_ids):
+        began_at = _config(arm.chosen.began_at if arm.chosen else None) or None
+        arms[_plain(arm.name)] = EarlierArm(arm_id, training.seed, began_at, _config(arm.best_cfg))
+    if arms.keys().isdisjoint(map(_plain, names)):
         raise InputError(
             f"start_from has the arms {listing(repr(arm.name) for arm in document.arms)}, but "
             f"these are {listing(map(repr, names))}. Arms are matched by name: set Arm(name=)."
         )
-    return starts
+    return Starts(arms, report.folder)
 
 
 def of_arms(source: Earlier, names: Collection[str]) -> Starts:
     """The starts of those arms that the earlier report has."""
-    return {} if source is None else _by_name(_opened(source), names)
+    return Starts() if source is None else _by_name(_opened(source), names)
 
 
 def of_cells(source: Earlier, names: Collection[str], places: Sequence[Place]) -> list[Starts]:

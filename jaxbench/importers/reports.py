@@ -27,6 +27,7 @@ from jaxbench.spec import direction
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.space import is_number, step_size_in
 from jaxbench.stats.significance import RowLuck
+from jaxbench.tuning.pinned import Rescaled
 from jaxbench.tuning.search import Stage, Trial
 from jaxbench.tuning.settings import margin_for
 
@@ -182,10 +183,13 @@ def _arm(role: str, given: object, body: JsonObject) -> ArmEvidence:
         step_size=record["step_size"] if record.get("step_size") in knobs else step_size_in(knobs),
         trials=trials if isinstance(trials, int) else None,
         cost=_converted(record.get("cost"), Cost, None),
-        windows=_rows(record.get("per_seed_trials")),
+        windows=[_scores(row) for row in _listed(record.get("per_seed_trials")) if _listed(row)],
         curves=_rows(record.get("curves")),
         ranges=_converted(record.get("ranges"), dict[str, RangeEvidence], {}),
         lost=[k for k in lost_seeds if k in range(len(scores))],
+        configs=[_hashable(_mapping(config)) for config in _listed(record.get("per_seed_cfg"))],
+        validation=_scores(_listed(record.get("per_seed_validation"))),
+        rescaled=_converted(record.get("rescaled"), Rescaled, None),
     )
 
 

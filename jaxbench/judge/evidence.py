@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import Config
 from jaxbench.stats import rounding, rows
 from jaxbench.stats.significance import RowLuck
+from jaxbench.tuning.pinned import Rescaled
 from jaxbench.tuning.search import Trial
 
 FILE_FINDINGS = (
@@ -36,6 +37,8 @@ FILE_FINDINGS = (
     "changed_inputs",
 )
 """The codes of what is found in a file or in a script's runs. An audit sees neither."""
+
+Scale: TypeAlias = Literal["log", "linear", "near one"]
 
 SHARED_ROWS = "shared_rows"
 """Accepting this leaves the rows' luck out of the test, which is then about those rows alone."""
@@ -82,7 +85,7 @@ class RangeEvidence:
         start: The starting range, as the user wrote it.
     """
 
-    scale: Literal["log", "linear"]
+    scale: Scale
     limits: tuple[float | None, float | None]
     walls: tuple[float | None, float | None]
     searched: tuple[float, float]
@@ -100,16 +103,19 @@ class ArmEvidence:
         name: What the user calls it.
         scores: The test score on each seed; NaN if it diverged.
         mean: Their mean, or None if unknown.
-        best: The located configuration.
+        best: The configuration that tuning ended at.
         sweep: Every configuration that was tried to find it.
         step_size: The name of the step-size knob.
-        trials: The runs that each seed chose its own configuration from.
+        trials: The runs that an average seed chose its own configuration from.
         cost: What it used.
         windows: Those runs' validation scores on each seed, by rising step size.
         curves: The chosen runs' validation scores during training.
         ranges: How each logarithmic or linear axis was tuned.
         lost: The seeds on which a run failed without diverging, or the machine failed a trial.
         blocks: `[seed, block]`: what each block of test rows added, if the seeds share them.
+        configs: The knobs that each seed chose.
+        validation: The validation scores of those runs.
+        rescaled: What came of trying a pinned step size larger and smaller.
     """
 
     name: str
@@ -125,6 +131,9 @@ class ArmEvidence:
     ranges: Mapping[str, RangeEvidence] = dataclasses.field(default_factory=dict)
     lost: Sequence[int] = ()
     blocks: np.ndarray | None = dataclasses.field(default=None, compare=False)
+    configs: Sequence[Config] = ()
+    validation: Sequence[float] = ()
+    rescaled: Rescaled | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -13,35 +15,43 @@ from jaxbench.judge.evidence import (
     Evidence,
     Finding,
     RangeEvidence,
+    Scale,
     with_test,
 )
 from jaxbench.judge.looks import Look
 from jaxbench.judge.rules import runs
 from jaxbench.spec.runner import Setup
 from jaxbench.spec.runs import Course
-from jaxbench.spec.space import Log, Range, ranges, step_size_in, step_size_of
+from jaxbench.spec.space import Linear, Log, NearOne, Range, ranges, step_size_in, step_size_of
 from jaxbench.stats import rounding
+from jaxbench.tuning.lines import Scored, Walls
 from jaxbench.tuning.settings import Settings, margin_for
 from jaxbench.tuning.tuner import TrainedArm
 
+_SCALES: Mapping[type, Scale] = {Log: "log", Linear: "linear", NearOne: "near one"}
+
+
+def _rank(name: str, trials: Sequence[Scored]) -> float:
+    """Where a seed's winner lay among its trials, from 0 for the smallest to 1."""
+    winner, *others = (cast(float, trial.config[name]) for trial in trials)
+    below = sum(value < winner for value in others)
+    above = sum(value > winner for value in others)
+    return below / (below + above) if below + above else 0.5
+
 
 def _range_evidence(arm: TrainedArm, name: str, axis: Range) -> RangeEvidence:
-    seeds = arm.confirmed if name in arm.confirmed.knobs else arm.located.centring
+    seeds = arm.confirmed if name in arm.tuning.retuned else arm.once
     assert seeds
-    trials = seeds.knobs[name]
-    winners = seeds.winners()[name]
-    sound = np.isfinite(seeds.chosen.validation)
-    walls = arm.located.walls[name]
-    rivals = trials.shape[1] - 1
-    ranks = (trials < winners[:, None]).sum(axis=1) / rivals if rivals else 0 * winners + 0.5
+    walls = arm.located.place.walls.get(name, Walls(None, None, (axis.low, axis.high), False))
+    climbs = [trials if trials[0].score.error < math.inf else () for trials in seeds.climbs]
     return RangeEvidence(
-        scale="log" if isinstance(axis, Log) else "linear",
+        scale=_SCALES[type(axis)],
         limits=axis.limits,
         walls=(walls.low, walls.high),
         searched=walls.searched,
         idle=walls.idle,
-        winners=[v if ok else None for v, ok in zip(winners.tolist(), sound, strict=True)],
-        ranks=[v if ok else None for v, ok in zip(ranks.tolist(), sound, strict=True)],
+        winners=[cast(float, trials[0].config[name]) if trials else None for trials in climbs],
+        ranks=[_rank(name, trials) if trials else None for trials in climbs],
         start=(axis.low, axis.high),
     )
 
@@ -57,16 +67,19 @@ def arm_evidence(arm: TrainedArm) -> ArmEvidence:
         name=arm.name,
         scores=tuple(confirmed.chosen.test.tolist()),
         mean=float(np.mean(confirmed.chosen.test)),
-        best=arm.located.best,
+        best=arm.tuning.guide.centre,
         sweep=arm.located.trials,
         step_size=step_size_in(arm.varied) or step_size_of(space),
-        trials=confirmed.validation.shape[1],
+        trials=round(sum(map(len, confirmed.climbs)) / len(confirmed.climbs)),
         cost=Cost(parameters, step_flops, arm.runs, arm.seconds, steps, batch),
-        windows=arm.by_step_size(confirmed.validation).tolist() if arm.tuning.retuned else (),
+        windows=[[score for _, score in seed] for seed in arm.trials] if arm.tuning.retuned else (),
         curves=confirmed.chosen.curves.tolist(),
         ranges={name: _range_evidence(arm, name, axis) for name, axis in ranges(space).items()},
         lost=sorted({*confirmed.chosen.errors, *np.flatnonzero(confirmed.spoiled).tolist()}),
         blocks=confirmed.chosen.blocks,
+        configs=arm.configs,
+        validation=confirmed.chosen.validation.tolist(),
+        rescaled=arm.rescaled,
     )
 
 

@@ -13,6 +13,7 @@ from msgspec import UNSET, UnsetType
 from jaxbench.judge.evidence import Cost, Finding, RangeEvidence
 from jaxbench.judge.looks import Look
 from jaxbench.tuning.locate import Began
+from jaxbench.tuning.pinned import Rescaled
 from jaxbench.tuning.search import Stage
 
 Number: TypeAlias = float | None
@@ -168,6 +169,7 @@ class Chosen:
     trial_knobs: Mapping[str, Sequence[Sequence[object]]] = dataclasses.field(default_factory=dict)
     extra_metrics: Mapping[str, Extra] = dataclasses.field(default_factory=dict)
     began: Began = "ranges"
+    began_at: Knobs | None = None
     fixed: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
@@ -186,6 +188,7 @@ class ArmRecord:
     ranges: Mapping[str, RangeEvidence] = dataclasses.field(default_factory=dict)
     chosen: Chosen | None = None
     lost_seeds: Sequence[int] = ()
+    rescaled: Rescaled | None = None
 
 
 @dataclasses.dataclass(frozen=True)

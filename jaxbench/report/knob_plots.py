@@ -34,14 +34,15 @@ def by_trials(document: Document) -> Iterator[Plot]:
     constant = basis.references.get("constant")
     curves = {}
     for k, arm in enumerate(document.arms):
-        regular = len(set(map(len, arm.per_seed_trials))) == 1 and len(arm.per_seed_trials[0]) > 1
-        if not regular:
-            continue
-        errors = sign * floats(arm.per_seed_trials)
-        if np.isfinite(errors).any():
-            known = constant and constant.mean is not None
-            worst = sign * floats(constant.mean) if constant and known else np.nanmax(errors)
-            curves[k] = sign * np.median(expected_best(np.fmin(errors, worst)), axis=0)
+        seeds = [sign * floats(scores) for scores in arm.per_seed_trials]
+        most = max(map(len, seeds), default=0)
+        if most > 1 and np.isfinite(np.concatenate(seeds)).any():
+            worst = np.nanmax(np.concatenate(seeds))
+            if constant and constant.mean is not None:
+                worst = sign * constant.mean
+            bests = [expected_best(np.fmin(errors, worst)[None])[0] for errors in seeds]
+            padded = [np.pad(best, (0, most - len(best)), mode="edge") for best in bests]
+            curves[k] = sign * np.median(padded, axis=0)
     if not curves:
         return
     figure, axes = look.canvas("trials on a seed", f"best {document.tuned_by}")
@@ -78,7 +79,8 @@ def by_knob(document: Document) -> Iterator[Plot]:
         for k, chosen in tuned.items():
             values = [value for seed in chosen.trial_knobs.get(name, ()) for value in seed]
             if values and all(map(is_number, values)):
-                points[k] = floats(values), floats(document.arms[k].per_seed_trials).ravel()
+                scores = [score for seed in document.arms[k].per_seed_trials for score in seed]
+                points[k] = floats(values), floats(scores)
         if not points:
             continue
         figure, axes = look.canvas(name, document.tuned_by)

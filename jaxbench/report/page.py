@@ -14,7 +14,7 @@ from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import describe, is_number
 
 _BEGAN = {
-    "earlier": "Started from an earlier report, whose walls held: {}.",
+    "earlier": "Started from where an earlier report ended: {}.",
     "searched again": "Started from an earlier report, and searched for walls afresh: {}.",
 }
 

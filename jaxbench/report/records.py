@@ -55,6 +55,7 @@ def arm(evidence: ArmEvidence) -> d.ArmRecord:
         per_seed_trials=evidence.windows,
         ranges=evidence.ranges,
         lost_seeds=evidence.lost,
+        rescaled=evidence.rescaled,
     )
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from jaxbench.exports.export import Export
     from jaxbench.models.base import Weights
     from jaxbench.report.axes import Plot
+    from jaxbench.scripts.script import Script
 
 T = TypeVar("T")
 
@@ -69,6 +70,18 @@ class Report:
         if self._cells or not (isinstance(suite, Suite) and folder and _has_cells(folder)):
             return list(self._cells)
         return [load(folder / folder_of(cell.place)) for cell in suite.cells]
+
+    @property
+    def baseline(self) -> "Script":
+        """Of an experiment on scripts, its baseline with its sources as they were then.
+
+        As another experiment's baseline, it uses the runs that this folder has saved.
+        """
+        from jaxbench.scripts import stored
+
+        if self.folder is None:
+            raise InputError("A baseline is kept only by an experiment with out=. Run it again so.")
+        return stored.baseline_in(self.folder)
 
     @property
     def worked(self) -> bool:

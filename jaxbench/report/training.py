@@ -14,7 +14,7 @@ from jaxbench.judge.study import Study
 from jaxbench.report import document as d
 from jaxbench.report import prose, ranking, records
 from jaxbench.spec.errors import listing
-from jaxbench.spec.space import Axis, Log, describe
+from jaxbench.spec.space import Axis, Linear, describe
 from jaxbench.tuning.confirm import TUNING_SEEDS
 from jaxbench.tuning.settings import MAX_SEEDS, MOST_SEEDS, Settings
 from jaxbench.tuning.tuner import TrainedArm
@@ -45,7 +45,7 @@ def _probe(values: np.ndarray, steps: int) -> d.Probe:
 def _kind(axis: Axis) -> Literal["log", "linear", "list"]:
     if isinstance(axis, tuple):
         return "list"
-    return "log" if isinstance(axis, Log) else "linear"
+    return "linear" if isinstance(axis, Linear) else "log"
 
 
 def _extra(values: np.ndarray, baseline: np.ndarray, alpha: float) -> d.Extra:
@@ -56,8 +56,10 @@ def _extra(values: np.ndarray, baseline: np.ndarray, alpha: float) -> d.Extra:
 
 
 def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
-    _, description, tuning, located, confirmed, _ = arm
-    runs = confirmed.chosen
+    description = arm.description
+    tuning = arm.tuning
+    runs = arm.confirmed.chosen
+    trials = arm.trials
     steps = description.steps or 0
     baseline = study.arms[0].confirmed.chosen.metrics
     alpha = study.settings.alpha
@@ -70,9 +72,12 @@ def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
         probes={name: _probe(values, steps) for name, values in runs.probes.items()},
         run_ids=runs.ids.tolist(),
         knobs={k: d.Knob(_kind(axis), description.takers[k]) for k, axis in tuning.space.items()},
-        trial_knobs={k: arm.by_step_size(values).tolist() for k, values in confirmed.knobs.items()},
+        trial_knobs={
+            k: [[config[k] for config, _ in seed] for seed in trials] for k in tuning.retuned
+        },
         extra_metrics={k: _extra(values, baseline[k], alpha) for k, values in runs.metrics.items()},
-        began=located.began,
+        began="earlier" if arm.located.earlier else "ranges",
+        began_at=arm.located.earlier,
         fixed=description.fixed,
     )
 
@@ -239,13 +244,13 @@ def limitations(study: Study) -> list[str]:
         )
     if study.settings.protocol == "fixed":
         lines.append(
-            "Each arm trained only its located configuration, so tuning luck is not covered: the "
+            "Each arm trained only one tuned configuration, so tuning luck is not covered: the "
             "test compares two configurations, not two methods."
         )
     else:
         lines += [
-            f"For {arm.name}, {listing(arm.not_retuned)} stayed as located, so tuning luck there "
-            "is not covered. Name a list in retune=, or make it a jb.log or jb.linear axis."
+            f"For {arm.name}, {listing(arm.not_retuned)} was tuned only once, so tuning luck "
+            "there is not covered. Leave out retune= to tune every list on every seed."
             for arm in study.arms
             if arm.not_retuned
         ]

@@ -38,9 +38,10 @@ from jaxbench.spec.runner import (
 from jaxbench.spec.runs import Configs, Jobs, Runs
 from jaxbench.spec.seeds import Seed
 from jaxbench.spec.space import Config, Space, Value
+from jaxbench.storage import scratch
 from jaxbench.storage.engine_runs import EngineRuns
 from jaxbench.tracks.track import Track, draw_data, score_references, source_of
-from jaxbench.tuning import search
+from jaxbench.tuning import spaces
 from jaxbench.tuning.rejections import first_accepted
 
 _SMALL_RUN = 3e9
@@ -242,7 +243,11 @@ class EngineRunner(Runner):
                 "trains in this process."
             )
         track = task.track
-        store = EngineRuns(options.folder) if options.folder else None
+        self._temporary = contextlib.ExitStack()
+        folder = options.folder
+        if options.earlier and not folder:
+            folder = self._temporary.enter_context(scratch.folder())
+        store = EngineRuns(folder, options.earlier) if folder else None
         if store and task.can.is_primary():
             store.remove_drafts()
         trainers = (other._trainer for other in options.siblings if isinstance(other, EngineRunner))
@@ -285,6 +290,7 @@ class EngineRunner(Runner):
 
     def __exit__(self, *exception: object) -> None:
         self._trainer.close()
+        self._temporary.close()
 
     def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
         def fit_references() -> None:
@@ -308,7 +314,7 @@ class EngineRunner(Runner):
         return first_accepted(traces, self.task.space(arm), config)
 
     def _traced(self, arm: Arm, config: Config | None = None) -> Traced:
-        config = search.middle(self.task.space(arm)) if config is None else config
+        config = spaces.middle(self.task.space(arm)) if config is None else config
         return self._tracer(arm, self._accepted(arm, config))
 
     def describe(self, arm: Arm, config: Config | None = None) -> ArmDescription:
@@ -323,7 +329,7 @@ class EngineRunner(Runner):
 
     def _sample(self, arm: Arm) -> list[Traced]:
         """The programs of the arm's starting configurations."""
-        configs = [self._accepted(arm, config) for config in search.start(self.task.space(arm))]
+        configs = [self._accepted(arm, config) for config in spaces.sample(self.task.space(arm))]
         return [traced for traced, _ in self._tracer.split(arm, Configs.of(configs))]
 
     def identify(self, arm: Arm) -> Identity:
@@ -345,7 +351,7 @@ class EngineRunner(Runner):
         return any(map(self._tracer.trains_on_validation, self._sample(arm)))
 
     def _estimate(self, arm: Arm) -> Estimate:
-        config = self._accepted(arm, search.middle(self.task.space(arm)))
+        config = self._accepted(arm, spaces.middle(self.task.space(arm)))
         return estimates.of(self._trainer, arm, config, self._options)
 
     def _keep_model(self, name: str, arm: Arm, runs: Sequence[tuple[Seed, Config, str]]) -> None:

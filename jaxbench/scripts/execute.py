@@ -7,6 +7,7 @@ import math
 import os
 import pickle
 import re
+import select
 import shlex
 import shutil
 import signal
@@ -23,6 +24,7 @@ import psutil
 from jaxbench.project import kinds, snapshot
 from jaxbench.project.snapshot import SourceFile
 from jaxbench.scripts import isolation, placeholders
+from jaxbench.scripts.hopeless import Lookout
 from jaxbench.scripts.isolation import Visible
 from jaxbench.scripts.workdir import Workdir
 from jaxbench.spec import secrets
@@ -42,6 +44,7 @@ _INTERRUPTED = {
 }
 """The endings that are not the script's own doing. A shell reports a signal as 128 more."""
 
+_LOOK_SECONDS = 1.0
 _UNCONFINED = "unconfined"
 _LEAST_ROOM = 64 * 1024
 _refused_overlays: set[tuple[Path, Path]] = set()
@@ -82,10 +85,11 @@ class RunOrder(NamedTuple):
     launch: Launch
     values: Mapping[str, object]
     folder: Path
+    lookout: Lookout
 
 
 class ProcessEnd(NamedTuple):
-    """How a run's process ended: an exit status, "timeout" or "interrupted"."""
+    """How a run's process ended: an exit status, "timeout", "interrupted" or one of `hopeless`."""
 
     ending: str
     seconds: float
@@ -105,7 +109,7 @@ def saved(folder: Path) -> ProcessEnd | None:
 
 def shown(words: Sequence[str], values: Mapping[str, object]) -> str:
     """A run's command line, without its secrets."""
-    return shlex.join(secrets.masked_words([placeholders.fill(word, values) for word in words]))
+    return shlex.join(secrets.masked_words(placeholders.filled_words(words, values)))
 
 
 def _free_port() -> int:
@@ -156,7 +160,7 @@ def _command(
     launch = request.launch
     search_path = list(map(inside, launch.search_path))
     if not launch.function:
-        return [placeholders.fill(inside(word), values) for word in launch.words], search_path
+        return placeholders.filled_words(map(inside, launch.words), values), search_path
     file, takes, metric = launch.function
     taken = {*takes, *(request.values if "**" in takes else ())}
     given = {name: value for name, value in values.items() if name in taken}
@@ -208,9 +212,11 @@ def _prepare(
 
 
 def _supervised(
-    words: Sequence[str], launch: Launch, work: Path, log: Path, variables: Mapping[str, str]
+    words: Sequence[str], request: RunOrder, work: Path, log: Path, variables: Mapping[str, str]
 ) -> str:
     """Run the command under the supervisor, in a session that Ctrl-C does not reach."""
+    launch = request.launch
+    started = time.monotonic()
     host, pid = launch.owner
     local_owner = pid if host == socket.gethostname() else 0
     limits = launch.timeout or math.inf, launch.lease, local_owner
@@ -228,6 +234,10 @@ def _supervised(
         ) as process,
     ):
         assert process.stdout
+        while not select.select([process.stdout], [], [], _LOOK_SECONDS)[0]:
+            if hopeless := request.lookout.ending(log, time.monotonic() - started):
+                process.communicate()  # The supervisor ends the run when its input closes.
+                return hopeless
         ending = process.stdout.read().decode().strip()
     return "interrupted" if ending in _INTERRUPTED else ending
 
@@ -250,7 +260,7 @@ def _try(request: RunOrder, draft: Path, gpus: str | None, overlay: bool) -> tup
         if gpus is not None:
             variables["CUDA_VISIBLE_DEVICES"] = gpus
         started = time.monotonic()
-        ending = _supervised(words, request.launch, work, draft / LOG, variables)
+        ending = _supervised(words, request, work, draft / LOG, variables)
         seconds = time.monotonic() - started
         _require_room(draft)
         _require_room(work)

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import cast
 
 from jaxbench.importers import printed
 from jaxbench.scripts.execute import LOG
@@ -12,7 +13,7 @@ from jaxbench.scripts.scoring import Result, Scoring
 from jaxbench.spec import secrets
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.seeds import Seed
-from jaxbench.spec.space import Config, Space, config_key, describe, is_number, step_size_of
+from jaxbench.spec.space import Config, Space, config_key, describe, ranges, step_size_of
 from jaxbench.tuning.cost import SEED_CHECKS
 
 _TELLING_DIGITS = 6
@@ -22,19 +23,24 @@ _TELLING_DIGITS = 6
 def first_runs(configs: Sequence[Config], space: Space) -> list[int]:
     """The positions of up to three runs that show whether the command works at all.
 
-    Some scripts exit with an error when they diverge. So these are the run nearest to the starting
-    step size, the one with the smallest, and one between them.
+    Some scripts exit with an error when they diverge. So with a step size, these are the first run
+    and the one with the smallest, and `far_smaller` gives the third.
     """
+    if not configs:
+        return []
     name = step_size_of(space)
-    order = list(range(len(configs)))
-    steps = [config.get(name or "") for config in configs]
-    if name and all(is_number(step) and step > 0 for step in steps):
-        logs, axis = [math.log(step) for step in steps], space[name]  # type: ignore[arg-type]
-        start = math.log(axis.low * axis.high) / 2  # type: ignore[union-attr]
-        order.sort(key=logs.__getitem__, reverse=True)
-        nearest = min(range(len(order)), key=lambda k: abs(logs[order[k]] - start))
-        order = order[max(0, min(nearest, len(order) - 3)) :]
-    return list(dict.fromkeys([order[0], order[len(order) // 2], order[-1]])) if order else []
+    rows = [0, len(configs) // 2, len(configs) - 1]
+    if name:
+        rows = [0, min(range(len(configs)), key=lambda row: cast(float, configs[row][name]))]
+    return list(dict.fromkeys(rows))
+
+
+def far_smaller(config: Config, space: Space) -> Config | None:
+    """`config` with a step size that is too small to diverge; None if it has none."""
+    name = step_size_of(space)
+    if name is None:
+        return None
+    return {**config, name: ranges(space)[name].clip(cast(float, config[name]) * 1e-8)}
 
 
 class TimedOut(InputError):

@@ -19,11 +19,11 @@ from jaxbench.project.kinds import Kind
 from jaxbench.project.reach import Project, ScriptInputs
 from jaxbench.project.snapshot import Snapshot, SourceFile
 from jaxbench.project.stamps import digest
-from jaxbench.scripts import placeholders
+from jaxbench.scripts import placeholders, stored
 from jaxbench.scripts.dispatch import Dispatcher
 from jaxbench.scripts.execute import Launch
 from jaxbench.scripts.isolation import Visible
-from jaxbench.scripts.script import FrozenScript, Script
+from jaxbench.scripts.script import FrozenScript, KeptScript, Script
 from jaxbench.scripts.shared_files import SharedFiles
 from jaxbench.spec import errors, secrets
 from jaxbench.spec.errors import InputError, explained
@@ -50,6 +50,7 @@ class Prepared(NamedTuple):
     stamp: str
     shared_files: SharedFiles
     edits_used: Mapping[str, bool]
+    snapshot: Snapshot
 
 
 def _pickled(function: UserFunction, origin: Path) -> bytes:
@@ -178,6 +179,15 @@ def prepare(
     words = _words(script)
     if isinstance(script, FrozenScript):
         taken, later, inputs, aliases, unseen = script.frozen
+    elif isinstance(script, KeptScript):
+        dispatcher.project.search_path(script.words)
+        taken, outputs = stored.sources_of(script)
+        outputs |= dispatcher.pins.own_outputs()
+        patterns = sources.as_list(script.sources)
+        present = sources.chosen(dispatcher.project.survey(), patterns).names
+        later = frozenset(present) - taken.keys() - outputs
+        inputs = inputs_of(script, dispatcher.project, taken, later | outputs)
+        aliases = unseen = ()
     else:
         dispatcher.project.search_path(script.words)
         patterns = sources.as_list(script.sources or options.sources)
@@ -248,5 +258,5 @@ def prepare(
     used = mentions.led_to(script.words, texts) if launch.edits else set()
     edits_used = {old: not used or not used.isdisjoint(paths) for old, _, paths in launch.edits}
     return Prepared(
-        launch, code, stamp, SharedFiles(inputs.mentions, origin, unwatched), edits_used
+        launch, code, stamp, SharedFiles(inputs.mentions, origin, unwatched), edits_used, taken
     )

@@ -49,21 +49,29 @@ def _write(path: Path, content: object) -> None:
         folders.put(path, json.dumps(content, indent=1))
 
 
-def _kept(manifest: Path) -> Snapshot:
+def kept(manifest: Path) -> Snapshot:
     """The snapshot that a manifest lists, checked against it."""
     folder = manifest.with_suffix("")
-    kept = {name: SourceFile(id_, folder / name) for name, id_ in _read(manifest).items()}
+    listed = {name: SourceFile(id_, folder / name) for name, id_ in _read(manifest).items()}
     present = snapshot.in_folder(folder)
-    damaged = [name for name in snapshot.changed(kept, present) if name in kept]
+    damaged = [name for name in snapshot.changed(listed, present) if name in listed]
     if damaged:
         raise InputError(f"The snapshot in {folder} has lost {listing(damaged)}. Use a new folder.")
-    return {name: source._replace(id=present[name].id) for name, source in kept.items()}
+    return {name: source._replace(id=present[name].id) for name, source in listed.items()}
+
+
+def keep(manifest: Path, taken: Snapshot) -> None:
+    """Write a snapshot beside its manifest, in place of any earlier one."""
+    place = manifest.with_suffix("")
+    scratch.remove(place)
+    snapshot.write(taken, place)
+    _write(manifest, snapshot.ids(taken))
 
 
 def pin_to(first: Path, folder: Path) -> None:
     """Have the experiment in `folder` run on the snapshots of the one in `first`."""
     for manifest in first.glob("sources-*.json"):
-        snapshot.write(_kept(manifest), folder / manifest.stem)
+        snapshot.write(kept(manifest), folder / manifest.stem)
         shutil.copyfile(manifest, folder / manifest.name)
     if outputs := _read(first / "outputs.json"):
         _write(folder / "outputs.json", outputs)
@@ -102,7 +110,8 @@ class Pins:
         self._stamps: dict[str, Stamp] = {}
         self._outputs: frozenset[str] | None = None
 
-    def _own_outputs(self) -> frozenset[str]:
+    def own_outputs(self) -> frozenset[str]:
+        """The files that jaxbench's own output has been redirected to."""
         if self._outputs is None:
             path = self._folder / "outputs.json"
             earlier = frozenset(_read(path) or ())
@@ -126,10 +135,8 @@ class Pins:
             manifest.unlink(missing_ok=True)
             if self._has_runs and place.exists() and not aside.exists():
                 place.rename(aside)
-            scratch.remove(place)
         taken = sources.read(self._project.survey(), names)
-        snapshot.write(taken, place)
-        _write(manifest, snapshot.ids(taken))
+        keep(manifest, taken)
         return {name: SourceFile(source.id, place / name) for name, source in taken.items()}
 
     def _take(
@@ -138,17 +145,17 @@ class Pins:
         """The snapshot of this key, and the sources that have come since. It is checked once."""
         if key not in self._taken:
             manifest = self._folder / f"sources-{key}.json"
-            names = [name for name in find() if name not in self._own_outputs()]
+            names = [name for name in find() if name not in self.own_outputs()]
             if not (manifest.exists() and (self._has_runs or self._keeps_sources)):
                 self._taken[key] = self._new(manifest, names), frozenset()
                 return self._taken[key]
-            kept = _kept(manifest)
-            later = frozenset(names) - kept.keys()
-            changed = sorted({*self._edited(kept), *later})
-            named = " ".join([*words, *snapshot.texts(kept).values()]) if changed else ""
+            before = kept(manifest)
+            later = frozenset(names) - before.keys()
+            changed = sorted({*self._edited(before), *later})
+            named = " ".join([*words, *snapshot.texts(before).values()]) if changed else ""
             changed = [k for k in changed if not kinds.is_by_product(k) or Path(k).name in named]
             if not changed or self._keeps_sources:
-                self._taken[key] = kept, later
+                self._taken[key] = before, later
             elif self._if_changed == "restart":
                 self._taken[key] = self._new(manifest, names), frozenset()
             else:
@@ -172,7 +179,7 @@ class Pins:
         for name in sources.programs_named(words, survey.top):
             if name not in whole:
                 whole |= self._take(digest(name)[:10], [name].copy)[0]
-        return Pinned(dict(sorted(whole.items())), later - whole.keys(), self._own_outputs())
+        return Pinned(dict(sorted(whole.items())), later - whole.keys(), self.own_outputs())
 
     def stamp(self, key: str, now: Stamp) -> Stamp:
         """The stamp of the inputs that a command's saved runs could read.

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from jaxbench.scripts.script import Script
 from jaxbench.spec import knobs
@@ -45,6 +45,11 @@ def fill(text: str, values: Mapping[str, object]) -> str:
         return as_text(values[name]) if name in values else match[0]
 
     return _PLACEHOLDER.sub(filled, text)
+
+
+def filled_words(words: Iterable[str], values: Mapping[str, object]) -> list[str]:
+    """A command with its placeholders filled. An empty value drops its word, as for a switch."""
+    return [filled for word in words if (filled := fill(word, values)) or not word]
 
 
 def finder(old: str) -> re.Pattern[str]:

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbench.judge.rules.runs import cut_short
+from jaxbench.project.snapshot import Snapshot
 from jaxbench.project.stamps import digest
-from jaxbench.scripts import execute, guards, launch, placeholders, scoring
-from jaxbench.scripts.dispatch import Dispatcher
+from jaxbench.scripts import execute, guards, hopeless, launch, placeholders, scoring, stored
+from jaxbench.scripts.dispatch import FOLDER, Dispatcher
 from jaxbench.scripts.execute import Launch, ProcessEnd, RunOrder
 from jaxbench.scripts.scoring import Result, Scoring
-from jaxbench.scripts.script import Script, require_timeout
+from jaxbench.scripts.script import KeptScript, Script, require_timeout
 from jaxbench.scripts.shared_files import SharedFiles
 from jaxbench.spec import secrets
 from jaxbench.spec.budget import Budget
@@ -34,8 +35,9 @@ from jaxbench.spec.runner import (
 )
 from jaxbench.spec.runs import Configs, Course, Jobs, Runs
 from jaxbench.spec.seeds import Seed, Seeds
-from jaxbench.spec.space import Config, config_key
-from jaxbench.tuning import search
+from jaxbench.spec.space import Config, Space, config_key
+from jaxbench.storage.runs import RunStore
+from jaxbench.tuning import spaces
 
 
 @dataclasses.dataclass
@@ -46,6 +48,8 @@ class _ArmState:
         code: A hash of its command and its sources.
         fingerprint: A hash of all that its runs could read, but for their seed and knobs.
         worked_before: Whether one of its runs succeeded in an earlier command.
+        lenders: The stores of earlier experiments, from which its runs are copied if they are
+            there.
         works: Whether one has in this command.
         courses: How each of its runs went, by its folder.
     """
@@ -59,6 +63,9 @@ class _ArmState:
     seeds: guards.SeedWatch
     worked_before: bool
     edits_used: Mapping[str, bool]
+    space: Space
+    snapshot: Snapshot
+    lenders: Sequence[RunStore]
     works: bool = False
     courses: dict[Path, Course] = dataclasses.field(default_factory=dict)
 
@@ -68,6 +75,12 @@ class _Run(NamedTuple):
     config: Config
     request: RunOrder
     job: Jobs
+
+
+def _scripts_folder(out: Path) -> Path:
+    """Where an experiment keeps its scripts' runs. A suite's cells share their suite's."""
+    is_cell = out.parent.name == "cells" and not (out / FOLDER).is_dir()
+    return (out.parents[1] if is_cell else out) / FOLDER
 
 
 class ScriptRunner(Runner):
@@ -87,7 +100,11 @@ class ScriptRunner(Runner):
         self._owns_dispatcher = sibling is None
         self._lock = threading.RLock()
         self._waiting = 0
-        self.can = RunnerAbilities(separate_runs=True, first_commands=self._first_commands)
+        self.can = RunnerAbilities(
+            separate_runs=True,
+            first_commands=self._first_commands,
+            keep_baseline=self._keep_baseline,
+        )
         self._seen: set[Path] = set()
         self._arms: dict[Script, _ArmState] = {}
         metric = reading.metric
@@ -138,6 +155,11 @@ class ScriptRunner(Runner):
                 "changed_inputs",
                 f"The saved runs are kept although this has changed: {listing(changed, 5)}.",
             )
+        kept_in = arm.kept_in if isinstance(arm, KeptScript) else None
+        earlier = [_scripts_folder(out) for out in (kept_in, self._options.earlier) if out]
+        with explained(f"write in {dispatcher.home}"):
+            for folder in earlier:
+                dispatcher.notes.borrow(RunStore(folder), f"*-{fingerprint}")
         if message := dispatcher.notes.note(f"shared-{fingerprint}"):
             self._withhold("shared_file", message)
         return _ArmState(
@@ -150,6 +172,9 @@ class ScriptRunner(Runner):
             seeds=guards.SeedWatch(name, self._scoring),
             worked_before=dispatcher.notes.note(f"works-{fingerprint}") is not None,
             edits_used=ready.edits_used,
+            space=spaces.as_tuned(self.task.space(arm)),
+            snapshot=ready.snapshot,
+            lenders=[RunStore(folder / "runs") for folder in earlier],
         )
 
     def _withhold(self, code: str, message: str) -> None:
@@ -194,9 +219,16 @@ class ScriptRunner(Runner):
     def _first_commands(self, arm: Script) -> list[str]:
         space = self.task.space(arm)
         seed = Seed(self._options.root, 0, tuning=bool(space))
-        values = self._run(self._state(arm), search.middle(space), seed).request.values
+        values = self._run(self._state(arm), spaces.middle(space), seed).request.values
         called = f"{arm.name}({', '.join(f'{k}={v!r}' for k, v in values.items())})"
         return [execute.shown(arm.words, values) or called]
+
+    def _keep_baseline(self, name: str, arm: Script) -> None:
+        dispatcher = self._dispatcher
+        given = arm.sources or self._options.of_scripts.sources
+        named = dataclasses.replace(arm, name=name.removesuffix(" (baseline)"), sources=given)
+        outputs = dispatcher.pins.own_outputs()
+        stored.keep_baseline(dispatcher.home, named, self._state(arm).snapshot, outputs)
 
     def identify(self, arm: Script) -> Identity:
         arm_hash = digest(self._state(arm).code, arm.space, arm.retune)
@@ -228,7 +260,7 @@ class ScriptRunner(Runner):
             if not run.arm.works:
                 probes = [first for first in itertools.chain(*firsts) if first.arm is run.arm]
                 probed = [results.get(probe.request.folder) for probe in probes]
-                self._require_working(run.arm, probed)
+                self._require_working(run.arm, [*probed, *self._last_try(stage, probes, probed)])
             if not run.config:  # With nothing to tune, a fixed seed shows at once.
                 run.arm.seeds.note([(run.config, result)])
         for queue in filter(None, queues):
@@ -248,11 +280,26 @@ class ScriptRunner(Runner):
     def _first_runs(self, jobs: Jobs, planned: Sequence[_Run]) -> list[_Run]:
         if self._state(jobs.arm).works:
             return []
-        rows = guards.first_runs([run.config for run in planned], self.task.space(jobs.arm))
+        rows = guards.first_runs([run.config for run in planned], self._state(jobs.arm).space)
         return [planned[row] for row in rows]
+
+    def _last_try(
+        self, stage: str, probes: Sequence[_Run], results: Sequence[Result | None]
+    ) -> list[Result]:
+        """If the first runs have all failed, perhaps by diverging, one with a far smaller step."""
+        if not probes or not all(
+            result and (result.error or not result.lines) for result in results
+        ):
+            return []
+        arm, config, _, job = probes[0]
+        smaller = guards.far_smaller(config, arm.space) if stage == "tuning" else None
+        runs = [self._run(arm, smaller, job.seeds[0])] if smaller else []
+        return [result for _, result in self._carry_out(stage, runs)] if runs else []
 
     def _seed_check(self, jobs: Jobs) -> list[_Run]:
         arm = self._state(jobs.arm)
+        if self.setup.one_score:  # Each seed's winner is trained on a second seed anyway.
+            return []
         check = arm.seeds.next_check(jobs.seeds.root)
         return [self._run(arm, *check)] if check else []
 
@@ -264,7 +311,11 @@ class ScriptRunner(Runner):
         job = Jobs(
             script, Configs.of([config]), Seeds(seed.root, np.array([seed.number]), seed.tuning)
         )
-        return _Run(arm, config, RunOrder(arm.launch, values, folder), job)
+        listed = {k: value for k, value in config.items() if isinstance(arm.space.get(k), tuple)}
+        like = digest(arm.fingerprint, length, config_key(listed))
+        score = self._scoring.select, self._scoring.patterns.get(self._scoring.select)
+        lookout = hopeless.Lookout(self._dispatcher.live / f"like-{like}", score, False)
+        return _Run(arm, config, RunOrder(arm.launch, values, folder, lookout), job)
 
     def _may_end_otherwise(self, stage: str, run: _Run, saved: Result) -> bool:
         """Whether a run that an earlier command saved is to be tried again.
@@ -286,6 +337,9 @@ class ScriptRunner(Runner):
         distinct = {run.request.folder: run for run in runs}
         saved = {}
         for folder, run in distinct.items():
+            with explained(f"write in {self._dispatcher.home}"):
+                for lender in run.arm.lenders:
+                    self._dispatcher.store.borrow(lender, folder.name)
             if outcome := execute.saved(folder):
                 saved[folder] = self._read(run, outcome)
         missing = []
@@ -294,7 +348,8 @@ class ScriptRunner(Runner):
             if folder not in saved or (
                 is_new and self._may_end_otherwise(stage, run, saved[folder])
             ):
-                missing.append(run.request)
+                lookout = run.request.lookout._replace(seeks_wall=stage == "tuning")
+                missing.append(run.request._replace(lookout=lookout))
                 continue
             if is_new:
                 with self._lock:
@@ -319,6 +374,8 @@ class ScriptRunner(Runner):
         result = scoring.read(outcome, run.request.folder, self._scoring, run.arm.secret_values)
         if math.isfinite(result.taken(self._scoring.metric, self._scoring)):
             run.arm.courses[result.folder] = result.course(self._scoring)
+            curve = result.values[self._scoring.select]
+            hopeless.note(run.request.lookout.precedent, outcome.seconds, curve)
         return result
 
     def _announce(self, run: _Run, result: Result, resumed: bool) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbench.importers import printed
-from jaxbench.scripts import endings
+from jaxbench.scripts import endings, hopeless
 from jaxbench.scripts.execute import LOG, ProcessEnd
 from jaxbench.spec import secrets
 from jaxbench.spec.errors import listing
@@ -129,6 +129,8 @@ def _shorten(log: Path, scoring: Scoring) -> None:
 def _error(outcome: ProcessEnd, log: Path, missing: Sequence[str]) -> str | None:
     if outcome.ending == "timeout":
         return f"It ran past the time limit of {outcome.timeout:g} s."
+    if outcome.ending == hopeless.STALLED:
+        return f"It was ended, having taken {hopeless.PATIENCE} times as long as any that finished."
     if outcome.ending == "interrupted":
         return "A signal from outside ended it, three times. It may have run out of memory."
     if outcome.ending != "0":

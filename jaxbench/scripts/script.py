@@ -32,7 +32,7 @@ class Script:
         name: Shown in reports.
         replace: Text to find in the sources, and what each run's own copy has in its place, such
             as `{"seed = 42": "seed = {seed}"}`.
-        retune: Lists to tune again on every seed. Other lists stay as located.
+        retune: If given, only these lists are tuned on every seed, and the others once.
         unseeded: Says that the script draws its own seed, so that it needs no `{seed}`.
         timeout: The seconds after which a run has failed, in place of the experiment's.
         sources: The files, folders or patterns to snapshot, in place of the experiment's.
@@ -123,6 +123,13 @@ class FrozenScript(Script):
     """A script that brings a snapshot of its own, in place of one of the current folder."""
 
     frozen: Frozen
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class KeptScript(Script):
+    """An earlier experiment's baseline, whose sources and saved runs lie in that one's folder."""
+
+    kept_in: Path
 
 
 @dataclasses.dataclass(frozen=True)

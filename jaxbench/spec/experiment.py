@@ -73,15 +73,15 @@ class Arm:
     Attributes:
         optimizer: A function from hyperparameters to an optax transform or a `jb.Learner`. If it
             has a parameter `steps` or `key`, that gets the length of training or a random key.
-        space: For each hyperparameter, a `jb.log` or `jb.linear` axis, which every seed tunes
-            again, or a list. The step size is the `jb.log` axis called `lr`, `learning_rate` or
-            `step_size`, or else the first. If the space is left out, the optimizer's first
-            parameter starts on `jb.log(1e-3, 1e-2)`.
+        space: For each hyperparameter, a `jb.log` or `jb.linear` axis or a list, which every
+            seed tunes again. The step size is the knob called `lr`, `learning_rate` or the like,
+            or else the first `jb.log` axis. Several listed step sizes are a starting range. If the
+            space is left out, the optimizer's first parameter starts on `jb.log(1e-3, 1e-2)`.
         model: A name, a flax linen module, an NNX or Equinox constructor, an `(init, apply)` pair,
             or a function of hyperparameters that returns a module or a pair. If it has a parameter
             `inputs` or `outputs`, that gets the size of the data's or the output's last axis.
         penalty: `(params, ...) -> scalar`, added to the training loss. It may take `activations`.
-        retune: Lists to tune again on every seed. Other lists stay as located.
+        retune: If given, only these lists are tuned on every seed, and the others once.
         name: Shown in reports.
         loss: `(outputs, y, ...) -> scalar`, trained on in place of the track's, which still scores.
             Like a track's, it may take `key`, or `model` and `x`.
@@ -318,5 +318,6 @@ def search_space(arm: Arm, model: ModelSpec) -> dict[str, Axis]:
 
 
 def retuned_axes(arm: AnyArm, space: Mapping[str, Axis]) -> tuple[str, ...]:
-    """The axes that every seed tunes again: every range, and the lists that the arm names."""
-    return tuple(dict.fromkeys([*ranges(space), *arm.retune]))
+    """The axes that every seed tunes again: the ranges, and all lists or the named ones."""
+    lists = [name for name, axis in space.items() if isinstance(axis, tuple) and axis[1:]]
+    return (*ranges(space), *(name for name in lists if name in arm.retune or not arm.retune))

@@ -158,6 +158,7 @@ class RunnerOptions(NamedTuple):
         run_flops: About how much work one run is, if that is known.
         siblings: Open runners of the same suite, whose data this one may share.
         home: The suite's own folder, of which `folder` is one cell's.
+        earlier: Another experiment's folder, whose saved runs may be used again.
     """
 
     root: int = 0
@@ -169,6 +170,7 @@ class RunnerOptions(NamedTuple):
     siblings: Sequence["Runner"] = ()
     home: Path | None = None
     of_scripts: ScriptOptions = ScriptOptions()
+    earlier: Path | None = None
 
 
 def _nothing(*_: object) -> None:
@@ -189,6 +191,7 @@ class RunnerAbilities(NamedTuple):
         trains_on_validation: Whether an arm is known to fit its weights to the validation rows.
         first_commands: Gives what the runner would start first for an arm.
         keep_model: Keeps in the folder all that an export of some runs needs, but their weights.
+        keep_baseline: Keeps in the folder what a later experiment needs to use this arm again.
         keep_weights_of: Of the runs whose weights were saved since the last call, keeps only these.
         equalise: From then on, gives every run as many steps as this many FLOPs pay for.
         expect_references: Hears that `references` will be asked for, so as to fit them meanwhile.
@@ -200,6 +203,7 @@ class RunnerAbilities(NamedTuple):
     trains_on_validation: Callable[[AnyArm], bool] = lambda arm: False
     first_commands: Callable[[AnyArm], list[str]] = lambda arm: []
     keep_model: Callable[[str, AnyArm, Sequence[tuple[Seed, Config, str]]], None] = _nothing
+    keep_baseline: Callable[[str, AnyArm], None] = _nothing
     keep_weights_of: Callable[[Collection[str]], None] = _nothing
     equalise: Callable[[float], None] = _cannot_equalise
     expect_references: Callable[[Sequence[AnyArm]], None] = _nothing

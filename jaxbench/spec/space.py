@@ -3,11 +3,11 @@
 import dataclasses
 import math
 import numbers
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxbench.spec.errors import InputError
 
@@ -18,6 +18,10 @@ STEP = 0.5
 """The spacing of a logarithmic axis, in decades."""
 
 _FLOAT32_RANGE = (1e-30, 1e30)
+_LINEAR_SPAN = 5
+_PLAIN_STEP_SIZES = ("lr", "learning_rate", "step_size")
+_STEP_SIZE = re.compile(r"(.*[_.-])?(lr|learning[_-]?rate|step[_-]?size)", re.IGNORECASE)
+_NOT_THE_STEP_SIZE = re.compile(r"(^|[_.-])(min|final|end|warmup|scheduler|lr_step)", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,13 +47,13 @@ class Log:
         """`value` within the bounds, to six digits so that equal points compare equal."""
         return min(max(float(f"{value:.6g}"), self.bounds[0]), self.bounds[1])
 
-    def position(self, value: ArrayLike) -> np.ndarray:
-        """Where values lie on this axis's own scale: in decades."""
-        return np.log10(value)
+    def position(self, value: float) -> float:
+        """Where a value lies on this axis's own scale: in decades."""
+        return math.log10(value)
 
-    def value(self, position: ArrayLike) -> np.ndarray:
-        """The reverse of `position`."""
-        return np.power(10.0, position)
+    def value(self, position: float) -> float:
+        """The reverse of `position`, within the bounds."""
+        return self.clip(10.0**position)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,14 +78,56 @@ class Linear:
         """`value` within the ends, to twelve digits so that equal points compare equal."""
         return min(max(float(f"{value:.12g}"), self.low), self.high)
 
-    def position(self, value: ArrayLike) -> np.ndarray:
-        """Where values lie on this axis's own scale: as they are."""
-        return np.asarray(value)
+    def position(self, value: float) -> float:
+        """Where a value lies on this axis's own scale, on which its ends are five decades apart."""
+        return _LINEAR_SPAN * (value - self.low) / (self.high - self.low)
 
-    value = position
+    def value(self, position: float) -> float:
+        """The reverse of `position`, within the ends."""
+        return self.clip(self.low + (self.high - self.low) * position / _LINEAR_SPAN)
 
 
-Range: TypeAlias = Log | Linear
+@dataclasses.dataclass(frozen=True)
+class NearOne:
+    """A knob such as a momentum, searched by half decades of its distance from 1.
+
+    Attributes:
+        limits: The bounds that the user stated.
+    """
+
+    low: float
+    high: float
+    limits: tuple[float | None, float | None]
+
+    @classmethod
+    def like(cls, axis: "Range") -> "NearOne":
+        """The axis with the same starting range and limits."""
+        least, most = axis.limits
+        return cls(axis.low, axis.high, (least, most if most and most < 1 else None))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The limits, or else 0 and the nearest to 1 that float32 tells well from it."""
+        return self.limits[0] or 0.0, self.limits[1] or max(self.high, 1 - 1e-5)
+
+    def start(self) -> tuple[float, ...]:
+        """The ends of the starting range."""
+        return self.low, self.high
+
+    def clip(self, value: float) -> float:
+        """`value` within the bounds, to eight digits so that equal points compare equal."""
+        return min(max(round(value, 8), self.bounds[0]), self.bounds[1])
+
+    def position(self, value: float) -> float:
+        """Where a value lies on this axis's own scale: 2 for 0.9, and 4 for 0.99."""
+        return -2 * math.log10(1 - value)
+
+    def value(self, position: float) -> float:
+        """The reverse of `position`, within the bounds."""
+        return self.clip(1 - 10.0 ** (-position / 2))
+
+
+Range: TypeAlias = Log | Linear | NearOne
 Axis: TypeAlias = Range | tuple[Value, ...]
 Space: TypeAlias = Mapping[str, Axis]
 
@@ -92,7 +138,7 @@ GivenSpace: TypeAlias = Mapping[str, Any]
 def log(
     low: float, high: float, *, bounds: tuple[float | None, float | None] = (None, None)
 ) -> Log:
-    """An axis that is searched by decades, until the score is plainly worse on each side.
+    """An axis that is searched by decades, until no neighbouring value is better.
 
     The range is only where the search begins. It may go twelve decades beyond, and a value that
     diverges, or that your function rejects with an error, only counts as plainly worse.
@@ -198,8 +244,10 @@ def step_size_of(space: Space) -> str | None:
 
 
 def step_size_in(names: Iterable[str]) -> str | None:
-    """The first of `names` that customarily means a step size."""
-    return next((name for name in names if name in ("lr", "learning_rate", "step_size")), None)
+    """The first of `names` that customarily means a step size, such as `lr` or `optim.base_lr`."""
+    matching = [name for name in names if _STEP_SIZE.fullmatch(name)]
+    likely = [name for name in matching if not _NOT_THE_STEP_SIZE.search(name)]
+    return min(likely, key=lambda name: name not in _PLAIN_STEP_SIZES, default=None)
 
 
 def config_key(

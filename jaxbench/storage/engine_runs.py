@@ -55,11 +55,15 @@ def _step(path: Path) -> int:
 
 
 class EngineRuns:
-    """The checkpoints of one run folder. Safe to share among threads."""
+    """The checkpoints of one run folder. Safe to share among threads.
 
-    def __init__(self, folder: Path) -> None:
+    Finished runs are also looked for in the folder of an `earlier` experiment, and copied.
+    """
+
+    def __init__(self, folder: Path, earlier: Path | None = None) -> None:
+        self._lender: RunStore | None = earlier and EngineRuns.beside(earlier)._store
         self._root = folder / FOLDER
-        self._store = RunStore(self._root)
+        self._store: RunStore = RunStore(self._root)
         self._places: dict[str, dict[str, _SavedRow]] = {}
         self._needed_by: dict[Path, set[str]] = {}
         self._lock = threading.Lock()
@@ -77,9 +81,18 @@ class EngineRuns:
         """Remove what a killed command was saving."""
         self._store.remove_drafts()
 
+    def _borrow(self, computation: str) -> None:
+        if self._lender:
+            frozen = self._lender.note(f"{computation}/frozen")
+            with self._writing():
+                for pattern in [f"frozen/{frozen}.npz", f"{computation}/frozen"] if frozen else ():
+                    self._store.borrow(self._lender, pattern)
+                self._store.borrow(self._lender, f"{computation}/done-*.npz")
+
     def _index(self, computation: str) -> dict[str, _SavedRow]:
         """The furthest that earlier commands got with each run."""
         if computation not in self._places:
+            self._borrow(computation)
             places = self._places[computation] = {}
             patterns = f"{computation}/live-*.npz", f"{computation}/done-*.npz"
             for path in sorted(itertools.chain(*map(self._store.entries, patterns)), key=_step):

@@ -7,6 +7,7 @@ It appears whole or not at all, and only its runner knows what is in it.
 
 import contextlib
 import dataclasses
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,6 +44,18 @@ class RunStore:
         if entry.is_dir():
             scratch.remove(entry)
         return draft.replace(entry)
+
+    def borrow(self, lender: "RunStore", pattern: str) -> None:
+        """Copy the entries that match a glob pattern from another store, unless they are here."""
+        for entry in lender.entries(pattern):
+            name = entry.relative_to(lender.root).as_posix()
+            if not (self.root / name).exists():
+                with self.drafting() as draft:
+                    if entry.is_dir():
+                        shutil.copytree(entry, draft, symlinks=True)
+                    else:
+                        shutil.copy(entry, draft)
+                    self.add(draft, name)
 
     def remove_drafts(self) -> None:
         """Remove what a killed command left. Call it only while holding the folder."""

@@ -1,1 +1,1 @@
-"""Fair tuning: locate each arm's best configuration, then confirm it on fresh seeds."""
+"""Fair tuning: place each arm roughly, then let every seed climb to its own best point."""

@@ -1,90 +1,58 @@
-"""Letting each arm try the places where the other arms were located.
+"""A last try at where the other arms settled.
 
 A search on one seed can settle in the worse of two good regions, and its start decides which. An
-arm would then lose to its own copy. Two copies that compare both places on the same seeds choose
-the same one.
+arm would then lose to its own copy.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from jaxbench.spec.runs import badness
-from jaxbench.spec.space import Config, Log, Space, ranges, step_size_of
-from jaxbench.tuning.search import Request, Search, Trial, best_trial
-from jaxbench.tuning.trials import OTHER_DECADES
-from jaxbench.tuning.walls import Finder, Found
+from jaxbench.spec.space import Config, Linear, Space, ranges, step_size_of
+from jaxbench.tuning.place import RoughPlace, rough_place
+from jaxbench.tuning.search import Request, Search
+
+APART = 1.5
+"""Two places are far apart if a knob differs by more decades than this."""
 
 ALIKE = 0.25
 """An arm is like another if, with its values, this share of the gap in their scores is left."""
 
 
 def _far_apart(space: Space, a: Config, b: Config) -> bool:
-    """Whether a knob of one lies outside the window that a seed would try about the other.
-
-    The step size does not count, since each optimizer has a scale of its own.
-    """
+    """The step size does not count, since each optimizer has a scale of its own."""
     return any(
-        abs(math.log10(a[name] / b[name])) > OTHER_DECADES / 2  # type: ignore[operator]
-        for name, axis in space.items()
-        if isinstance(axis, Log) and name != step_size_of(space)
+        abs(axis.position(a[name]) - axis.position(b[name])) > APART  # type: ignore[arg-type]
+        for name, axis in ranges(space).items()
+        if not isinstance(axis, Linear) and name != step_size_of(space)
     )
 
 
-def visit(arm: int, spaces: Sequence[Space], places: Sequence[Found]) -> Search[dict[int, Trial]]:
-    """An arm's trials with each arm's values of its knobs, by that arm's number.
+def visit(
+    space: Space, home: RoughPlace, rivals: Sequence[tuple[Space, RoughPlace]], root: int
+) -> Search[RoughPlace]:
+    """The arm's own place, or a rival's if it does better there.
 
-    A place near one that is tried already is left out. If only its own remains, none is trained.
+    Knobs of one name can have unlike scales, and a better score on one seed is often luck. So an
+    arm moves only if it behaves there as the rival does, or does notably better on two seeds.
     """
-    space = spaces[arm]
-    configs = {arm: places[arm].config}
-    for other, place in enumerate(places):
-        config = dict(configs[arm]) | {
-            name: axis.clip(place.config[name])  # type: ignore[arg-type]
+    visited = [home.best.config]
+    for their_space, theirs in rivals:
+        config = dict(home.best.config) | {
+            name: axis.clip(theirs.best.config[name])  # type: ignore[arg-type]
             for name, axis in ranges(space).items()
-            if type(spaces[other].get(name)) is type(axis)
+            if type(their_space.get(name)) is type(axis)
         }
-        if other != arm and all(_far_apart(space, config, known) for known in configs.values()):
-            configs[other] = config
-    if len(configs) == 1:
-        return {}
-    trials = yield [Request(config, "noise") for config in configs.values()]
-    return dict(zip(configs, trials, strict=True))
-
-
-def _is_convincing(there: Trial, home: Trial, theirs: Trial | None, higher_is_better: bool) -> bool:
-    """Whether an arm wins there on every seed, or behaves there as the other arm does.
-
-    Knobs of one name can have unlike scales, and a better mean on so few seeds is often luck.
-    """
-    return all(
-        badness([new], higher_is_better) < badness([old], higher_is_better)
-        for new, old in zip(there.scores, home.scores, strict=True)
-    ) or (
-        theirs is not None
-        and math.dist(there.scores, theirs.scores) < ALIKE * math.dist(home.scores, theirs.scores)
-    )
-
-
-def best_place(
-    arm: int,
-    space: Space,
-    own: Found,
-    visits: Sequence[Mapping[int, Trial]],
-    root: int,
-    higher_is_better: bool,
-) -> Search[Found]:
-    """The arm's own place, or a better one that it visited, with the walls about it."""
-    if (home := visits[arm].get(arm)) is None:
-        return own
-    convincing = [
-        there
-        for other, there in visits[arm].items()
-        if _is_convincing(there, home, visits[other].get(other), higher_is_better)
-    ]
-    if (best := best_trial([home, *convincing], higher_is_better)) is home:
-        return own
-    if step_size := step_size_of(space):
-        # The step size may be all that was better there. The other knobs then stay.
-        stepped = yield [Request({**own.config, step_size: best.config[step_size]}, "noise")]
-        best = best_trial([best, *stepped], higher_is_better)
-    return (yield from Finder(space, root, higher_is_better).walls_about(best.config))
+        if not all(_far_apart(space, config, known) for known in visited):
+            continue
+        visited.append(config)
+        (there,) = yield [Request(config, "noise")]
+        error = home.best.score.error
+        their_error = theirs.best.score.error
+        moves = there.error < error and abs(there.error - their_error) < ALIKE * (
+            error - their_error
+        )
+        if not moves and there.error < error - home.valley.notable:
+            here, there = yield [Request(one, "noise", 1) for one in (home.best.config, config)]
+            moves = there.error < here.error - home.valley.notable
+        if moves:
+            return (yield from rough_place(space, config, root))
+    return home

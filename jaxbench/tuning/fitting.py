@@ -1,7 +1,6 @@
 """Choosing the tuner, and fitting its runs under a cap."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 from jaxbench.spec.errors import InputError
@@ -42,30 +41,32 @@ def fitted(
     Only seeds are given up. Fewer trials would let placebos win too often.
     """
 
-    def count(own: Settings) -> RunCount:
-        return cost.total([run_count(runner, arms, own) for runner, arms in cells])
+    def count(tried: Settings) -> RunCount:
+        return cost.total([run_count(runner, arms, tried) for runner, arms in cells])
 
+    cap = settings.max_runs
+    if cap is None:
+        return settings, count(settings)
     rivals = len(cells[0][1]) - 1
     asked = max(settings.looks(rivals))
-    auto = settings.seeds == "auto"
     fewest = min(asked, fewest_pairs(settings.alpha / rivals))
     fitting = settings
     for seeds in range(asked, fewest - 1, -1):
         if seeds < asked:
-            stays_auto = auto and seeds > BATCH
+            stays_auto = settings.seeds == "auto" and seeds > BATCH
             fitting = dataclasses.replace(
                 settings,
                 seeds="auto" if stays_auto else seeds,
                 max_seeds=seeds if stays_auto else None,
             )
-        if (runs := count(fitting)).most <= (settings.max_runs or math.inf):
-            spare = settings.max_runs and (settings.max_runs - runs.most) // len(cells)
-            own = max(run_count(runner, arms, fitting).most for runner, arms in cells) + (
-                spare or 0
-            )
-            return dataclasses.replace(fitting, max_runs=settings.max_runs and own), runs
-    raise InputError(
-        f"max_runs is {settings.max_runs:,}, but the least that would do is {runs.most}: that pays "
-        f"for tuning, and for the {fewest} seeds that a verdict needs. Raise it, or tune fewer "
-        "knobs."
-    )
+        runs = count(fitting)
+        if runs.most <= cap:
+            break
+    if runs.least > cap:
+        raise InputError(
+            f"max_runs is {cap:,}, but the least that would do is {runs.least}: that pays for "
+            f"tuning from a good start, and for the {fewest} seeds that a verdict needs. Raise it, "
+            "or tune fewer knobs."
+        )
+    fitting = dataclasses.replace(fitting, max_runs=cap // len(cells))
+    return fitting, RunCount(runs.least, min(runs.most, cap))

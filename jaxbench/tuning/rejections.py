@@ -16,8 +16,7 @@ from jaxbench.spec import errors
 from jaxbench.spec.runner import Runner
 from jaxbench.spec.runs import AnyArm, Configs, Jobs, Runs, Train
 from jaxbench.spec.space import Config, Log, Space, config_key, ranges
-from jaxbench.tuning import search
-from jaxbench.tuning.walls import WIDE
+from jaxbench.tuning import spaces
 
 T = TypeVar("T")
 
@@ -32,12 +31,12 @@ class Failure(NamedTuple):
 def _attempts(space: Space, config: Config) -> Iterator[Config]:
     """`config` with its ranges at their middle, and then with one at a time moved away from it."""
     axes = ranges(space)
-    middle = {**config, **search.middle(axes)}
+    middle = {**config, **spaces.middle(axes)}
     yield middle
     for name, axis in axes.items():
         values = list(axis.start())
         if isinstance(axis, Log):
-            values += [axis.clip(middle[name] * 10.0**step) for step in WIDE.other]  # type: ignore[operator]
+            values += [axis.clip(middle[name] * 10.0**step) for step in range(-6, 7, 2)]  # type: ignore[operator]
         yield from ({**middle, name: value} for value in values if value != middle[name])
 
 
@@ -63,13 +62,14 @@ class Tolerant:
 
     Attributes:
         failures: Each arm's failed runs so far, whether they raised or the runner failed them.
+        left: How many more runs it may train.
     """
 
     def __init__(self, runner: Runner, spaces: Mapping[AnyArm, Space], most: float) -> None:
         self.failures: dict[AnyArm, list[Failure]] = {arm: [] for arm in spaces}
         self._runner = runner
         self._spaces = spaces
-        self._left = most
+        self.left = most
         self._lock = threading.Lock()
         self._examples: dict[object, Runs] = {}
 
@@ -89,11 +89,11 @@ class Tolerant:
 
     def _spend(self, runs: int) -> None:
         with self._lock:
-            self._left -= runs
-            if self._left < 0:
+            self.left -= runs
+            if self.left < 0:
                 raise errors.InputError(
-                    "The search for walls took unusually many runs, so max_runs would be passed. "
-                    "Raise it, or start the ranges nearer. With out=, the finished runs are kept."
+                    "Tuning needs more runs than max_runs allows. Raise it, or start the ranges "
+                    "nearer their best values. With out=, the finished runs are kept."
                 )
 
     def _by_halves(self, jobs: Jobs, train: Train) -> Runs:

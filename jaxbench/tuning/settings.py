@@ -12,7 +12,10 @@ PROTOCOLS = ("retune", "fixed")
 BUDGETS = ("steps", "compute")
 MAX_SEEDS = 128
 MOST_SEEDS = 100_000
-_MOST_TRIALS = 10_000
+MOST_TRIALS = 10_000
+
+NOT_GIVEN = ("seen", "keeps_lists")
+"""The settings that come from an output folder or a campaign, and not from the caller."""
 
 
 USUAL_MARGIN = 0.01
@@ -50,18 +53,20 @@ class Settings:
         margin: The share of what the baseline has left to gain within which a difference is
             negligible. By default it is 0.01 if the ideal score is known, and else there is none.
         max_seeds: Where "auto" gives up; 128 by default.
-        trials: The runs that each seed tunes each arm on. By default 5 if no arm has more than one
-            axis, and else 10 for each axis. Fewer make the tuning coarser, not narrower.
+        trials: A cap on the runs that each seed tunes each arm on. A seed takes about 4 with one
+            knob, and 9 with two. A cap below that makes the tuning depend on its start.
         budget: "steps" gives the arms as many examples. "compute" gives each the baseline's FLOPs,
             so that a dearer step means fewer steps.
         max_runs: A cap on the runs. Seeds are given up to fit under it, as far as a verdict allows.
         accept: The codes of findings that are not to block the verdict.
-        narrow: Whether every seed has only one round of trials, in narrow windows. That ranks arms
-            for fewer runs, but does not cover tuning luck, so no verdict may rest on it.
+        narrow: Whether the seeds only rank the arms, so that no verdict may rest on them.
+        rescales: Whether an arm that is behind tries a pinned step size larger and smaller.
+        keeps_lists: Whether listed step sizes are the only ones tried, as in an older campaign.
         seen: The seeds of each earlier look at the same question, in the same output folder.
     """
 
     narrow: ClassVar[bool] = False
+    rescales: ClassVar[bool] = True
 
     seeds: int | Literal["auto"]
     seed: int = 0
@@ -74,6 +79,7 @@ class Settings:
     max_runs: int | None = None
     accept: Sequence[str] = ()
     seen: Sequence[int] = ()
+    keeps_lists: bool = False
 
     def __post_init__(self) -> None:
         if self.seeds != "auto":
@@ -95,7 +101,7 @@ class Settings:
         if self.max_runs is not None:
             require_count("max_runs", self.max_runs)
         if self.trials is not None:
-            require_count("trials", self.trials, most=_MOST_TRIALS)
+            require_count("trials", self.trials, most=MOST_TRIALS)
             if self.protocol == "fixed":
                 raise InputError('protocol="fixed" trains no trials. Leave out one of the two.')
 
@@ -106,7 +112,7 @@ class Settings:
 
     def given(self) -> dict[str, object]:
         """The settings that a caller gives, by name."""
-        given = {name: value for name, value in vars(self).items() if name != "seen"}
+        given = {name: value for name, value in vars(self).items() if name not in NOT_GIVEN}
         return given | {"protocol": self.protocol_name, "accept": list(self.accept) or None}
 
     @property

@@ -1,24 +1,25 @@
 """What a tuner is asked for, and what it gives back."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
-import numpy as np
-
 from jaxbench.spec.runner import ArmDescription, Runner
-from jaxbench.spec.runs import AnyArm
-from jaxbench.spec.space import Config
+from jaxbench.spec.runs import AnyArm, Jobs, Runs
+from jaxbench.spec.space import Config, ranges
+from jaxbench.tuning import confirm
+from jaxbench.tuning.climb import Guide
 from jaxbench.tuning.confirm import Confirmed, SeedTuning
-from jaxbench.tuning.locate import Located
+from jaxbench.tuning.locate import Located, unsearched
+from jaxbench.tuning.pinned import Rescaled
 from jaxbench.tuning.rejections import Failure
-from jaxbench.tuning.walls import Found
 
 if TYPE_CHECKING:
     from jaxbench.tuning.settings import Settings
 
 
 class RunCount(NamedTuple):
-    """The fewest and the most runs. Only a search that meets very odd scores goes beyond."""
+    """The fewest and the most runs. An unusually long search goes beyond the most."""
 
     least: int
     most: int
@@ -35,14 +36,31 @@ class TrainedArm(NamedTuple):
         located: What the tuning seeds found.
         confirmed: What each test seed tried and chose.
         failures: Its runs, of either stage, that raised an error.
+        once: The tuning seeds' climbs, if a knob was tuned only there.
+        rescaled: What came of trying a pinned step size larger and smaller.
     """
 
     name: str
     description: ArmDescription
+    higher_is_better: bool
     tuning: SeedTuning
     located: Located
     confirmed: Confirmed
-    failures: Sequence[Failure]
+    failures: Sequence[Failure] = ()
+    once: Confirmed | None = None
+    rescaled: Rescaled | None = None
+
+    @classmethod
+    def of_trials(cls, name: str, runner: Runner, jobs: Jobs, runs: Runs) -> "TrainedArm":
+        """An arm whose seeds each take the best of these runs, by validation score."""
+        higher = runner.setup.higher_is_better
+        space = runner.task.space(jobs.arm)
+        first = jobs.configs[0]
+        confirmed = confirm.of_trials(jobs, runs, higher)
+        tuning = SeedTuning(jobs.arm, space, Guide(first, {}, {}), tuple(space))
+        tuning = confirm.guided(tuning, confirmed)
+        described = runner.describe(jobs.arm, tuning.guide.centre)
+        return cls(name, described, higher, tuning, Located(unsearched(first)), confirmed)
 
     @property
     def varied(self) -> list[str]:
@@ -58,28 +76,32 @@ class TrainedArm(NamedTuple):
     @property
     def configs(self) -> list[Config]:
         """The knobs of the run that each seed chose."""
-        winners = self.confirmed.winners()
-        return [
-            {**self.tuning.located, **{name: values.item(k) for name, values in winners.items()}}
-            for k in range(len(self.confirmed.chosen))
-        ]
+        return self.confirmed.winners
 
     @property
     def runs(self) -> int:
         """How many runs it trained, in both stages."""
-        return self.located.runs + self.confirmed.runs + self.description.extra_runs
+        settling = self.once.runs if self.once else 0
+        return self.located.runs + settling + self.confirmed.runs + self.description.extra_runs
 
     @property
     def seconds(self) -> float:
         """The training time of those runs, summed."""
-        return self.located.seconds + self.confirmed.seconds
+        settling = self.once.seconds if self.once else 0.0
+        return self.located.seconds + settling + self.confirmed.seconds
 
-    def by_step_size(self, trials: np.ndarray) -> np.ndarray:
-        """Sort `[seed, trial]` values, within each seed, by the first re-tuned axis."""
-        first = next(iter(self.confirmed.knobs.values()), None)
-        if first is None or first.dtype == object:
-            return trials
-        return np.take_along_axis(trials, np.argsort(first, axis=1), axis=1)
+    @property
+    def trials(self) -> list[list[tuple[Config, float]]]:
+        """Each seed's trials and their validation scores, by rising step size."""
+        sign = -1 if self.higher_is_better else 1
+        order = list(ranges(self.tuning.axes))[:1]
+        return [
+            [
+                (config, sign * score.error if score.error < math.inf else math.nan)
+                for score, config in sorted(climb, key=lambda t: [t.config[k] for k in order])
+            ]
+            for climb in self.confirmed.climbs
+        ]
 
 
 @runtime_checkable
@@ -94,6 +116,6 @@ class Tuner(Protocol):
         runner: Runner,
         arms: Mapping[str, AnyArm],
         settings: "Settings",
-        starts: Mapping[str, Found],
+        starts: Mapping[str, Config],
     ) -> Iterator[list[TrainedArm]]:
         """Yield the arms after each batch of seeds, which must include `settings.looks`."""

@@ -2,12 +2,12 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from calibration.families import FAMILIES, Chance, Table, Version, load, one_knob
+from calibration.families import FAMILIES, AnyTable, Chance, Version, load, one_knob, table_of
 from jaxbench.experiment.growth import grow
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import Evidence
@@ -17,18 +17,16 @@ from jaxbench.judge.rules.base import Fault
 from jaxbench.judge.study import Study
 from jaxbench.runners.table import TableArm
 from jaxbench.spec.runner import RunnerOptions
-from jaxbench.tuning.settings import Settings
-from jaxbench.tuning.walls import Found
-
-COUNTS = (8, 32, 128)
+from jaxbench.spec.space import Config
+from jaxbench.tuning.settings import MAX_SEEDS, Settings
 
 
 def pair(
-    table: Table,
+    table: AnyTable,
     versions: list[Version],
     gain: float,
     settings: Settings,
-    starts: Mapping[str, Found] | None = None,
+    starts: Mapping[str, Config] | None = None,
 ) -> Iterator[Study]:
     """The study of a baseline and an idea after each batch. The idea scores `gain` lower."""
     arms = {"baseline": table.arm(versions[0]), "idea": table.arm(versions[1], 1 - gain)}
@@ -43,11 +41,11 @@ def _moved(version: Version, chance: Chance) -> Version:
 def batches(name: str, folder: Path, decades: float, number: int, root: int) -> Iterator[Study]:
     """One experiment with seeds="auto". Its batches are those of any fixed number of seeds."""
     family, rng, starts = FAMILIES[name], np.random.default_rng([number, 1]), {}
-    table = load(folder / f"{family.table}.npz")
+    table = table_of(family.table, folder, rng)
     versions = [family.make(Chance(rng, decades), table, idea) for idea in (False, True)]
     if family.restarts:
         (first,) = pair(table, versions, family.gain, Settings(2, root + 2**20))
-        starts = {arm.name: Found(arm.located.best, arm.located.walls) for arm in first.arms}
+        starts = {arm.name: arm.tuning.guide.centre for arm in first.arms}
         versions = [_moved(version, Chance(rng, 1.5)) for version in versions]
     return pair(table, versions, family.gain, Settings("auto", root), starts)
 
@@ -63,21 +61,30 @@ def _is_blocked(evidence: Evidence) -> bool:
     return any(isinstance(one, Fault) and one.blocks for one in found)
 
 
-def placebo(name: str, folder: Path, decades: float, number: int) -> dict[str, float]:
-    """Whether the test is significant, blocked or not, and what the first eight seeds came to.
+def _gets_a_verdict(study: Study) -> bool:
+    """Whether the test is significant. Only with a pinned step size does the audit count too."""
+    evidence = study.evidence[0]
+    is_significant = verdict.statistical(evidence) != verdict.NO_DIFFERENCE
+    is_pinned = not (evidence.baseline.ranges or evidence.idea.ranges)
+    return is_significant and not (is_pinned and study.decisions[0].blocked)
 
-    "blocked" is the share of the fixed counts at which `held_back` or `unsettled` blocks.
+
+def placebo(
+    counts: Sequence[int], name: str, folder: Path, decades: float, number: int
+) -> dict[str, float]:
+    """Whether each of these numbers of seeds gives a verdict, and what the first came to.
+
+    With 128 seeds, `auto` is tried too. "blocked" is the share of the counts at which `held_back`
+    or `unsettled` blocks.
     """
     growing, again = itertools.tee(batches(name, folder, decades, number, number))
-    auto, studies = until_decided(growing), [fixed(again, count) for count in COUNTS]
+    studies = [fixed(again, count) for count in counts]
+    verdicts = {f"{study.seeds} seeds": _gets_a_verdict(study) for study in studies}
+    if counts[-1] == MAX_SEEDS:
+        verdicts["auto"] = _gets_a_verdict(until_decided(growing))
     return {
-        **{
-            f"{study.seeds} seeds": verdict.statistical(study.evidence[0]) != verdict.NO_DIFFERENCE
-            for study in studies
-        },
-        "auto": auto.looks[-1].p_value <= 0.05,
+        **verdicts,
         "blocked": np.mean([_is_blocked(study.evidence[0]) for study in studies]).item(),
-        "blocked with auto": _is_blocked(auto.evidence[0]),
         "score": np.nanmean([arm.confirmed.chosen.test for arm in studies[0].arms]).item(),
         "runs": sum(arm.runs for arm in studies[0].arms),
     }
@@ -92,6 +99,7 @@ def gain(name: str, folder: Path, decades: float, number: int) -> dict[str, floa
         "8 seeds, with no audit": verdict.practical(first.evidence) == "helps",
         "auto": auto.looks[-1].verdicts == ["helps"],
         "seeds": auto.seeds,
+        "runs": sum(arm.runs for arm in auto.arms),
     }
 
 

@@ -6,6 +6,7 @@ which starts far away meets what it would meet in real training.
 
 import dataclasses
 import functools
+import pydoc_data.topics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,6 +98,13 @@ def _digits() -> jb.Track:
     return dataclasses.replace(jb.Track.named("vision"), model=model, epochs=4)
 
 
+def _manual() -> jb.Track:
+    """A one-layer transformer on the characters of Python's own reference manual."""
+    track = jb.Track.from_text(pydoc_data.topics.__file__, context=16, steps=100, batch_size=8)
+    model = jb.model("transformer_tiny", outputs=track.outputs, width=16)
+    return dataclasses.replace(track, model=model)
+
+
 def _grid(low: float, high: float, each: int, coarse: int = 1) -> np.ndarray:
     """`each` values a decade from 10^low to 10^high, and `coarse` a decade for eight beyond."""
     fine = np.linspace(low, high, round((high - low) * each) + 1)
@@ -141,6 +149,7 @@ RECIPES = {
         _grid(-4, -0.5, 10),
         _grid(-2, 1.5, 4),
     ),
+    "language": Recipe(jb.Arm(_adamw), _grid(-2.6, -0.8, 5), _grid(-1.5, 0.5, 2), _manual),
     "adagrad": Recipe(jb.Arm(_adagrad_decay), _SGD_RATES, _grid(-4, 0, 4)),
 }
 

@@ -16,7 +16,7 @@ MUON = Path(__file__).parents[2] / "scripts/examples/muon.py"
 
 
 def fixed(lr, name=None):
-    return jb.Arm(optax.sgd, {"learning_rate": [lr]}, name=name or f"sgd {lr}")
+    return jb.Arm(lambda: optax.sgd(lr), name=name or f"sgd {lr}")
 
 
 def test_twice_a_small_step_size_is_twice_as_fast():
@@ -80,7 +80,7 @@ def test_adding_a_cell_trains_only_that_cell(tmp_path):
     experiment = toy(fixed(0.004), fixed(0.002))
     jb.suite(experiment, epochs=[10], out=tmp_path)
     cells = jb.suite(experiment, epochs=[10, 30], out=tmp_path).cells
-    assert [cell.to_dict()["bench_report"]["resumed_runs"] for cell in cells] == [24, 0]
+    assert [cell.to_dict()["bench_report"]["resumed_runs"] for cell in cells] == [16, 0]
 
 
 def test_seeds_are_added_to_every_cell_until_the_suite_is_decided():

@@ -68,7 +68,7 @@ def test_an_on_run_that_fails_loses_no_training():
 @pytest.mark.usefixtures("project")
 def test_status_of_running_and_killed_work_and_the_lines_that_it_prints(cli):
     write_script('time.sleep(100 * os.path.exists(os.environ["CALLS"] + "-hang"))')
-    program = "from jaxbench.api import watching; watching._TICK_SECONDS = 0.1\n"
+    program = "from jaxbench.progress import watching; watching._TICK_SECONDS = 0.1\n"
     program += "from jaxbench.cli import main; main()"
     assert watching._TICK_SECONDS <= 60
     process = start_python("-c", program, *flags(), "--seeds", 40, "--out", "runs/a")

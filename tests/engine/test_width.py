@@ -88,7 +88,7 @@ def test_a_users_draw_runs_once_a_seed_for_all_trials_and_arms(layout):
         return draw_line(rng)
 
     jb.run(jb.Experiment(dataclasses.replace(LINE, draw=draw), jb.Arm(optax.sgd), ADAM))
-    assert len(drawn) == len(set(drawn)) == 3 + 8
+    assert len(drawn) == len(set(drawn)) == 1 + 8
 
 
 def exhausted_beyond(monkeypatch, width, part):

@@ -34,7 +34,7 @@ CASES = [
         "edge_optimum",
         "idea",
         "blocking",
-        toy(jb.Arm(optax.sgd, {"learning_rate": [1e-4, 1e-3]})),
+        toy(jb.Arm(lambda size: optax.sgd(size), {"size": [1e-5, 1e-4, 1e-3]})),
         {},
     ),
     ("edge_optimum", "idea", "blocking", toy(jb.Arm(decayed, {"decay": [1.0, 2.0, 3.0]})), {}),

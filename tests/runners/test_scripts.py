@@ -290,7 +290,7 @@ def test_a_crash_a_hang_no_score_and_nan_each_rank_last():
     ]
     assert (report.worked, body["comparison"]["idea_wins"]) == (False, 4)
     assert "3 of the runs failed" in report.to_dict()["limitations"]
-    assert ("failed_runs", None, "warning") in findings(report)
+    assert ("failed_runs", None, "blocking") in findings(report), "Five seeds are too few."
 
 
 @pytest.mark.slow

@@ -8,9 +8,10 @@ from lookup import LR, decay, located, study, valley
 
 import jaxbench as jb
 from jaxbench.tuning import exchange
-from jaxbench.tuning.search import Trial, advance
+from jaxbench.tuning.lines import Scored, Valley
+from jaxbench.tuning.place import RoughPlace
+from jaxbench.tuning.search import Score, advance
 from jaxbench.tuning.settings import Settings
-from jaxbench.tuning.walls import Found
 
 
 def two_regions(lr, knob):
@@ -26,45 +27,38 @@ POOR = {"lr": jb.log(1e4, 1e6), "knob": jb.log(1e-10, 1e-8)}
 
 @pytest.mark.parametrize("root", range(4))
 def test_an_arm_that_settled_in_the_worse_region_follows_its_copy(root):
-    assert located(two_regions, POOR, root).best["knob"] < 1e-7, "Alone, it stays there."
+    assert located(two_regions, POOR, root).place.best.config["knob"] < 1e-7, (
+        "Alone, it stays there."
+    )
     done = study([two_regions] * 3, [POOR, POOR, GOOD], Settings(8, root), noise=0.002)
     for arm in done.arms:
-        assert np.all(arm.confirmed.winners()["knob"] > 0.1)
-        low, high, *_ = arm.located.walls["knob"]
-        assert 1e-3 < low < arm.located.best["knob"] < high
+        assert all(config["knob"] > 0.1 for config in arm.configs)
+        low, high, *_ = arm.located.place.walls["knob"]
+        assert 1e-3 < low < arm.tuning.guide.centre["knob"] < high
 
 
 @pytest.mark.parametrize(
-    ("there", "theirs", "moves"),
+    ("errors", "theirs", "moves"),
     [
-        ((0.9, 1.9, 2.9, 3.9), (5, 6, 7, 8), True),
-        ((0.5, 2.1, 2.5, 4.1), (5, 6, 7, 8), False),
-        ((0.5, 2.1, 2.5, 4.1), (0.51, 2.1, 2.5, 4.09), True),
-        ((1.5, 1.9, 3.5, 3.9), (1.5, 1.9, 3.5, 3.9), False),
+        ([1, 2, 1], 8, True),
+        ([1, 2, 2.1], 8, False),
+        ([1.95], 8, False),
+        ([1.95], 1.951, True),
+        ([2.5], 2.5, False),
     ],
-    ids=["wins on every seed", "may be luck", "is like the other arm", "is like a worse arm"],
+    ids=["wins twice", "wins once", "may be luck", "is like the other arm", "is like a worse arm"],
 )
-def test_a_better_mean_alone_moves_no_arm(there, theirs, moves):
-    def trial(lr, scores):
-        return Trial({"lr": lr}, np.mean(scores), scores)
+def test_a_better_score_alone_moves_no_arm(errors, theirs, moves):
+    def place(wd, error):
+        return RoughPlace(Scored(Score(error, 0), {"lr": 0.1, "wd": wd}), Valley(8, 0.1), {}, ())
 
-    visits = [{0: trial(1.0, (1, 2, 3, 4)), 1: trial(0.1, there)}, {1: trial(0.1, theirs)}]
-    choice = exchange.best_place(0, {"lr": LR}, Found({"lr": 1.0}, {}), visits, 0, False)
-    asks_for_more_runs = next(choice, None) is not None
-    assert asks_for_more_runs == moves
-
-
-def test_a_better_step_size_does_not_drag_a_decay_to_its_flat_side():
-    def trial(config):
-        score = valley(config["lr"], 0.01) * decay(config["wd"], 0.1)
-        return Trial(config, score, (score,) * 4)
-
-    home, there = trial({"lr": 0.1, "wd": 0.1}), trial({"lr": 0.01, "wd": 1e-6})
-    space, visits = {"lr": LR, "wd": LR}, [{0: home, 1: there}, {}]
-    choice, answer = exchange.best_place(0, space, Found(home.config, {}), visits, 0, False), None
-    while asked := advance([choice], {0: answer}, results := {}):
-        answer = [trial(request.config) for request in asked[0]]
-    assert results[0].config == {"lr": 0.01, "wd": 0.1}
+    space = {"lr": LR, "wd": LR}
+    visit = exchange.visit(space, place(1.0, 2), [(space, place(1e-4, theirs))], 0)
+    answer = None
+    left = list(errors)
+    while (asked := advance([visit], {0: answer}, {})) and left:
+        answer = [Score(left.pop(0), 0) for _ in asked[0]]
+    assert (bool(asked), left) == (moves, [])
 
 
 def test_no_arm_follows_another_past_its_own_bound():
@@ -73,7 +67,7 @@ def test_no_arm_follows_another_past_its_own_bound():
     assert max(trial.config["knob"] for trial in first.located.trials) <= 1e-4
 
 
-@pytest.mark.parametrize(("theirs", "more_runs"), [(0.1, 0), (1e-5, 7)])
+@pytest.mark.parametrize(("theirs", "more_runs"), [(0.1, 0), (1e-5, 1)])
 def test_a_place_costs_runs_only_if_it_is_far_and_is_left_if_it_is_worse(theirs, more_runs):
     def score(best):
         return lambda lr, wd: valley(lr, 0.01) * decay(wd, best)
@@ -81,7 +75,7 @@ def test_a_place_costs_runs_only_if_it_is_far_and_is_left_if_it_is_worse(theirs,
     space = {"lr": LR, "wd": jb.log(0.01, 1)}
     alone = located(score(0.1), space)
     together = study([score(0.1), score(theirs)], [space] * 2, Settings(2)).arms[0].located
-    assert (together.best, together.runs) == (alone.best, alone.runs + more_runs)
+    assert (together.place, together.runs) == (alone.place, alone.runs + more_runs)
 
 
 @settings(max_examples=10)
@@ -89,7 +83,7 @@ def test_a_place_costs_runs_only_if_it_is_far_and_is_left_if_it_is_worse(theirs,
 def test_the_metrics_zero_unit_and_direction_change_no_move(shift, scale, negate, root):
     def places(**options):
         done = study([two_regions] * 2, [POOR, GOOD], Settings(2, root), noise=0.05, **options)
-        return [(arm.located.best, arm.located.walls) for arm in done.arms]
+        return [(arm.located.place.best.config, arm.located.place.walls) for arm in done.arms]
 
     factor = 10**scale * (-1 if negate else 1)
     assert places(change=lambda loss: factor * (loss + shift), higher=negate) == places()

@@ -64,11 +64,13 @@ def test_more_seeds_keep_the_earlier_pairs_and_a_new_root_moves_them():
     assert len(set(more) | set(moved)) == 76
 
 
-def test_retuning_more_axes_gives_both_arms_the_same_trials():
-    body = bench(toy(jb.Arm(optax.adam, {"b1": [0.5, 0.9]}, retune=["b1"])))
+def test_a_list_is_tuned_on_every_seed_and_its_runs_are_no_unequal_budget():
+    report = jb.run(toy(jb.Arm(optax.adam, {"b1": [0.5, 0.9]})), standard=False)
+    body = report.to_dict()["bench_report"]
     assert body["idea"]["retuned"] == ["learning_rate", "b1"]
-    assert body["idea"]["trials_per_seed"] == body["baseline"]["trials_per_seed"] == 20
+    assert body["idea"]["trials_per_seed"] > body["baseline"]["trials_per_seed"]
     assert body["idea"]["knobs"]["b1"] == {"axis": "list", "taken_by": ["optimizer"]}
+    assert "unequal_budget" not in {code for code, _, _ in findings(report)}
 
 
 def test_the_fixed_protocol_says_what_it_does_not_cover():
@@ -110,22 +112,19 @@ def test_a_value_that_the_users_code_rejects_is_a_wall():
     assert "share must lie between" in document["limitations"]
 
 
-def test_start_from_takes_the_tuning_and_nothing_from_tested_seeds(tmp_path, cli, write):
-    first = jb.run(toy(jb.Arm(optax.adam)), seeds=2, out=tmp_path / "first")
-    stored = first.to_dict()
-    for role in ("baseline", "idea"):
-        arm = stored["bench_report"][role]
-        arm["per_seed_cfg"] = [{"learning_rate": 1e-9}] * 2
-        arm["ranges"]["learning_rate"]["winners"] = [1e-9] * 2
+def test_with_another_root_seed_start_from_begins_where_the_tuning_ended(tmp_path, cli, write):
+    far = jb.Arm(optax.adam, {"learning_rate": jb.log(1e-7, 1e-6)})
+    first = jb.run(toy(far), seeds=2, out=tmp_path / "first")
+    stored = first.to_dict()["bench_report"]["idea"]
     source = "import optax, jaxbench as jb\nfrom helpers import toy\n"
     file = write(source + "experiment = toy(jb.Arm(optax.adam))", "idea.py")
-    flags = "--seeds", 2, "--seed", 1, "--json", "--start-from", write(stored, "edited.json")
+    flags = "--seeds", 2, "--seed", 1, "--json", "--start-from", tmp_path / "first"
     edited = json.loads(cli("run", file, *flags)[1])["bench_report"]
-    again = jb.run(toy(jb.Arm(optax.adam)), seeds=2, seed=1, start_from=tmp_path / "first")
+    again = jb.run(toy(far), seeds=2, seed=1, start_from=tmp_path / "first")
     validate(again.to_dict())
     idea = again.to_dict()["bench_report"]["idea"]
-    assert (idea["began"], idea["sweep"]) == ("earlier", edited["idea"]["sweep"])
-    assert idea["cost"]["runs"] < stored["bench_report"]["idea"]["cost"]["runs"]
+    assert (idea["began_at"], idea["sweep"]) == (stored["best_cfg"], edited["idea"]["sweep"])
+    assert idea["cost"]["runs"] < stored["cost"]["runs"]
     assert findings(jb.audit(again)) == findings(again)
     with pytest.raises(jb.InputError, match="matched by name"):
         jb.race(["lion", "adamw"], LINE, start_from=first)

@@ -1,5 +1,6 @@
 """Rules about where each seed's winner lay on a range: against a limit, or still on its way."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import ArmEvidence, Evidence, RangeEvidence
-from jaxbench.judge.rules.base import Fault, Results, Unchecked
+from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
 from jaxbench.spec.space import is_number, step_size_in
-from jaxbench.tuning.confirm import BATCH, batch_ends, share_moved
+from jaxbench.tuning.confirm import BATCH, batch_ends
+from jaxbench.tuning.guides import recent
 
 CROWDED = 0.875
 """Winners crowd a limit if, on average, they lie nearer to it than this share of their rivals."""
@@ -29,6 +31,8 @@ _ENDS = ("lower", "upper")
 def _positions(axis: RangeEvidence, values: object) -> np.ndarray:
     """Values on the axis's own scale. None, for a seed that diverged, becomes NaN."""
     values = np.array(values, float)
+    if axis.scale == "near one":
+        return np.asarray(-np.log10(1 - values))
     return np.log10(values) if axis.scale == "log" else values
 
 
@@ -40,7 +44,7 @@ def _limits(axis: RangeEvidence) -> Iterator[tuple[int, float]]:
 def _near(axis: RangeEvidence, limit: float) -> bool:
     """Whether the winners lie within half a decade of a limit, or a quarter of a linear axis."""
     winners = _positions(axis, [value for value in axis.winners if value is not None])
-    near = 0.5 if axis.scale == "log" else np.ptp(_positions(axis, axis.limits)) / 4
+    near = 0.5 if axis.scale != "linear" else np.ptp(_positions(axis, axis.limits)) / 4
     return bool(winners.size and abs(np.median(winners) - _positions(axis, limit)) < near)
 
 
@@ -53,7 +57,7 @@ def _crowds(axis: RangeEvidence, end: int, limit: float) -> bool:
 
 
 def _best_value(arm: ArmEvidence, name: str) -> object:
-    """The median of the tested seeds' winners. The located value rests on two seeds only."""
+    """The median of the tested seeds' winners."""
     winners = arm.ranges[name].winners if name in arm.ranges else ()
     finite = [value for value in winners if value is not None]
     if finite and len(winners) == len(arm.scores or ()):
@@ -75,16 +79,48 @@ def _why_held(name: str, axis: RangeEvidence, other: ArmEvidence) -> Iterator[st
             yield f"{other.name} does best at {name}={theirs:.3g}, beyond this arm's {where}"
 
 
+def _rescaling_closes_the_gap(arm: ArmEvidence, other: ArmEvidence, sign: int) -> bool:
+    """Whether another step size than its pinned one makes up half of what the arm is behind."""
+    rescaled = arm.rescaled
+    if not rescaled or rescaled.best == rescaled.given:
+        return False
+    count = len(rescaled.validation)
+    if not len(arm.validation) == len(other.validation) >= count:
+        return False
+    pinned, better, rival = (
+        sign * np.array(scores, float)
+        for scores in (arm.validation, rescaled.validation, other.validation)
+    )
+    if np.isnan(pinned[:count]).sum() > np.isnan(better).sum():
+        return True
+    gains = (pinned[:count] - better)[np.isfinite(pinned[:count] - better)]
+    gaps = (pinned - rival)[np.isfinite(pinned - rival)]
+    if not (gains.size and gaps.size):
+        return False
+    return exceeds_noise(gains.tolist(), 1) and bool(gains.mean() > gaps.mean() / 2 > 0)
+
+
 def held_back(evidence: Evidence) -> Results:
-    """The end of a linear axis, or a stated bound, keeps an arm from better values."""
+    """A pinned step size, a bound or the end of a linear axis keeps an arm from better values."""
     ahead = verdict.leader(evidence)
     arms = evidence.arms
     if not any(arm.ranges for arm in arms.values()) and not evidence.tuned_apart:
         yield Unchecked("it needs the limits of the arms' ranges")
     for (role, arm), other in zip(arms.items(), reversed(arms.values()), strict=True):
+        if arm.rescaled and _rescaling_closes_the_gap(arm, other, evidence.sign):
+            is_decided = evidence.comparison is None or evidence.comparison.significant
+            knob, given, best, _ = dataclasses.astuple(arm.rescaled)
+            yield Fault(
+                role,
+                f"With {knob}={best:.3g} in place of its pinned {given:.3g}, it makes up much of "
+                f"its gap to {other.name}. Tune {knob} in both arms, as with jb.log or --tune.",
+                blocks=is_decided and ahead not in (None, role),
+            )
         for name, axis in arm.ranges.items():
             remedy = (
-                "Move that bound" if axis.scale == "log" else "Move that end of its linear axis"
+                "Move that end of its linear axis"
+                if axis.limits == axis.start
+                else "Move that bound"
             )
             for reason in _why_held(name, axis, other):
                 blocks = ahead not in (None, role)
@@ -100,8 +136,8 @@ def _why_coarse(name: str, arm: ArmEvidence, other: ArmEvidence) -> Iterator[str
     if sliver and any(low / 11 < end < high * 11 for end in ends):
         yield (
             f"{name} starts between {low:.3g} and {high:.3g}, beside a wall or a bound, but a log "
-            "axis is tuned across three decades, so few trials fell there. Use jb.linear for a "
-            "knob such as a momentum, or else start it on a wider range."
+            "axis is tuned in steps of up to a decade, so few trials fell there. Use jb.linear, "
+            "or else start it on a wider range."
         )
     if theirs and axis.scale == theirs.scale == "linear":
         (first, last) = theirs.start
@@ -117,7 +153,7 @@ def _why_coarse(name: str, arm: ArmEvidence, other: ArmEvidence) -> Iterator[str
 def coarse_axis(evidence: Evidence) -> Results:
     """Few of an arm's trials fell where a knob does best, because of the axis that it was given.
 
-    That happens to a momentum on a log axis, and on a linear one far wider than the other arm's.
+    That happens on a narrow log axis, and on a linear one far wider than the other arm's.
     """
     ahead = verdict.leader(evidence)
     arms = evidence.arms
@@ -146,7 +182,8 @@ def _travelling(axis: RangeEvidence, batches: list[np.ndarray]) -> bool:
     moved = late_less_early @ centres
     # A batch's luck counts in its own mean, and a share of it in every later batch's. That makes a
     # random walk, which is seen through noise.
-    shares = [share_moved(rows[-1] + 1) for rows in batches]
+    windows = [recent(rows[-1] + 1) for rows in batches]
+    shares = [min(1.0, BATCH / (window.stop - window.start)) for window in windows]
     effects = late_less_early - shares * np.cumsum(late_less_early)
     by_luck = step * math.sqrt(1 + effects @ effects)
     return bool(abs(moved) > BY_CHANCE * by_luck and moved * (centres[-1] - centres[-2]) > 0)
@@ -188,7 +225,7 @@ def unsettled(evidence: Evidence) -> Results:
             yield Fault(
                 role,
                 f"From the early seeds to the late ones, {' and '.join(signs)}. Its tuning had not "
-                "settled. Start its ranges about the values that the last seeds chose, or give it "
-                "more trials, and use a new root seed.",
+                "settled. Start its ranges about the values that the last seeds chose, and "
+                "use a new root seed.",
                 blocks=ahead not in (None, role) and abs(test.estimate) <= gained + error,
             )

@@ -10,6 +10,7 @@ import numpy as np
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import ArmEvidence, Evidence
 from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
+from jaxbench.judge.rules.ranges import CROWDED
 from jaxbench.spec.runs import badness
 from jaxbench.spec.space import config_key, describe, is_number
 from jaxbench.tuning.search import Stage, Trial
@@ -42,10 +43,21 @@ def _lines(sweep: Sequence[Trial], knob: str) -> Iterator[list[Trial]]:
     return (list(line.values()) for line in lines.values() if len(line) > 1)
 
 
+def _at_best_step_sizes(arm: ArmEvidence, higher_is_better: bool) -> list[Trial]:
+    """The best trial of each combination of the other knobs, without its step size."""
+    best: dict[object, Trial] = {}
+    for trial in sorted(arm.sweep, key=lambda trial: badness(trial.scores, higher_is_better)):
+        others = {name: value for name, value in trial.config.items() if name != arm.step_size}
+        best.setdefault(config_key(others), trial._replace(config=others, stage=None))
+    return list(best.values())
+
+
 def _edge_pairs(arm: ArmEvidence, knob: str, higher_is_better: bool) -> list[tuple[Trial, Trial]]:
     """If the best value of `knob` is an edge: trials there and their runners-up, best first."""
     best = (arm.best or {})[knob]
     sweep = _staged(arm, "lists")
+    if arm.step_size in arm.ranges:
+        sweep = _at_best_step_sizes(arm, higher_is_better)
     values: set[Any] = {trial.config[knob] for trial in sweep if knob in trial.config}
     # Two values are a choice, not a range; and nothing lies beyond zero.
     if len(values) < (2 if knob == arm.step_size else 3) or not all(map(is_number, values)):
@@ -91,6 +103,9 @@ def edge_optimum(evidence: Evidence) -> Results:
             if not (pairs and _improves(*pairs[0], evidence.sign, knob == arm.step_size)):
                 continue
             edge, inner = pairs[0]
+            chose_it = [config.get(knob) == edge.config[knob] for config in arm.configs]
+            if sum(chose_it) < CROWDED * len(chose_it):
+                continue
             trend = "the sweep gives no scores to show that it had levelled off"
             if edge.mean is not None and inner.mean is not None:
                 trend = (
@@ -169,6 +184,10 @@ def unequal_budget(evidence: Evidence) -> Results:
         "distinct configurations": _configurations(evidence),
         "trials on each seed": [arm.trials or 1 for arm in evidence.arms.values()],
     }
+    if all(arm.ranges for arm in evidence.arms.values()) or (
+        evidence.retuned and all((arm.trials or 1) > 1 for arm in evidence.arms.values())
+    ):
+        return  # Both climbed by one rule, which takes as many runs as each needs.
     unequal = {what: counts for what, counts in budgets.items() if counts[0] != counts[1]}
     if unequal:
         more = any(idea > baseline for baseline, idea in unequal.values())

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -172,7 +173,7 @@ def _step_sizes(study: Study) -> dict[str, list[float]]:
     """The step size that each seed chose, for each role whose seeds chose one."""
     known = zip(study.evidence[0].arms.items(), study.arms, strict=True)
     return {
-        role: arm.confirmed.winners()[evidence.step_size].tolist()
+        role: [cast(float, config[evidence.step_size]) for config in arm.configs]
         for (role, evidence), arm in known
         if evidence.step_size and evidence.step_size in arm.tuning.retuned
     }

@@ -96,7 +96,7 @@ def test_jaxs_own_bind_address_is_respected(monkeypatch):
     monkeypatch.setenv("JAX_NUM_PROCESSES", "2")
     monkeypatch.setenv("JAX_PROCESS_ID", "0")
     runtime._join_job()
-    assert given.get("coordinator_bind_address") in (None, "127.0.0.1:1234")
+    assert given["coordinator_bind_address"] == "127.0.0.1:1234"
 
 
 def test_the_compile_cache_outlives_an_entry_with_no_atime_file(tmp_path):
