@@ -216,7 +216,7 @@ def _towards_walls(line: Line, valley: Valley) -> list[int]:
     """Further out while no wall is known, and then half way to each wall."""
     walls = {side: line.wall(side, valley) for side in SIDES}
     if all(wall is None for wall in walls.values()):
-        return [2 * FAR * side for side in SIDES]
+        return [min(line.scores) - FAR, max(line.scores) + FAR]
     wanted = []
     for side, wall in walls.items():
         if wall is not None:
@@ -229,18 +229,18 @@ def between_walls(line: Line, valley: Valley) -> Search[Scored]:
     """The best place between a knob's walls, or if it has only one, a place just short of that.
 
     A knob such as a decay does nothing over most of its range, so noise decides where its best
-    score falls. Its useful values lie just short of where it begins to hurt.
+    score falls. Its useful values lie just short of where it begins to hurt, and the seeds' climbs
+    can go down a slope from there, but could never cross a plateau to get there.
     """
     yield from line.extend([0, -FAR, FAR])
     while (yield from line.extend(_towards_walls(line, valley))):
         pass
     walls = {side: wall for side in SIDES if (wall := line.wall(side, valley)) is not None}
-    expected = 0
     if len(walls) == 1:
         ((side, wall),) = walls.items()
         short = [line.within(wall - side), line.within(wall - 2 * side)]
         yield from line.extend(short)
-        expected = min(short, key=line.scores.__getitem__)
-    if len(walls) < 2 and not line.excess(expected) > valley.notable:
-        return line.at(expected)
+        return line.at(min(short, key=line.scores.__getitem__))
+    if not (walls or line.excess(0) > valley.notable):
+        return line.at(0)
     return (yield from descend(line))
