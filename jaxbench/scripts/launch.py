@@ -8,7 +8,7 @@ import re
 import shutil
 import socket
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from jaxbench.project.kinds import Kind
 from jaxbench.project.reach import Project, ScriptInputs
 from jaxbench.project.snapshot import Snapshot, SourceFile
 from jaxbench.project.stamps import digest
+from jaxbench.project.survey import Survey
 from jaxbench.scripts import placeholders, stored
 from jaxbench.scripts.dispatch import Dispatcher
 from jaxbench.scripts.execute import Launch
@@ -172,6 +173,21 @@ def _read_only(paths: sources.Paths, origin: Path) -> tuple[Path, ...]:
     return tuple(place.resolve() for place in places)
 
 
+def _with_todays_data(kept: Snapshot, present: Iterable[str], survey: Survey) -> Snapshot:
+    """A kept baseline's code and settings, with the data that git tracks as they are now.
+
+    The other arm trains on those, and would otherwise win or lose by a change of data.
+    """
+
+    def is_data(name: str) -> bool:
+        path = survey.top / name
+        kind = kinds.by_name(name)
+        is_table = kind is kinds.Kind.SETTINGS and path.is_file() and kinds.holds_rows(path)
+        return kind is kinds.Kind.DATA or is_table
+
+    return {**kept, **sources.read(survey, filter(is_data, kept.keys() & set(present)))}
+
+
 def prepare(
     script: Script, dispatcher: Dispatcher, options: ScriptOptions, metric: str
 ) -> Prepared:
@@ -185,6 +201,7 @@ def prepare(
         outputs |= dispatcher.pins.own_outputs()
         patterns = sources.as_list(script.sources)
         present = sources.chosen(dispatcher.project.survey(), patterns).names
+        taken = _with_todays_data(taken, present, dispatcher.project.survey())
         later = frozenset(present) - taken.keys() - outputs
         inputs = inputs_of(script, dispatcher.project, taken, later | outputs)
         aliases = unseen = ()

@@ -35,7 +35,7 @@ from jaxbench.spec.runner import (
 )
 from jaxbench.spec.runs import Configs, Course, Jobs, Runs
 from jaxbench.spec.seeds import Seed, Seeds
-from jaxbench.spec.space import Config, Space, config_key
+from jaxbench.spec.space import Config, Space, config_key, ranges
 from jaxbench.storage.runs import RunStore
 from jaxbench.tuning import spaces
 
@@ -348,7 +348,8 @@ class ScriptRunner(Runner):
             if folder not in saved or (
                 is_new and self._may_end_otherwise(stage, run, saved[folder])
             ):
-                lookout = run.request.lookout._replace(seeks_wall=stage == "tuning")
+                climbs = bool(ranges(run.arm.space)) and not run.arm.launch.timeout
+                lookout = run.request.lookout._replace(seeks_wall=stage == "tuning" or climbs)
                 missing.append(run.request._replace(lookout=lookout))
                 continue
             if is_new:

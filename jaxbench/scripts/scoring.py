@@ -130,7 +130,10 @@ def _error(outcome: ProcessEnd, log: Path, missing: Sequence[str]) -> str | None
     if outcome.ending == "timeout":
         return f"It ran past the time limit of {outcome.timeout:g} s."
     if outcome.ending == hopeless.STALLED:
-        return f"It was ended, having taken {hopeless.PATIENCE} times as long as any that finished."
+        return (
+            f"It was ended, having taken {hopeless.PATIENCE} times as long as any that finished. "
+            "--timeout gives the tested seeds a limit of your own."
+        )
     if outcome.ending == "interrupted":
         return "A signal from outside ended it, three times. It may have run out of memory."
     if outcome.ending != "0":

@@ -94,5 +94,5 @@ def run_count(runner: Runner, arms: Sequence[AnyArm], settings: Settings) -> Run
         dearest = [_climbing(axes, settings.trials, most) for axes in climbs if ranges(axes)]
         counts += [RunCount(0, max(dearest) - runs) for runs in dearest]
     probed = sum(bool(pinned.step_size(space)) for space in tuned) if settings.rescales else 0
-    counts.append(RunCount(0, 4 * min(most, pinned.SEEDS) * min(probed, len(arms) - 1)))
+    counts.append(RunCount(0, 9 * min(most, pinned.SEEDS) * min(probed, len(arms) - 1)))
     return total(counts)

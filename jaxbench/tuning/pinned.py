@@ -5,18 +5,23 @@ An idea that only rescales the step would otherwise beat a baseline whose step s
 
 import dataclasses
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxbench.spec.space import Config, Space, is_number, step_size_in
+from jaxbench.spec.space import Config, Space, is_number, ranges, step_size_in
+from jaxbench.tuning import spaces
 from jaxbench.tuning.lines import SIDES
 from jaxbench.tuning.search import Request, Search
 
 SEEDS = 8
 """It is tried on this many of the first seeds."""
 
-MOST_DOUBLINGS = 10
+MOST_DOUBLINGS = 16
+
+_LIST_SPAN = 9
+"""Listed floats that span this factor were chosen by ratio, as step sizes are."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,41 +35,85 @@ class Rescaled:
 
 
 def step_size(space: Space) -> str | None:
-    """The name of the step size, if that has one value only."""
-    name = step_size_in(space)
-    axis = space.get(name or "")
-    is_pinned = isinstance(axis, tuple) and len(axis) == 1 and is_number(axis[0]) and axis[0] > 0
-    return name if is_pinned else None
+    """The name of the step size, if that is not searched freely.
+
+    Where no name says which it is and nothing is searched, the first list that looks like one is.
+    """
+    if name := step_size_in(space):
+        axis = space[name]
+        is_pinned = isinstance(axis, tuple) and len(axis) == 1
+        return name if is_pinned and is_number(axis[0]) and axis[0] > 0 else None  # type: ignore[index]
+    for name, values in ({} if ranges(space) else spaces.lists(space)).items():
+        sizes = [value for value in values if isinstance(value, float) and value > 0]
+        if len(sizes) == len(values) and max(sizes) >= _LIST_SPAN * min(sizes):
+            return name
+    return None
 
 
-def is_behind(errors: np.ndarray, rival: np.ndarray) -> bool:
-    """Whether an arm's validation errors are above a rival's by more than a standard error."""
-    failed = ~np.isfinite(errors)
-    rival_failed = ~np.isfinite(rival)
-    gaps = (errors - rival)[~(failed | rival_failed)]
-    if failed.sum() > rival_failed.sum():
+def is_behind(errors: np.ndarray, rival: np.ndarray, by: float = 1) -> bool:
+    """Whether validation errors are above a rival's by more than so many standard errors."""
+    are_sound = np.isfinite(errors) & np.isfinite(rival)
+    gaps = errors[are_sound] - rival[are_sound]
+    if np.isfinite(errors).sum() < np.isfinite(rival).sum():
         return True
-    return len(gaps) > 1 and bool(gaps.mean() > gaps.std(ddof=1) / math.sqrt(len(gaps)))
+    return len(gaps) > 1 and bool(gaps.mean() > by * gaps.std(ddof=1) / math.sqrt(len(gaps)))
+
+
+def widest_gap(errors: np.ndarray, rivals: Sequence[np.ndarray]) -> float:
+    """How far an arm's mean is above the best rival's, on the seeds where both have a score."""
+    each = (gaps[np.isfinite(gaps)] for gaps in (errors - rival for rival in rivals))
+    return max((float(gaps.mean()) for gaps in each if gaps.size), default=0.0)
+
+
+def _vertex(
+    left: tuple[float, float], mid: tuple[float, float], right: tuple[float, float]
+) -> tuple[float, float]:
+    """The lowest point of the parabola through three, of which the middle one is lowest."""
+    square, slope, level = np.polyfit(*zip(left, mid, right, strict=True), 2)
+    place = -slope / (2 * square)
+    return float(place), float(level + slope * place / 2)
+
+
+def _next_sizes(tried: Mapping[float, np.ndarray], best: float, gap: float) -> list[float]:
+    """Ever further out until both sides are plainly worse, and then the bottom between them."""
+    if not np.isfinite(tried[best]).any():
+        return [2 * min(tried) - 1]
+    outward = [
+        end + side * max(1, abs(end))
+        for side, end in zip(SIDES, (min(tried), max(tried)), strict=True)
+        if abs(end) < MOST_DOUBLINGS and not is_behind(tried[end], tried[best], by=3)
+    ]
+    if outward or not all(float(size).is_integer() for size in tried):
+        return outward
+    left = max((size for size in tried if size < best), default=best)
+    right = min((size for size in tried if size > best), default=best)
+    if (left, right) != (best - 1, best + 1):
+        return [(best + other) // 2 for other in (left, right) if abs(other - best) > 1]
+    points = [(size, float(tried[size].mean())) for size in (left, best, right)]
+    if not all(math.isfinite(error) for _, error in points):
+        return []
+    place, error = _vertex(*points)
+    return [place] if tried[0].mean() - error > gap / 4 else []
 
 
 def rescaled(
-    name: str, configs: Sequence[Config], errors: Sequence[float], sign: int, most: float
+    name: str, configs: Sequence[Config], errors: np.ndarray, gap: float, sign: int
 ) -> Search[Rescaled]:
-    """Double and halve the step size for as long as that helps, in at `most` so many runs.
+    """Seek the best multiple of the step size, or any that closes the arm's `gap`.
 
     Args:
         configs: The knobs that each of the first seeds chose.
         errors: Their validation scores, times `sign` so that lower is better.
     """
-    given = float(configs[0][name])  # type: ignore[arg-type]
-    tried = {0: np.nan_to_num(errors, nan=math.inf)}
-    best = 0
+    given = float(statistics.mode(config[name] for config in configs))  # type: ignore[arg-type]
+    tried: dict[float, np.ndarray] = {0: np.nan_to_num(errors, nan=math.inf)}
+    best: float = 0
 
-    def badness(doublings: int) -> tuple[int, float]:
+    def badness(doublings: float) -> tuple[int, float]:
         finite = tried[doublings][np.isfinite(tried[doublings])]
         return -len(finite), float(finite.sum())
 
-    wanted = list(SIDES)
+    wanted: list[float] = list(SIDES)
     while wanted:
         scores = yield [
             Request({**config, name: given * 2.0**doublings}, "centre", seed)
@@ -74,8 +123,9 @@ def rescaled(
         by_size = np.reshape([score.error for score in scores], (len(wanted), -1))
         tried.update(zip(wanted, by_size, strict=True))
         best = min(tried, key=badness)
-        onward = [best + side for side in SIDES] if badness(best)[0] else [min(tried) - 1]
-        has_room = len(tried) * len(configs) <= most
-        wanted = [k for k in onward if k not in tried and abs(k) <= MOST_DOUBLINGS and has_room]
+        if tried[best].mean() < tried[0].mean() - 0.75 * gap:
+            break
+        onward = _next_sizes(tried, best, gap)
+        wanted = [size for size in onward if size not in tried and abs(size) <= MOST_DOUBLINGS]
     validation = [sign * error if error < math.inf else None for error in tried[best].tolist()]
     return Rescaled(name, given, given * 2.0**best, validation)

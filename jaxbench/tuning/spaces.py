@@ -83,8 +83,8 @@ def lists(space: Space) -> dict[str, tuple[Value, ...]]:
 
 
 def _as_step_size(axis: Axis, keeps_lists: bool) -> Axis:
-    """A step size matters by its ratio, however it was written."""
-    if isinstance(axis, Linear) and axis.low >= 0:
+    """A step size matters by its ratio, however it was written, unless its range is narrow."""
+    if isinstance(axis, Linear) and 0 <= axis.low <= axis.high / 10:
         return log(max(axis.low, axis.high / 100), axis.high, bounds=axis.bounds)
     if isinstance(axis, tuple) and axis[1:] and not keeps_lists:
         values = cast(Sequence[float], axis)

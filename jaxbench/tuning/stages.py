@@ -83,7 +83,7 @@ def _settled_once(
     return settled, list(map(climbed.get, range(len(tunings))))
 
 
-def _rescaled(arms: Sequence[TrainedArm], root: int, train: Train, left: float) -> list[TrainedArm]:
+def _rescaled(arms: Sequence[TrainedArm], root: int, train: Train) -> list[TrainedArm]:
     """The arms, once each that is behind with a pinned step size has tried others."""
     sign = -1 if arms[0].higher_is_better else 1
     errors = [sign * arm.confirmed.chosen.validation for arm in arms]
@@ -97,7 +97,11 @@ def _rescaled(arms: Sequence[TrainedArm], root: int, train: Train, left: float) 
     first = slice(pinned.SEEDS)
     searches = [
         pinned.rescaled(
-            name, arms[k].configs[first], errors[k][first].tolist(), sign, left / len(behind)
+            name,
+            arms[k].configs[first],
+            errors[k][first],
+            pinned.widest_gap(errors[k], errors),
+            sign,
         )
         for k, name in behind.items()
     ]
@@ -203,7 +207,7 @@ def train_arms(
             for k, name in enumerate(arms)
         ]
         if settings.rescales and end in looks:
-            trained = _rescaled(trained, root, tune, tolerant.left)
+            trained = _rescaled(trained, root, tune)
             located = [arm.located for arm in trained]
             rescaled = [arm.rescaled for arm in trained]
         yield trained

@@ -1,6 +1,7 @@
 """An arm whose step size has one value."""
 
 import lookup
+import numpy as np
 import pytest
 from helpers import findings, validate
 from lookup import TABLE, valley
@@ -29,3 +30,33 @@ def test_a_real_gain_over_a_good_one_stands_and_only_the_arm_behind_pays():
     body = report.to_dict()["bench_report"]
     assert report.worked
     assert [body[role]["cost"]["runs"] for role in ("baseline", "idea")] == [24, 8]
+
+
+def bowl(name, factor, space):
+    def loss(**knobs):
+        (step,) = knobs.values()
+        decades = np.log10(factor * step / 0.01)
+        return 1 + 4 * np.where(decades < 0, 1 - np.exp(-(decades**2)), decades**2)
+
+    return lookup.arm(loss, space, name, 0.002, list(name.encode()))
+
+
+@pytest.mark.parametrize(
+    ("factor", "space"),
+    [
+        (0.8, {"lr": [0.0125]}),
+        (1e4, {"lr": [1e-6]}),
+        (3, {"alpha": [3e-4, 3e-3, 3e-2]}),
+        (1e4, {"lr": jb.log(1e-7, 1e-6, bounds=(None, 2e-6))}),
+    ],
+    ids=["a little off", "on a plateau", "a list by another name", "bounded on a plateau"],
+)
+def test_a_rescaled_step_never_wins(factor, space):
+    report = jb.run(jb.Experiment(TABLE, bowl("old", 1, space), bowl("new", factor, space)))
+    assert ("held_back", "baseline", "blocking") in findings(report)
+
+
+def test_a_limit_on_runs_does_not_cut_the_check_short():
+    space = {"lr": [1e-6]}
+    with pytest.raises(jb.InputError, match="max_runs"):
+        jb.run(jb.Experiment(TABLE, bowl("old", 1, space), bowl("new", 1e4, space)), max_runs=40)

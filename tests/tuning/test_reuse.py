@@ -1,6 +1,7 @@
 """A second idea against an unchanged baseline."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import optax
@@ -41,8 +42,11 @@ def test_a_script_that_was_edited_since_is_met_as_it_was(project, cli):
     assert {call.split()[0] for call in calls()[count:]} == {"0.6"}
 
 
-def test_a_kept_baseline_is_trained_again_on_other_data(project):
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_a_kept_baseline_is_trained_again_on_other_data(project, is_tracked):
     Path("rows.csv").write_text("a,b\n1,2\n")
+    if is_tracked:
+        subprocess.run("git init -q && git add .", shell=True, check=True)
     jb.run(experiment(), seeds=2, out="runs/first")
     Path("rows.csv").write_text("a,b\n1,2\n3,4\n")
     write_script("loss *= 3")

@@ -75,6 +75,8 @@ def _why_held(name: str, axis: RangeEvidence, other: ArmEvidence) -> Iterator[st
         harmless = axis.walls[end] or (step_size_in([name]) and not _near(axis, limit))
         if _crowds(axis, end, limit):
             yield f"The seeds' best values of {name} crowd its {where}"
+        elif end and step_size_in([name]) and axis.scale == "log" and not any(axis.walls):
+            yield f"No value of {name} stood out from the others below its {where}"
         elif beyond and not harmless:
             yield f"{other.name} does best at {name}={theirs:.3g}, beyond this arm's {where}"
 
@@ -112,7 +114,7 @@ def held_back(evidence: Evidence) -> Results:
             knob, given, best, _ = dataclasses.astuple(arm.rescaled)
             yield Fault(
                 role,
-                f"With {knob}={best:.3g} in place of its pinned {given:.3g}, it makes up much of "
+                f"With {knob}={best:.3g} in place of its {given:.3g}, it makes up much of "
                 f"its gap to {other.name}. Tune {knob} in both arms, as with jb.log or --tune.",
                 blocks=is_decided and ahead not in (None, role),
             )
@@ -172,12 +174,12 @@ def _batches(seeds: int) -> list[np.ndarray]:
 def _travelling(axis: RangeEvidence, batches: list[np.ndarray]) -> bool:
     """Whether the winners went one way, further than those of a knob that does nothing wander."""
     positions = _positions(axis, axis.winners)
-    groups = [own[np.isfinite(own)] for own in (positions[rows] for rows in batches)]
+    groups = [part[np.isfinite(part)] for part in (positions[rows] for rows in batches)]
     if min(map(len, groups)) < 2:
         return False
-    centres = np.array([own.mean() for own in groups])
+    centres = np.array([group.mean() for group in groups])
     half = len(groups) // 2
-    step = math.sqrt(np.mean([own.var(ddof=1) / len(own) for own in groups]))
+    step = math.sqrt(np.mean([group.var(ddof=1) / len(group) for group in groups]))
     late_less_early = np.repeat([0, -1 / half, 1 / half], [len(groups) % 2, half, half])
     moved = late_less_early @ centres
     # A batch's luck counts in its own mean, and a share of it in every later batch's. That makes a
@@ -196,7 +198,9 @@ def _latest(axis: RangeEvidence) -> float:
 def _catching_up(deficits: np.ndarray, batches: list[np.ndarray]) -> tuple[float, float]:
     """How much an arm gained on the other from the early batches to the late, and its error."""
     halves = batches[: len(batches) // 2], batches[len(batches) // 2 :]
-    early, late = (own[np.isfinite(own)] for own in (deficits[np.concatenate(h)] for h in halves))
+    early, late = (
+        part[np.isfinite(part)] for part in (deficits[np.concatenate(half)] for half in halves)
+    )
     if min(len(early), len(late)) < 2:
         return 0.0, 0.0
     error = math.sqrt(early.var(ddof=1) / len(early) + late.var(ddof=1) / len(late))

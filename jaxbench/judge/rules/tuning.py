@@ -172,7 +172,7 @@ def _configurations(evidence: Evidence) -> list[int]:
     """
     arms = evidence.arms.values()
     counts = [len(_counts(_staged(arm, "lists", "centre"))) or 1 for arm in arms]
-    return [max(counts) if arm.ranges else own for arm, own in zip(arms, counts, strict=True)]
+    return [max(counts) if arm.ranges else count for arm, count in zip(arms, counts, strict=True)]
 
 
 def unequal_budget(evidence: Evidence) -> Results:
