@@ -5,8 +5,9 @@ import os
 import shutil
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 import numpy as np
@@ -26,6 +27,14 @@ def _checkpointer() -> Any:
         import orbax.checkpoint
 
     return orbax.checkpoint.PyTreeCheckpointer()
+
+
+def _with_64_bits(is_on: bool) -> AbstractContextManager[object]:
+    """JAX in the mode that a model was trained in, whatever the reader's own is."""
+    import jax.experimental
+
+    home = jax if hasattr(jax, "enable_x64") else jax.experimental  # It moved in JAX 0.8.
+    return cast(AbstractContextManager[object], home.enable_x64(is_on))
 
 
 def _nested(arrays: Mapping[str, np.ndarray]) -> "Tree":
@@ -161,9 +170,18 @@ class Export:
         model = self._record.model
         knobs = list(map(np.float32, model.model_knobs))
         key = np.array(model.key, np.uint32)
-        given = jax.device_put(([held[name] for name in names], knobs, key))
-        shapes = program.in_avals[-len(model.inputs) :]
-        return functools.partial(jax.jit(program.call), *given), shapes
+        is_double = any(
+            aval.dtype.itemsize > 4 and aval.dtype != np.complex64 for aval in program.in_avals
+        )
+        with _with_64_bits(is_double):
+            given = jax.device_put(([held[name] for name in names], knobs, key))
+        compiled = jax.jit(program.call)
+
+        def call(inputs: list[np.ndarray]) -> "Tree":
+            with _with_64_bits(is_double):
+                return jax.device_get(compiled(*given, inputs))
+
+        return call, program.in_avals[-len(model.inputs) :]
 
     def _inputs(self, rows: Any, shapes: Sequence[Any]) -> list[np.ndarray]:
         record = self._record

@@ -14,6 +14,9 @@ from jaxbench.learners.learner import Batch, Learner, Probes, Problem
 from jaxbench.models.base import Forward, Tree, Weights
 from jaxbench.spec.errors import InputError, debugging, mistake, silenced, user_traceback
 
+REFRESHING_BATCHES = 50
+"""A schedule-free optimizer's batch statistics are measured again on these, as its authors say."""
+
 
 class Step(NamedTuple):
     """One optimizer step, as a probe sees it. `params` are from before it, `opt_state` after.
@@ -35,13 +38,27 @@ class _State(NamedTuple):
     optimizer: optax.OptState
 
 
+def _steepest(grads: Tree) -> Tree:
+    """JAX's gradient of a complex weight points uphill only once it is conjugated."""
+    return jax.tree.map(jnp.conj, grads)
+
+
+def _with_fresh_statistics(problem: Problem, weights: Weights) -> Weights:
+    """`weights` with batch statistics that were measured at their own parameters."""
+
+    def measured(step: jax.Array, state: Tree) -> Tree:
+        new = problem.loss(weights.params, state, problem.batch(step))[1].state
+        return jax.tree.map(lambda after, before: after.astype(before.dtype), new, state)
+
+    return weights._replace(state=jax.lax.fori_loop(0, REFRESHING_BATCHES, measured, weights.state))
+
+
 def _by_example(problem: Problem, weights: Weights, batch: Batch) -> Tree:
     """The gradient of each example's loss, along a new first axis."""
     x, y = jax.tree.map(lambda leaf: leaf[:, None], (batch.x, batch.y))
     each = Batch(x, y, jax.random.split(batch.key, len(jax.tree.leaves(x)[0])))
-    return jax.vmap(lambda example: jax.grad(problem.loss, has_aux=True)(*weights, example)[0])(
-        each
-    )
+    gradient = jax.grad(problem.loss, has_aux=True)
+    return _steepest(jax.vmap(lambda example: gradient(*weights, example)[0])(each))
 
 
 def _update(
@@ -110,6 +127,7 @@ def from_optax(
             params = params.fast
         if gradients:
             (value, forward), grads = jax.value_and_grad(loss, has_aux=True)(params)
+            grads = _steepest(grads)
         else:
             value, forward = loss(params)
             grads = jax.tree.map(jnp.zeros_like, params)
@@ -118,7 +136,7 @@ def from_optax(
             "grad": grads,
             "value_fn": value_fn,
             "obj_fn": value_fn,
-            "grad_fn": lambda params, _: jax.grad(value_fn)(params),
+            "grad_fn": lambda params, _: _steepest(jax.grad(value_fn)(params)),
             "activations": forward.activations,
             "key": key,
         }
@@ -135,6 +153,10 @@ def from_optax(
         params = state.params
         if isinstance(params, optax.LookaheadParams):
             params = params.slow
-        return Weights(states.scored(state.optimizer, params), state.model), {}
+        weights = Weights(states.scored(state.optimizer, params), state.model)
+        is_averaged = states.parts(state.optimizer, optax.contrib.ScheduleFreeState)
+        if is_averaged and jax.tree.leaves(state.model):
+            weights = _with_fresh_statistics(problem, weights)
+        return weights, {}
 
     return Learner(init, step, finish)

@@ -92,8 +92,8 @@ def filtered(model: Model, stand_in: Callable[[], Model]) -> Model:
     ) -> Forward:
         if not _holds(eqx.Module, weights.params):
             return model.apply(weights, key, x, train, frozen)
-        # XLA discards this initialisation's arrays.
-        fresh, structure = jax.tree.flatten(model.init(key, x).params)
+        # XLA discards this initialisation. Its key is fixed, so what a closure drew stays as it is.
+        fresh, structure = jax.tree.flatten(model.init(jax.random.key(0), x).params)
         trained = iter(jax.tree.leaves(weights.params))
         fixed = iter(weights.state["fixed"])
         leaves = [

@@ -61,7 +61,7 @@ class EngineRuns:
     """
 
     def __init__(self, folder: Path, earlier: Path | None = None) -> None:
-        self._lender: RunStore | None = earlier and EngineRuns.beside(earlier)._store
+        self._lender: RunStore | None = EngineRuns.beside(earlier)._store if earlier else None
         self._root = folder / FOLDER
         self._store: RunStore = RunStore(self._root)
         self._places: dict[str, dict[str, _SavedRow]] = {}

@@ -7,6 +7,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxbench.learners.learner import Probes
 from jaxbench.learners.method import as_learner
@@ -28,12 +29,38 @@ def _seen(walk: quadratic.Walk, result: tuple[Tree, Probes]) -> Tree:
     return {"params": walk.params(result[0]), "updates": result[1].get("updates")}
 
 
+def _seen_after(walk: quadratic.Walk, number: jax.Array, state: Tree) -> Tree:
+    return _seen(walk, walk.step(state, number))
+
+
 def _typed(state: Tree) -> Tree:
     """`state` without Python numbers and weak types, which the first step settles."""
     arrays = jax.tree.map(jnp.asarray, state)
     return jax.tree.map(
         lambda a: jnp.asarray(a, a.dtype) if getattr(a, "weak_type", 0) else a, arrays
     )
+
+
+def _assert_same(claim: str, actual: Tree, plain: Callable[[Tree], Tree], given: Tree) -> None:
+    """`actual` is `plain(given)`, as nearly as rounding in `given` leaves that known.
+
+    An eigendecomposition of a matrix of low rank turns rounding into a wholly different basis.
+    """
+
+    def nudged(leaf: jax.Array) -> jax.Array:
+        if not jnp.issubdtype(leaf.dtype, jnp.inexact):
+            return leaf
+        last_digits = 4 * float(jnp.finfo(leaf.dtype).eps) * rng.normal(size=leaf.shape)
+        return leaf * jnp.asarray(1 + last_digits, leaf.dtype)
+
+    rng = np.random.default_rng(0)
+    wanted = plain(given)
+    try:
+        trees.assert_close(claim, actual, wanted, _TOLERANCE)
+    except AssertionError:
+        others = (plain(jax.tree.map(nudged, given)) for _ in range(4))
+        sensitivity = max(trees.distance(other, wanted) for other in others)
+        trees.assert_close(claim, actual, wanted, _TOLERANCE + 5 * sensitivity)
 
 
 def _pure_and_stable(walk: quadratic.Walk, params: Tree) -> None:
@@ -60,7 +87,8 @@ def _pure_and_stable(walk: quadratic.Walk, params: Tree) -> None:
             raise AssertionError(
                 f"The same under jit: it cannot be traced. {summary(error)}"
             ) from error
-        trees.assert_close("The same under jit" + step, _seen(walk, compiled), seen, _TOLERANCE)
+        plain = functools.partial(_seen_after, walk, jnp.int32(number))
+        _assert_same("The same under jit" + step, _seen(walk, compiled), plain, strong)
         state = result[0]
 
 
@@ -68,12 +96,18 @@ def _same_under_vmap(walk: quadratic.Walk, params: Tree) -> None:
     def two_steps(params: Tree) -> Tree:
         return _seen(walk, walk.step(walk.step(walk.init(params), 0)[0], 1))
 
+    def row(tree: Tree, number: int) -> Tree:
+        return jax.tree.map(lambda leaf: leaf[number], tree)
+
     stacked = jax.tree.map(lambda p, n: p + n / 10, params, quadratic.random_like(params, 4, 2))
-    together = jax.jit(jax.vmap(two_steps))(stacked)
-    alone = two_steps(jax.tree.map(lambda leaf: leaf[1], stacked))
+    together = jax.jit(jax.vmap(two_steps))
+    second = row(together(stacked), 1)
+    # One program rounds alike every time, so this holds however sensitive the optimizer is.
+    beside_another = together(jax.tree.map(lambda leaf: leaf.at[0].multiply(-2), stacked))
     trees.assert_close(
-        "The same under vmap", jax.tree.map(lambda a: a[1], together), alone, _TOLERANCE
+        "The same under vmap, beside other runs", row(beside_another, 1), second, _TOLERANCE
     )
+    _assert_same("The same under vmap", second, two_steps, row(stacked, 1))
 
 
 def _finite_when_flat(walk: quadratic.Walk, params: Tree) -> None:
@@ -106,7 +140,8 @@ def check_optimizer(make: Callable[..., object], /, *, params: Tree = None, **kn
     """Hold an optimizer to optax's contract, and raise `AssertionError` where it breaks it.
 
     It must depend on no Python state, keep shapes and types, trace once, give the same under `jit`
-    and `vmap`, stay finite on zero gradients, and descend on a quadratic.
+    and `vmap`, stay finite on zero gradients, and descend on a quadratic. "The same" allows for
+    as much as rounding alone moves it.
 
     Args:
         make: An arm's function: from hyperparameters to an optax transform or a `jb.Learner`.

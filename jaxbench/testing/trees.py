@@ -1,5 +1,6 @@
 """Holding pytrees to each other with chex, leaf by leaf, so that a failure can say where."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import chex
@@ -49,6 +50,16 @@ def assert_finite(claim: str, tree: Tree) -> None:
             raise AssertionError(
                 f"{claim}: {name} is {bad[0]} in {bad.size} of {leaf.size} places."
             )
+
+
+def distance(actual: Tree, wanted: Tree) -> float:
+    """The least tolerance with which two trees of one layout are close."""
+    errors = [0.0]
+    for _, a, b in _pairs("Alike", actual, wanted):
+        a, b = (leaf.astype(np.result_type(leaf, np.float64)) for leaf in (a, b))
+        if scale := abs(b).max(initial=0.0):
+            errors.append(float(abs(a - b).max() / scale))
+    return max(filter(math.isfinite, errors))
 
 
 def assert_close(claim: str, actual: Tree, wanted: Tree, tolerance: float) -> None:

@@ -65,13 +65,11 @@ def widest_gap(errors: np.ndarray, rivals: Sequence[np.ndarray]) -> float:
     return max((float(gaps.mean()) for gaps in each if gaps.size), default=0.0)
 
 
-def _vertex(
-    left: tuple[float, float], mid: tuple[float, float], right: tuple[float, float]
-) -> tuple[float, float]:
-    """The lowest point of the parabola through three, of which the middle one is lowest."""
-    square, slope, level = np.polyfit(*zip(left, mid, right, strict=True), 2)
-    place = -slope / (2 * square)
-    return float(place), float(level + slope * place / 2)
+def _vertex(left: float, middle: float, right: float) -> tuple[float, float]:
+    """The place and the level of the lowest point of the parabola with these levels at -1, 0, 1."""
+    curvature = left - 2 * middle + right
+    place = (left - right) / (2 * curvature) if curvature else 0.0
+    return place, middle - curvature * place**2 / 2
 
 
 def _next_sizes(tried: Mapping[float, np.ndarray], best: float, gap: float) -> list[float]:
@@ -89,11 +87,11 @@ def _next_sizes(tried: Mapping[float, np.ndarray], best: float, gap: float) -> l
     right = min((size for size in tried if size > best), default=best)
     if (left, right) != (best - 1, best + 1):
         return [(best + other) // 2 for other in (left, right) if abs(other - best) > 1]
-    points = [(size, float(tried[size].mean())) for size in (left, best, right)]
-    if not all(math.isfinite(error) for _, error in points):
+    levels = [float(tried[size].mean()) for size in (left, best, right)]
+    if not all(map(math.isfinite, levels)):
         return []
-    place, error = _vertex(*points)
-    return [place] if tried[0].mean() - error > gap / 4 else []
+    place, error = _vertex(*levels)
+    return [best + place] if tried[0].mean() - error > gap / 4 else []
 
 
 def rescaled(
