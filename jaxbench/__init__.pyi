@@ -38,6 +38,7 @@ from .spec.errors import InputError as InputError
 from .spec.experiment import Arm as Arm
 from .spec.experiment import Check as Check
 from .spec.experiment import Experiment as Experiment
+from .spec.function import Function as Function
 from .spec.space import linear as linear
 from .spec.space import log as log
 from .spec.version import __version__ as __version__

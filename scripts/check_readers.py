@@ -42,10 +42,15 @@ def curve(arm: str, seed: int) -> list[float]:
 
 
 def tensorboard(folder: Path, arm: str, seed: int) -> float:
-    """PyTorch's writer, with tensors for some seeds and plain values for the others."""
+    """PyTorch's writer, with tensors for some seeds and plain values for the others.
+
+    A first try got further and crashed, and the restart purges it.
+    """
     from torch.utils.tensorboard import SummaryWriter
 
     with SummaryWriter(str(folder / f"seed_{seed}")) as writer:
+        writer.add_scalar("score", 50, 7)
+    with SummaryWriter(str(folder / f"seed_{seed}"), purge_step=0) as writer:
         for step, value in enumerate(curve(arm, seed)):
             writer.add_scalar("score", value, step, new_style=seed > 9, double_precision=seed > 20)
             writer.add_histogram("weights", np.arange(9), step)
@@ -53,15 +58,19 @@ def tensorboard(folder: Path, arm: str, seed: int) -> float:
 
 
 def mlflow_store(folder: Path, arm: str, seed: int, in_files: bool = True) -> float:
-    """The file store, or SQLite. Each run has a deleted twin."""
+    """The file store, or SQLite. Each run has a deleted twin, and a parent that repeats it."""
     import mlflow
 
     store = folder.parent
     client = mlflow.MlflowClient(store.as_uri() if in_files else f"sqlite:///{store}/mlflow.db")
     found = client.get_experiment_by_name(arm)
     experiment = found.experiment_id if found else client.create_experiment(arm, str(store / "a"))
+    parent = client.create_run(experiment).info.run_id
+    client.log_param(parent, "seed", 1000 + seed)
+    client.log_metric(parent, "score", curve(arm, seed)[-1])
+    client.set_terminated(parent)
     for shift in (0, 5):
-        run = client.create_run(experiment).info.run_id
+        run = client.create_run(experiment, tags={"mlflow.parentRunId": parent}).info.run_id
         client.log_param(run, "seed", seed)
         for step, value in enumerate(curve(arm, seed)):
             client.log_metric(run, "score", value + shift, step=step)
@@ -159,7 +168,7 @@ def hydra(folder: Path, arm: str, seed: int) -> float:
             "main()"
         )
         seeds = ",".join(map(str, SEEDS[:: 1 if arm == "old" else -1]))
-        words = ["-m", f"+seed={seeds}", f"hydra.sweep.dir={folder}"]
+        words = ["-m", f"+seed={seeds}", "+data.seed=${seed}", f"hydra.sweep.dir={folder}"]
         subprocess.run([sys.executable, program, *words], check=True, capture_output=True)
     return curve(arm, seed)[-1]
 

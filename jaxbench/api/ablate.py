@@ -79,7 +79,7 @@ def ablate(
             f"A factorial ablation takes up to {_MOST_FACTORS} parts, not {len(off)}. Choose "
             "fewer, or switch them off one at a time."
         )
-    task = as_task(track, model, epochs, steps)
+    task = as_task(track, arm, model, epochs, steps)
     design = ablation.Parts(tuple(off), factorial)
     named = _variants(arm, off, design, task)
     tests = max(len(design.parts), len(design.pairs))

@@ -68,7 +68,9 @@ def race(
     >>> [arm["name"] for arm in jb.race(["sgd", "adam"]).to_dict()["ranking"]]
     ['adam', 'sgd']
     """
-    task = as_task(track, model, epochs, steps)
+    task = as_task(
+        track, arms[0] if isinstance(arms, Sequence) and arms else None, model, epochs, steps
+    )
     named = _named(arms, task, second_knob)
     count = ranking.default_seeds(len(named) - 1) if seeds is None else seeds
     return Description(

@@ -32,7 +32,9 @@ def run(
     <Report: Helps: adam beats sgd, with ...% lower MSE (p = ...).>
     """
     arms = named_arms(experiment)
-    task = as_task(experiment.track, experiment.model, experiment.epochs, experiment.steps)
+    task = as_task(
+        experiment.track, experiment.baseline, experiment.model, experiment.epochs, experiment.steps
+    )
     return Description(
         function="run",
         cells=[ArmsOnTask(task, arms)],

@@ -72,7 +72,7 @@ def _cells(
         )
     named = named_arms(experiment)
     seen = collections.Counter[str]()
-    for track in map(as_task, tracks):
+    for track in (as_task(given, experiment.baseline) for given in tracks):
         seen[track.name] += 1
         name = track.name
         if seen[track.name] > 1:

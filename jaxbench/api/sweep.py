@@ -106,7 +106,7 @@ def sweep(
     require_count("seed", seed, least=0)
     if points is not None:
         require_count("points", points)
-    task = as_task(track, model, epochs, steps)
+    task = as_task(track, arm, model, epochs, steps)
     if configs is None:
         configs = spaces.grid(task.space(arm), _MOST_RUNS // seeds)
         if not configs:
@@ -130,7 +130,7 @@ def sweep(
     setup = runner.setup
 
     def retrain(config: int, number: int) -> "Weights":
-        if runner.can.separate_runs:
+        if setup.selected_by:
             raise InputError(SCRIPTS_OWN_WEIGHTS)
         from jaxbench.storage.engine_runs import EngineRuns
 

@@ -164,7 +164,9 @@ class Campaign:
             arm = baseline or next(iter(champions), None)
             if arm or track or data:
                 recorded = log.ledger.start.track.name if log.started else "tabular"
-                task = as_task(chosen_track(track, data or {}) or recorded, model, epochs, steps)
+                task = as_task(
+                    chosen_track(track, data or {}) or recorded, arm, model, epochs, steps
+                )
                 first = Idea(arm, task.can.sources(arm)) if arm else None
         asked = Protection(patterns, timeout, unprotected)
         if task and first and not log.started:

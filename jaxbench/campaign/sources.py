@@ -163,7 +163,9 @@ def task_of(flags: Flags, folder: Path, baseline: Idea) -> Task:
     lengths = ("epochs", "steps")
     given = [flags.get(k) for k in lengths]
     length = given if any(given) else [getattr(experiment, k, None) for k in lengths]
-    return as_task(chosen_track(flags.get("track"), data) or files_track, model, *length)
+    return as_task(
+        chosen_track(flags.get("track"), data) or files_track, baseline.arm, model, *length
+    )
 
 
 def keep_data(flags: Flags, folder: Path) -> Flags:

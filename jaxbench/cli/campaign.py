@@ -114,7 +114,7 @@ def start(
     unprotected: Annotated[
         bool, Option("--unprotected", help="Let attempts change even the scoring code.")
     ] = False,
-    scores: s.ScoreFlags,
+    scores: s.ObjectiveFlags,
     arms: s.ArmFlags,
     width: Annotated[int | None, Option(metavar="N", help="Fills {width}.")] = None,
     where: s.Workers,
@@ -123,7 +123,7 @@ def start(
     as_json: o.Json = False,
 ) -> None:
     """Start a campaign. Its first champion is the baseline, or with --script the current folder."""
-    of_scripts = scores != s.ScoreFlags() or any(
+    of_scripts = scores != s.ObjectiveFlags() or any(
         (*arms, *where, protect, unprotected, width, timeout, sources)
     )
     if (baseline is None) == (script is None):

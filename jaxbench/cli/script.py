@@ -48,7 +48,7 @@ class WithPairs(TyperCommand):
             option.nargs = {"replace": 2, "replace_in": 3}.get(option.name or "", option.nargs)
 
 
-class ScoreFlags(NamedTuple):
+class ObjectiveFlags(NamedTuple):
     """Which printed numbers count, named as in `jb.Objective`."""
 
     metric: Annotated[
@@ -202,6 +202,8 @@ def _extra(module: str, extra: str) -> ModuleType:
 
 def _slurm(folder: Path, clauses: list[str]) -> object:
     """Unless asked, a job sets no time limit, as submitit's five minutes would end most runs."""
+    from jaxbench.scripts.submitit_pool import ONE_TASK
+
     given = {
         k.replace("-", "_"): _value(v)
         for k, v in o.assignments("--slurm", "KEY=VALUE", clauses).items()
@@ -210,11 +212,22 @@ def _slurm(folder: Path, clauses: list[str]) -> object:
         k if k in _SUBMITITS_OWN or k.startswith("slurm_") else f"slurm_{k}": v
         for k, v in given.items()
     }
+    if any(value != 1 for key, value in named.items() if key.endswith(("tasks_per_node", "nodes"))):
+        raise InputError(ONE_TASK)
+    for key in named.keys() & {"slurm_setup", "slurm_teardown", "slurm_srun_args"}:
+        named[key] = [str(named[key])]
     defaults = {"slurm_use_srun": False} | ({} if "timeout_min" in named else {"slurm_time": None})
     try:
         executor = _extra("submitit", "slurm").AutoExecutor(folder, cluster="slurm")
         executor.update_parameters(**defaults | named)
-    except (RuntimeError, NameError, ValueError, AssertionError) as error:
+    except (
+        RuntimeError,
+        NameError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        AssertionError,
+    ) as error:
         raise InputError(f"Cannot use SLURM: {error}") from None
     return executor
 
@@ -270,7 +283,7 @@ def script(
         ),
     ],
     *,
-    scores: ScoreFlags,
+    scores: ObjectiveFlags,
     arms: ArmFlags,
     where: Workers,
     baseline: Annotated[

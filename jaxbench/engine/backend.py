@@ -2,20 +2,20 @@
 
 import dataclasses
 import functools
-import math
 import os
-from pathlib import Path
 
 import jax
 import numpy as np
 import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxbench.engine import choices
+from jaxbench.engine import cgroups, choices
 from jaxbench.engine.part import Tree
 from jaxbench.spec.errors import MachineError, unknown
 
 LAYOUTS = ("wide", "loop")
+
+enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,21 +82,9 @@ def too_large(how: str) -> MachineError:
     )
 
 
-def _cgroup_limit(name: str) -> list[int]:
-    """The numbers in a container's limit file; none if there is no limit."""
-    try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):
-        return []
-
-
 def _cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cores = cores or 1
-    if limit := _cgroup_limit("cpu.max"):
-        quota, period = limit[:2]
-        cores = min(cores, math.ceil(quota / period))
-    return max(1, cores)
+    return int(min(cores or 1, cgroups.core_limit()))
 
 
 def detect(quick: bool = False) -> Backend:
@@ -106,7 +94,7 @@ def detect(quick: bool = False) -> Backend:
     layout = os.environ.get("JAXBENCH_LAYOUT") or ("loop" if on_cpu else "wide")
     if layout not in LAYOUTS:
         raise unknown("JAXBENCH_LAYOUT", layout, LAYOUTS)
-    memory = min([psutil.virtual_memory().total, *_cgroup_limit("memory.max")]) // len(devices)
+    memory = int(min(psutil.virtual_memory().total, cgroups.memory_limit())) // len(devices)
     if not on_cpu:
         memory = (devices[0].memory_stats() or {}).get("bytes_limit", memory)
     usual = choices.CPU if on_cpu else choices.ACCELERATOR

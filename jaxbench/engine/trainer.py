@@ -29,7 +29,6 @@ from jaxbench.tracks import luck
 from jaxbench.tracks.track import Track
 
 _XLA_ERRORS = (jax.errors.JaxRuntimeError, ValueError)
-_enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
 
 class _Group(NamedTuple):
@@ -281,7 +280,9 @@ class Trainer:
 
         def attempt(call: Call) -> Runs | None:
             try:
-                with _enable_x64(x64):  # The caller may have set it for their own thread only.
+                with backend.enable_x64(
+                    x64
+                ):  # The caller may have set it for their own thread only.
                     return train_call(call, context)
             except _XLA_ERRORS as error:
                 if not _is_out_of_memory(error):

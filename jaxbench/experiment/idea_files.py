@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxbench.experiment.invocation import Command, IdeaText
 from jaxbench.spec.errors import InputError, unknown
+from jaxbench.spec.function import Function
 from jaxbench.tables import files
 
 if TYPE_CHECKING:
@@ -115,12 +116,15 @@ def arm_among(names: Mapping[str, object], path: Path, role: str) -> "Arm":
 
     arm = names.get("idea")
     experiment = names.get("experiment")
-    if isinstance(experiment, Experiment) and (role == "baseline" or not isinstance(arm, Arm)):
+    if isinstance(experiment, Experiment) and (
+        role == "baseline" or not isinstance(arm, Arm | Function)
+    ):
         given: Arm = getattr(experiment, role)
         if role == "baseline":
             return given
-        arm = dataclasses.replace(given, model=experiment.model) if given.model is None else given
-    if not isinstance(arm, Arm):
+        lacks_model = isinstance(given, Arm) and given.model is None
+        arm = dataclasses.replace(given, model=experiment.model) if lacks_model else given
+    if not isinstance(arm, Arm | Function):
         raise InputError(f"{path} defines no `idea`. At its top level, write idea = jb.Arm(...).")
     return dataclasses.replace(arm, name=arm.name or path.stem)
 

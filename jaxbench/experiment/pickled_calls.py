@@ -20,6 +20,7 @@ import numpy as np
 from jaxbench.earlier.pickles import MovedUnpickler
 from jaxbench.scripts.script import Script
 from jaxbench.spec import errors, secrets
+from jaxbench.spec.function import Function
 from jaxbench.spec.model import comes_from
 
 if TYPE_CHECKING:
@@ -144,6 +145,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, value: object) -> object:
         if isinstance(value, str):
             return self._without_secrets(value)
+        if isinstance(value, Function) and _holds_rows(value.train):
+            raise ValueError("a function holds arrays, which may be data")
         if isinstance(value, Script):
             self._meet_script(value)
         elif comes_from("jaxbench.tracks.track", value) and hasattr(value, "draw"):

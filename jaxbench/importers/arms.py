@@ -68,6 +68,7 @@ def filtered(table: Table, where: Mapping[str, object]) -> Table:
 
 
 def _prepared(table: Table, request: TableRequest) -> Table:
+    table = reshape.lists_in_cells(table, request.metric)
     if not (request.seed_column or request.pair_on or isinstance(table, Logs)):
         table = reshape.seeds_across(table, request.named, request.metric or "score")
         table = reshape.seeds_in_names(table, request.named)

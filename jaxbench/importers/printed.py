@@ -224,6 +224,24 @@ def lines_with(path: Path, patterns: Mapping[str, str | None], end: int) -> list
     return kept[::-1]
 
 
+def holds(text: str, name: str) -> bool:
+    """Whether a value of the score stands in this text."""
+    return _clue(name) in text and bool(_finder(name).search(text))
+
+
+def stated_steps(lines: Sequence[str]) -> tuple[str, list[float]]:
+    """The epoch, or else the step, of each of a curve's lines, if all state one and it rises."""
+    counts = [
+        {"epoch" if unit.lower() == "epoch" else "step": _as_float(count) for unit, count in pairs}
+        for pairs in map(_PROGRESS.findall, lines)
+    ]
+    for unit in ("epoch", "step"):
+        steps = [count.get(unit, math.nan) for count in counts]
+        if steps[1:] and all(before < after for before, after in itertools.pairwise(steps)):
+            return unit, steps
+    return "", []
+
+
 def names_in(line: str) -> list[str]:
     """The names that a number follows in this line."""
     return [

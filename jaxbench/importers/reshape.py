@@ -1,6 +1,7 @@
 """Giving seeds a column of their own, when they are in the header or inside the runs' names."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Collection
 
@@ -124,6 +125,38 @@ def seeds_in_names(table: Table, asked: Collection[str]) -> Table:
             kept = [*table.columns[:k], *methods, *table.columns[k + 1 :], *seed_columns]
             return dataclasses.replace(table, columns=kept)
     return table
+
+
+def lists_in_cells(table: Table, metric: str | None) -> Table:
+    """A row for each value, if every run's score is a list, such as its curve."""
+
+    def lists_of(column: Column) -> list[list[str]] | None:
+        labels: list[object] = [] if column.is_numeric else column.labels().tolist()
+        is_lists = labels and all(re.fullmatch(r"\[[^][{]*\]", str(cell)) for cell in labels)
+        return (
+            [re.findall(r"(?:\([^)]*\)|[^\s,])+", str(cell)[1:-1]) or [""] for cell in labels]
+            if is_lists
+            else None
+        )
+
+    scores = table.find(metric) if metric else None
+    if not (scores and (curves := lists_of(scores))):
+        return table
+    lengths = list(map(len, curves))
+    long = table.select(np.repeat(np.arange(len(lengths)), lengths))
+    columns = []
+    listed = []
+    for column, repeated in zip(table.columns, long.columns, strict=True):
+        lists = lists_of(column)
+        if lists is None:
+            columns.append(repeated)
+        elif list(map(len, lists)) == lengths:
+            listed.append(_column(column.name, list(itertools.chain(*lists))))
+    if not any(names.is_a(f"{names.SEED}|{names.PROGRESS}", column.name) for column in listed):
+        has_steps = any(names.is_a(names.STEP, c.name) and c.distinct()[1:] for c in columns)
+        name = "item" if has_steps or table.find("step") else "step"
+        listed.append(_column(name, np.concatenate(list(map(np.arange, lengths)))))
+    return dataclasses.replace(long, columns=[*columns, *listed])
 
 
 def steps_in_names(table: Table) -> Table:

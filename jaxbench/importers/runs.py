@@ -23,6 +23,7 @@ LAST = "its last score"
 ITEMS = "its number of items"
 """Columns that are added for the audit: where the best score was taken, and where items were."""
 
+FIRST = "its first score"
 BEST = "its best score"
 SETTLED = "whether it had settled"
 """Columns that are added where the last score was taken unasked."""
@@ -52,6 +53,7 @@ class _Score(NamedTuple):
     points: int
     best: float = np.nan
     has_settled: bool = False
+    first: float = np.nan
 
 
 def _groups(codes: np.ndarray) -> list[np.ndarray]:
@@ -128,7 +130,16 @@ def _taken(curve: _Curve, take: str | None, higher_is_better: bool) -> _Score:
     count = curve.counts.sum() if take == "mean" else curve.counts[k]
     best = curve.values[_best(curve.values, higher_is_better)]
     is_flat = has_settled(-curve.values if higher_is_better else curve.values)
-    return _Score(value, curve.values[-1], curve.rows[-1], count, len(curve.values), best, is_flat)
+    return _Score(
+        value,
+        curve.values[-1],
+        curve.rows[-1],
+        count,
+        len(curve.values),
+        best,
+        is_flat,
+        curve.values[0],
+    )
 
 
 def _matched(
@@ -272,7 +283,8 @@ def _with_scores(
     rows: ArmRows, run_axes: Axes, scores: Sequence[_Score], request: TableRequest
 ) -> ArmRows:
     """A row for each run, with the columns that describe it as a whole."""
-    values, last, picked, items, points, best, settled = map(np.array, zip(*scores, strict=True))
+    fields = map(np.array, zip(*scores, strict=True))
+    values, last, picked, items, points, best, settled, first = fields
     table = rows.table.select(picked)
     steps = {column.name for column in run_axes.steps}
     gone = {c.name for c in run_axes.varying if c.is_numeric and c.name not in steps}
@@ -286,6 +298,7 @@ def _with_scores(
     ):
         added[LAST] = last
     if points.max() > 1 and not request.select:
+        added[FIRST] = first
         added[SETTLED] = settled.astype(float)
         if not request.take:
             added[BEST] = best

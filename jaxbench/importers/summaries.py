@@ -52,11 +52,15 @@ def left_out(table: Table, request: TableRequest, is_log: bool = False) -> Table
         elif column is first and column.is_numeric:
             summary |= _by_label(column, exactly)
         elif seeds:  # In a column of methods, "mean" or "max" may well be one.
-            summary |= _by_label(column, exactly) & pd.isna(seeds[0].labels())
+            labels = pd.Series(column.labels())
+            is_lone = ~labels.duplicated(keep=False).to_numpy() & (labels.duplicated().mean() > 0.5)
+            summary |= _by_label(column, exactly) & (pd.isna(seeds[0].labels()) | is_lone)
         elif column is first and not is_log and len(column.distinct()) == len(table.lines):
             loose = _by_label(column, _IN_A_LABEL)
             loose |= np.array([names.is_only_a_metric(label) for label in column.labels()])
             summary |= _by_label(column, exactly) | (loose.mean() > 0.5)
+    if seeds:  # A row of units for columns that have none is all dashes.
+        summary |= np.all([pd.isna(column.labels()) for column in table.columns], axis=0)
     if summary.all():
         raise InputError(
             f"{table.source} holds only summaries or different metrics "

@@ -22,7 +22,7 @@ def _attributes(module: nnx.Module) -> Iterator[tuple[Place, nnx.Module, str]]:
     for path, layer in nnx.iter_graph(module):
         for name in list(vars(layer)) if isinstance(layer, nnx.Module) else ():
             if not name.startswith(("_pytree__", "_object__")):
-                yield (*path, int(name) if name.isdigit() else name), layer, name  # type: ignore[misc]
+                yield (*path, int(name) if name.isdigit() else name), layer, name  # type: ignore[arg-type]
 
 
 def _mapped(change: Callable[[Place, jax.Array], jax.Array], place: Place, value: Tree) -> Tree:

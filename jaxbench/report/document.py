@@ -211,6 +211,7 @@ class Training:
     layout: str | None = None
     budget: str = "steps"
     selected_by: str | UnsetType = UNSET
+    curve_unit: str | UnsetType = UNSET
     seeds_asked: str | None = None
     arm_ids: Sequence[str] = ()
 

@@ -202,7 +202,9 @@ def _curves(document: Document) -> Iterator[Plot]:
         return
     steps = floats(document.training.curve_steps)
     metric = document.training.selected_by or basis.metric
-    unit = "step" if document.training.batch_size else "times printed"
+    unit = (
+        "step" if document.training.batch_size else document.training.curve_unit or "times printed"
+    )
     if len(steps) == 1 and not document.training.batch_size:
         return
     curves = [floats(arm.chosen.curves) for arm in arms if arm.chosen]

@@ -33,8 +33,8 @@ T = TypeVar("T")
 
 FILES = ("report.json", "report.md", "report.html", "report.csv", "report.tex")
 SCRIPTS_OWN_WEIGHTS = (
-    "A script saves its own weights. What it writes to {dir} is kept, in the folders that "
-    "`run_ids` names."
+    "A script saves its own weights: what it writes to {dir} is kept, in the folders that "
+    "`run_ids` names. A jb.Function's weights are not kept."
 )
 _VOLATILE = ("runtime_sec", "seconds", "resumed_runs", "how_to_run", "files")
 

@@ -14,6 +14,7 @@ from jaxbench.judge.study import Study
 from jaxbench.report import document as d
 from jaxbench.report import prose, ranking, records
 from jaxbench.spec.errors import listing
+from jaxbench.spec.runs import Course, Runs
 from jaxbench.spec.space import Axis, Linear, describe
 from jaxbench.tuning.confirm import TUNING_SEEDS
 from jaxbench.tuning.settings import MAX_SEEDS, MOST_SEEDS, Settings
@@ -55,7 +56,7 @@ def _extra(values: np.ndarray, baseline: np.ndarray, alpha: float) -> d.Extra:
     return d.Extra(values.tolist(), values.mean(), ci, gaps.mean(), gap_ci)
 
 
-def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
+def _chosen(arm: TrainedArm, study: Study, curves: np.ndarray) -> d.Chosen:
     description = arm.description
     tuning = arm.tuning
     runs = arm.confirmed.chosen
@@ -68,7 +69,7 @@ def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
         retuned=tuning.retuned,
         per_seed_cfg=arm.configs,
         per_seed_validation=runs.validation.tolist(),
-        curves=runs.with_points(points).curves.tolist(),
+        curves=curves.tolist(),
         probes={name: _probe(values, steps) for name, values in runs.probes.items()},
         run_ids=runs.ids.tolist(),
         knobs={k: d.Knob(_kind(axis), description.takers[k]) for k, axis in tuning.space.items()},
@@ -82,11 +83,42 @@ def _chosen(arm: TrainedArm, study: Study, points: int) -> d.Chosen:
     )
 
 
+def _on_shared_steps(arms: Sequence[Runs]) -> tuple[str, list[int], list[np.ndarray]]:
+    """The arms' curves at the epochs or steps that their logs state, or else point by point."""
+    marks = [[arm.courses.get(k, Course()).marks for k in range(len(arm))] for arm in arms]
+    units = {
+        unit
+        for arm, of_arm in zip(arms, marks, strict=True)
+        for (unit, _), score in zip(of_arm, arm.validation, strict=True)
+        if unit or np.isfinite(score)
+    }
+    points = max(arm.curves.shape[1] for arm in arms)
+    if len(units) != 1 or "" in units:
+        return "", list(range(1, points + 1)), [arm.with_points(points).curves for arm in arms]
+    stated = np.unique([step for of_arm in marks for _, steps in of_arm for step in steps])
+    shared = stated[
+        np.linspace(0, len(stated) - 1, min(len(stated), 2 * points)).round().astype(int)
+    ]
+
+    def moved(curve: np.ndarray, steps: Sequence[float]) -> np.ndarray:
+        if not steps:
+            return np.full(len(shared), np.nan)
+        return np.asarray(np.interp(shared, steps, curve[: len(steps)], left=np.nan))
+
+    curves = [
+        np.array(
+            [moved(curve, steps) for curve, (_, steps) in zip(arm.curves, of_arm, strict=True)]
+        )
+        for arm, of_arm in zip(arms, marks, strict=True)
+    ]
+    return units.pop(), shared.astype(int).tolist(), curves
+
+
 def with_training(document: d.Document, study: Study, seconds: float | None) -> d.Document:
     """Add what was trained, how and on what machine, and the run that each seed chose."""
     setup = study.setup
     settings = study.settings
-    points = max(arm.confirmed.chosen.curves.shape[1] for arm in study.arms)
+    unit, steps, curves = _on_shared_steps([arm.confirmed.chosen for arm in study.arms])
     training = d.Training(
         track=setup.track,
         model=study.arms[0].description.model,
@@ -97,7 +129,8 @@ def with_training(document: d.Document, study: Study, seconds: float | None) -> 
         tuning_seeds=TUNING_SEEDS,
         epochs=setup.epochs,
         batch_size=setup.budget.batch if setup.budget else None,
-        curve_steps=setup.budget.marks if setup.budget else list(range(1, points + 1)),
+        curve_steps=setup.budget.marks if setup.budget else steps,
+        curve_unit=unit or UNSET,
         runtime_sec=sum(arm.seconds for arm in study.arms) if seconds is None else seconds,
         resumed_runs=study.resumed,
         precision=setup.precision,
@@ -111,8 +144,8 @@ def with_training(document: d.Document, study: Study, seconds: float | None) -> 
     looks = study.looks
     basis = dataclasses.replace(document.basis, environment=machine, notes=setup.notes, looks=looks)
     arms = [
-        dataclasses.replace(record, chosen=_chosen(arm, study, points))
-        for record, arm in zip(document.arms, study.arms, strict=True)
+        dataclasses.replace(record, chosen=_chosen(arm, study, of_arm))
+        for record, arm, of_arm in zip(document.arms, study.arms, curves, strict=True)
     ]
     return dataclasses.replace(document, basis=basis, training=training, arms=arms)
 
@@ -232,8 +265,8 @@ def limitations(study: Study) -> list[str]:
         )
     else:
         scope = (
-            "Only these scripts were tested, on the data and for the length that they choose. "
-            "Their test rows cannot be seen, so the verdict is about those rows, and not about "
+            "Only this code was tested, on the data and for the length that it chooses. "
+            "Its test rows cannot be seen, so the verdict is about those rows, and not about "
             "others like them."
         )
     lines = [scope]

@@ -1,4 +1,4 @@
-"""The JAX engine as a runner. Entry points reach the engine only through this file."""
+"""The JAX engine as a runner. Entry points reach the engine only through its runners."""
 
 import contextlib
 import dataclasses
@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from jaxbench.engine import estimates, hosts, identity, memo, portable
+from jaxbench.engine.backend import Backend
 from jaxbench.engine.precision import products_in
 from jaxbench.engine.tracing import Traced
 from jaxbench.engine.trainer import Trainer
@@ -65,9 +66,9 @@ class TrackTask(Task):
             require_knobs=self._require_knobs,
             require_width=self._require_width,
             sealed=self._sealed,
-            full_precision=self._full_precision,
-            keeping_settings=self._keeping_settings,
-            release_memory=self._release_memory,
+            full_precision=full_precision,
+            keeping_settings=keeping_settings,
+            release_memory=release_memory,
             is_primary=hosts.is_primary,
         )
 
@@ -159,27 +160,51 @@ class TrackTask(Task):
         unsealed, sealed = (TrackTask(dataclasses.replace(self.track, draw=s)) for s in sources)
         return unsealed, sealed, rows
 
-    def _full_precision(self) -> contextlib.AbstractContextManager[object]:
-        return products_in("float32")
 
-    @contextlib.contextmanager
-    def _keeping_settings(self) -> Iterator[list[str]]:
-        before = dict(jax.config.values)
-        telling = list[str]()
-        try:
-            yield telling
-        finally:
-            now = jax.config.values
-            for name in [name for name, value in before.items() if now[name] != value]:
-                jax.config.update(name, before[name])
-                if any(word in name for word in _TELLING_SETTINGS):
-                    telling.append(name)
+def full_precision() -> contextlib.AbstractContextManager[object]:
+    """The context in which an idea's math check runs."""
+    return products_in("float32")
 
-    def _release_memory(self) -> None:
-        """JAX keeps every trace of its own functions until it is told, and each arm adds some."""
-        memo.trim(32)
-        if next(_releases) % 20 == 0:
-            jax.clear_caches()
+
+@contextlib.contextmanager
+def keeping_settings() -> Iterator[list[str]]:
+    """Undo changes to JAX's settings, and then list those that bear on results."""
+    before = dict(jax.config.values)
+    telling = list[str]()
+    try:
+        yield telling
+    finally:
+        now = jax.config.values
+        for name in [name for name, value in before.items() if now[name] != value]:
+            jax.config.update(name, before[name])
+            if any(word in name for word in _TELLING_SETTINGS):
+                telling.append(name)
+
+
+def release_memory() -> None:
+    """JAX keeps every trace of its own functions until it is told, and each arm adds some."""
+    memo.trim(32)
+    if next(_releases) % 20 == 0:
+        jax.clear_caches()
+
+
+def require_no_script_options(options: RunnerOptions) -> None:
+    """Refuse the options that only scripts take."""
+    if options.of_scripts != ScriptOptions():
+        raise errors.InputError(
+            f"{errors.listing(ScriptOptions._fields)} are for jb.Script arms. The engine "
+            "trains in this process."
+        )
+
+
+def environment(backend: Backend) -> dict[str, str | int]:
+    """The libraries and the devices, as a report lists them."""
+    return {
+        **_versions(),
+        "device": backend.devices[0].device_kind,
+        "devices": jax.device_count(),
+        "processes": jax.process_count(),
+    }
 
 
 def _fixed_settings(
@@ -217,7 +242,7 @@ def _weighted_sum(array: np.ndarray, by_column: bool) -> float:
 
 
 @functools.cache
-def _software() -> str:
+def software() -> str:
     """The software that traces arms. It hashes the kit's files, which may change in a version."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     files_hash = identity.of_text(*(path.read_bytes() for path in files))[:8]
@@ -237,11 +262,7 @@ class EngineRunner(Runner):
     _trainer: Trainer
 
     def __init__(self, task: TrackTask, options: RunnerOptions) -> None:
-        if options.of_scripts != ScriptOptions():
-            raise errors.InputError(
-                f"{errors.listing(ScriptOptions._fields)} are for jb.Script arms. The engine "
-                "trains in this process."
-            )
+        require_no_script_options(options)
         track = task.track
         self._temporary = contextlib.ExitStack()
         folder = options.folder
@@ -280,12 +301,7 @@ class EngineRunner(Runner):
             notes=track.notes,
             precision=trainer.precision,
             layout="wide" if trainer.backend.wide else "loop",
-            environment={
-                **_versions(),
-                "device": trainer.backend.devices[0].device_kind,
-                "devices": jax.device_count(),
-                "processes": jax.process_count(),
-            },
+            environment=environment(trainer.backend),
         )
 
     def __exit__(self, *exception: object) -> None:
@@ -343,7 +359,7 @@ class EngineRunner(Runner):
         unnamed = experiment.arm_name(dataclasses.replace(arm, name=None), "arm")
         return Identity(
             identity.of_text(programs, tuning)[:32],
-            f"{_software()}, {self.setup.precision}",
+            f"{software()}, {self.setup.precision}",
             f"{unnamed}, {sample[0].written.parameters} parameters, {tuning}",
         )
 

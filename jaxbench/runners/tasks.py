@@ -2,13 +2,25 @@
 
 from jaxbench.scripts.objective import Objective, ScriptTask
 from jaxbench.spec.experiment import require_length, require_track
+from jaxbench.spec.function import Function
 from jaxbench.spec.runner import Task
 
 
 def as_task(
-    track: object, model: object = None, epochs: int | None = None, steps: int | None = None
+    track: object,
+    arm: object,
+    model: object = None,
+    epochs: int | None = None,
+    steps: int | None = None,
 ) -> Task:
-    """The task for a track or its name, with an experiment's own model and length."""
+    """The task for a track or its name, with an experiment's own model and length.
+
+    An objective is trained as its first `arm` needs.
+    """
+    if isinstance(track, Objective) and isinstance(arm, Function):
+        from jaxbench.runners.functions import FunctionTask
+
+        track = FunctionTask(track)
     if isinstance(track, Objective):
         track = ScriptTask(track)
     if not isinstance(track, Task):

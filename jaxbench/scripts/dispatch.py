@@ -70,7 +70,7 @@ class Dispatcher:
             self.pins = Pins(
                 self.folder, self.project, given.from_snapshot, given.if_changed, has_runs
             )
-            self._submit = stack.enter_context(pools.opened(given.executor))
+            self._submit = stack.enter_context(pools.opened(given.executor, self.kept))
             self._stack = stack.pop_all()
 
     def close(self) -> None:

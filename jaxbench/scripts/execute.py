@@ -17,7 +17,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import psutil
 
@@ -34,6 +34,9 @@ from jaxbench.storage.runs import RunStore
 
 LOG = "log.txt"
 RECORD = "run.json"
+
+Variables: TypeAlias = Mapping[str, str | None]
+"""Changes to a run's environment. None removes a variable."""
 
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _INTERRUPTED = {
@@ -212,7 +215,7 @@ def _prepare(
 
 
 def _supervised(
-    words: Sequence[str], request: RunOrder, work: Path, log: Path, variables: Mapping[str, str]
+    words: Sequence[str], request: RunOrder, work: Path, log: Path, variables: Variables
 ) -> str:
     """Run the command under the supervisor, in a session that Ctrl-C does not reach."""
     launch = request.launch
@@ -221,6 +224,7 @@ def _supervised(
     local_owner = pid if host == socket.gethostname() else 0
     limits = launch.timeout or math.inf, launch.lease, local_owner
     program = Path(__file__).with_name("supervisor.py"), Path(psutil.__file__).parents[1]
+    environment = {**os.environ, **variables}
     given = map(str, (*program, *limits, work / "orders"))
     with (
         log.open("ab") as output,
@@ -229,7 +233,7 @@ def _supervised(
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,
-            env=os.environ | variables,
+            env={name: value for name, value in environment.items() if value is not None},
             start_new_session=True,
         ) as process,
     ):
@@ -248,7 +252,7 @@ def _require_room(folder: Path) -> None:
         raise OSError(errno.ENOSPC, f"the disk of {folder} is full")
 
 
-def _try(request: RunOrder, draft: Path, gpus: str | None, overlay: bool) -> tuple[str, float]:
+def _try(request: RunOrder, draft: Path, of_worker: Variables, overlay: bool) -> tuple[str, float]:
     """How the run ended, and its seconds."""
     with scratch.folder() as work:
         try:
@@ -257,42 +261,46 @@ def _try(request: RunOrder, draft: Path, gpus: str | None, overlay: bool) -> tup
             if not overlay:
                 raise
             return f"{_UNCONFINED} {error}", 0.0
-        if gpus is not None:
-            variables["CUDA_VISIBLE_DEVICES"] = gpus
         started = time.monotonic()
-        ending = _supervised(words, request, work, draft / LOG, variables)
+        ending = _supervised(words, request, work, draft / LOG, {**variables, **of_worker})
         seconds = time.monotonic() - started
         _require_room(draft)
         _require_room(work)
     return ending, seconds
 
 
-def _isolated(request: RunOrder, draft: Path, gpus: str | None) -> tuple[str, float]:
+def _isolated(request: RunOrder, draft: Path, of_worker: Variables) -> tuple[str, float]:
     """Run under an overlay. Where the machine refuses that, nothing has started, so run a copy."""
     place = request.launch.origins[0], scratch.home()
     if "overlay" in isolation.ways() and place not in _refused_overlays:
-        ending, seconds = _try(request, draft, gpus, overlay=True)
+        ending, seconds = _try(request, draft, of_worker, overlay=True)
         if not ending.startswith(_UNCONFINED):
             return ending, seconds
         _refused_overlays.add(place)
-    ending, seconds = _try(request, draft, gpus, overlay=False)
+    ending, seconds = _try(request, draft, of_worker, overlay=False)
     if ending.startswith(_UNCONFINED):
         raise MachineError(f"A run could not be kept apart:{ending.removeprefix(_UNCONFINED)}.")
     return ending, seconds
 
 
 def execute(
-    request: RunOrder, gpus: str | None = None, is_cancelled: Callable[[], bool] = lambda: False
+    request: RunOrder,
+    of_worker: Variables | None = None,
+    is_cancelled: Callable[[], bool] = lambda: False,
 ) -> ProcessEnd:
     """Carry out a run. Its folder appears whole, and only once the process has ended.
 
     `is_cancelled` asks the scheduler, which may have signalled the script and not its supervisor.
     """
     launch = request.launch
+    if not (shared := launch.lease.parent.parent).exists():
+        raise MachineError(
+            f"{socket.gethostname()} cannot see {shared}. Give --out a folder that every node can."
+        )
     store = RunStore(request.folder.parent)
     with explained("carry out a run"), store.drafting() as draft:
         (draft / "dir").mkdir(parents=True)
-        ending, seconds = _isolated(request, draft, gpus)
+        ending, seconds = _isolated(request, draft, of_worker or {})
         if is_cancelled():
             ending = "interrupted"
         command = shown(launch.words, request.values)

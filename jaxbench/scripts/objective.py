@@ -19,7 +19,7 @@ from jaxbench.spec.space import Space, is_number
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Objective:
-    """The scores that scripts print or return. Give it to `jb.Experiment` in place of a track.
+    """The scores that scripts or functions give. It stands in place of a track.
 
     Attributes:
         metric: The name of the score that the verdict is about, such as "test_loss".
@@ -101,6 +101,7 @@ class ScriptTask(Task):
 
     def __init__(self, objective: Objective, epochs: int | None = None) -> None:
         self.objective = objective
+        self.scoring = _scoring(objective)
         self.name = objective.name
         self.epochs = epochs
         self.can = TaskAbilities(
@@ -110,15 +111,18 @@ class ScriptTask(Task):
         )
 
     def runner(self, options: RunnerOptions) -> Runner:
-        return ScriptRunner(self, _scoring(self.objective), options)
+        return ScriptRunner(self, self.scoring, options)
 
     def space(self, arm: object) -> Space:
         if not isinstance(arm, Script):
-            raise InputError(f"A jb.Objective needs jb.Script arms, not a {type(arm).__name__}.")
+            raise InputError(
+                "A jb.Objective needs jb.Script arms, or else only jb.Function arms, not a "
+                f"{type(arm).__name__}."
+            )
         return arm.space or {}
 
     def facts(self) -> TrackFacts:
-        scoring = _scoring(self.objective)
+        scoring = self.scoring
         outline = repr((scoring, self.epochs)).replace(", take=None", "")  # As ledgers have it.
         return TrackFacts(self.name, scoring.metric, scoring.higher_is_better, outline, (), ())
 

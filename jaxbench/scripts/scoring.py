@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbench.importers import printed
-from jaxbench.scripts import endings, hopeless
+from jaxbench.scripts import endings, hopeless, written
 from jaxbench.scripts.execute import LOG, ProcessEnd
 from jaxbench.spec import secrets
 from jaxbench.spec.errors import listing
@@ -21,6 +21,11 @@ _A_LENGTH = re.compile(r"(?i)epochs|steps|iter(ation)?s|time|seconds|patience")
 _MOST_POINTS = 200
 _LARGEST_LOG = 16e6
 _KEPT_TAIL = 1 << 20
+
+
+def _shown(count: int) -> np.ndarray:
+    """The positions of the points that are kept of a curve this long."""
+    return np.linspace(0, count - 1, min(count, _MOST_POINTS)).round().astype(int)
 
 
 class Scoring(NamedTuple):
@@ -56,16 +61,18 @@ class Result(NamedTuple):
         rivals: For a name that fits several scores, a line of each.
         progress: The last count of epochs or steps in its log, and which of those it is.
         is_mishap: Whether it was the machine that failed it.
+        steps: "epoch" or "step", and which of those each value that tuning goes by is, if it says.
     """
 
     outcome: ProcessEnd
     folder: Path
     values: Mapping[str, Sequence[float]]
-    lines: Mapping[str, Sequence[str]]
-    error: str | None
-    rivals: Mapping[str, Sequence[str]]
-    progress: tuple[float, str] | None
-    is_mishap: bool
+    lines: Mapping[str, Sequence[str]] = {}
+    error: str | None = None
+    rivals: Mapping[str, Sequence[str]] = {}
+    progress: tuple[float, str] | None = None
+    is_mishap: bool = False
+    steps: tuple[str, Sequence[float]] = ("", ())
 
     def score(self, name: str, last: int) -> float:
         """The mean of the score's last values; NaN if the run failed or diverged."""
@@ -105,7 +112,11 @@ class Result(NamedTuple):
         if self.lacks_checkpoints(scoring):
             best = float(-errors.min() if scoring.higher_is_better else errors.min())
         has_turned = len(errors) > 1 and bool(errors.min() < errors[-1])
-        return Course(length, unit, best, has_settled(errors), has_turned)
+        curve = self.values[scoring.metric]
+        first = curve[0] if curve[1:] else math.nan
+        counted, steps = self.steps
+        marks = counted, [steps[min(k, len(steps) - 1)] for k in _shown(len(errors)) if steps]
+        return Course(length, unit, best, has_settled(errors), has_turned, first, marks)
 
 
 def _shorten(log: Path, scoring: Scoring) -> None:
@@ -143,7 +154,10 @@ def _error(outcome: ProcessEnd, log: Path, missing: Sequence[str]) -> str | None
     lines = reversed(printed.last_lines(log, 500))
     seen = dict.fromkeys(name for line in lines for name in printed.names_in(line))
     hint = f"Numbers were printed after: {listing(seen, 30)}." if seen else "It named no number."
-    return f"It printed no {missing[0]}. {hint} Choose one of its names, or give a --pattern."
+    return (
+        f"It printed no {missing[0]}. {hint} Choose one of its names, give a --pattern, or write "
+        "it to a JSON or CSV file in {dir}."
+    )
 
 
 def read(
@@ -156,7 +170,9 @@ def read(
 
     log = folder / LOG
     printouts = {
-        name: printed.values(log, name, scoring.patterns.get(name)) for name in scoring.names
+        name: printed.values(log, name, scoring.patterns.get(name))
+        or written.values(folder / "dir", name)
+        for name in scoring.names
     }
     values = {
         name: [printout.value for printout in printed_scores]
@@ -180,6 +196,7 @@ def read(
     named = (name for name in scoring.names if name not in scoring.patterns)
     rivals = {name: list(map(scrubbed, printed.rival_lines(log, name))) for name in named}
     progress = printed.progress(log)
+    steps = printed.stated_steps([printout.line for printout in printouts[scoring.select]])
     _shorten(log, scoring)
     lines = {
         name: list(map(scrubbed, _shapes(printed_scores)))
@@ -188,7 +205,15 @@ def read(
     }
     is_mishap = endings.is_mishap(outcome, folder)
     return Result(
-        outcome, folder, values, lines, error and scrubbed(error), rivals, progress, is_mishap
+        outcome,
+        folder,
+        values,
+        lines,
+        error and scrubbed(error),
+        rivals,
+        progress,
+        is_mishap,
+        steps,
     )
 
 
@@ -206,8 +231,7 @@ def as_runs(results: Sequence[Result], scoring: Scoring, home: Path | None) -> R
     def one_run(result: Result) -> Runs:
         score = result.taken(scoring.select, scoring)
         curve = np.array([*result.values[scoring.select][:-1], score])
-        points = np.linspace(0, len(curve) - 1, min(len(curve), _MOST_POINTS))
-        curve = curve[points.round().astype(int)]
+        curve = curve[_shown(len(curve))]
         curve = np.where(np.isfinite(curve), -curve if scoring.negated else curve, np.nan)
         loss = -curve[-1:] if scoring.higher_is_better else curve[-1:]
         test = result.taken(scoring.metric, scoring)

@@ -139,7 +139,8 @@ class Local:
     Attributes:
         workers: How many run at once; by default one for each entry of `gpus`, or else one.
         gpus: Each worker gets one entry, in turn, as its `CUDA_VISIBLE_DEVICES`. An entry is a
-            GPU's number, or several for a run that needs them, such as `(0, 1)` or `"0+1"`.
+            GPU's number, or several for a run that needs them, such as `(0, 1)` or `"0+1"`. If that
+            variable is set already, they must be among its GPUs, or count those from 0.
 
     >>> jb.Local(gpus=[(0, 1), (2, 3)]).workers
     2

@@ -88,6 +88,8 @@ class Course(NamedTuple):
             unknown.
         has_settled: Whether it had stopped improving, as it has if it was stopped early on purpose.
         has_turned: Whether its best checkpoint may be another than its last.
+        first: Its first score of several; NaN if that is unknown.
+        marks: "epoch" or "step", and which of those each point of its curve is, if its log says.
     """
 
     length: float = math.nan
@@ -95,6 +97,8 @@ class Course(NamedTuple):
     best: float = math.nan
     has_settled: bool = False
     has_turned: bool = True
+    first: float = math.nan
+    marks: tuple[str, Sequence[float]] = ("", ())
 
 
 def has_settled(errors: Sequence[float] | np.ndarray) -> bool:

@@ -14,6 +14,7 @@ _NO_NUMBER = (*MISSING, "none", "-", "--", "–", "—", ".", "#div/0!", "#value
 _GAPS = " '’"
 _MONEY = "$€£¥₹"
 _WRAPPED = re.compile(r"\*\*(.+)\*\*|(?:[\w.]*(?:float|int)\d*|tensor|Array)\((.+?)(?:, \w+=.*)?\)")
+_SPREAD = re.compile(r"(?<=[\d%]) ?\(?(?:±|\+/-|\$?\\pm\$?) ?\d[\d.,]*(?:e[-+]?\d+)?(%?)\)?")
 
 
 def _notation(point: str, group: str) -> re.Pattern[str]:
@@ -39,9 +40,10 @@ class Number(NamedTuple):
 
 
 def _plain(cell: str) -> str:
-    """`cell` without code or emphasis around it, and with 10³ as 1e3."""
+    """`cell` without code or emphasis around it or a ± after it, and with 10³ as 1e3."""
     if wrapped := _WRAPPED.fullmatch(cell):
         cell = wrapped[1] or wrapped[2]
+    cell = _SPREAD.sub(r"\1", cell).replace("%%", "%")
     if not cell.isascii():  # A raised or lowered digit must not join the digits before it.
         marked = re.sub("[⁺⁻]?[⁰¹²³⁴-⁹₀-₉]+", r"^\g<0>", cell)
         cell = unicodedata.normalize("NFKC", marked).replace("−", "-")

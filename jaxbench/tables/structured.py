@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
+from jaxbench.spec.direction import says_higher
 from jaxbench.spec.errors import InputError
 from jaxbench.tables import cells, delimited, files
 from jaxbench.tables.table import Parsed, require_shape
@@ -22,6 +23,10 @@ def _is_id(key: object) -> bool:
     return bool(re.fullmatch(r"(?i)(seed|run|rep)?[\W_]?\d+", str(key)))
 
 
+def _has_metric(keys: Iterable[object]) -> bool:
+    return any(says_higher(str(key)) is not None for key in keys)
+
+
 def _is_nested(part: Iterable[object]) -> bool:
     return any(map(is_list_like, part.values() if isinstance(part, Mapping) else part))
 
@@ -31,7 +36,8 @@ def _keyed(parts: Mapping[Any, Mapping[Any, Any]]) -> "pd.DataFrame":
     inner = len({key for part in parts.values() for key in part})
     require_shape("The data", max(1, inner), min(max(1, inner), len(parts)))
     frame = pd.DataFrame(parts)
-    if all(map(_is_id, parts)) and not all(map(_is_id, frame.index)):
+    by_seed = all(map(_is_id, parts)) and not all(map(_is_id, frame.index))
+    if by_seed or (_has_metric(frame.index) and not _has_metric(parts)):
         frame = frame.T.infer_objects()
     counts = list(map(str, frame.index)) == list(map(str, range(len(frame))))
     has_words = not frame.select_dtypes(exclude="number").empty
@@ -65,6 +71,10 @@ def _frame(value: Any) -> "pd.DataFrame":
         return pd.DataFrame(rows)
     if {"columns", "data"} <= value.keys():
         return pd.DataFrame(value["data"], columns=value["columns"])
+    if isinstance(value.get("results"), Mapping):  # The rest says how a harness was run.
+        groups = value.get("groups")
+        sums = groups if isinstance(groups, Mapping) else ()
+        return _frame({key: part for key, part in value["results"].items() if key not in sums})
     maps = {key: part for key, part in value.items() if isinstance(part, Mapping)}
     lists = {key: list(p) for key, p in value.items() if is_list_like(p) and key not in maps}
     records = {key: part for key, part in lists.items() if _is_nested(part)}

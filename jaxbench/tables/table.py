@@ -13,7 +13,7 @@ from jaxbench.tables.cells import folded, number
 from jaxbench.tables.columns import Column
 
 MAX_COLUMNS = 2_000
-_PREFIX = r"^(params|metrics|config)[./]"
+_AFFIX = r"^(params|metrics|config)[./]|,none$"
 
 
 class Parsed(NamedTuple):
@@ -79,8 +79,8 @@ class Table:
         close: list[Column] = []
         for form in (str, folded, lambda text: folded(str(text).replace("_", " "))):
             close = close or [c for c in self.columns if form(c.name) == form(name)]
-        # MLflow and Ray write `params.lr` and `config/lr`.
-        close = close or [c for c in self.columns if re.sub(_PREFIX, "", c.name) == name]
+        # MLflow and Ray write `params.lr` and `config/lr`, and the evaluation harness `acc,none`.
+        close = close or [c for c in self.columns if re.sub(_AFFIX, "", c.name) == name]
         if len(close) > 1:
             raise InputError(f"{self.source} has {len(close)} columns called {name!r}. Rename one.")
         return close[0] if close else None

@@ -1,13 +1,14 @@
 """Choosing the tuner, and fitting its runs under a cap."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.runner import Runner
 from jaxbench.spec.runs import AnyArm
 from jaxbench.stats.power import fewest_pairs
-from jaxbench.tuning import cost, stages
+from jaxbench.tuning import cost, spaces, stages
 from jaxbench.tuning.confirm import BATCH
 from jaxbench.tuning.settings import Settings
 from jaxbench.tuning.tuner import RunCount, Tuner
@@ -62,9 +63,14 @@ def fitted(
         runs = count(fitting)
         if runs.most <= cap:
             break
-    if runs.least > cap:
+    tuned = (
+        (runner, [spaces.as_tuned(runner.task.space(arm), settings.keeps_lists) for arm in arms])
+        for runner, arms in cells
+    )
+    needed = runs.least + sum(itertools.starmap(cost.checking_runs, tuned))
+    if needed > cap:
         raise InputError(
-            f"max_runs is {cap:,}, but the least that would do is {runs.least}: that pays for "
+            f"max_runs is {cap:,}, but the least that would do is {needed}: that pays for "
             f"tuning from a good start, and for the {fewest} seeds that a verdict needs. Raise it, "
             "or tune fewer knobs."
         )

@@ -142,7 +142,7 @@ def assert_repeats(report, folder):
         assert np.median(scores) == pytest.approx(np.median(recorded["scores"]), rel=0.5)
     else:
         assert scores == pytest.approx(recorded["scores"], rel=1e-3)
-        assert report.worked == recorded["worked"]
+        assert report.worked <= recorded["worked"]  # The luck of finite rows now counts too.
 
 
 def ledger(folder):

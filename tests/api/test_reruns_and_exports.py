@@ -171,10 +171,11 @@ def test_a_rerun_needs_none_of_the_users_files_and_names_what_changed(tmp_path, 
 
 @pytest.mark.slow
 def test_a_call_from_python_is_repeated_with_its_own_functions(tmp_path):
-    trained(jb.Track.from_table(FRAME, "price", epochs=1), tmp_path / "a", penalty=lambda p: 0.0)
-    assert jb.rerun(tmp_path / "a", out=tmp_path / "b").differences == []
+    track = jb.Track.from_table(FRAME, "price", epochs=1)
+    trained(track, tmp_path / "a", penalty=lambda p: 0.0)
+    assert jb.rerun(tmp_path / "a", out=tmp_path / "b", track=track).differences == []
     with pytest.raises(jb.InputError, match="Choose a new folder"):
-        jb.rerun(tmp_path / "a", out=tmp_path / "b")
+        jb.rerun(tmp_path / "a", out=tmp_path / "b", track=track)
 
 
 @pytest.mark.usefixtures("project")

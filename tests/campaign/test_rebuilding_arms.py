@@ -226,7 +226,7 @@ def test_choosing_by_the_validation_rows_is_told_from_training_on_them(use, own_
         loss = functools.partial(_own_loss, problem) if own_loss else problem.validation_loss
         return change(loss, inner.finish(problem, state)[0]), {"mean": problem.validation[0][0]}
 
-    with as_task(TINY).runner(RunnerOptions()) as runner:
+    with as_task(TINY, None).runner(RunnerOptions()) as runner:
         assert (
             runner.can.trains_on_validation(jb.Arm(lambda: inner._replace(finish=finish))) == trains
         )

@@ -177,7 +177,11 @@ def test_a_tuned_script_is_ablated_and_a_function_carries_on_after_its_folder_ch
 
     space = {"lr": jb.log(0.01, 1)}
     night = jb.Campaign(
-        "night", jb.Objective("loss"), jb.Script(train, space), executor=jb.Local(2)
+        "night",
+        jb.Objective("loss"),
+        jb.Script(train, space),
+        executor=jb.Local(2),
+        unprotected=True,
     )
     Path("notes.py").write_text("")
     assert night.attempt(jb.Script(train, {"lr": [0.1], "boost": [0.5]})).status == "kept"

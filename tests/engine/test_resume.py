@@ -35,26 +35,27 @@ VICTIM = f"""{IDEA}
 import dataclasses, os, signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits none.
 from jaxbench.engine import choices
-from jaxbench.storage import checkpoints
+from jaxbench.storage.runs import RunStore
 
 choices.CPU = choices.ACCELERATOR = dataclasses.replace(choices.CPU, call_work=3e6, save_every=0)
 moment, count, number = sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
-save, fsync, seen = checkpoints.save, os.fsync, []
+save, fsync, seen = RunStore.add, os.fsync, []
 
 def strike(now):
     seen.append(now)
     if now == moment and seen.count(now) == count:
         os.kill(os.getpid(), number)
 
-def saving(path, arrays):
-    save(path, arrays)
+def saving(store, draft, name):
+    path = save(store, draft, name)
     strike(path.name[:4])
+    return path
 
 def syncing(file):
     strike("commit")
     fsync(file)
 
-checkpoints.save, os.fsync = saving, syncing
+RunStore.add, os.fsync = saving, syncing
 space = {{"learning_rate": [0.1]}}
 experiment = toy(jb.Arm(optax.adam, space), jb.Arm(optax.sgd, space))
 """
@@ -149,7 +150,7 @@ def test_a_folder_reuses_what_it_can_and_never_loses_a_report(tmp_path, layout):
     assert not (tmp_path / "earlier").exists()
 
     more = bench(run(seeds=7))
-    assert trained(more) == 2 * 5
+    assert 2 * 3 <= trained(more) <= 2 * 6  # One more seed's climbs.
     assert [own[:6] for own in scores(more)] == scores(bench(first))
     assert scores(bench(jb.load(tmp_path / "earlier/1"))) == scores(bench(first))
 

@@ -127,7 +127,7 @@ def test_the_width_follows_the_compiled_memory_of_scoring(monkeypatch):
         return jnp.sort(outputs[:, None] * jnp.arange(10_000.0)[None], axis=1)[:, 5_000].mean()
 
     small = dataclasses.replace(backend.detect(), memory=40e6)
-    monkeypatch.setattr(backend, "detect", lambda: small)
+    monkeypatch.setattr(backend, "detect", lambda quick: small)
     with dispatches() as seen:
         grid = jb.sweep(dataclasses.replace(LINE, metric=hungry), ADAM, RATE, seeds=32)
     assert np.isfinite(grid.test).all()

@@ -301,7 +301,7 @@ def test_the_direction_that_a_name_suggests(name, higher):
             WIDE.assign(old=WIDE.old.astype(str) + " s", new=WIDE.new.astype(str) + " ms"),
             "different units",
         ),
-        (WIDE.assign(new=WIDE.new.astype(str) + " ± 0.1"), "line 1, column 'new': .* ± 0.1"),
+        (WIDE.assign(new=WIDE.new.astype(str) + " or so"), "line 1, column 'new': .* or so"),
         (WIDE[["old", "new"]].describe().reset_index(), "summaries"),
         (WIDE[:3].assign(seed=["accuracy", "f1", "auc"]).rename(columns={"seed": "x"}), "metrics"),
     ],

@@ -114,6 +114,7 @@ def test_an_mlflow_database_leaves_out_deleted_runs_and_sees_nan(tmp_path):
             for run, k, seed in runs
         ],
         "params": [{"run_uuid": run, "key": "seed", "value": str(seed)} for run, _, seed in runs],
+        "tags": [{"run_uuid": runs[0][0], "key": "mlflow.user", "value": "user"}],
         "metrics": [
             {
                 "run_uuid": run,

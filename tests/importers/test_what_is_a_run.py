@@ -221,4 +221,4 @@ def test_a_folders_name_keeps_what_follows_a_dot(tmp_path):
 @pytest.mark.slow
 def test_the_kits_own_csv_is_read_without_findings(tmp_path):
     jb.race(["sgd", "adam"], epochs=2, out=tmp_path)
-    assert not jb.compare(tmp_path / "report.csv").to_dict()["findings"]
+    assert not jb.compare(tmp_path / "report.csv", higher_is_better=False).to_dict()["findings"]

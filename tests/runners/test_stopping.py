@@ -165,8 +165,11 @@ Path(os.environ["CALLS"] + "-hanging").unlink()
 process = start(*arguments)
 wait_for(lambda: hanging() and len(queued()) == 12)
 hang(False)
-subprocess.run(["scancel", *reversed(sorted(queued(), key=int))], check=True)
+running = subprocess.check_output(["squeue", "-h", "-t", "R", "-o", "%i"], text=True).split()
+subprocess.run(["scancel", max(queued(), key=int), *running[1:]], check=True)
+subprocess.run(["scontrol", "requeue", running[0]], check=True)
 print(finish(process))
+wait_for(lambda: not queued(), 20)
 """
 
 
@@ -175,7 +178,7 @@ print(finish(process))
     not (os.getenv("CI") or (shutil.which("slurmctld") and os.getuid() == 0)),
     reason="It needs root, and Debian's slurmctld, slurmd, slurm-client and munge.",
 )
-def test_slurm_gives_the_same_scores_though_jobs_are_cancelled_and_ctrl_c_empties_the_queue():
+def test_slurm_gives_the_same_scores_though_jobs_are_cancelled_or_requeued_and_leaves_none():
     write_script(DETACHES)
     expected, here = jb.run(experiment(), seeds=6).to_dict(), Path(__file__).parent
     program = [here.parent / "with-slurm", sys.executable, "-c", ON_SLURM, here]

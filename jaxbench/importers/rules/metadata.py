@@ -10,7 +10,7 @@ from scipy import special
 
 from jaxbench.importers import axes, names, roles
 from jaxbench.importers.rules.base import Case
-from jaxbench.importers.runs import BEST, ITEMS, LAST, SETTLED
+from jaxbench.importers.runs import BEST, FIRST, ITEMS, LAST, SETTLED
 from jaxbench.importers.sources.identity import NUMBER
 from jaxbench.importers.sources.paths import FILE, FOLDER
 from jaxbench.judge import verdict
@@ -142,6 +142,7 @@ def courses(case: Case) -> list[list[Course]]:
     """How far each run got, by the first counter that all arms have, and how it did on the way."""
     lengths = [np.full(len(scores), np.nan) for scores in case.scores]
     bests = _added(case, BEST) or lengths
+    firsts = _added(case, FIRST) or lengths
     settled = _added(case, SETTLED) or [np.zeros(len(scores)) for scores in case.scores]
     unit = ""
     for name, columns in _shared(case, names.PROGRESS):
@@ -152,10 +153,10 @@ def courses(case: Case) -> list[list[Course]]:
                 unit = name
     return [
         [
-            Course(length, unit, best, bool(is_flat))
-            for length, best, is_flat in zip(*arm, strict=True)
+            Course(length, unit, best, bool(is_flat), first=first)
+            for length, best, is_flat, first in zip(*arm, strict=True)
         ]
-        for arm in zip(lengths, bests, settled, strict=True)
+        for arm in zip(lengths, bests, settled, firsts, strict=True)
     ]
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -83,12 +84,20 @@ def _levels_off(series: np.ndarray) -> bool:
     return bool(moves[0] > max(1.2 * moves[1], 2 * moves[2]))
 
 
+def _has_named_rows(runs: ArmRows) -> bool:
+    """Whether each row has a name of its own, as a task has. Those of steps differ in a number."""
+    first = runs.table.columns[0]
+    kinds = {re.sub(r"[\d.]+", "", label) for label in first.distinct()}
+    return not first.is_numeric and 2 * len(kinds) > len(first.distinct()) == len(first.given)
+
+
 def trend(case: Case) -> Results:
     """The scores follow the order of the rows, as the steps of one run do."""
     if (
         case.evidence.relative
         or case.runs[-1].keys[1:]
         or case.is_keyed_by(f"{names.DATA_SET}|{names.FOLD}")
+        or _has_named_rows(case.runs[-1])
     ):
         return
     finite_scores = [scores[np.isfinite(scores)] for scores in case.scores]

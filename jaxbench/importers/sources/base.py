@@ -19,11 +19,13 @@ class LogRows(NamedTuple):
 
     Attributes:
         names: The scores that it offers, of which `rows` need hold only those that were asked for.
+        purges_from: The first step that a restart has struck from the run's earlier logs.
     """
 
     rows: "pd.DataFrame"
     names: Sequence[str]
     notes: Sequence[str] = ()
+    purges_from: float = np.inf
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -147,6 +147,31 @@ def _settings(folder: Path, places: Sequence[Path], files: Sequence[Path]) -> li
     ]
 
 
+def _without_parts(
+    folder: Path, places: Sequence[Path], by_path: Mapping[Path, LogRows]
+) -> list[Path]:
+    """The logs, less those of MLflow's nested runs that only sum up or make up others."""
+    runs = {place.name: folder / place for place in places if (folder / place).is_dir()}
+    parts = mlflow.mere_parts(
+        {name: mlflow.parent_of(run) for name, run in runs.items()},
+        {name: mlflow.settings_of(run) for name, run in runs.items()},
+        {place.name for place, log in by_path.items() if len(log.rows)},
+    )
+    return [place for place in places if place.name not in parts]
+
+
+def _unpurged(by_path: Mapping[Path, LogRows]) -> dict[Path, "pd.DataFrame"]:
+    """The logs that have rows, less the steps that a later event file in their folder purged."""
+    purged_from: dict[Path, float] = {}
+    kept = {}
+    for place, log in reversed(list(by_path.items())):
+        limit = purged_from.get(place.parent, np.inf)
+        is_purged = limit < np.inf and "tfevents" in place.name and len(log.rows)
+        kept[place] = log.rows[log.rows["step"] < limit] if is_purged else log.rows
+        purged_from[place.parent] = min(limit, log.purges_from)
+    return {place: kept[place] for place in by_path if len(kept[place])}
+
+
 def read(folder: Path, request: TableRequest, notation: reader.Notation) -> Logs:
     """The rows of every log that has the metric. A run that never got to it has a blank row."""
     homes, places, files = _walk(folder)
@@ -168,7 +193,8 @@ def read(folder: Path, request: TableRequest, notation: reader.Notation) -> Logs
             if errors and not offered:
                 raise InputError(next(iter(errors.values())))
             raise unknown(f"score in {folder}:", name, offered)
-    scored = {place: log.rows for place, log in by_path.items() if len(log.rows)}
+    places = _without_parts(folder, places, by_path)
+    scored = _unpurged({place: by_path[place] for place in places if place in by_path})
     others = [place for place in places if place not in scored]
     crashed = [place for place in others if (folder / place).is_dir()]
     crashed += [place for place in _crashed(scored, others, homes) if place not in crashed]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxbench.importers import names, summaries
+from jaxbench.importers import names, reshape, summaries
 from jaxbench.importers.roles import TableRequest
 from jaxbench.importers.sources import arrays, mlflow, tensorboard, text, trainer
 from jaxbench.importers.sources.base import LogRows
@@ -26,7 +26,7 @@ def could_be_log(path: Path) -> bool:
 
 def _of_table(table: Table, request: TableRequest, asked: Collection[str]) -> LogRows:
     """Its columns, under the names that they were asked for by."""
-    table = summaries.left_out(table, request, is_log=True)
+    table = summaries.left_out(reshape.lists_in_cells(table, request.metric), request, is_log=True)
     wanted = [name for name in (request.metric, request.select) if name]
     called: dict[str, str] = {}
     for name in (*asked, *wanted):

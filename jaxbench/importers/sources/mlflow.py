@@ -2,12 +2,13 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from jaxbench.importers import names
 from jaxbench.importers.sources import settings
 from jaxbench.importers.sources.base import (
     MAX_ROWS,
@@ -21,6 +22,7 @@ from jaxbench.spec.errors import InputError, listing, unknown
 from jaxbench.tables import files
 
 _STATUSES = {"1": "RUNNING", "2": "SCHEDULED", "3": "FINISHED", "4": "FAILED", "5": "KILLED"}
+_PARENT = "mlflow.parentRunId"
 _RUNS = """
     SELECT run_uuid, experiments.name AS experiment, runs.name AS run_name, status
     FROM runs JOIN experiments USING (experiment_id)
@@ -43,6 +45,32 @@ def is_run(folder: Path) -> bool:
 def is_deleted(run: Path) -> bool:
     """Whether the user has deleted the run. MLflow keeps its files."""
     return settings.read(run / "meta.yaml").get("lifecycle_stage") == "deleted"
+
+
+def parent_of(run: Path) -> str | None:
+    """The id of the run that this one is nested in."""
+    tag = run / "tags" / _PARENT
+    return files.read_text(tag).strip() if tag.is_file() else None
+
+
+def mere_parts(
+    parents: Mapping[str, str | None], params: Mapping[str, Iterable[str]], scored: Collection[str]
+) -> set[str]:
+    """Of each family of nested runs, the level that holds no runs of its own.
+
+    That is the parent, unless it alone has the score, or has that and alone has a seed.
+    """
+    seeded = {run for run in params if any(names.is_a(names.SEED, name) for name in params[run])}
+    families: dict[str, set[str]] = {}
+    for child, parent in parents.items():
+        if parent in parents:
+            families.setdefault(str(parent), set()).add(child)
+    left_out = set()
+    for parent, children in families.items():
+        alone_has_seed = parent in seeded and not children & seeded
+        is_run = parent in scored and (alone_has_seed or children.isdisjoint(scored))
+        left_out |= children if is_run else {parent}
+    return left_out
 
 
 def settings_of(run: Path) -> dict[str, str]:
@@ -92,13 +120,25 @@ def read_database(path: Path, wanted: Collection[str]) -> Logs:
                 logged.append(points[["run_uuid", "step"]].assign(**{name: value}))
             runs = pd.read_sql(_RUNS, database)
             params = pd.read_sql("SELECT run_uuid, key, value FROM params", database)
+            nested = dict(
+                database.execute("SELECT run_uuid, value FROM tags WHERE key = ?", [_PARENT])
+            )
     except (sqlite3.Error, pd.errors.DatabaseError) as error:
         raise InputError(f"{path.name} is not a whole MLflow store ({error}).") from None
     stated = params.pivot(index="run_uuid", columns="key", values="value").add_prefix("params.")
     scores = pd.concat(logged)
-    runs = runs[runs["run_uuid"].isin(scores["run_uuid"]) | (runs["status"] != "FINISHED")]
+    ids = runs["run_uuid"]
+    scored = set(scores["run_uuid"])
+    knobs = params.groupby("run_uuid")["key"].agg(frozenset).to_dict()
+    parts = mere_parts({run: nested.get(run) for run in ids}, knobs, scored)
+    # A run that raised nothing is FINISHED, score or none. One of another kind has other knobs.
+    kinds = pd.Series(list(zip(runs["experiment"], map(knobs.get, ids), strict=True)), ids.index)
+    is_run = kinds.isin(set(kinds[ids.isin(scored)])) | (runs["status"] != "FINISHED")
+    unused = runs["run_name"][~is_run & ~ids.isin(parts)].tolist()
+    notes = [f"{path.name}: {listing(unused, 4)} had no score, and was left out."] if unused else []
+    runs = runs[is_run & ~ids.isin(parts)]
     rows = runs.join(stated, on="run_uuid").merge(scores, "left", on="run_uuid")
     lines = rows.pop("run_uuid").to_numpy(object)
     return Logs.of_rows(
-        rows, path.name, lines, [], list(stated), "the runs' parameters", [*wanted, *offered][0]
+        rows, path.name, lines, notes, list(stated), "the runs' parameters", [*wanted, *offered][0]
     )

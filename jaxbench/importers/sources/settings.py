@@ -61,4 +61,6 @@ def read(path: Path) -> dict[str, str]:
         ) from None
     pairs = itertools.islice(_flattened(value, "", 0), _MOST_VALUES)
     blanks = ("", "none", "null")
-    return {name: setting for name, setting in pairs if name and setting.lower() not in blanks}
+    # Hydra saves an interpolation as it was written, which says nothing of its value.
+    known = {name: setting for name, setting in pairs if name and "${" not in setting}
+    return {name: setting for name, setting in known.items() if setting.lower() not in blanks}

@@ -13,7 +13,8 @@ from jaxbench.spec.errors import InputError
 from jaxbench.tables import files
 
 _SCHEMA = {
-    "Event": [("step", 2, "int64"), ("summary", 5, "Summary")],
+    "Event": [("step", 2, "int64"), ("summary", 5, "Summary"), ("session", 7, "Session")],
+    "Session": [("status", 1, "int32")],
     "Summary": [("value", 1, "Value*")],
     "Value": [("tag", 1, "string"), ("simple_value", 2, "float"), ("tensor", 8, "Tensor")],
     "Tensor": [
@@ -25,6 +26,7 @@ _SCHEMA = {
 }
 """The fields that hold scalars. TensorBoard's own package would bring a web server with it."""
 
+_STARTED = 1
 _TYPES = {1: "<f4", 2: "<f8"}
 
 
@@ -87,8 +89,12 @@ def read(path: Path, wanted: Collection[str]) -> LogRows:
     series = dict[str, list[tuple[float, float]]]()
     notes = list[str]()
     count = 0
+    purges_from = np.inf
     with path.open("rb") as file:
         for event in map(_event_class().FromString, _records(file, path, notes)):
+            if event.session.status == _STARTED:
+                purges_from = min(purges_from, event.step)
+                series = {tag: [p for p in old if p[0] < event.step] for tag, old in series.items()}
             for value in event.summary.value:
                 number = _scalar(value)
                 if number is None:
@@ -98,6 +104,5 @@ def read(path: Path, wanted: Collection[str]) -> LogRows:
                     points.append((event.step, number))
                     count += 1
                     require_rows(path, count)
-    return LogRows(
-        of_series({tag: points for tag, points in series.items() if points}), list(series), notes
-    )
+    rows = of_series({tag: points for tag, points in series.items() if points})
+    return LogRows(rows, list(series), notes, purges_from)

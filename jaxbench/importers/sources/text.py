@@ -17,6 +17,12 @@ _COUNTER = re.compile(r"(?i)(?<![a-z])(epoch|step|iter(?:ation)?)['\"]?[\s:=\[]*
 _LABEL = re.compile(r"(?i)(?<![\w/])(dataset|task|fold)['\"]?[\s:=\[]*['\"]?(\w+)")
 _SPLIT = re.compile(r"(?i)\b(train|val(?:id(?:ation)?)?|test|eval|dev)\b")
 _SEED = re.compile(r"(?i)(?<![\w.])seed['\"]?(?:\s*[:=]|\s+set to)?\s*(\d+)\b")
+_RUN = re.compile(
+    r"(?i)(?<![\w./-])(?<!eval )(?<!test )(?<!env )(run|seed)['\"]?\s*[:=#]?\s*(\d+)\b(?![.,]\d)"
+)
+_OF_ALL_RUNS = re.compile(
+    r"(?im)^.*(±|\+/-|\ball runs\b|\b(mean|average|avg)\b.*\b(runs|seeds)\b).*$"
+)
 
 LINE = "line"
 SEED = "printed_seed"
@@ -68,14 +74,45 @@ def _rows(path: Path, name: str, source: Path) -> "pd.DataFrame":
     return pd.concat([counters, labels, pd.DataFrame(scores)], axis=1)
 
 
+def _numbered_runs(content: str, name: str) -> dict[str, str]:
+    """The text of each of several runs in one log, by its number; or else none.
+
+    The number stands in each line with a score, or in a line of its own above them.
+    """
+    lines = content.splitlines()
+    marks = [_RUN.search(line) for line in lines]
+    words = {mark[1].lower() for mark in marks if mark}
+    if len({int(mark[2]) for mark in marks if mark}) < 2:
+        return {}
+    scored = [k for k, line in enumerate(lines) if printed.holds(line, name)]
+    is_inline = any(marks[k] for k in scored)
+    runs: dict[str, list[str]] = {}
+    current: list[str] = []
+    for k, (line, mark) in enumerate(zip(lines, marks, strict=True)):
+        if mark and mark[1].lower() == min(words):
+            current = runs.setdefault(str(int(mark[2])), [])
+        if scored and k == scored[0] and not runs:
+            return {}
+        if mark or not (is_inline and printed.holds(line, name)):
+            current.append(line)
+    texts = {number: _OF_ALL_RUNS.sub("", "\n".join(run)) for number, run in runs.items()}
+    has_scores = sum(printed.holds(text, name) for text in texts.values())
+    return texts if has_scores > 1 else {}
+
+
 def read(source: Path, wanted: Collection[str]) -> LogRows:
     """The values of these scores."""
     content = files.decode(files.read_bytes(source, expand=True), source)
     with scratch.folder() as folder:  # A script's own log is always plain UTF-8.
         path = Path(folder, "log")
-        path.write_bytes(content.encode())
-        frames = [_rows(path, name, source) for name in wanted]
-        frames = [frame for frame in frames if len(frame)]
+        runs = _numbered_runs(content, next(iter(wanted)))
+        frames = []
+        for number, run in (runs or {"": content}).items():
+            path.write_bytes(run.encode())
+            of_run = [frame for name in wanted if len(frame := _rows(path, name, source))]
+            if runs:  # A run that never got to a score has a blank row.
+                of_run = of_run or [pd.DataFrame({name: [np.nan] for name in wanted})]
+            frames += [frame.assign(run=number) if runs else frame for frame in of_run]
         last = printed.last_lines(path, 20)
     names = list(dict.fromkeys(name for line in last for name in printed.names_in(line)))
     is_open = content[-1:].isdigit() and any(name in last[-1] for name in wanted)

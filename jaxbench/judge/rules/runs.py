@@ -138,6 +138,15 @@ def sentinel(case: Scored) -> Results:
         )
 
 
+def _began_alike(case: Scored, large: Masks) -> bool:
+    """Whether the runs with large scores and the others began at one level, and so share a unit."""
+    firsts = abs(np.array([course.first for arm in case.courses for course in arm]))
+    if not (firsts.size and np.all(firsts > 0)):
+        return False
+    is_large = np.concatenate(large)
+    return bool(np.median(firsts[is_large]) < 10 * np.median(firsts[~is_large]))
+
+
 def two_scales(case: Scored) -> Results:
     """Some scores are about a hundred or a thousand times the others."""
     sizes = [abs(scores) for scores in case.scores]
@@ -155,6 +164,8 @@ def two_scales(case: Scored) -> Results:
     factor = 100 if ratio < 316 else 1_000
     near = abs(math.log(ratio / factor)) < math.log(2 if by_arm else 1.25)
     if steps.max() < 20 or not ((by_arm and ratio > 50) or (near and ordered[-1] <= 100)):
+        return
+    if _began_alike(case, large):
         return
     pairs = zip(case.scores, large, strict=True)
     alike = [np.where(mask, scores / factor, scores) for scores, mask in pairs]
