@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from jaxbench.experiment.invocation import Command, IdeaText
 from jaxbench.spec.errors import InputError, unknown
 from jaxbench.spec.function import Function
+from jaxbench.spec.runs import AnyArm
 from jaxbench.tables import files
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ def load_arm(name: str) -> "Arm":
     return arm_among(names_in(path), path, "idea")
 
 
-def arm_among(names: Mapping[str, object], path: Path, role: str) -> "Arm":
+def arm_among(names: Mapping[str, object], path: Path, role: str) -> AnyArm:
     """A file's `idea`, or else its `experiment`'s arm of that `role`, by default named after it."""
     from jaxbench.spec.experiment import Arm, Experiment
 

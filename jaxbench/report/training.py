@@ -265,8 +265,8 @@ def limitations(study: Study) -> list[str]:
         )
     else:
         scope = (
-            "Only this code was tested, on the data and for the length that it chooses. "
-            "Its test rows cannot be seen, so the verdict is about those rows, and not about "
+            "Only this code was tested, on the data and for the length that it chooses. If its "
+            "test rows are the same on every seed, the verdict is about those rows, and not about "
             "others like them."
         )
     lines = [scope]

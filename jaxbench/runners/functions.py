@@ -179,7 +179,7 @@ class FunctionRunner(Runner):
         self.task.can.require_knobs(arm, space)
         self._traced(arm, spaces.middle(space) if config is None else config)
         takers = {name: ["function"] for name in space}
-        return ArmDescription(arm.name or "a function", None, None, None, takers)
+        return ArmDescription(knobs.name_of(arm.train, "a function"), None, None, None, takers)
 
     def identify(self, arm: Function) -> Identity:
         space = self.task.space(arm)

@@ -129,7 +129,7 @@ def test_several_devices_give_the_same_scores():
 @pytest.mark.slow
 def test_the_ppo_example_learns():
     example = runpy.run_path(str(Path(__file__).parents[2] / "scripts/examples/functions/ppo.py"))
-    configs = [{"lr": 0.01, "normalise": True}]
-    grid = jb.sweep(example["experiment"].track, example["normalised"], configs, seeds=4, epochs=20)
+    configs = [{"lr": 0.03, "normalise": True}]
+    grid = jb.sweep(example["experiment"].track, example["normalised"], configs, seeds=4, epochs=50)
     curves = grid.probes["training_return"][0]
-    assert curves[:, -3:].mean() > curves[:, :3].mean() + 5
+    assert curves[:, -3:].mean() > curves[:, :3].mean() + 10

@@ -104,7 +104,7 @@ def test_a_run_whose_job_was_cancelled_is_not_scored_and_does_not_replace_a_late
 def test_after_kills_at_every_stage_the_result_is_the_same_and_little_is_repeated():
     arguments = *flags(tuned=True), "--seeds", 6, "--trials", 3, "--workers", 2
     expected = json.loads(finish(start(*arguments)))
-    total, stages = len(calls()), (3, 16, 45, 85)
+    total, stages = len(calls()), (3, 10, 25, 45)
     Path(os.environ["CALLS"]).unlink()
     for count in stages:
         process = start(*arguments, "--out", "runs/a")

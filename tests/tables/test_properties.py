@@ -107,7 +107,8 @@ def test_honest_files_are_left_alone():
         long = long.assign(
             epoch=rng.integers(60, 100, len(long)), seconds=rng.integers(40, 44, len(long))
         )
-        found = jb.compare([frame, frame[["old", "new"]], long][seed % 3]).to_dict()["findings"]
+        table = [frame, frame[["old", "new"]], long][seed % 3]
+        found = jb.compare(table, higher_is_better=False).to_dict()["findings"]
         blocked.update([one["code"] for one in found if one["severity"] == "blocking"][:1])
     print(dict(blocked))
     assert blocked.total() < 0.01 * CASES

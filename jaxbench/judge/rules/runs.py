@@ -220,15 +220,16 @@ def _lengths(courses: Sequence[Course]) -> np.ndarray:
 def cut_short(courses: Sequence[Course], others: Sequence[Course] = ()) -> np.ndarray:
     """Which of an arm's runs ended well short of its longest, if that is a usual length.
 
-    It is if a fifth of the runs reach it, the `others` included. A run that had stopped improving
-    is taken to have been stopped early on purpose.
+    It is if a fifth of the runs reach it, or most come near, the `others` included. A run that had
+    stopped improving is taken to have been stopped early on purpose.
     """
     lengths = _lengths(courses)
     if not np.isfinite(lengths).any():
         return np.zeros(len(courses), bool)
     full = np.nanmax(lengths)
-    reaching = np.count_nonzero(abs(_lengths([*courses, *others]) - full) <= full / 20)
-    is_usual = reaching >= max(2, (len(courses) + len(others)) / 5)
+    gaps = abs(_lengths([*courses, *others]) - full)
+    reaching = np.count_nonzero(gaps <= full / 200)
+    is_usual = reaching >= max(2, len(gaps) / 5) or np.mean(gaps <= full / 20) > 0.5
     has_settled = np.array([course.has_settled for course in courses])
     return np.asarray(is_usual & (lengths * LONGER < full) & ~has_settled)
 

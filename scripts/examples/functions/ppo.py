@@ -36,6 +36,11 @@ class Agent(nn.Module):
         return mean[..., 0], self.param("log_spread", nn.initializers.zeros, ()), value[..., 0]
 
 
+def act(params: Params, seen: jax.Array) -> Any:
+    """What the agent makes of some observations."""
+    return Agent().apply(params, seen)
+
+
 class Steps(NamedTuple):
     """What happened, as `[step, world, ...]`."""
 
@@ -50,7 +55,7 @@ def play(params: Params, key: jax.Array, explore: bool) -> Steps:
     def step(state: jax.Array, noise: jax.Array) -> tuple[jax.Array, Steps]:
         angle, speed = state
         seen = jnp.stack([jnp.cos(angle), jnp.sin(angle), speed / 4], axis=-1)
-        mean, log_spread, _ = Agent().apply(params, seen)
+        mean, log_spread, _ = act(params, seen)
         torque = mean + explore * jnp.exp(log_spread) * noise
         from_top = (angle + jnp.pi) % (2 * jnp.pi) - jnp.pi
         reward = -(from_top**2 + 0.1 * speed**2) / 10
@@ -81,7 +86,7 @@ def advantages_of(rewards: jax.Array, values: jax.Array) -> jax.Array:
 def loss(params: Params, batch: tuple[jax.Array, ...], normalise: bool) -> jax.Array:
     """The clipped objective, and the critic's error."""
     seen, torque, old_chance, advantage, target = batch
-    mean, log_spread, value = Agent().apply(params, seen)
+    mean, log_spread, value = act(params, seen)
     if normalise:
         advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
     ratio = jnp.exp(log_chance(mean, log_spread, torque) - old_chance)
@@ -89,7 +94,7 @@ def loss(params: Params, batch: tuple[jax.Array, ...], normalise: bool) -> jax.A
     return 0.5 * jnp.mean((value - target) ** 2) - gain.mean()
 
 
-def train(key: jax.Array, lr: jax.Array, normalise: bool, epochs: int = 40) -> dict[str, jax.Array]:
+def train(key: jax.Array, lr: jax.Array, normalise: bool, epochs: int = 60) -> dict[str, jax.Array]:
     """Train an agent, and score it on two sets of fresh episodes."""
     schedule = optax.linear_schedule(lr, 0.0, epochs * PASSES * MINIBATCHES)
     optimizer = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(schedule))
@@ -102,7 +107,7 @@ def train(key: jax.Array, lr: jax.Array, normalise: bool, epochs: int = 40) -> d
     def epoch(state: Params, key: jax.Array) -> tuple[Params, jax.Array]:
         play_key, order_key = jax.random.split(key)
         seen, torque, reward = play(state[0], play_key, explore=True)
-        mean, log_spread, value = Agent().apply(state[0], seen)
+        mean, log_spread, value = act(state[0], seen)
         advantage = advantages_of(reward, value)
         columns = seen, torque, log_chance(mean, log_spread, torque), advantage, advantage + value
         shuffle = functools.partial(jax.random.permutation, x=WORLDS)
