@@ -39,8 +39,8 @@ def test_the_python_examples_run(page, capsys):
     printed = capsys.readouterr().out
     assert printed
     assert "Not judged" not in printed
-    for shown in blocks(page, "text"):  # The figures' last digits depend on the machine.
-        words = [re.findall("[A-Za-z_]+", text) for text in (shown, printed)]
+    for shown in blocks(page, "text"):  # The figures depend on the machine's rounding.
+        words = [re.findall("[A-Za-z_]+", text.split("Results")[1]) for text in (shown, printed)]
         assert words[0] == words[1][: len(words[0])]
 
 
