@@ -35,11 +35,16 @@ _MOST_RUNS = 10_000_000
 
 
 def _checked(configs: object, arm: AnyArm, task: Task) -> list[Config]:
-    """`configs` as plain values. It makes few calls for each, as there may be thousands."""
+    """`configs` as plain values, with the knobs that the arm's space sets to a single value.
+
+    It makes few calls for each configuration, as there may be thousands.
+    """
     listed = configs if isinstance(configs, Sequence) else ()
     if not (listed and all(issubclass(kind, Mapping) for kind in set(map(type, listed)))):
         raise InputError("configs must be a list of dicts, such as [{'learning_rate': 0.01}].")
-    rows = list(map(dict, listed))
+    axes = task.space(arm).items()
+    fixed = {name: axis[0] for name, axis in axes if isinstance(axis, tuple) and len(axis) == 1}
+    rows = [{**fixed, **config} for config in listed]
     for names in dict.fromkeys(map(tuple, rows)):
         task.can.require_knobs(arm, names)
     for name in {name for row in rows for name in row}:
@@ -83,7 +88,7 @@ def sweep(
         track: A name or a `jb.Track`.
         arm: What to train.
         configs: The hyperparameters of each row; by default the whole starting grid of the
-            arm's space.
+            arm's space. A knob to which that space gives a single value may be left out.
         seeds: How many seeds. They are the ones that `jb.run` confirms on.
         seed: The root of all of them.
         model: In place of the track's, if the arm brings none.

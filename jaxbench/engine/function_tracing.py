@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbench.engine import jaxprs, precision
+from jaxbench.engine import identity, jaxprs, precision
 from jaxbench.engine.part import Arguments, Part, Tree
 from jaxbench.engine.problem import occasion
 from jaxbench.spec import errors
@@ -31,6 +31,8 @@ class TracedFunction(NamedTuple):
 
 
 def _is_numeric(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and all(_is_numeric(one) and not np.ndim(one) for one in value)
     if not isinstance(value, jax.Array | np.ndarray | np.number | int | float):
         return False
     return not jnp.issubdtype(jnp.asarray(value).dtype, jax.dtypes.prng_key)
@@ -52,13 +54,19 @@ def _arrays(arm: Function, returned: object, scores: Collection[str]) -> dict[st
     return {k: array for k, array in arrays.items() if k in scores or array.size <= LARGEST_PROBE}
 
 
+def _differ(first: Part, second: Part) -> bool:
+    """Whether two programs are known to differ. One that calls Python has no steady hash."""
+    hashes = [identity.of_program(part.jaxpr) for part in (first, first, second)]
+    return hashes[0] == hashes[1] != hashes[2]
+
+
 class FunctionTracer:
     """Traces each arm once for each set of values that cannot be traced."""
 
     def __init__(self, scores: Collection[str], products: str) -> None:
         self._scores = scores
         self._products = products
-        self._occasion = uuid.uuid4().hex
+        self._checked: set[Function] = set()
         self._made: dict[object, TracedFunction] = {}
         self._lists_are_static: set[Function] = set()
 
@@ -90,8 +98,19 @@ class FunctionTracer:
             return (), _arrays(arm, arm.train(key, **values, **static), self._scores)
 
         values = dict.fromkeys(traced, jax.ShapeDtypeStruct((), jnp.result_type(float)))
-        with occasion(self._occasion), precision.products_in(self._products):
-            part = Part.trace(train, Arguments((), (_KEY, values)))
+
+        def traced_anew() -> Part:
+            with occasion(uuid.uuid4().hex), precision.products_in(self._products):
+                return Part.trace(train, Arguments((), (_KEY, values)))
+
+        part = traced_anew()
+        if arm not in self._checked and _differ(part, traced_anew()):
+            raise InputError(
+                f"{arm.name or 'The function'} computes something else each time that it is "
+                "traced, and one such draw would serve all its seeds. Take every random number "
+                "from its key, and none from NumPy or Python."
+            )
+        self._checked.add(arm)
         blank = jax.tree.map(jnp.zeros_like, values)
         if not jaxprs.depends_on_arguments(lambda words: part((), (words, blank))[1], _KEY):
             raise InputError(

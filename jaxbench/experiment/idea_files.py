@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from jaxbench.experiment.invocation import Command, IdeaText
 from jaxbench.spec.errors import InputError, unknown
-from jaxbench.spec.function import Function
-from jaxbench.spec.runs import AnyArm
 from jaxbench.tables import files
 
 if TYPE_CHECKING:
     from jaxbench.spec.experiment import Arm, Experiment
+    from jaxbench.spec.runs import AnyArm
 
 _numbers = itertools.count()
 
@@ -111,9 +110,10 @@ def load_arm(name: str) -> "Arm":
     return arm_among(names_in(path), path, "idea")
 
 
-def arm_among(names: Mapping[str, object], path: Path, role: str) -> AnyArm:
+def arm_among(names: Mapping[str, object], path: Path, role: str) -> "AnyArm":
     """A file's `idea`, or else its `experiment`'s arm of that `role`, by default named after it."""
     from jaxbench.spec.experiment import Arm, Experiment
+    from jaxbench.spec.function import Function
 
     arm = names.get("idea")
     experiment = names.get("experiment")

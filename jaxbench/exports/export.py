@@ -5,9 +5,8 @@ import os
 import shutil
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -27,14 +26,6 @@ def _checkpointer() -> Any:
         import orbax.checkpoint
 
     return orbax.checkpoint.PyTreeCheckpointer()
-
-
-def _with_64_bits(is_on: bool) -> AbstractContextManager[object]:
-    """JAX in the mode that a model was trained in, whatever the reader's own is."""
-    import jax.experimental
-
-    home = jax if hasattr(jax, "enable_x64") else jax.experimental  # It moved in JAX 0.8.
-    return cast(AbstractContextManager[object], home.enable_x64(is_on))
 
 
 def _nested(arrays: Mapping[str, np.ndarray]) -> "Tree":
@@ -146,16 +137,15 @@ class Export:
     @functools.cached_property
     def _loaded(self) -> tuple[Callable[[list[np.ndarray]], "Tree"], Sequence[Any]]:
         """The model as a function of one batch, and the shapes of that batch's arrays."""
-        import jax.export
+        import jax
         import orbax.checkpoint as ocp
 
+        from jaxbench.exports import programs
         from jaxbench.models.frozen import by_path
 
         names = self._record.model.weights
         try:
-            program = jax.export.deserialize(
-                bytearray((self.folder / records.PROGRAM).read_bytes())
-            )
+            program = programs.read(self.folder / records.PROGRAM)
             blank = {
                 k: np.zeros(a.shape, a.dtype) for k, a in zip(names, program.in_avals, strict=False)
             }
@@ -170,15 +160,12 @@ class Export:
         model = self._record.model
         knobs = list(map(np.float32, model.model_knobs))
         key = np.array(model.key, np.uint32)
-        is_double = any(
-            aval.dtype.itemsize > 4 and aval.dtype != np.complex64 for aval in program.in_avals
-        )
-        with _with_64_bits(is_double):
+        with programs.in_its_precision(program):
             given = jax.device_put(([held[name] for name in names], knobs, key))
         compiled = jax.jit(program.call)
 
         def call(inputs: list[np.ndarray]) -> "Tree":
-            with _with_64_bits(is_double):
+            with programs.in_its_precision(program):
                 return jax.device_get(compiled(*given, inputs))
 
         return call, program.in_avals[-len(model.inputs) :]

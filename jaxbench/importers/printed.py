@@ -198,10 +198,10 @@ def ends_diverged(path: Path, last_scored: str) -> bool:
     return False
 
 
-def progress(path: Path) -> tuple[float, str] | None:
-    """The last count of epochs near the end of a log, or else of steps."""
+def progress(lines: Sequence[str]) -> tuple[float, str] | None:
+    """The last count of epochs in these lines, or else of steps."""
     latest: dict[str, float] = {}
-    for line in last_lines(path, 300):
+    for line in lines:
         for unit, count in _PROGRESS.findall(line):
             latest["epoch" if unit.lower() == "epoch" else "step"] = _as_float(count)
     return next(((latest[unit], unit) for unit in ("epoch", "step") if unit in latest), None)

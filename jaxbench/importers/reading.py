@@ -12,7 +12,7 @@ from jaxbench.importers import arms as arm_rows
 from jaxbench.importers import names, runs
 from jaxbench.importers.arms import ArmRows
 from jaxbench.importers.roles import TableRequest
-from jaxbench.importers.sources import arrays, folder, mlflow
+from jaxbench.importers.sources import arrays, folder, logs, mlflow
 from jaxbench.importers.sources.base import Logs
 from jaxbench.importers.sources.logs import SUFFIX
 from jaxbench.spec import direction
@@ -65,7 +65,7 @@ class Sources:
         )
         if isinstance(source, Path):
             called = source.name
-            if source.is_dir():
+            if source.is_dir() or logs.is_printed(source, request.metric):
                 return folder.read(source, request, self._notation)
         if isinstance(source, Path) and _is_database(source):
             wanted = list(filter(None, (request.metric, request.select)))

@@ -131,7 +131,9 @@ def lists_in_cells(table: Table, metric: str | None) -> Table:
     """A row for each value, if every run's score is a list, such as its curve."""
 
     def lists_of(column: Column) -> list[list[str]] | None:
-        labels: list[object] = [] if column.is_numeric else column.labels().tolist()
+        labels: list[object] = (
+            [] if column.is_numeric else [cell or "[]" for cell in column.labels()]
+        )
         is_lists = labels and all(re.fullmatch(r"\[[^][{]*\]", str(cell)) for cell in labels)
         return (
             [re.findall(r"(?:\([^)]*\)|[^\s,])+", str(cell)[1:-1]) or [""] for cell in labels]

@@ -35,6 +35,22 @@ def _among_numbers(table: Table, column: Column) -> np.ndarray:
     return summary
 
 
+def _ends_in_a_mean(table: Table) -> bool:
+    """Whether the last of some named rows is the others' mean in every column, as it is rounded."""
+    first, *rest = table.columns
+    columns = [np.array(column.numbers) for column in rest if column.is_numeric]
+    if first.is_numeric or not len(first.distinct()) == len(table.lines) > 3:
+        return False
+
+    def is_mean(values: np.ndarray) -> bool:
+        digit = next((10.0**-k for k in range(8) if np.allclose(values.round(k), values)), 1e-8)
+        stands_out = is_called_so or values[:-1].std() > 10 * digit
+        return bool(stands_out and abs(values[-1] - values[:-1].mean()) <= 0.51 * digit)
+
+    is_called_so = bool(_by_label(first, _IN_A_LABEL)[-1])
+    return len(columns) > (not is_called_so) and all(map(is_mean, columns))
+
+
 def left_out(table: Table, request: TableRequest, is_log: bool = False) -> Table:
     """The table without summary rows such as "mean". It raises if there are no other rows."""
     seeds = [] if is_log else roles.seed_columns(table, request)
@@ -61,6 +77,7 @@ def left_out(table: Table, request: TableRequest, is_log: bool = False) -> Table
             summary |= _by_label(column, exactly) | (loose.mean() > 0.5)
     if seeds:  # A row of units for columns that have none is all dashes.
         summary |= np.all([pd.isna(column.labels()) for column in table.columns], axis=0)
+    summary[-1] |= not (seeds or is_log) and _ends_in_a_mean(table)
     if summary.all():
         raise InputError(
             f"{table.source} holds only summaries or different metrics "

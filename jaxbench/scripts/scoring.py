@@ -195,7 +195,8 @@ def read(
         error = None
     named = (name for name in scoring.names if name not in scoring.patterns)
     rivals = {name: list(map(scrubbed, printed.rival_lines(log, name))) for name in named}
-    progress = printed.progress(log)
+    last_read = [curve[-1].line for curve in printouts.values() if curve]
+    progress = printed.progress([*last_read, *printed.last_lines(log, 300)])
     steps = printed.stated_steps([printout.line for printout in printouts[scoring.select]])
     _shorten(log, scoring)
     lines = {

@@ -136,7 +136,9 @@ def assert_repeats(report, folder):
     recorded = RECORDED["reports"][folder]
     scores = report.to_frame().score.tolist()
     validate(report.to_dict())
-    assert not report.to_dict()["headline"].startswith("Not judged")
+    # The suite's step sizes are pinned, and a larger one makes up much of SGD's gap.
+    assert report.to_dict()["headline"].startswith("Not judged") == (folder == SUITE)
+    assert folder != SUITE or "held_back" in str(report)
     if folder in (RUN, ABLATION):
         assert len(scores) == len(recorded["scores"])
         assert np.median(scores) == pytest.approx(np.median(recorded["scores"]), rel=0.5)
@@ -276,7 +278,10 @@ def test_a_campaign_opens_with_its_champion_alpha_and_attempts(folder, cli):
     recorded = RECORDED["campaigns"][folder]
     status = json.loads(cli("campaign", "status", folder, "--json")[1])
     validate(status)
-    assert_holds(status, recorded["status"])
+    stored = dict(recorded["status"])
+    forecast = stored.pop("detectable_gain")  # It is about attempts to come, by today's protocol.
+    assert status["detectable_gain"] == pytest.approx(forecast, rel=0.1)
+    assert_holds(status, stored)
     assert jb.load(folder).alpha_left == pytest.approx(0.025)
     assert used_seeds(ledger(folder)) == recorded["seeds"]
     for attempt in status["attempts"]:

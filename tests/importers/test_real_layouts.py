@@ -230,3 +230,38 @@ def test_runs_under_headings_in_one_log_and_their_summary(heading):
         Path(method, "train.log").write_text("\n".join([*lines, "Final acc: 99.0 ± 0.3", ""]))
     comparison = jb.compare("old", "new", metric="acc").to_dict()["comparison"]
     np.testing.assert_allclose(comparison["per_seed_diffs"], 2 * (1 + LUCK))
+
+
+def numbered(scores, ending=""):
+    return "".join(f"Run {k}\ntest_acc: {score}\n" for k, score in enumerate(scores, 1)) + ending
+
+
+OLD = [80, 81, 79, 82, 78, 83]
+
+
+@pytest.mark.parametrize(
+    "ending", ["test_acc: 90 (std 1.9)\n", "Summary\ntest_acc: 90\n", "Ensemble test_acc: 90\n"]
+)
+def test_a_summary_is_not_the_last_runs_score(ending):
+    Path("old.log").write_text(numbered(OLD, ending))
+    Path("new.log").write_text(numbered([81, 82, 80, 83, 79, 82], ending))
+    comparison = jb.compare("old.log", "new.log", metric="test_acc").to_dict()["comparison"]
+    assert comparison["per_seed_diffs"] == [1, 1, 1, 1, 1, -1]
+    Path("new.log").write_text(numbered(OLD[:5], "Run 6\nOut of memory\nMean test_acc: 90\n"))
+    with pytest.raises(jb.InputError, match="blank or NaN"):
+        jb.compare("old.log", "new.log", metric="test_acc")
+
+
+def test_one_run_that_mentions_seeds_is_one_run():
+    for gain, name in enumerate(("old.log", "new.log")):
+        lines = [f"Epoch {k}: seed {42 + k}\ntest_acc: {v + gain}\n" for k, v in enumerate(OLD)]
+        Path(name).write_text("".join(lines))
+    with pytest.raises(jb.InputError, match="single run"):
+        jb.compare("old.log", "new.log", metric="test_acc")
+
+
+@pytest.mark.parametrize("label", ["Average (5 tasks)", "GLUE score"])
+def test_the_tasks_mean_is_no_task(label):
+    rows = f"a,80,81\nb,70,72\nc,60,61\nd,90,92\ne,50,54\n{label},70,72\n"
+    Path("tasks.csv").write_text("task,old,new\n" + rows)
+    assert jb.compare("tasks.csv", higher_is_better=True).to_dict()["comparison"]["n_pairs"] == 5

@@ -80,6 +80,7 @@ def branching(key, lr):
     ("train", "words"),
     [
         (branching, r"(?s)line \d+, in branching.*jb\.Script"),
+        (lambda key, lr: jax.random.uniform(key) + np.random.default_rng().normal(), "NumPy"),
         (lambda key, lr: lr**2, "does not use its key"),
         (lambda key, lr: {"error": jax.random.uniform(key)}, "a dict of error.*'loss'"),
         (lambda key, lr: jax.random.uniform(key, (2, 2)), "Average its other axes"),
@@ -90,6 +91,13 @@ def test_a_mistake_is_named(train, words):
     function = jb.Function(train, LR)
     with pytest.raises(jb.InputError, match=words):
         jb.run(jb.Experiment(jb.Objective("loss"), function, function))
+
+
+def test_a_sweep_keeps_the_knobs_that_have_one_value():
+    function = jb.Function(
+        lambda key, lr, c=0.0: c + lr * jax.random.uniform(key), {**LR, "c": 3.0}
+    )
+    assert jb.sweep(jb.Objective("loss"), function, [{"lr": 0.1}], seeds=2).test.min() >= 3
 
 
 def test_listed_floats_may_be_read_by_python():

@@ -14,8 +14,15 @@ from jaxbench.scripts import written
     ("name", "text", "curve"),
     [
         ("m.json", '{"lr": 1, "val": {"loss": [3,\n 2]}, "train": {"loss": 9}}', [3, 2]),
-        ("a/m.jsonl", '{"val_loss": 3}\n{"loss": 7}\n{"val_loss": null}\n', [3, np.nan]),
+        (
+            "a/m.jsonl",
+            '{"step": 1, "val_loss": 3}\n{"step": 2, "val_loss": null}\n{"st',
+            [3, np.nan],
+        ),
         ("m.csv", "step,val/loss\n1,3\n2,\n3,nan\n", [3, np.nan]),
+        ("m.csv", "epoch,train_loss,val_loss\n1,1,3\n2,nan,\n", [3, np.nan]),
+        ("m.json", '{"val_loss": 3, "best": {"val_loss": 1}}', [3]),
+        ("m.json", '{"log": [{"step": 1, "val_loss": 3}, {"step": 2, "val_loss": 2}]}', [3, 2]),
         ("m.json", '{"val_loss": 3', []),
     ],
 )
@@ -27,8 +34,22 @@ def test_each_format(tmp_path, name, text, curve):
 
 def test_a_name_that_fits_two_scores_is_refused(tmp_path):
     (tmp_path / "m.json").write_text('{"train": {"loss": 1}, "test": {"loss": 2}}')
-    with pytest.raises(jb.InputError, match=r"train\.loss.*test\.loss"):
+    with pytest.raises(jb.InputError, match=r"train_loss.*test_loss"):
         written.values(tmp_path, "loss")
+
+
+@pytest.mark.parametrize("text", ["sample_id,loss\n0,1\n1,2\n", "epoch,loss\n2,1\n1,2\n"])
+def test_rows_that_are_no_curve_are_refused(tmp_path, text):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(jb.InputError, match="no epoch or step rises"):
+        written.values(tmp_path, "loss")
+
+
+def test_a_files_epochs_are_the_runs_length(project):
+    Path("train.sh").write_text('printf "epoch,loss\\n10,9\\n$1,$2.$3\\n" > "$4/m.csv"\n')
+    arms = [jb.Script(f"sh train.sh {given} {{seed}} {{dir}}") for given in ("20 2", "200 1")]
+    report = jb.run(jb.Experiment(jb.Objective("loss"), *arms), seeds=6)
+    assert str(report).startswith("Not judged (unequal_length)")
 
 
 def test_arms_that_print_at_other_steps_share_an_axis(project):

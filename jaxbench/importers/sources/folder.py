@@ -147,17 +147,14 @@ def _settings(folder: Path, places: Sequence[Path], files: Sequence[Path]) -> li
     ]
 
 
-def _without_parts(
-    folder: Path, places: Sequence[Path], by_path: Mapping[Path, LogRows]
-) -> list[Path]:
-    """The logs, less those of MLflow's nested runs that only sum up or make up others."""
+def _mere_parts(folder: Path, places: Sequence[Path], by_path: Mapping[Path, LogRows]) -> set[str]:
+    """The ids of MLflow's nested runs that only sum up or make up others."""
     runs = {place.name: folder / place for place in places if (folder / place).is_dir()}
-    parts = mlflow.mere_parts(
+    return mlflow.mere_parts(
         {name: mlflow.parent_of(run) for name, run in runs.items()},
         {name: mlflow.settings_of(run) for name, run in runs.items()},
         {place.name for place, log in by_path.items() if len(log.rows)},
     )
-    return [place for place in places if place.name not in parts]
 
 
 def _unpurged(by_path: Mapping[Path, LogRows]) -> dict[Path, "pd.DataFrame"]:
@@ -172,9 +169,13 @@ def _unpurged(by_path: Mapping[Path, LogRows]) -> dict[Path, "pd.DataFrame"]:
     return {place: kept[place] for place in by_path if len(kept[place])}
 
 
-def read(folder: Path, request: TableRequest, notation: reader.Notation) -> Logs:
-    """The rows of every log that has the metric. A run that never got to it has a blank row."""
-    homes, places, files = _walk(folder)
+def read(given: Path, request: TableRequest, notation: reader.Notation) -> Logs:
+    """The rows of every log that has the metric. A run that never got to it has a blank row.
+
+    One log may stand in place of the folder.
+    """
+    homes, places, files = _walk(given) if given.is_dir() else ([], [Path(given.name)], [])
+    folder = given if given.is_dir() else given.parent
     by_path, errors = _read_all(folder, places, request, notation)
     if not any(log.rows.size or log.names for log in by_path.values()):
         printed = not request.metric and any(
@@ -186,14 +187,15 @@ def read(folder: Path, request: TableRequest, notation: reader.Notation) -> Logs
             why = next(iter(errors.values()), "Give a folder with a log for each run.")
         raise InputError(f"{folder} holds no logs. {why}")
     if request.metric is None:
-        return read(folder, request._replace(metric=_metric(folder, by_path, request)), notation)
+        return read(given, request._replace(metric=_metric(folder, by_path, request)), notation)
     for name in filter(None, (request.metric, request.select)):
         if not any(name in log.rows for log in by_path.values()):
             offered = dict.fromkeys(name for log in by_path.values() for name in log.names)
             if errors and not offered:
                 raise InputError(next(iter(errors.values())))
             raise unknown(f"score in {folder}:", name, offered)
-    places = _without_parts(folder, places, by_path)
+    parts = _mere_parts(folder, places, by_path)
+    places = [place for place in places if place.name not in parts]
     scored = _unpurged({place: by_path[place] for place in places if place in by_path})
     others = [place for place in places if place not in scored]
     crashed = [place for place in others if (folder / place).is_dir()]
@@ -207,4 +209,4 @@ def read(folder: Path, request: TableRequest, notation: reader.Notation) -> Logs
     notes = [note for place in scored for note in by_path[place].notes]
     if unused := [place for place in others if place not in crashed]:
         notes.append(f"{folder}: {listing(unused, 4)} had no {request.metric}, and was left out.")
-    return joined.noting(*notes)
+    return joined.noting(*notes, *mlflow.note_on(parts, folder))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxbench.importers import names, reshape, summaries
+from jaxbench.importers import names, printed, reshape, summaries
 from jaxbench.importers.roles import TableRequest
 from jaxbench.importers.sources import arrays, mlflow, tensorboard, text, trainer
 from jaxbench.importers.sources.base import LogRows
@@ -22,6 +22,12 @@ def could_be_log(path: Path) -> bool:
     """Whether some reader takes a file of this name."""
     plain = path.name.lower() in ("stdout", "stderr", "log")
     return plain or "tfevents" in path.name or bool(re.search(SUFFIX, path.name))
+
+
+def is_printed(path: Path, metric: str | None) -> bool:
+    """Whether a file is what a script printed, with this score in it, and so is no table."""
+    may_be = metric and path.is_file() and re.search(rf"(?i)\.({_PRINTED})$", path.name)
+    return bool(may_be and printed.values(path, str(metric)))
 
 
 def _of_table(table: Table, request: TableRequest, asked: Collection[str]) -> LogRows:

@@ -2,7 +2,7 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -54,23 +54,36 @@ def parent_of(run: Path) -> str | None:
 
 
 def mere_parts(
-    parents: Mapping[str, str | None], params: Mapping[str, Iterable[str]], scored: Collection[str]
+    parents: Mapping[str, str | None],
+    params: Mapping[str, Mapping[str, str]],
+    scored: Collection[str],
 ) -> set[str]:
     """Of each family of nested runs, the level that holds no runs of its own.
 
-    That is the parent, unless it alone has the score, or has that and alone has a seed.
+    That is the parent, unless it alone has the score, or has that and a seed which its children
+    do not replace with their own.
     """
-    seeded = {run for run in params if any(names.is_a(names.SEED, name) for name in params[run])}
+
+    def seeds(run: str) -> set[tuple[str, str]]:
+        stated = params.get(run, {}).items()
+        return {(k, value) for k, value in stated if names.is_a(f"{names.SEED}|{names.REPEAT}", k)}
+
     families: dict[str, set[str]] = {}
     for child, parent in parents.items():
         if parent in parents:
             families.setdefault(str(parent), set()).add(child)
     left_out = set()
     for parent, children in families.items():
-        alone_has_seed = parent in seeded and not children & seeded
-        is_run = parent in scored and (alone_has_seed or children.isdisjoint(scored))
+        sets_the_seed = seeds(parent) and all(seeds(child) <= seeds(parent) for child in children)
+        is_run = parent in scored and (sets_the_seed or children.isdisjoint(scored))
         left_out |= children if is_run else {parent}
     return left_out
+
+
+def note_on(parts: Collection[str], source: object) -> list[str]:
+    """What the report says of the nested runs that were left out, if any were."""
+    note = f"{source}: left out {len(parts)} of its nested runs, which sum up or make up others."
+    return [note] if parts else []
 
 
 def settings_of(run: Path) -> dict[str, str]:
@@ -129,13 +142,18 @@ def read_database(path: Path, wanted: Collection[str]) -> Logs:
     scores = pd.concat(logged)
     ids = runs["run_uuid"]
     scored = set(scores["run_uuid"])
-    knobs = params.groupby("run_uuid")["key"].agg(frozenset).to_dict()
-    parts = mere_parts({run: nested.get(run) for run in ids}, knobs, scored)
+    by_run = {
+        str(run): dict(of_run[["key", "value"]].to_numpy())
+        for run, of_run in params.groupby("run_uuid")
+    }
+    knobs = {run: frozenset(values) for run, values in by_run.items()}
+    parts = mere_parts({run: nested.get(run) for run in ids}, by_run, scored)
     # A run that raised nothing is FINISHED, score or none. One of another kind has other knobs.
     kinds = pd.Series(list(zip(runs["experiment"], map(knobs.get, ids), strict=True)), ids.index)
     is_run = kinds.isin(set(kinds[ids.isin(scored)])) | (runs["status"] != "FINISHED")
     unused = runs["run_name"][~is_run & ~ids.isin(parts)].tolist()
     notes = [f"{path.name}: {listing(unused, 4)} had no score, and was left out."] if unused else []
+    notes += note_on(parts, path.name)
     runs = runs[is_run & ~ids.isin(parts)]
     rows = runs.join(stated, on="run_uuid").merge(scores, "left", on="run_uuid")
     lines = rows.pop("run_uuid").to_numpy(object)

@@ -61,6 +61,10 @@ def read(path: Path) -> dict[str, str]:
         ) from None
     pairs = itertools.islice(_flattened(value, "", 0), _MOST_VALUES)
     blanks = ("", "none", "null")
-    # Hydra saves an interpolation as it was written, which says nothing of its value.
-    known = {name: setting for name, setting in pairs if name and "${" not in setting}
+    # Hydra saves an interpolation as it was written. Only one that names another setting is known.
+    written = {name: setting for name, setting in pairs if name}
+    resolved = {
+        name: written.get(v[2:-1], v) if v[:2] == "${" else v for name, v in written.items()
+    }
+    known = {name: setting for name, setting in resolved.items() if "${" not in setting}
     return {name: setting for name, setting in known.items() if setting.lower() not in blanks}

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbench.importers import printed
+from jaxbench.importers.sources import numbered
 from jaxbench.importers.sources.base import LogRows
 from jaxbench.spec.errors import InputError
 from jaxbench.storage import scratch
@@ -17,12 +18,6 @@ _COUNTER = re.compile(r"(?i)(?<![a-z])(epoch|step|iter(?:ation)?)['\"]?[\s:=\[]*
 _LABEL = re.compile(r"(?i)(?<![\w/])(dataset|task|fold)['\"]?[\s:=\[]*['\"]?(\w+)")
 _SPLIT = re.compile(r"(?i)\b(train|val(?:id(?:ation)?)?|test|eval|dev)\b")
 _SEED = re.compile(r"(?i)(?<![\w.])seed['\"]?(?:\s*[:=]|\s+set to)?\s*(\d+)\b")
-_RUN = re.compile(
-    r"(?i)(?<![\w./-])(?<!eval )(?<!test )(?<!env )(run|seed)['\"]?\s*[:=#]?\s*(\d+)\b(?![.,]\d)"
-)
-_OF_ALL_RUNS = re.compile(
-    r"(?im)^.*(±|\+/-|\ball runs\b|\b(mean|average|avg)\b.*\b(runs|seeds)\b).*$"
-)
 
 LINE = "line"
 SEED = "printed_seed"
@@ -74,38 +69,12 @@ def _rows(path: Path, name: str, source: Path) -> "pd.DataFrame":
     return pd.concat([counters, labels, pd.DataFrame(scores)], axis=1)
 
 
-def _numbered_runs(content: str, name: str) -> dict[str, str]:
-    """The text of each of several runs in one log, by its number; or else none.
-
-    The number stands in each line with a score, or in a line of its own above them.
-    """
-    lines = content.splitlines()
-    marks = [_RUN.search(line) for line in lines]
-    words = {mark[1].lower() for mark in marks if mark}
-    if len({int(mark[2]) for mark in marks if mark}) < 2:
-        return {}
-    scored = [k for k, line in enumerate(lines) if printed.holds(line, name)]
-    is_inline = any(marks[k] for k in scored)
-    runs: dict[str, list[str]] = {}
-    current: list[str] = []
-    for k, (line, mark) in enumerate(zip(lines, marks, strict=True)):
-        if mark and mark[1].lower() == min(words):
-            current = runs.setdefault(str(int(mark[2])), [])
-        if scored and k == scored[0] and not runs:
-            return {}
-        if mark or not (is_inline and printed.holds(line, name)):
-            current.append(line)
-    texts = {number: _OF_ALL_RUNS.sub("", "\n".join(run)) for number, run in runs.items()}
-    has_scores = sum(printed.holds(text, name) for text in texts.values())
-    return texts if has_scores > 1 else {}
-
-
 def read(source: Path, wanted: Collection[str]) -> LogRows:
     """The values of these scores."""
     content = files.decode(files.read_bytes(source, expand=True), source)
     with scratch.folder() as folder:  # A script's own log is always plain UTF-8.
         path = Path(folder, "log")
-        runs = _numbered_runs(content, next(iter(wanted)))
+        runs = numbered.runs_in(content, next(iter(wanted)))
         frames = []
         for number, run in (runs or {"": content}).items():
             path.write_bytes(run.encode())
