@@ -4,6 +4,7 @@ from . import stats as stats
 from . import testing as testing
 from .api.ablate import ablate as ablate
 from .api.audit import audit as audit
+from .api.benchmark import benchmark as benchmark
 from .api.compare import compare as compare
 from .api.plan import plan as plan
 from .api.race import race as race

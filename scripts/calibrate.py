@@ -4,6 +4,7 @@
     python scripts/calibrate.py real       # 100 whole experiments on two-knob placebos
     python scripts/calibrate.py noisier    # one score only, and an arm that is merely noisier
     python scripts/calibrate.py suites     # replayed placebo suites, and simulated speed-ups
+    python scripts/calibrate.py benchmarks # replayed benchmarks of six placebos
     python scripts/calibrate.py campaigns  # replayed campaigns, with and without real gains
 
 A table is trained the first time that it is needed, and kept in --tables.
@@ -91,6 +92,14 @@ def of_suites(options: argparse.Namespace) -> None:
         )
 
 
+def of_benchmarks(options: argparse.Namespace) -> None:
+    """The share of placebo benchmarks in which any arm gets a verdict."""
+    _build((families.FAMILIES[name].table for name in suites.BENCHMARK_TRACKS), options.tables)
+    one = functools.partial(suites.placebo_benchmark, options.tables, options.decades)
+    judged, demoted = np.mean(_repeat(one, options, 1_000), axis=0)
+    print(f"{judged:.1%} give an arm a verdict; {demoted:.1%} leave one out of the best tier")
+
+
 def of_campaigns(options: argparse.Namespace) -> None:
     """How often a campaign keeps a placebo, and how often a real gain."""
     bind = functools.partial
@@ -145,6 +154,7 @@ def main() -> None:
         "replay": replayed,
         "real": real,
         "suites": of_suites,
+        "benchmarks": of_benchmarks,
         "campaigns": of_campaigns,
         "noisier": noisier,
     }

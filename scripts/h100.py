@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import dataclasses
 import importlib.metadata
+import itertools
 import os
 import re
 import sys
@@ -165,6 +166,8 @@ def main() -> int:
     cases = {
         name: (work.track(name), jb.Arm(optax.adam)) for name in (*catalog.TRACKS, *work.LARGE)
     }
+    for name, size in itertools.product(catalog.SIZED_TRACKS, catalog.SIZES[1:]):
+        cases[f"{name}, {size}"] = jb.Track.named(name, size), jb.Arm(optax.adam)
     cases["frozen weights"] = work.track("tabular"), _wide_layer(frozen=True)
     print("| work | runs in a call | MB | planned MB | faults |\n|---|---|---|---|---|")
     for name, (track, arm) in cases.items():

@@ -11,11 +11,13 @@ from jaxbench.experiment.recipe import Recipe
 from jaxbench.exports.records import ExportRecord
 from jaxbench.progress.status import Line
 from jaxbench.report import sweep
+from jaxbench.report.benchmarks.document import Benchmark
 from jaxbench.report.suites.document import Suite
 
 RECORDS = {
     "sweep": sweep.SweepRecord,
     "suite": Suite,
+    "benchmark": Benchmark,
     "campaign": CampaignStatus,
     "ledger": AnyEvent,
 }

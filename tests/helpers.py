@@ -123,7 +123,9 @@ def findings(report):
 
 def validate(document, kind=None):
     kind = kind or (
-        document["kind"] if document["kind"] in ("suite", "sweep", "campaign") else "report"
+        document["kind"]
+        if document["kind"] in ("suite", "benchmark", "sweep", "campaign")
+        else "report"
     )
     schema = json.loads(
         resources.files("jaxbench.report").joinpath(f"{kind}.schema.json").read_text()

@@ -168,6 +168,8 @@ def audit(
     require_known(codes)
     name, stored = _load(report)
     call = how_to_run(command, "audit", written(quoted(report)), {})
+    if stored.get("kind") == "benchmark":
+        raise InputError("A benchmark is audited a track at a time. Give a folder of its `cells`.")
     if stored.get("kind") == "suite":
         return issue(_of_suite(name, call, stored, codes), out)
     return issue(_of_arms(name, call, stored, codes), out)

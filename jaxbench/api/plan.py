@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from jaxbench.api.ablate import ablate
+from jaxbench.api.benchmark import benchmark
 from jaxbench.api.race import race
 from jaxbench.api.run import run
 from jaxbench.api.suite import suite
@@ -18,9 +19,11 @@ def plan(experiment: object, *arguments: object, **options: object) -> Plan:
     For scripts it starts nothing. It writes nothing in `out`.
 
     Args:
-        experiment: That of `jb.run` or `jb.suite`; the arms of `jb.race`; or the arm to ablate.
+        experiment: That of `jb.run` or `jb.suite`; the arms of `jb.race` or `jb.benchmark`; or the
+            arm to ablate.
         *arguments: Those that follow it there.
-        **options: Likewise. With `tracks`, `widths` or `epochs`, an experiment is a suite.
+        **options: Likewise. With `tracks`, `widths` or `epochs`, an experiment is a suite. With
+            `size` or `tracks`, arms are a benchmark.
 
     >>> sgd, adam = jb.Arm(optax.sgd), jb.Arm(optax.adam)
     >>> jb.plan(jb.Experiment("tabular", sgd, adam, epochs=2), seeds=16, standard=False).runs
@@ -28,7 +31,7 @@ def plan(experiment: object, *arguments: object, **options: object) -> Plan:
     """
     function: Callable[..., Report] = run
     if isinstance(experiment, Sequence):
-        function = race
+        function = benchmark if options.keys() & {"size", "tracks"} else race
     elif hasattr(experiment, "retune"):
         function = ablate
     elif arguments or options.keys() & {"tracks", "widths", "epochs"}:

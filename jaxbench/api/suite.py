@@ -1,6 +1,5 @@
 """`jb.suite`: one experiment on several tracks, widths and lengths, with one verdict."""
 
-import collections
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +11,7 @@ from jaxbench.experiment.entry_points import entry_point
 from jaxbench.experiment.invocation import quoted, written
 from jaxbench.experiment.options import Options
 from jaxbench.judge.suite import Place
-from jaxbench.runners.tasks import as_task
+from jaxbench.runners.tasks import as_task, by_name
 from jaxbench.spec.errors import InputError, require_count
 from jaxbench.spec.experiment import Experiment, named_arms
 from jaxbench.spec.runner import Task
@@ -71,12 +70,7 @@ def _cells(
             "List a few values on each axis, such as widths=[32, 128, 512]."
         )
     named = named_arms(experiment)
-    seen = collections.Counter[str]()
-    for track in (as_task(given, experiment.baseline) for given in tracks):
-        seen[track.name] += 1
-        name = track.name
-        if seen[track.name] > 1:
-            name += f" ({seen[track.name]})"
+    for name, track in by_name(as_task(given, experiment.baseline) for given in tracks).items():
         for width, epochs in itertools.product(widths, lengths):
             task = track.changed(experiment.model, epochs, None if epochs else experiment.steps)
             yield Place(name, width, task.epochs), ArmsOnTask(task, _at_width(named, task, width))
@@ -120,7 +114,7 @@ def suite(
     return Description(
         function="suite",
         cells=cells,
-        design=Grid(experiment, places),
+        design=Grid(places, experiment),
         options=Options.of(seeds=seeds, **options),
         subject=", ".join(["experiment", *given]),
         math_check=experiment.math_check,

@@ -152,12 +152,39 @@ def race(
         given["command"] = idea_files.command_of(
             context.obj, filter(idea_files.is_file, optimizers)
         )
-        arms = [
-            idea_files.load_arm(name) if idea_files.is_file(name) else name for name in optimizers
-        ]
+        arms = idea_files.arms_among(optimizers)
         chosen = chosen_track(track, table._asdict()) or "tabular"
         judge = jb.plan if dry_run else jb.race
         deliver(judge(arms, chosen, second_knob=second_knob, out=to.out, **given))
+
+
+@app.command()
+@o.grouped
+def benchmark(
+    context: typer.Context,
+    arms: Annotated[
+        list[str],
+        Argument(metavar="OPTIMIZER|FILE.py...", help="A name gets the standard recipe."),
+    ],
+    *,
+    size: Annotated[str, Option(help="small for a CPU; medium or large for a GPU.")] = "small",
+    track: Annotated[
+        list[str] | None, Option(metavar="NAME", help="In place of the usual four. Repeatable.")
+    ] = None,
+    seeds: o.Seeds = "8",
+    to: o.Output,
+    how: o.TrainingFlags,
+    table: o.DataFlags,
+    distributed: o.Distributed = False,
+    dry_run: o.DryRun = False,
+) -> None:
+    """Make a table of arms by tracks, against the standard baseline."""
+    given = {"size": size, "seeds": o.seed_count(seeds), "out": to.out, **how._asdict()}
+    with output.delivering(to, distributed) as deliver:
+        given["command"] = idea_files.command_of(context.obj, filter(idea_files.is_file, arms))
+        tracks = list(filter(None, [*(track or ()), chosen_track(None, table._asdict())]))
+        judge = jb.plan if dry_run else jb.benchmark
+        deliver(judge(idea_files.arms_among(arms), tracks=tracks or None, **given))
 
 
 @app.command()
@@ -301,7 +328,8 @@ def list_(as_json: o.Json = False) -> None:
         return
     for title, entries in sections.items():
         print(title.capitalize(), *(f"  {n:19}{text}" for n, text in entries.items()), sep="\n")
-    print("Optimizers for `race`\n  any in optax, such as adamw, lion, muon, prodigy or sgd")
+    print("Optimizers for `race` and `benchmark`")
+    print("  any in optax, such as adamw, lion, muon, prodigy or sgd")
 
 
 @app.command()

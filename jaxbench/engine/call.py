@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxbench.engine import windows
 from jaxbench.engine.backend import Backend
 from jaxbench.engine.batching import Executable
 from jaxbench.engine.feed import Feed
@@ -162,6 +163,11 @@ def _in_pieces(
     count = len(jax.tree.leaves(program.run.step.state))  # The best point is saved after these.
     kept = saved.state[count:] if saved else []
     best = _Best(call, context.track, slots.fetch(slots.units), kept)
+    spans = list(_pieces(budget, step, program.plan.length))
+    streamed = None
+    if call.feed.source.stream:
+        slots.feed(windows.of_runs(call.feed, call.seeds.each(), (0, 1)))  # To initialise with.
+        streamed = windows.ahead(call.feed, call.seeds.each(), spans)
     if saved:
         state = slots.send(saved.state[:count])
     else:
@@ -170,7 +176,9 @@ def _in_pieces(
     pause = context.backend.choices.save_every
     next_save = time.perf_counter() + pause
     context.listener(RunsTrained(share * step))
-    for begin, end in _pieces(budget, step, program.plan.length):
+    for begin, end in spans:
+        if streamed:
+            slots.feed(next(streamed))
         state, probes = slots.advance(pieces.advance, state, begin, end)
         for name, values in zip(sorted(measured.probes), slots.fetch(probes), strict=True):
             measured.probes[name].append(values[:, : end - begin])

@@ -6,7 +6,7 @@ import time
 
 import psutil
 
-from jaxbench.engine import plan
+from jaxbench.engine import costs, plan
 from jaxbench.engine.part import nbytes
 from jaxbench.engine.trainer import Trainer
 from jaxbench.spec.experiment import Arm
@@ -42,6 +42,14 @@ def of(trainer: Trainer, arm: Arm, config: Config, options: RunnerOptions) -> Es
             (runs,) = short.train("planning", [jobs])
             times.append(time.perf_counter() - started)
     longer = trainer.budget.steps / short.budget.steps
+    scoring = costs.flops(run.validate.jaxpr)
+    testing = costs.flops(run.test.jaxpr)
+
+    def flops(steps: float, marks: int) -> float:
+        return 1 + steps * traced.step_flops + marks * scoring + testing
+
+    shortened = flops(budget.steps / longer, len(short.budget.marks))
+    slower = flops(budget.steps, len(budget.marks)) / shortened
     in_flight = backend.workers * min(width, _MOST_RUNS) * run.held_bytes
     memory = in_flight + backend.workers * run.working_bytes * (width if backend.wide else 1)
     memory += psutil.Process().memory_info().rss if backend.platform == "cpu" else run.pool_bytes
@@ -49,5 +57,5 @@ def of(trainer: Trainer, arm: Arm, config: Config, options: RunnerOptions) -> Es
     frozen = nbytes(dict(traced.feed.frozen.arrays)) if traced.feed.frozen else 0
     weights = nbytes(run.finish.result[0])
     return Estimate(
-        max(0, times[0] - times[1]), longer * times[1] / count, memory, recorded, weights, frozen
+        max(0, times[0] - times[1]), slower * times[1] / count, memory, recorded, weights, frozen
     )

@@ -15,7 +15,7 @@ from jaxbench.spec.budget import Budget
 from jaxbench.spec.counters import Array
 from jaxbench.spec.errors import InputError
 from jaxbench.spec.seeds import Seed, Seeds, Stream
-from jaxbench.tracks.source import ON_HOST, TRAIN, VALIDATION, Draw, Source
+from jaxbench.tracks.source import ON_HOST, TEST, TRAIN, VALIDATION, Draw, Source
 from jaxbench.tracks.track import Track, draw_data, source_of
 
 _ALIGNMENT = 64
@@ -24,6 +24,10 @@ _ALIGNMENT = 64
 _KEPT_BYTES = 16e6
 _KEPT_SEEDS = 64
 """The host keeps this many seeds' data if there is room, or as many as fit in `_KEPT_BYTES`."""
+
+
+_WINDOW_BYTES = 4e6
+"""About how much of a streamed training set each run holds at a time."""
 
 
 class Inputs(NamedTuple):
@@ -73,10 +77,17 @@ class Data:
         self._lock = threading.Lock()
         self.first = first
         self.example = draw_data(track, first)
-        self.shapes: Draw = shapes_of(self.example._replace(unit=None))
+        self.shapes: Draw = shapes_of(self._for_device(self.example)._replace(unit=None))
         size = nbytes(self.shapes)
         backend.require_room(3 * size + nbytes(self.source.pool))
         self._draw = functools.lru_cache(_room_for(size, backend))(self._checked_draw)
+
+    def _for_device(self, draw: Draw) -> Draw:
+        """A streamed draw with its held-out examples, and one in place of the training window."""
+        if not self.source.stream:
+            return draw
+        wanted = {TRAIN: slice(1), VALIDATION: slice(None), TEST: slice(None)}
+        return draw._replace(parts=tuple(self.source.take(draw, *pair) for pair in wanted.items()))
 
     def _checked_draw(self, seed: Seed) -> Draw:
         draw = self.example if seed == self.first else draw_data(self._track, seed)
@@ -117,7 +128,7 @@ class Data:
         """The inputs and units of `total` slots, with NumPy's draws for `seeds` in `slots`."""
         stack = functools.partial(_stack, slots, total)
         per_run = [
-            (Inputs(keys, draw._replace(unit=None)), float(draw.unit))
+            (Inputs(keys, self._for_device(draw)._replace(unit=None)), float(draw.unit))
             for keys, draw in zip(seeds.keys(), map(self.draw, seeds.each()), strict=True)
         ]
         inputs, units = jax.tree.map(stack, *per_run)
@@ -138,7 +149,9 @@ class Data:
     def fingerprint(self) -> str:
         """A hash of the source, by its pool and by what it draws from one key."""
         drawn = self.source.on_host(np.zeros(2, np.uint32)) if self.source.draw else ()
-        return identity.digest([self.source.scale, *jax.tree.leaves((self.source.pool, drawn))])
+        stamp = [np.frombuffer(self.source.stream.encode(), np.uint8)] if self.source.stream else []
+        arrays = jax.tree.leaves((self.source.pool, drawn))
+        return identity.digest([self.source.scale, *arrays, *stamp])
 
     def seed_ids(self, seeds: Seeds) -> np.ndarray:
         """`[run, word]`: what tells one seed's runs from another's, a user's data included."""
@@ -169,7 +182,23 @@ class Feed(NamedTuple):
     @property
     def shapes(self) -> Inputs:
         """The shapes of one run's own arrays."""
-        return Inputs(shapes_of(self.data.first.keys()), self.data.shapes)
+        draw = self.data.shapes
+        if self.source.stream:
+            rows = self.window_steps * self.budget.batch
+            window = jax.tree.map(
+                lambda one: jax.ShapeDtypeStruct((rows, *one.shape[1:]), one.dtype),
+                draw.parts[TRAIN],
+            )
+            draw = draw._replace(parts=(window, *draw.parts[VALIDATION:]))
+        return Inputs(shapes_of(self.data.first.keys()), draw)
+
+    @property
+    def window_steps(self) -> int:
+        """The most steps whose batches a run has at hand."""
+        if not self.source.stream:
+            return self.budget.steps
+        batch_bytes = self.budget.batch * nbytes(self.data.shapes.parts[TRAIN])
+        return max(1, int(_WINDOW_BYTES / batch_bytes))
 
     @property
     def shared_shapes(self) -> Tree:

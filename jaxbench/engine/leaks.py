@@ -109,7 +109,7 @@ def _follows(bound: Bound, weights: Tree) -> bool:
         return learner.init(exposed, first, key)
 
     def advance(exposed: Problem, state: Tree) -> Tree:
-        return learner.step(exposed, state, problem.batch(0), key)[0]
+        return learner.step(exposed, state, bound.batch(0, in_range=True), key)[0]
 
     def final_weights(exposed: Problem, state: Tree) -> Tree:
         return learner.finish(exposed, state)[0]

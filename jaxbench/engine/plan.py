@@ -125,12 +125,14 @@ def calls_for(
     in_pieces: bool = False,
     compiled: Collection[int] = (),
     searching: bool = False,
+    longest_piece: float = math.inf,
 ) -> tuple[int, CallPlan]:
     """How many calls take `runs` runs on from `step`, and their plan, at most `most` wide.
 
     Args:
         compiled: The widths at which this run has been compiled.
         searching: Whether these are a search's runs, so that many more calls will follow.
+        longest_piece: The most steps that one dispatch may take.
     """
     work = _step_work(run, backend)
     devices = len(backend.devices)
@@ -140,7 +142,7 @@ def calls_for(
     calls = math.ceil(runs / (width * devices))
     if not backend.wide:  # Every core gets the same number of calls.
         calls = min(runs, backend.workers * math.ceil(calls / backend.workers))
-    affordable = max(1, int(backend.choices.call_work / (work * width)))
+    affordable = max(1, int(min(longest_piece, backend.choices.call_work / (work * width))))
     if backend.platform == "cpu" and run.convolves_in_groups and _runs_alone(run, backend):
         affordable = 1  # Inside a loop, XLA gives their gradients a very slow kernel.
     lengths = {end - begin for begin, end in budget.stretches}

@@ -18,6 +18,7 @@ from jaxbench.learners.method import Method, Traced
 from jaxbench.models.base import Forward, Weights
 from jaxbench.models.frozen import with_frozen
 from jaxbench.spec.budget import Budget
+from jaxbench.spec.errors import InputError
 from jaxbench.spec.knobs import calls_model
 from jaxbench.spec.seeds import Stream
 from jaxbench.tracks import metrics
@@ -51,6 +52,8 @@ class Bound:
         self._track = setting.track
         data = {name: arrays for name, arrays in pool.items() if name != frozen.KEY}
         self._source = dataclasses.replace(source_of(setting.track), pool=data)
+        if self._source.stream:  # The host has made the examples already.
+            self._source = dataclasses.replace(self._source, make=None)
         self._steps = setting.budget.steps
         # Only its shapes are read. Tracing a real batch's order for each part would slow compiling.
         self._example = self._take(TRAIN, jnp.zeros(setting.budget.batch, jnp.uint32))
@@ -63,12 +66,26 @@ class Bound:
         return self._source.take(self._inputs.draw, part, index)
 
     def _examples_of(self, step: jax.Array | int) -> Examples:
+        source = self._source
+        batch = self._setting.budget.batch
+        if source.stream:
+            window = self._inputs.draw.length(TRAIN) // batch
+            x, y = self._take(TRAIN, step % window * batch + jnp.arange(batch))
+        elif source.endless:
+            x, y = self._take(TRAIN, step * batch + jnp.arange(batch))
+        else:
+            x, y = self._take(TRAIN, self._rows_of(step))
+        if source.augment:
+            x = source.augment(jax.random.key_data(self.key(Stream.ORDER, step)), x)
+        return x, y
+
+    def _rows_of(self, step: jax.Array | int) -> jax.Array:
         key = self._inputs.keys[Stream.ORDER]
         size = self._inputs.draw.size(TRAIN)
         with occasion(None):  # It reads nothing of the user's, so one trace serves every arm.
             rows = _batch_rows(key, size, self._setting.budget.batch, jnp.asarray(step, jnp.int32))
         # Without the barrier, XLA works a row's position out again for each of its numbers.
-        return self._take(TRAIN, jax.lax.optimization_barrier(rows))
+        return jnp.asarray(jax.lax.optimization_barrier(rows))
 
     def key(self, stream: Stream, number: jax.Array | int | None = None) -> jax.Array:
         """The seed's key for a stream, or for one step of it."""
@@ -91,6 +108,11 @@ class Bound:
 
     def batch(self, step: jax.Array | int, in_range: bool = False) -> Batch:
         """The training batch of a step. Knowing that it is `in_range` saves a few operations."""
+        if self._source.stream and not in_range:
+            raise InputError(
+                "The learner asks for other batches than each step's own, but streamed data come "
+                "in order. Hold them in memory, with stream=False."
+            )
         x, y = self._examples_of(step if in_range else step % self._steps)
         return Batch(x, y, self.key(Stream.MODEL, step))
 
@@ -111,22 +133,25 @@ class Bound:
         return losses.shaped(outputs, like, track.outputs, spec, any_tree)
 
     def _loss(self, params: Tree, state: Tree, batch: Batch) -> tuple[jax.Array, Forward]:
-        def model(x: Tree, key: jax.Array | None = None) -> Tree:
-            return self._apply(weights, batch.key if key is None else key, x, True).outputs
+        def model(x: Tree, key: jax.Array | None = None, params: Tree = None) -> Tree:
+            applied = _with_params(weights, params)
+            return self._apply(applied, batch.key if key is None else key, x, True).outputs
 
         weights = Weights(params, state)
         forward = self._apply(weights, batch.key, batch.x, train=True)
         outputs = self._shaped(forward.outputs, batch.x, batch.y)
-        offers = losses.Offers(outputs, batch.y, batch.x, model, _for_the_loss(batch.key))
+        offers = losses.Offers(outputs, batch.y, batch.x, model, _for_the_loss(batch.key), params)
         method = self._setting.method
         value = method.loss(self._knobs, self._track.loss, offers)
         value += method.penalty(self._knobs, params, forward.activations)
         return value, forward._replace(outputs=outputs)
 
-    def _evaluate(self, weights: Weights, x: Tree, key: jax.Array | None = None) -> Tree:
+    def _evaluate(
+        self, weights: Weights, x: Tree, key: jax.Array | None = None, params: Tree = None
+    ) -> Tree:
         if key is None:
             key = self.key(Stream.MODEL)
-        return self._apply(weights, key, x, False).outputs
+        return self._apply(_with_params(weights, params), key, x, False).outputs
 
     def reads_inputs(self, weights: Weights) -> bool:
         """Whether the model's outputs depend on its inputs."""
@@ -139,7 +164,9 @@ class Bound:
     def score(self, weights: Weights, extras: bool = False) -> Scores:
         """The scores on the held-out split."""
         key = _for_the_loss(self.key(Stream.MODEL))
-        scorer = Scorer(self._track, self._source, self._inputs.draw, self._example, key)
+        scorer = Scorer(
+            self._track, self._source, self._inputs.draw, self._example, key, weights.params
+        )
         model, predict = (functools.partial(f, weights) for f in (self._evaluate, self._predict))
         return scorer.score(model, predict, extras)
 
@@ -165,3 +192,7 @@ class Bound:
 
 def _for_the_loss(key: jax.Array) -> jax.Array:
     return jax.random.fold_in(key, 2**31 - 2)
+
+
+def _with_params(weights: Weights, params: Tree) -> Weights:
+    return weights if params is None else weights._replace(params=params)

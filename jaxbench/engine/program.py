@@ -64,5 +64,6 @@ def program_for(
     else:
         whole = derived(lambda: loops.whole(run, feed.budget, advance), "whole", loop, feed.budget)
         train = batched(whole)
-    draw = batched(feed.data.drawing) if backend.wide and feed.source.draw else None
+    on_device = backend.wide and feed.source.draw and not feed.source.stream
+    draw = batched(feed.data.drawing) if on_device else None
     return Program(run, plan, train, batched(run.initialise), batched(run.test), draw)

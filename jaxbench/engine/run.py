@@ -62,6 +62,12 @@ class Run:
         return sum(int(leaf.size) for leaf in jax.tree.leaves(self.finish.result[0].params))
 
     @functools.cached_property
+    def optimizer_memory(self) -> float:
+        """What training holds besides the weights, as a multiple of the parameters' bytes."""
+        weights = self.finish.result[0]
+        return max(0, nbytes(self.step.state) - nbytes(weights)) / max(1, nbytes(weights.params))
+
+    @functools.cached_property
     def step_flops(self) -> int:
         """The arithmetic of one step."""
         return costs.flops(self.step.jaxpr)

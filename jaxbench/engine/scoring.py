@@ -67,6 +67,7 @@ class Scorer(NamedTuple):
     draw: Draw
     example: tuple[Tree, Tree]
     key: jax.Array
+    params: Tree
 
     def _in_blocks(self, function: Callable[[jax.Array | slice], Tree], rows: int) -> Tree:
         """`function` of every row's position, a block of them at a time."""
@@ -91,7 +92,8 @@ class Scorer(NamedTuple):
             return evaluate(role, function, Offers(model(x), y, x, model, jax.random.key(0)))
 
         shapes = jax.eval_shape(model, self.example[0])
-        if "key" not in parameters_of(function) and not is_a_mean(value, *self.example, shapes):
+        asks = parameters_of(function)
+        if "params" in asks or ("key" not in asks and not is_a_mean(value, *self.example, shapes)):
             raise InputError(
                 f"The {role} {name_of(function, 'function')} calls the model and is no mean over "
                 "rows, but groups or repeated rows give each seed's splits another length. Write "
@@ -124,15 +126,16 @@ class Scorer(NamedTuple):
             if draw.sizes and role != "loss" and calls_model(function):
                 self._require_mean(role, function, model)
 
-        def blockwise(x: Tree, key: jax.Array | None = None) -> Tree:
+        def blockwise(x: Tree, key: jax.Array | None = None, params: Tree = None) -> Tree:
             return self._in_blocks(
-                lambda at: model(jax.tree.map(lambda a: a[at], x), key), rows_of(x)
+                lambda at: model(jax.tree.map(lambda a: a[at], x), key, params), rows_of(x)
             )
 
         def value(k: int, outputs: Tree, y: Tree, x: Tree) -> jax.Array:
             if roles[k] != "loss" and in_own_units(track, draw, functions[k], outputs, y):
                 outputs, y = (self.source.restored(draw, a) for a in (outputs, y))
-            return evaluate(roles[k], functions[k], Offers(outputs, y, x, blockwise, self.key))
+            offers = Offers(outputs, y, x, blockwise, self.key, self.params)
+            return evaluate(roles[k], functions[k], offers)
 
         def block(index: jax.Array | slice) -> Tree:
             x, y = self.source.take(draw, VALIDATION, index)

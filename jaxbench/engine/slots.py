@@ -39,15 +39,24 @@ class Slots:
         counts = np.bincount(runs % devices, minlength=devices).astype(np.int32)
         self._counts = backend.put(counts)
         self._pool = jax.tree.leaves(feed.shared)
-        inputs, self.units = self._inputs(program, feed.data, seeds)
-        self._data = {k: jax.tree.leaves(inputs.holding_out(k)) for k in (VALIDATION, TEST)}
+        self._inputs, self.units = self._drawn(program, feed.data, seeds)
+        self._hold(self._inputs)
         self._knobs = self.send(dict(knobs))
 
-    def _inputs(self, program: Program, data: Data, seeds: Seeds) -> tuple[Inputs, Tree]:
+    def _hold(self, inputs: Inputs) -> None:
+        self._data = {k: jax.tree.leaves(inputs.holding_out(k)) for k in (VALIDATION, TEST)}
+
+    def feed(self, windows: Tree) -> None:
+        """Give the runs these windows of streamed examples, as their training part."""
+        draw = self._inputs.draw
+        parts = (self.send(windows), *draw.parts[VALIDATION:])
+        self._hold(self._inputs._replace(draw=draw._replace(parts=parts)))
+
+    def _drawn(self, program: Program, data: Data, seeds: Seeds) -> tuple[Inputs, Tree]:
         every = seeds.take(self._runs)
         total = len(self._runs)
-        if not self._backend.wide:
-            if program.plan.width == 1:  # With no loop, no slot is skipped.
+        if not self._backend.wide or data.source.stream:
+            if program.plan.width == 1 or self._backend.wide:  # With no loop, no slot is skipped.
                 return data.from_host(every, np.arange(total), total)
             return data.from_host(seeds, self._slots, total)
         keys = self._backend.put(every.keys())

@@ -234,12 +234,14 @@ class Tracer:
         feed = self._feed(method)
         arm = method.arm
         setting = Setting(method, track, feed.budget, self._precision, patches)
-        functions = (track.loss, track.metric, feed.source.fetch, *track.metrics.values())
+        source = feed.source
+        of_data = (source.fetch, source.make, source.endless, source.augment, bool(source.stream))
+        functions = (track.loss, track.metric, *of_data, *track.metrics.values())
         knobs = (method.static_key, method.traced, method.positive)
         known_model = (
             _is_built_in(method.model_spec)
             and arm.frozen is None
-            and all(map(_is_library_code, functions))
+            and all(map(_is_known, functions))
         )
         parts = _parts_of(arm)
         known_arm = known_model and type(arm) is Arm and all(map(_is_known, parts))

@@ -205,7 +205,8 @@ class Trainer:
             self.backend,
             group.step,
             most,
-            keeps_best,
+            in_pieces=keeps_best or bool(feed.source.stream),
+            longest_piece=feed.window_steps,
             compiled=sorted(widths),
             searching=group.seeds.tuning,
         )

@@ -1,4 +1,4 @@
-"""The four designs: a pair, a race, an ablation and a grid."""
+"""The designs: a pair, a race, an ablation, a grid and a table."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,13 @@ from typing import ClassVar
 from jaxbench.experiment import against_standard, checks, models, starts
 from jaxbench.experiment.description import ArmsOnTask, Design, Documents, Session
 from jaxbench.judge import ablation
-from jaxbench.judge.looks import until_decided
+from jaxbench.judge.benchmark import BenchmarkStudy
+from jaxbench.judge.looks import G, until_decided
 from jaxbench.judge.study import Study
 from jaxbench.judge.suite import Place, SuiteStudy
 from jaxbench.report import ablation as ablation_records
 from jaxbench.report import training
+from jaxbench.report.benchmarks import records as benchmark_records
 from jaxbench.report.document import Document
 from jaxbench.report.suites import records as suite_records
 from jaxbench.report.suites.document import folder_of
@@ -84,12 +86,11 @@ class Variants(Design[ablation.Ablation]):
 
 
 @dataclasses.dataclass(frozen=True)
-class Grid(Design[SuiteStudy]):
-    """One pair in every cell, with one verdict for them all."""
+class _InCells(Design[G]):
+    """A design whose cells are each tuned by themselves, in a folder of their own."""
 
     names: ClassVar[Sequence[str]] = ownership.SUITE
 
-    experiment: Experiment
     places: Sequence[Place]
 
     def folders(self, out: Path) -> list[Path]:
@@ -105,7 +106,9 @@ class Grid(Design[SuiteStudy]):
             except InputError as error:
                 raise InputError(f"[{place}] {error}") from None
 
-    def judged(self, cells: Sequence[Iterator[Study]], session: Session) -> Iterator[SuiteStudy]:
+    def _at_each_look(
+        self, cells: Sequence[Iterator[Study]], session: Session
+    ) -> Iterator[list[Study]]:
         """The cells take turns to train the seeds of each planned look."""
         work = list(map(_work, session.description.cells, session.runners))
         while True:
@@ -116,7 +119,17 @@ class Grid(Design[SuiteStudy]):
                 if study is None:
                     return
                 studies.append(study)
-            yield SuiteStudy(self.places, studies)
+            yield studies
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid(_InCells[SuiteStudy]):
+    """One pair in every cell, with one verdict for them all."""
+
+    experiment: Experiment
+
+    def judged(self, cells: Sequence[Iterator[Study]], session: Session) -> Iterator[SuiteStudy]:
+        return (SuiteStudy(self.places, studies) for studies in self._at_each_look(cells, session))
 
     def documents(self, done: SuiteStudy, session: Session) -> Documents:
         name = self.experiment.name or done.studies[0].arms[1].name
@@ -129,6 +142,26 @@ class Grid(Design[SuiteStudy]):
             alone = until_decided([checked])
             cells.append(training.of_run(alone, f"{name} [{place}]", call, results, caveat=caveat))
         return Documents(suite_records.of_trained(done, name, call, session.elapsed()), cells)
+
+
+@dataclasses.dataclass(frozen=True)
+class ArmsByTracks(_InCells[BenchmarkStudy]):
+    """Several arms on every track, with one verdict for each arm."""
+
+    names: ClassVar[Sequence[str]] = ownership.BENCHMARK
+
+    size: str
+
+    def judged(
+        self, cells: Sequence[Iterator[Study]], session: Session
+    ) -> Iterator[BenchmarkStudy]:
+        return (BenchmarkStudy(self.places, at) for at in self._at_each_look(cells, session))
+
+    def documents(self, done: BenchmarkStudy, session: Session) -> Documents:
+        call = session.description.how_to_run
+        caveat = "This is one track of a benchmark, whose own table has the verdicts."
+        cells = [training.of_race(until_decided([s]), call, None, caveat) for s in done.studies]
+        return Documents(benchmark_records.of(done, self.size, call, session.elapsed()), cells)
 
 
 def _work(cell: ArmsOnTask, runner: Runner) -> float:

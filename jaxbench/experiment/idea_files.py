@@ -110,6 +110,11 @@ def load_arm(name: str) -> "Arm":
     return arm_among(names_in(path), path, "idea")
 
 
+def arms_among(words: Sequence[str]) -> "list[Arm | str]":
+    """The idea of each word that stands for a file. Any other word is an optimizer's name."""
+    return [load_arm(word) if is_file(word) else word for word in words]
+
+
 def arm_among(names: Mapping[str, object], path: Path, role: str) -> "AnyArm":
     """A file's `idea`, or else its `experiment`'s arm of that `role`, by default named after it."""
     from jaxbench.spec.experiment import Arm, Experiment

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from jaxbench.judge.suite import Place
+from jaxbench.report.document import Document
 from jaxbench.report.report import Report, document_of, load
-from jaxbench.report.suites.document import Suite
 from jaxbench.spec.errors import InputError, listing
 from jaxbench.spec.space import Config, plain_value
 
@@ -69,8 +69,10 @@ def _config(knobs: Mapping[str, object] | None) -> Config:
 
 def _by_name(report: Report, names: Collection[str]) -> Starts:
     document = document_of(report)
-    if isinstance(document, Suite):
-        raise InputError("start_from was given a whole suite. Give one folder from its `cells`.")
+    if not isinstance(document, Document):
+        raise InputError(
+            f"start_from was given a whole {document.kind}. Give one folder from its `cells`."
+        )
     if document.training is None:
         raise InputError(
             f"start_from was given a report of `{document.front.kind}`, which tuned nothing. "
@@ -95,14 +97,14 @@ def of_arms(source: Earlier, names: Collection[str]) -> Starts:
 
 
 def of_cells(source: Earlier, names: Collection[str], places: Sequence[Place]) -> list[Starts]:
-    """The starts for each cell of a suite. Of an earlier suite, each takes the most alike cell."""
+    """The starts for each cell. Of an earlier suite or benchmark, each takes the most alike."""
     report = None if source is None else _opened(source)
     suite = document_of(report) if report else None
-    if not (report and isinstance(suite, Suite)):
+    if report is None or suite is None or isinstance(suite, Document):
         return [of_arms(report, names)] * len(places)
     cells = report.cells
     if not cells:
-        raise InputError("start_from was given a suite without its `cells`. Give the whole folder.")
+        raise InputError(f"start_from has a {suite.kind} without its `cells`. Give its folder.")
 
     def most_alike(place: Place) -> int:
         likeness = [[a == b for a, b in zip(place, c.place, strict=True)] for c in suite.cells]

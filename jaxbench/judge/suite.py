@@ -78,6 +78,15 @@ class Pooled(NamedTuple):
     dissent: Sequence[Place]
     findings: Sequence[Finding]
 
+    @property
+    def decided(self) -> bool:
+        """Whether there is a verdict that no cell goes against, or every cell stays blocked."""
+        if self.practical == verdict.NOT_JUDGED:
+            return not any(cell.needs_seeds for cell in self.decisions)
+        if all(verdict.needs_rows(cell.evidence) for cell in self.cells):
+            return True
+        return self.practical != "inconclusive" and not self.dissent
+
 
 def _scale(evidence: Evidence) -> float:
     scores = np.array([evidence.baseline.scores, evidence.idea.scores], float)
@@ -150,16 +159,30 @@ def _side(test: stats.Comparison) -> str:
     return "helps" if test.estimate > 0 else "harms"
 
 
-def _corrected(cells: Sequence[Cell], cell_gains: np.ndarray) -> Iterator[Decision]:
+def corrected_together(
+    seed_gains: np.ndarray, tests: Sequence[stats.Comparison | None], share: float
+) -> list[float]:
+    """The p-values of tests on `[test, seed]` gains, corrected for their number.
+
+    Args:
+        share: The part of alpha that this look at the seeds has, which the p-values allow for.
+    """
+    alone = np.array([test.p_value if test else 1.0 for test in tests])
+    together = np.minimum(1, step_down(seed_gains, alone * share) / share)
+    return list(np.maximum(alone, together).tolist())
+
+
+def corrected(cells: Sequence[Cell]) -> list[Decision]:
+    """Each cell's verdict, corrected for the number of cells."""
     tests = [cell.evidence.comparison for cell in cells]
-    share = cells[0].evidence.share
-    uncorrected = np.array([test.p_value if test else 1.0 for test in tests])
-    corrected = np.maximum(
-        uncorrected, np.minimum(1, step_down(cell_gains, uncorrected * share) / share)
-    )
-    for cell, test, p in zip(cells, tests, corrected.tolist(), strict=True):
+    cell_gains = np.array([gains(cell.evidence) for cell in cells])
+    p_values = corrected_together(cell_gains, tests, cells[0].evidence.share)
+    decisions = []
+    for cell, test, p in zip(cells, tests, p_values, strict=True):
         adjusted = test and dataclasses.replace(test, p_value=p)
-        yield Decision(dataclasses.replace(cell.evidence, comparison=adjusted), cell.findings)
+        evidence = dataclasses.replace(cell.evidence, comparison=adjusted)
+        decisions.append(Decision(evidence, cell.findings))
+    return decisions
 
 
 def _gathered(cells: Sequence[Cell]) -> Iterator[Finding]:
@@ -177,11 +200,18 @@ def _gathered(cells: Sequence[Cell]) -> Iterator[Finding]:
         yield dataclasses.replace(first, message=f"[{place}] {first.message}{also}")
 
 
-def judge(cells: Sequence[Cell], stated_luck: RowLuck | None = None) -> Pooled:
-    """The verdict on these cells. A stored report states the luck of its rows."""
+def judge(
+    cells: Sequence[Cell], stated_luck: RowLuck | None = None, decisions: Sequence[Decision] = ()
+) -> Pooled:
+    """The verdict on these cells.
+
+    Args:
+        stated_luck: The luck of the rows, as a stored report states it.
+        decisions: The cells' own, if they were corrected as part of a larger family.
+    """
     first = cells[0].evidence
     cell_gains = np.array([gains(cell.evidence) for cell in cells])
-    decisions = list(_corrected(cells, cell_gains))
+    decisions = decisions or corrected(cells)
     findings = list(_gathered(cells))
     sound = np.array([not cell.blocked for cell in cells])
     shares = np.zeros(len(cells))
@@ -234,17 +264,12 @@ def judge(cells: Sequence[Cell], stated_luck: RowLuck | None = None) -> Pooled:
 
 
 @dataclasses.dataclass(frozen=True)
-class SuiteStudy:
+class GridStudy:
     """The study in every cell, after the same seeds."""
 
     places: Sequence[Place]
     studies: Sequence[Study]
     looks: Sequence[Look] = ()
-
-    @functools.cached_property
-    def pooled(self) -> Pooled:
-        """The verdict on all the cells."""
-        return judge(list(map(Cell.audited, self.places, (s.evidence[0] for s in self.studies))))
 
     @property
     def seeds(self) -> int:
@@ -256,21 +281,30 @@ class SuiteStudy:
         """Whether a verdict may be given on this many seeds."""
         return self.studies[0].at_planned_look
 
+    def _look_at(self, rivals: Sequence[Pooled]) -> Look:
+        first = self.studies[0]
+        spent = first.settings.alpha * first.evidence[0].share
+        least = min(rival.test.p_value if rival.test else 1.0 for rival in rivals)
+        return Look(self.seeds, spent, least, [rival.practical for rival in rivals])
+
+
+@dataclasses.dataclass(frozen=True)
+class SuiteStudy(GridStudy):
+    """One pair of arms in every cell."""
+
+    @functools.cached_property
+    def pooled(self) -> Pooled:
+        """The verdict on all the cells."""
+        return judge(list(map(Cell.audited, self.places, (s.evidence[0] for s in self.studies))))
+
     @property
     def decided(self) -> bool:
-        """Whether there is a verdict that no cell goes against, or every cell stays blocked."""
-        if self.pooled.practical == verdict.NOT_JUDGED:
-            return not any(cell.needs_seeds for cell in self.pooled.decisions)
-        if all(verdict.needs_rows(cell.evidence) for cell in self.pooled.cells):
-            return True
-        return self.pooled.practical != "inconclusive" and not self.pooled.dissent
+        """Whether more seeds would be wasted."""
+        return self.pooled.decided
 
     def look(self) -> Look:
         """What the seeds so far say."""
-        first = self.studies[0]
-        test = self.pooled.test
-        spent = first.settings.alpha * first.evidence[0].share
-        return Look(self.seeds, spent, test.p_value if test else 1.0, [self.pooled.practical])
+        return self._look_at([self.pooled])
 
 
 def slope(

@@ -15,13 +15,17 @@ from jaxbench.tracks import metrics
 
 
 class Offers(NamedTuple):
-    """All that a loss or a metric may ask for. `model` is `(x, key=None) -> outputs`."""
+    """All that a loss or a metric may ask for.
+
+    `model` is `(x, key=None, params=None) -> outputs`, and by default applies `params`.
+    """
 
     outputs: Tree
     y: Tree
     x: Tree
     model: Callable[..., Tree]
     key: jax.Array
+    params: Tree = None
 
 
 def scalar(role: str, function: object, value: Tree) -> jax.Array:

@@ -108,6 +108,11 @@ class Transformer(nn.Module):
     depth: int = 1
     heads: int = 2
 
+    @nn.nowrap
+    def hidden(self, x: jax.Array) -> jax.Array:
+        """The wide layer of a block."""
+        return nn.relu(nn.Dense(2 * self.width)(x))
+
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
         batch, length = tokens.shape
@@ -117,8 +122,20 @@ class Transformer(nn.Module):
         for _ in range(self.depth):
             mixed = nn.Dense(3 * self.width, use_bias=False)(nn.LayerNorm()(x))
             x += nn.Dense(self.width)(_attend(mixed, length, self.heads))
-            x += nn.Dense(self.width)(nn.relu(nn.Dense(2 * self.width)(nn.LayerNorm()(x))))
+            x += nn.Dense(self.width)(self.hidden(nn.LayerNorm()(x)))
         return nn.Dense(self.outputs)(nn.LayerNorm()(x)).reshape(batch, length, -1)
+
+
+class Decoder(Transformer):
+    """The same with a wide GELU layer. As in most recent models, the embeddings are not tied."""
+
+    width: int = 64
+    depth: int = 2
+    heads: int = 4
+
+    @nn.nowrap
+    def hidden(self, x: jax.Array) -> jax.Array:
+        return nn.gelu(nn.Dense(4 * self.width)(x))
 
 
 class GPT(nn.Module):
@@ -156,6 +173,11 @@ class ResNet(nn.Module):
     width: int = 16
     depth: int = 1
 
+    @nn.nowrap
+    def joined(self, branch: jax.Array, shortcut: jax.Array) -> jax.Array:
+        """The output of a block."""
+        return nn.relu(branch + shortcut)
+
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         def layer(x: jax.Array, width: int, size: int = 3, stride: int = 1) -> jax.Array:
@@ -167,5 +189,5 @@ class ResNet(nn.Module):
             width = self.width * 2**stage
             stride = 2 if stage and not block else 1
             branch = layer(nn.relu(layer(x, width, stride=stride)), width)
-            x = nn.relu(branch + (layer(x, width, 1, stride) if stride > 1 else x))
+            x = self.joined(branch, layer(x, width, 1, stride) if stride > 1 else x)
         return nn.Dense(self.outputs)(x.mean(axis=(1, 2)))

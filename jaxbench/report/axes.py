@@ -53,14 +53,19 @@ def floats(values: object) -> np.ndarray:
     return np.array(values, dtype=np.float64)
 
 
+def tidy(axes: Axes) -> None:
+    """Give a plot a faint grid, and no frame at the top or on the right."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#eeeeee")
+    axes.set_axisbelow(True)
+
+
 def canvas(x: str, y: str = "", height: float = 3.1) -> tuple[Figure, Axes]:
     """An empty plot, small enough to read at the width of a phone."""
     figure = Figure(figsize=(4.6, height), layout="constrained")
     axes = figure.add_subplot()
-    axes.spines[["top", "right"]].set_visible(False)
     axes.set(xlabel=plain(x, 52), ylabel=plain(y, 36))
-    axes.grid(color="#eeeeee")
-    axes.set_axisbelow(True)
+    tidy(axes)
     return figure, axes
 
 
@@ -104,8 +109,14 @@ class Tree(NamedTuple):
 
 
 def forest(rows: Sequence[Tree]) -> Figure:
-    """Gains and their intervals, one below another. A very long interval runs off the edge."""
+    """Gains and their intervals, one below another."""
     figure, axes = canvas("gain (right is better)", height=0.9 + 0.21 * len(rows))
+    draw_forest(axes, rows)
+    return figure
+
+
+def draw_forest(axes: Axes, rows: Sequence[Tree]) -> None:
+    """Draw such rows on given axes. A very long interval runs off the edge."""
     ends = floats([[row.gain, *row.ci] for row in rows])
     limit = 1.6 * np.nanmax([*abs(ends[:, 0]), np.nanmedian([*abs(ends).ravel(), 0])])
     known = np.clip([0, *ends[np.isfinite(ends)]], -limit, limit)
@@ -126,7 +137,6 @@ def forest(rows: Sequence[Tree]) -> Figure:
     axes.set_yticks(range(len(rows)), [row.label for row in rows], fontsize=9)
     axes.xaxis.set_major_formatter(ticker.PercentFormatter(1))
     axes.locator_params(axis="x", nbins=4)
-    return figure
 
 
 def log_ticks(axis: Axis, decades: float) -> None:

@@ -5,28 +5,22 @@ import io
 import math
 from collections.abc import Mapping, Sequence
 
+from jaxbench.report.benchmarks.document import Benchmark
 from jaxbench.report.document import Document
 from jaxbench.report.page import TextTable
 from jaxbench.report.suites.document import Suite
-from jaxbench.spec.errors import printable
-
-_LATEX = {
-    **{char: "\\" + char for char in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "±": r"$\pm$",
-}
+from jaxbench.report.text import latex_escaped
 
 
-def rows(document: Document | Suite) -> list[dict[str, object]]:
+def rows(document: Document | Suite | Benchmark) -> list[dict[str, object]]:
     """One dict for each arm and seed, and in a suite for each cell. A diverged score is NaN."""
+    if isinstance(document, Benchmark):
+        return [
+            {"track": track, "arm": arm.name, "seed": seed, "score": _float(score)}
+            for arm in (document.baseline, *document.arms)
+            for track, entry in arm.tracks.items()
+            for seed, score in enumerate(entry.scores.per_seed)
+        ]
     if isinstance(document, Suite):
         return [
             {**cell.place._asdict(), "arm": arm.name, "seed": seed, "score": _float(score)}
@@ -76,8 +70,7 @@ def as_csv(score_rows: Sequence[Mapping[str, object]]) -> str:
 def as_latex(table: TextTable) -> str:
     """`table` as a booktabs tabular."""
     header, *body = (
-        " & ".join("".join(_LATEX.get(c, c) for c in printable(cell)) for cell in row) + r" \\"
-        for row in (table.header, *table.rows)
+        " & ".join(map(latex_escaped, row)) + r" \\" for row in (table.header, *table.rows)
     )
     opening = rf"\begin{{tabular}}{{{'l' * len(table.header)}}}"
     lines = [opening, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]

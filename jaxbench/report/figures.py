@@ -190,7 +190,7 @@ def _tuning(document: Document) -> Iterator[Plot]:
     look.legend(axes, entries)
     caption = (
         "The best score at each step size; faint points vary other knobs. A vertical line is the "
-        f"located step size. Dotted lines are the reference predictors. {_CROSSES}"
+        f"step size that tuning ended at. Dotted lines are the reference predictors. {_CROSSES}"
     )
     yield Plot("tuning", "Tuning", caption, figure)
 

@@ -68,23 +68,33 @@ def _mark_walls(axes: Axes, ranges: Mapping[int, RangeEvidence | None]) -> None:
             axes.axvline(wall, color=look.style(k)["color"], linestyle=dashes, linewidth=1)
 
 
+def _shared_plots(document: Document) -> dict[str, dict[int, str]]:
+    """For each plot, the knob of each arm in it. Step sizes share one, whatever their names."""
+    step_sizes = {arm.step_size for arm in document.arms} - {None}
+    plots: dict[str, dict[int, str]] = {}
+    for k, arm in enumerate(document.arms):
+        for knob in arm.chosen.trial_knobs if arm.chosen else ():
+            is_shared = knob == arm.step_size and len(step_sizes) > 1
+            plots.setdefault("step size" if is_shared else knob, {})[k] = knob
+    return plots
+
+
 def by_knob(document: Document) -> Iterator[Plot]:
     """The validation score against each knob that the seeds tuned."""
     basis = document.basis
     sign = -1 if document.basis.higher_is_better else 1
     tuned = {k: arm.chosen for k, arm in enumerate(document.arms) if arm.chosen}
-    names = dict.fromkeys(name for chosen in tuned.values() for name in chosen.trial_knobs)
-    for name in list(names)[:_MOST_KNOBS]:
+    for name, knobs in list(_shared_plots(document).items())[:_MOST_KNOBS]:
         points = {}
-        for k, chosen in tuned.items():
-            values = [value for seed in chosen.trial_knobs.get(name, ()) for value in seed]
+        for k, knob in knobs.items():
+            values = [value for seed in tuned[k].trial_knobs[knob] for value in seed]
             if values and all(map(is_number, values)):
                 scores = [score for seed in document.arms[k].per_seed_trials for score in seed]
                 points[k] = floats(values), floats(scores)
         if not points:
             continue
         figure, axes = look.canvas(name, document.tuned_by)
-        if all(tuned[k].knobs[name].axis == "log" for k in points):
+        if all(tuned[k].knobs[knobs[k]].axis == "log" for k in points):
             axes.set_xscale("log")
         look.fit_scale(axes, [y for _, y in points.values()], look.worst(basis))
         entries = []
@@ -97,13 +107,13 @@ def by_knob(document: Document) -> Iterator[Plot]:
             good = [sign * np.quantile(errors[rows], 0.25, method="lower") for rows in bins]
             (line,) = axes.plot([np.median(x[rows]) for rows in bins], good, markersize=4, **style)
             entries.append((line, document.arms[k].name))
-        _mark_walls(axes, {k: document.arms[k].ranges.get(name) for k in points})
+        _mark_walls(axes, {k: document.arms[k].ranges.get(knobs[k]) for k in points})
         if axes.get_xscale() == "log":
             look.log_ticks(axes.xaxis, decades=1.5)
         look.legend(axes, entries)
         caption = (
             "Points are the seeds' trials, in which the other knobs vary too. The line is their "
             "better quartile. Trials that diverged or lie off the scale are not drawn. A dashed "
-            "line is a wall."
+            "line is where the score is plainly worse."
         )
         yield Plot(f"knob:{name}", f"Knob: {name}", caption, figure)

@@ -13,19 +13,31 @@ from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import finite_mean
 from jaxbench.spec.space import describe, is_number
 
+TUNED_TO = "tuned to"
+
 _BEGAN = {
     "earlier": "Started from where an earlier report ended: {}.",
-    "searched again": "Started from an earlier report, and searched for walls afresh: {}.",
+    "searched again": "Started from an earlier report, and searched its ranges afresh: {}.",
 }
 
 
 class TextTable(NamedTuple):
-    """Rows of text. With `links`, each row's first cell leads to a file beside the page."""
+    """Rows of text.
+
+    Attributes:
+        links: For each row, a file beside the page to which its first cell leads.
+        marked: The row and the column of each cell that stands out.
+        first_number: The column from which on the cells are set flush right.
+        legend: What a reader needs to know of its numbers and words.
+    """
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     links: Sequence[str] = ()
+    marked: Sequence[tuple[int, int]] = ()
+    first_number: float = math.inf
+    legend: str = ""
 
 
 class Notes(NamedTuple):
@@ -55,7 +67,8 @@ class Page(NamedTuple):
     diff: str = ""
 
 
-def _mean(full: Summary) -> str:
+def mean_and_spread(full: Summary) -> str:
+    """Scores as their mean and standard deviation, or what there is of them if runs diverged."""
     scores = full.per_seed
     failed = scores.count(None)
     if not failed:
@@ -83,7 +96,7 @@ def _results(document: Document) -> TextTable:
     rows = [
         [
             arm.name,
-            _mean(arm.full),
+            mean_and_spread(arm.full),
             str(arm.full.n or ""),
             "" if arm.best_cfg is None else describe(arm.best_cfg),
         ]
@@ -91,12 +104,16 @@ def _results(document: Document) -> TextTable:
     ]
     if against := document.against_standard:
         located = describe(against.best_cfg or {})
-        rows.append(["(standard)", _mean(against.standard), str(against.standard.n), located])
+        rows.append(
+            ["(standard)", mean_and_spread(against.standard), str(against.standard.n), located]
+        )
     rows += [
         [f"({name} predictor)", number(scores.mean), "", ""]
         for name, scores in basis.references.items()
     ]
-    header = ["arm", f"{basis.metric} ± sd", "seeds", "located at"]
+    header = ["arm", f"{basis.metric} ± sd", "seeds", TUNED_TO]
+    if not any(arm.chosen is None or arm.chosen.retuned or arm.sweep[1:] for arm in document.arms):
+        header[-1] = "settings"
     return without_empty_columns(TextTable(f"Results ({basis.metric_direction})", header, rows))
 
 
@@ -109,7 +126,7 @@ def _ranking(document: Document) -> TextTable:
         against = ["", ""]
         if test:
             against = [f"{number(test.estimate, '+')} {interval(test.ci)}", f"{entry.p_holm:.2g}"]
-        score = _mean(entry) if entry.mean is None else f"{number(entry.mean)} {mean_ci}"
+        score = mean_and_spread(entry) if entry.mean is None else f"{number(entry.mean)} {mean_ci}"
         rows.append(
             [str(place), entry.name, entry.practical_verdict or "baseline", score, *against]
         )
@@ -240,8 +257,9 @@ def _walls(document: Document) -> TextTable:
         for arm in document.arms
         for name, axis in arm.ranges.items()
     ]
-    header = ["arm", "knob", "lower wall", "upper wall", "note"]
-    return without_empty_columns(TextTable("Walls: where the score is plainly worse", header, rows))
+    header = ["arm", "knob", "too small at", "too large at", "note"]
+    title = "Where each knob makes the score plainly worse"
+    return without_empty_columns(TextTable(title, header, rows))
 
 
 def looks(taken: Sequence[Look], alpha: float) -> TextTable:

@@ -13,11 +13,14 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from jaxbench.report import exports, page, serial, text
+from jaxbench.report.benchmarks import page as benchmark_page
+from jaxbench.report.benchmarks import table as benchmark_table
+from jaxbench.report.benchmarks.document import Benchmark
 from jaxbench.report.document import Document
 from jaxbench.report.suites import page as suite_page
 from jaxbench.report.suites.document import Suite, folder_of
 from jaxbench.spec.errors import InputError, MachineError, printable, unknown
-from jaxbench.storage import folders
+from jaxbench.storage import folders, ownership
 from jaxbench.tables import files
 
 if TYPE_CHECKING:
@@ -36,7 +39,15 @@ SCRIPTS_OWN_WEIGHTS = (
     "A script saves its own weights: what it writes to {dir} is kept, in the folders that "
     "`run_ids` names. A jb.Function's weights are not kept."
 )
-_VOLATILE = ("runtime_sec", "seconds", "resumed_runs", "how_to_run", "files")
+_VOLATILE = (
+    "runtime_sec",
+    "seconds",
+    "resumed_runs",
+    "how_to_run",
+    "files",
+    "step_seconds",
+    "step_time",
+)
 
 
 class Report:
@@ -64,12 +75,12 @@ class Report:
 
     @property
     def cells(self) -> list["Report"]:
-        """Of a suite that the kit trained, each cell's own report, in the order of the JSON's."""
-        suite = self._document
+        """Of a trained suite or a benchmark, each cell's or track's report, in the JSON's order."""
+        whole = self._document
         folder = self.folder
-        if self._cells or not (isinstance(suite, Suite) and folder and _has_cells(folder)):
+        if self._cells or isinstance(whole, Document) or not (folder and _has_cells(folder)):
             return list(self._cells)
-        return [load(folder / folder_of(cell.place)) for cell in suite.cells]
+        return [load(folder / folder_of(cell.place)) for cell in whole.cells]
 
     @property
     def baseline(self) -> "Script":
@@ -85,7 +96,7 @@ class Report:
 
     @property
     def worked(self) -> bool:
-        """Whether the idea won, or in a race whether any rival beat the first arm."""
+        """Whether the idea won, or of several arms whether any beat the baseline."""
         return bool(self._stored["worked"])
 
     def __str__(self) -> str:
@@ -117,6 +128,8 @@ class Report:
 
     def to_latex(self) -> str:
         """The results table, for the booktabs package."""
+        if isinstance(self._document, Benchmark):
+            return benchmark_table.as_latex(self._document)
         return exports.as_latex(self._page().results)
 
     def to_frame(self) -> "pd.DataFrame":
@@ -136,7 +149,7 @@ class Report:
             arm: An arm's name, or "baseline" or "idea".
             seed: The seed's position, from 0.
         """
-        if isinstance(self._document, Suite):
+        if not isinstance(self._document, Document):
             raise InputError("Weights belong to a cell. Use report.cells[k].weights(arm, seed).")
         if self._document.training and self._document.training.selected_by:
             raise InputError(SCRIPTS_OWN_WEIGHTS)
@@ -170,9 +183,9 @@ class Report:
         from jaxbench.exports import export, records
 
         document = self._document
-        if isinstance(document, Suite):
+        if not isinstance(document, Document):
             raise InputError(
-                "A suite has no one model. Run the experiment on one track, with out=."
+                f"A {document.kind} has no one model. Run the experiment on one track, with out=."
             )
         self.weights(document.arms[0].name, seed)  # It says what is missing.
         assert self.folder
@@ -188,16 +201,21 @@ class Report:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the report's files and its cells'. A different report there moves to `earlier/`."""
-        suite = self._document
+        document = self._document
         folder = Path(folder)
-        for cell, record in zip(self.cells, getattr(suite, "cells", ()), strict=False):
+        for cell, record in zip(self.cells, getattr(document, "cells", ()), strict=False):
             place = folder / folder_of(record.place)
             if cell.folder is None or cell.folder.resolve() != place.resolve():
                 cell.save(place)
-        there = Report(self._document, {**self._stored, "files": list(FILES)}, folder)
+        there = Report(document, {**self._stored, "files": _files_of(document)}, folder)
         as_json = json.dumps(there._stored, indent=1, allow_nan=False) + "\n"
         views = (as_json, there.to_markdown(), there.to_html(), there.to_csv(), there.to_latex())
-        folders.write(folder, dict(zip(FILES, views, strict=True)), self._is_in)
+        contents: dict[str, str | bytes] = dict(zip(FILES, views, strict=True))
+        if isinstance(document, Benchmark):
+            from jaxbench.report.benchmarks import plots
+
+            contents |= plots.as_pdfs(document)
+        folders.write(folder, contents, self._is_in)
 
     def _is_in(self, folder: Path) -> bool:
         try:
@@ -206,16 +224,29 @@ class Report:
             return False
 
     def _page(self) -> page.Page:
-        if isinstance(self._document, Suite):
-            return suite_page.of(self._document, bool(self.folder and _has_cells(self.folder)))
-        return page.of(self._document)
+        document = self._document
+        is_linked = bool(self.folder and _has_cells(self.folder))
+        if isinstance(document, Suite):
+            return suite_page.of(document, is_linked)
+        if isinstance(document, Benchmark):
+            return benchmark_page.of(document, is_linked)
+        return page.of(document)
 
     def _plots(self) -> "list[Plot]":
         from jaxbench.report import figures
-        from jaxbench.report.suites import plots
+        from jaxbench.report.benchmarks import plots as benchmark_plots
+        from jaxbench.report.suites import plots as suite_plots
 
         document = self._document
-        return plots.of(document) if isinstance(document, Suite) else figures.of(document)
+        if isinstance(document, Suite):
+            return suite_plots.of(document)
+        if isinstance(document, Benchmark):
+            return benchmark_plots.of(document)
+        return figures.of(document)
+
+
+def _files_of(document: serial.AnyDocument) -> list[str]:
+    return [*FILES, *(ownership.FIGURES if isinstance(document, Benchmark) else ())]
 
 
 def _has_cells(folder: Path) -> bool:
@@ -253,7 +284,7 @@ def issue(
     document = serial.finite(document)
     report = Report(document, serial.to_json(document) | {"files": []}, None, cells)
     if out is not None:
-        stored = report._stored | {"files": list(FILES if pages else FILES[:1])}
+        stored = report._stored | {"files": _files_of(document) if pages else [FILES[0]]}
         try:
             if pages:
                 report.save(out)

@@ -1,4 +1,4 @@
-"""A document to and from the JSON that `report.schema.json` or `suite.schema.json` describes."""
+"""A document to and from the JSON that the schema of its kind describes."""
 
 import copy
 import dataclasses
@@ -9,10 +9,11 @@ from typing import Any, TypeAlias, TypeVar, cast
 import msgspec
 
 from jaxbench.report import document as d
+from jaxbench.report.benchmarks.document import Benchmark
 from jaxbench.report.suites.document import Suite
 from jaxbench.spec.errors import encodable
 
-AnyDocument: TypeAlias = d.Document | Suite
+AnyDocument: TypeAlias = d.Document | Suite | Benchmark
 JsonValue: TypeAlias = Any
 """Parsed JSON, whose shape only a schema describes."""
 
@@ -78,7 +79,7 @@ def _check(key: str, check: d.CheckRecord | None) -> Json:
 
 def to_json(document: AnyDocument) -> Json:
     """The contents of `report.json` for a `finite` document, but for its list of files."""
-    if isinstance(document, Suite):
+    if not isinstance(document, d.Document):
         return _flat(document)
     kind = document.front.kind
     arms = [_arm(arm) for arm in document.arms]
@@ -123,6 +124,8 @@ def from_json(stored: Json) -> AnyDocument:
     """The reverse of `to_json`, for any release of this format. Unknown keys are passed over."""
     if stored.get("kind") == "suite":
         return msgspec.convert(stored, Suite)
+    if stored.get("kind") == "benchmark":
+        return msgspec.convert(stored, Benchmark)
     body: Json = stored.get("bench_report", stored)
     arms = body.get("arms") or [body["baseline"], body["idea"]]
     signature = body.get("mechanism_signature", {})

@@ -1,4 +1,4 @@
-"""A page for the terminal and as Markdown. Users' text stays text in both."""
+"""A page for the terminal and as Markdown. Users' text stays text in both, and in LaTeX."""
 
 import re
 import textwrap
@@ -9,6 +9,28 @@ from jaxbench.report.page import Page, TextTable
 from jaxbench.spec.errors import printable
 
 _WIDTH = 100
+_FIXED_SPACES = str.maketrans("\u2007\u2008", "  ")
+_LATEX = {
+    **{char: "\\" + char for char in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "−": "$-$",
+    "×": r"$\times$",
+    "∞": r"$\infty$",
+}
+
+
+def latex_escaped(text: str) -> str:
+    """`text` as LaTeX that shows it as it is."""
+    return "".join(_LATEX.get(character, character) for character in printable(text))
 
 
 def label(finding: Finding) -> str:
@@ -27,10 +49,22 @@ def _wrapped(text: str, first: str = "") -> str:
 
 
 def _aligned(table: TextTable) -> Iterator[str]:
-    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+    header, *rows = (
+        [printable(cell.translate(_FIXED_SPACES)) for cell in row]
+        for row in (table.header, *table.rows)
+    )
+    for column in {column for _, column in table.marked}:
+        for k, row in enumerate(rows):
+            row[column] += "*" if (k, column) in table.marked else " "
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        cells = (
+            cell.rjust(width) if k >= table.first_number else cell.ljust(width)
+            for k, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        yield "  " + "  ".join(cells).rstrip()
+    if table.legend:
+        yield _wrapped(table.legend, "  ")
 
 
 def terminal(page: Page) -> str:
@@ -59,12 +93,17 @@ def escaped(text: str) -> str:
 
 def _table(table: TextTable) -> Iterator[str]:
     yield from (f"## {escaped(table.title)}", "")
-    rows = [list(map(escaped, row)) for row in table.rows]
+    rows = [[escaped(cell.translate(_FIXED_SPACES)).strip() for cell in row] for row in table.rows]
+    for k, column in table.marked:
+        rows[k][column] = f"**{rows[k][column]}**"
+    rules = ["---:" if k >= table.first_number else "---" for k in range(len(table.header))]
     for row, link in zip(rows, table.links, strict=False):
         row[0] = f"[{row[0]}]({link.replace('.html', '.md')})"
-    for row in (list(map(escaped, table.header)), ["---"] * len(table.header), *rows):
+    for row in (list(map(escaped, table.header)), rules, *rows):
         yield "| " + " | ".join(row) + " |"
     yield ""
+    if table.legend:
+        yield from (escaped(table.legend), "")
 
 
 def _fenced(title: str, code: str, language: str = "") -> list[str]:

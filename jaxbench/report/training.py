@@ -177,8 +177,11 @@ def of_run(
     return with_training(document, study, seconds)
 
 
-def of_race(study: Study, call: str, seconds: float) -> d.Document:
-    """The document of a race, in which each arm is tested against the first."""
+def of_race(study: Study, call: str, seconds: float | None, caveat: str = "") -> d.Document:
+    """The document of a race, in which each arm is tested against the first.
+
+    A `caveat` says that it is part of something larger, which then gives the advice.
+    """
     rivals = len(study.decisions)
     share = study.evidence[0].share
     method = f"Rivals are tested against {study.arms[0].name} on {study.seeds} paired seeds."
@@ -191,7 +194,7 @@ def of_race(study: Study, call: str, seconds: float) -> d.Document:
             "intervals. It needs more than the usual 8 seeds, so a race of this size takes "
             f"{ranking.default_seeds(rivals)} by default."
         )
-    method += advice(study.looks, study.settings, study.decisions)
+    method += f" {caveat}" if caveat else advice(study.looks, study.settings, study.decisions)
     basis = records.basis(study.decisions, study.setup.metric, ranked=True)
     limits = "\n".join(limitations(study))
     document = ranking.document("race", study.decisions, basis, call, limits, method)

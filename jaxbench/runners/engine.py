@@ -340,7 +340,13 @@ class EngineRunner(Runner):
         model = name_of(method.model_spec)
         fixed = _fixed_settings(arm, method.receivers, takers)
         return ArmDescription(
-            model, run.parameters, traced.step_flops, feed.budget, takers, fixed=fixed
+            model,
+            run.parameters,
+            traced.step_flops,
+            feed.budget,
+            takers,
+            fixed=fixed,
+            optimizer_memory=run.optimizer_memory,
         )
 
     def _sample(self, arm: Arm) -> list[Traced]:

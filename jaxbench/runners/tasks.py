@@ -1,5 +1,8 @@
 """From whatever a user gives as a track to the task that trains on it."""
 
+import collections
+from collections.abc import Iterable
+
 from jaxbench.scripts.objective import Objective, ScriptTask
 from jaxbench.spec.experiment import require_length, require_track
 from jaxbench.spec.function import Function
@@ -29,3 +32,13 @@ def as_task(
         track = TrackTask(require_track(track))  # type: ignore[arg-type]
     require_length(epochs, steps)
     return track.changed(model, epochs, steps)
+
+
+def by_name(tasks: Iterable[Task]) -> dict[str, Task]:
+    """The tasks by their names. One that repeats an earlier name gets a number."""
+    seen = collections.Counter[str]()
+    named = {}
+    for task in tasks:
+        seen[task.name] += 1
+        named[task.name + (f" ({seen[task.name]})" if seen[task.name] > 1 else "")] = task
+    return named

@@ -30,7 +30,20 @@ TRACKS = {
     "dynamics_friction": Definition(
         "jaxbench.tracks.pendulum:FRICTION", "the pendulum with dry friction; rnn_small; MSE"
     ),
+    "language": Definition(
+        "jaxbench.tracks.language:TRACK", "one pass over a generated text; decoder; nats"
+    ),
+    "images": Definition(
+        "jaxbench.tracks.images:TRACK", "generated pictures, with augmentation; resnet; accuracy"
+    ),
 }
+
+SIZES = ("small", "medium", "large")
+SIZED_TRACKS = {
+    name: TRACKS[name]._replace(target=f"jaxbench.tracks.{name}:sized")
+    for name in ("language", "images")
+}
+"""The tracks that come in `SIZES`, as functions of the size."""
 
 MODELS = {
     "mlp_tiny": Definition("jaxbench.models.networks:MLP", "64-64 ReLU MLP"),
@@ -40,6 +53,9 @@ MODELS = {
     "rnn_small": Definition("jaxbench.models.networks:GRU", "32-unit GRU"),
     "transformer_tiny": Definition(
         "jaxbench.models.networks:Transformer", "one causal block, width 32"
+    ),
+    "decoder": Definition(
+        "jaxbench.models.networks:Decoder", "two causal blocks of width 64, with untied embeddings"
     ),
     "resnet": Definition(
         "jaxbench.models.networks:ResNet", "three residual stages with batch norm"

@@ -43,16 +43,30 @@ def split(key: Array, count: int) -> Array:
     return bits(key, count, 2)
 
 
+def _as_uniform(words: Array) -> Array:
+    return ((words >> 9).astype(np.float32) + 0.5) * 2.0**-23
+
+
 def uniform(key: Array, *shape: int) -> Array:
     """Float32 numbers strictly between 0 and 1. They are exact, so every device has the same."""
-    return ((bits(key, *shape) >> 9).astype(np.float32) + 0.5) * 2.0**-23
+    return _as_uniform(bits(key, *shape))
+
+
+def uniform_by_row(key: Array, rows: Array, count: int) -> Array:
+    """`[row, count]` such numbers. A row's depend on its number, and not on the other rows."""
+    keys = [hashed(half, rows)[:, None] for half in split(key, 2)]
+    return _as_uniform(hashed(keys, namespace(key).arange(count, dtype=np.uint32)[None]))
+
+
+def as_normal(radius: Array, angle: Array) -> Array:
+    """Standard normal numbers from two arrays of uniform ones, by the Box-Muller transform."""
+    xp = namespace(radius)
+    return xp.sqrt(-2 * xp.log(radius)) * xp.cos(2 * math.pi * angle)
 
 
 def normal(key: Array, *shape: int) -> Array:
-    """Standard normal numbers, by the Box-Muller transform."""
-    xp = namespace(key)
-    (radius, angle) = uniform(key, 2, *shape)
-    return xp.sqrt(-2 * xp.log(radius)) * xp.cos(2 * math.pi * angle)
+    """Standard normal numbers."""
+    return as_normal(*uniform(key, 2, *shape))
 
 
 def permutation(key: Array, count: int) -> Array:

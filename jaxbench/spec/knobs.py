@@ -102,7 +102,7 @@ class Receiver:
 def score_receiver(role: str, function: UserFunction) -> Receiver:
     """A loss or a metric: `(outputs, y, ...)`, or with a `model` and an `x`, all by name."""
     if calls_model(function):
-        return Receiver.of(role, function, ("model", "x", "y", "outputs", "key"))
+        return Receiver.of(role, function, ("model", "x", "y", "outputs", "key", "params"))
     return Receiver.of(role, function, ("key",), skip=2)
 
 

@@ -61,6 +61,7 @@ class ArmDescription(NamedTuple):
         takers: For each knob, which of the arm's functions receive it.
         extra_runs: How many runs the runner has made of its own accord, to check the arm.
         fixed: The settings that no knob varies, such as its functions' defaults, as text.
+        optimizer_memory: What training holds besides the weights, as a multiple of their bytes.
     """
 
     model: str
@@ -70,6 +71,7 @@ class ArmDescription(NamedTuple):
     takers: Mapping[str, Sequence[str]]
     extra_runs: int = 0
     fixed: Mapping[str, str] = {}
+    optimizer_memory: float | None = None
 
     @property
     def steps(self) -> int | None:

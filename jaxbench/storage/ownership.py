@@ -20,6 +20,8 @@ REPORT = ("report.json", "report.md", "report.html", "report.csv", "report.tex",
 TRAINING = ("events.jsonl", "checkpoints", "scripts")
 EXPERIMENT = (*REPORT, *TRAINING, "recipe", "model")
 SUITE = (*REPORT, *TRAINING, "recipe", "cells")
+FIGURES = ("gains.pdf", "step_sizes.pdf")
+BENCHMARK = (*SUITE, *FIGURES)
 SWEEP = (*TRAINING, "sweep.json", "sweep.npz", "earlier")
 CAMPAIGN = (
     *("ledger.jsonl", "locks", "files", "attempts", "checks", "ablations", "checkpoints"),
@@ -86,7 +88,7 @@ _RECOGNISERS: Mapping[str, Recogniser] = {
     **dict.fromkeys(["data", "test"], _is_copied_data),
     LOCK: lambda path: path.is_file() and not path.stat().st_size,
     "report.json": lambda path: bool(_stored(path)),
-    **dict.fromkeys(["report.md", "report.html", "report.csv", "report.tex"], _is_page),
+    **dict.fromkeys(["report.md", "report.html", "report.csv", "report.tex", *FIGURES], _is_page),
     "sweep.json": lambda path: bool(_stored(path)),
     "sweep.npz": _begins(rb"(?s)PK.{28}manifest\.npy"),
     "events.jsonl": _begins(rb'\Z|\{"event": ?"started", ?"format_version"'),

@@ -52,6 +52,10 @@ def blocking(track: Track, draw_of: Callable[[Seed], Draw], root: int) -> Blocki
     if source.units is not None:
         units = source.units
         return lambda draw: units[draw.parts[TEST][0][: int(draw.size(TEST))]] % BLOCKS
+    if place := source.share_of_test:
+        return lambda draw: (
+            BLOCKS * place(draw.parts[TEST][1], np.arange(draw.length(TEST), dtype=np.uint32))
+        ).astype(int)
     if source.draw:
         return None
     pair = [draw_of(Seed(root, number)) for number in range(2)]

@@ -47,6 +47,12 @@ def _shuffled(words: Array, places: Array, size: Array) -> Array:
     return places
 
 
+def shuffled(key: Array, places: Array, size: Array) -> Array:
+    """Where the key's permutation of `size` things sends `places`."""
+    xp = counters.namespace(key)
+    return _shuffled(counters.bits(key, 3 * _ROUNDS), places, xp.asarray(size).astype(np.uint32))
+
+
 def batch_rows(key: Array, size: Array, batch: int, step: Array) -> Array:
     """The positions, among `size` training examples, of one step's batch.
 

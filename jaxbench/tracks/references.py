@@ -18,6 +18,9 @@ Predictor: TypeAlias = Callable[[Tree, Tree, Tree], Tree]
 _CONTEXT = 4
 """How many recent tokens the linear language model sees."""
 
+_MOST_CLASSES = 500
+"""With more, fitting a linear classifier takes longer than many runs."""
+
 
 def _flat(x: Tree) -> np.ndarray:
     return np.hstack([a.reshape(len(a), -1) for a in jax.tree.leaves(x)], dtype=np.float64)
@@ -102,6 +105,8 @@ def defaults(x: Tree, y: np.ndarray, outputs: int) -> dict[str, Predictor]:
         linear = {} if _reproduces_inputs(x, y) else {"linear": _least_squares}
         return {"constant": _mean, **linear} if fits else {}
     predictors: dict[str, Predictor] = {"constant": functools.partial(_prior, outputs)}
+    if outputs > _MOST_CLASSES:
+        return predictors
     if y.ndim == 1:
         predictors["linear"] = functools.partial(_logistic, outputs)
     elif (

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import jax
 import numpy as np
 
-from jaxbench.spec.counters import Array, namespace
+from jaxbench.spec.counters import Array, namespace, split
 from jaxbench.spec.encoding import Encoding
 
 Tree: TypeAlias = Any
@@ -58,7 +58,8 @@ class Draw(NamedTuple):
     """One seed's own arrays.
 
     Attributes:
-        parts: For training, validation and test, `(x, y)`, or `(rows,)` of the pool.
+        parts: For training, validation and test, `(x, y)`, or `(rows,)` of the pool. A part whose
+            examples are computed has an empty array of its length, and its key.
         unit: As in `Splits`.
         fitted: Scaling fitted on the training rows, for the source's `fetch`.
         sizes: The parts' true lengths, when they vary by seed and the parts are padded.
@@ -76,6 +77,12 @@ class Draw(NamedTuple):
         """Consecutive runs of examples as the three parts."""
         spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
         return cls(tuple((x[start:end], y[start:end]) for start, end in spans))
+
+    @classmethod
+    def computed(cls, lengths: Sequence[int], pool: Pool, key: Array) -> Self:
+        """Three parts that hold nothing, for a source that makes each example as it is needed."""
+        empty = (namespace(key).zeros((length, 0), np.int32) for length in lengths)
+        return cls(tuple(zip(empty, split(key, 3), strict=True)))
 
     def holding_out(self, part: int) -> Self:
         """Only the training part and `part`, which takes the place of the validation part."""
@@ -119,6 +126,12 @@ class Source:
         units: If seeds share their test rows, a number for each row of the pool. Rows that are not
             independent have the same.
         given: Where the pool came from, if it holds the user's rows.
+        make: `(pool, key, positions) -> (x, y)`, if examples are computed as they are needed.
+        endless: Whether each pass gets new examples, so that training never sees one twice.
+        augment: `(key, x) -> x`, with a key for `counters`. Every arm's training batches get it.
+        stream: If only the host can `make` examples, as from a file, what names that file's state.
+        share_of_test: `(key, positions) ->` where made examples lie among the test rows that all
+            seeds share, from 0 to 1.
     """
 
     draw: Callable[[Pool, Array], Draw] | None
@@ -131,6 +144,11 @@ class Source:
     encoding: Encoding = dataclasses.field(default_factory=Encoding)
     units: np.ndarray | None = None
     given: Given | None = None
+    make: Callable[[Pool, Array, Array], Examples] | None = None
+    endless: bool = False
+    augment: Callable[[Array, Tree], Tree] | None = None
+    stream: str | None = None
+    share_of_test: Callable[[Array, Array], np.ndarray] | None = None
 
     def __call__(self, rng: np.random.Generator) -> Splits:
         draw = self.on_host(rng.integers(2**32, size=2, dtype=np.uint32))
@@ -144,6 +162,12 @@ class Source:
 
     def take(self, draw: Draw, part: int, index: Array) -> Examples:
         """The examples at `index` of a part. Bytes are widened here, and nowhere earlier."""
+        if self.make is not None:
+            key = draw.parts[part][1]
+            positions = index
+            if isinstance(index, slice):
+                positions = np.arange(*index.indices(draw.length(part)))
+            return self.make(self.pool, key, namespace(key).asarray(positions).astype(np.uint32))
         if self.fetch is not None:
             return self.fetch(self.pool, draw.fitted, draw.parts[part][0][index])
         x, y = jax.tree.map(

@@ -85,3 +85,33 @@ def from_text(
             "Replace the rarest ones."
         )
     return from_passages(np.searchsorted(alphabet, points), len(points) - len(training), most)
+
+
+def _subwords(text: str, vocabulary: int) -> np.ndarray:
+    """The text as the tokens of a byte-pair encoding that is trained on it."""
+    require_count("vocabulary", vocabulary, least=257, most=2**20)
+    try:
+        import tokenizers
+    except ImportError:
+        raise InputError(
+            'vocabulary= needs the tokenizers library: the extra "subwords".'
+        ) from None
+    lines = unicodedata.normalize("NFC", text).splitlines(keepends=True)
+    encoding = tokenizers.ByteLevelBPETokenizer()
+    encoding.train_from_iterator(lines, vocabulary, show_progress=False)
+    tokens = (token for line in encoding.encode_batch(lines) for token in line.ids)
+    return np.fromiter(tokens, np.int32)
+
+
+def from_subwords(text: str, vocabulary: int, context: int, most: int) -> TrackFields:
+    """The fields of a track over the subwords of `text`, trained as `language` is."""
+    require_count("context", context, least=2)
+    tokens = _subwords(text, vocabulary)
+    count = len(tokens) // (context + 1)
+    if count < _MIN_PASSAGES:
+        raise InputError(
+            f"The text has {len(tokens)} subwords; a context of {context} needs at least "
+            f"{_MIN_PASSAGES * (context + 1)}. Use a longer text or a shorter context."
+        )
+    passages = tokens[: count * (context + 1)].reshape(count, context + 1)
+    return from_passages(passages, 0, most) | {"model": "decoder", "batch_size": 32, "steps": 300}

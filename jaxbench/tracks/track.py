@@ -13,12 +13,12 @@ import numpy as np
 
 from jaxbench.spec import catalog, knobs
 from jaxbench.spec.direction import says_higher
-from jaxbench.spec.errors import InputError, require_count
+from jaxbench.spec.errors import InputError, require_count, unknown
 from jaxbench.spec.experiment import require_length
-from jaxbench.spec.model import ModelSpec
+from jaxbench.spec.model import ModelSpec, Unset
 from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.tables import files
-from jaxbench.tracks import arrays, datasets, references, text
+from jaxbench.tracks import arrays, datasets, references, text, token_files, tokens
 from jaxbench.tracks import metrics as built_in
 from jaxbench.tracks.checks import as_draw, each_array
 from jaxbench.tracks.references import Predictor
@@ -33,6 +33,7 @@ from jaxbench.tracks.source import (
     Splits,
     TrackFields,
     Tree,
+    rows_of,
 )
 from jaxbench.tracks.units import is_scale_free
 
@@ -41,6 +42,8 @@ Score: TypeAlias = Callable[..., Any]
 
 _REFERENCE_ROWS = 20_000
 _REFERENCE_NUMBERS = 4_000_000
+_REFERENCE_OUTPUTS = 30_000_000
+"""A reference gives a logit for every token at every place, which soon fills the memory."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,8 +55,8 @@ class Track:
         draw: From a `numpy.random.Generator` to one seed's `jb.Splits`. Your own runs on the
             host, once for each seed.
         loss: `(outputs, y) -> scalar`, in JAX. It may also take `key`. One that has the
-            parameters `model` and `x` gets those it names of `model`, `x`, `y`, `outputs` and
-            `key`, where `model(x)` applies the current weights to a batch.
+            parameters `model` and `x` gets those it names of `model`, `x`, `y`, `outputs`, `key`
+            and `params`. `model(x)` applies the current weights, and `model(x, params=...)` others.
         metric: Likewise, over a whole split. The loss by default. Where the kit standardises the
             targets for training, it sees them and the outputs in the targets' own units.
         metric_name: Shown in reports.
@@ -124,13 +127,24 @@ class Track:
         return {name: float(np.mean([of_seed[name] for of_seed in scores])) for name in scores[0]}
 
     @staticmethod
-    def named(name: str) -> "Track":
+    def named(name: str, size: str = "small") -> "Track":
         """A built-in track. Change its fields with `dataclasses.replace`.
+
+        Args:
+            name: See `jaxbench list`.
+            size: `language` and `images` also come in "medium" and "large", which are for a GPU.
 
         >>> jb.Track.named("tabular").metric_name
         'MSE'
         """
         track: Track = catalog.resolve("track", name, catalog.TRACKS)
+        if size == "small":
+            return track
+        if size not in catalog.SIZES:
+            raise unknown("size", size, catalog.SIZES)
+        if name not in catalog.SIZED_TRACKS:
+            raise InputError(f"{name} has only one size. Leave out size=.")
+        track = catalog.resolve("track", name, catalog.SIZED_TRACKS)(size)
         return track
 
     @classmethod
@@ -256,24 +270,77 @@ class Track:
         *,
         context: int = 32,
         passages: int = text.PASSAGES,
+        vocabulary: int | None = None,
         **fields: Any,
     ) -> Self:
-        """Character-level modelling of a text file, scored in nats a character.
+        """Modelling of a text file by characters or by subwords, scored in nats for each.
 
         Args:
             path: The file.
-            context: The characters in one example.
+            context: The characters or subwords in one example.
             passages: The most examples that one seed trains on.
+            vocabulary: If given, so many subwords are learned from the text. The model and the
+                length of training are then those of `language`.
             **fields: Any field of `Track`.
 
         >>> _ = pathlib.Path("book.txt").write_text("abc " * 500)
         >>> jb.Track.from_text("book.txt", model="gpt").outputs
         4
         """
-        inferred = text.from_text(str(path), files.read_text(Path(path)), context, passages)
+        content = files.read_text(Path(path))
+        if vocabulary is None:
+            inferred = text.from_text(str(path), content, context, passages)
+        else:
+            inferred = text.from_subwords(content, vocabulary, context, passages)
         track = cls(**_overridden({"name": Path(path).name, **inferred}, fields))
-        again = functools.partial(cls.from_text, path, context=context, passages=passages)
+        again = functools.partial(
+            cls.from_text, path, context=context, passages=passages, vocabulary=vocabulary
+        )
         return track._given(Given(again, [os.fspath(path)]))
+
+    @classmethod
+    def from_tokens(
+        cls,
+        train: str | os.PathLike[str] | np.ndarray,
+        *,
+        dtype: str | None = None,
+        context: int = 128,
+        test: str | os.PathLike[str] | np.ndarray | None = None,
+        vocabulary: int | None = None,
+        stream: bool | None = None,
+        **fields: Any,
+    ) -> Self:
+        """Next-token prediction on a run of tokens of any length, scored in nats a token.
+
+        Args:
+            train: A raw file, a `.npy` file, or an array, which may be memory-mapped.
+            dtype: Of a raw file's tokens, such as "uint16".
+            context: The tokens in one example.
+            test: More of the same, to test on. Otherwise the last twentieth.
+            vocabulary: By default one more than the largest token. In a long run, that is
+                sought in a sample and rounded up to a multiple of 64.
+            stream: Whether to read only what the coming steps need. By default, above 256 MB.
+            **fields: Any field of `Track`. By default there are 1,000 `steps`.
+
+        >>> (np.arange(5000) % 7).astype("uint16").tofile("train.bin")
+        >>> jb.Track.from_tokens("train.bin", dtype="uint16", context=16).outputs
+        7
+        """
+        runs = [token_files.opened(given, dtype) for given in (train, test) if given is not None]
+        inferred = tokens.from_tokens(runs, context, vocabulary, stream)
+        track = cls(
+            **_overridden({"name": Path(runs[0].path or "tokens").name, **inferred}, fields)
+        )
+        if isinstance(train, np.ndarray) or isinstance(test, np.ndarray):
+            return track._given(Given())
+        options: dict[str, Any] = {
+            "dtype": dtype,
+            "context": context,
+            "vocabulary": vocabulary,
+            "stream": stream,
+        }
+        again = functools.partial(cls.from_tokens, train, test=test, **options)
+        return track._given(Given(again, [os.fspath(path) for path in (train, test) if path]))
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Self:
@@ -305,6 +372,11 @@ class Track:
         return cls.from_table(path, **options)
 
 
+def built_in_model(name: str, **sizes: int) -> ModelSpec:
+    """A built-in model at these sizes, whose outputs the track fills in."""
+    return catalog.resolve("model", name, catalog.MODELS)(Unset(1), **sizes)
+
+
 def _overridden(inferred: TrackFields, given: TrackFields) -> TrackFields:
     """The inferred fields of a track, overridden by those that the user gave.
 
@@ -314,6 +386,8 @@ def _overridden(inferred: TrackFields, given: TrackFields) -> TrackFields:
         raise InputError("Targets that are None, a dict or a tuple have no usual loss. Give loss=.")
     users_score = given.get("metric") or (None if "metric" in inferred else given.get("loss"))
     fields = dict(inferred)
+    if "epochs" in given:
+        fields.pop("steps", None)
     if users_score:
         fields["metric_name"] = knobs.name_of(users_score, "score")
     fields |= given
@@ -346,9 +420,9 @@ def in_units_of_training(track: Track, draw: Draw, metric: Score) -> bool:
 
 
 def score_outputs(track: Track, draw: Draw, part: int, outputs: Tree, metric: Score) -> float:
-    """The reported score of outputs for a whole part, on the host."""
+    """The reported score of outputs for a part, or for its first rows, on the host."""
     source = source_of(track)
-    size = int(draw.size(part))
+    size = min(int(draw.size(part)), rows_of(outputs))
     pair = jax.tree.map(lambda a: a[:size], outputs), source.take(draw, part, slice(size))[1]
     if in_own_units(track, draw, metric, *pair):
         pair = source.restored(draw, pair[0]), source.restored(draw, pair[1])
@@ -384,10 +458,16 @@ def score_references(track: Track, draw: Draw, built_in_too: bool = True) -> dic
     metric = track.metric or track.loss
     if knobs.calls_model(metric):
         return {}
-    numbers = sum(leaf.size for leaf in jax.tree.leaves(source.take(draw, TRAIN, slice(1))[0]))
+    first_x, first_y = source.take(draw, TRAIN, slice(1))
+    numbers = sum(leaf.size for leaf in jax.tree.leaves(first_x))
     most = min(size, _REFERENCE_ROWS, max(2_000, _REFERENCE_NUMBERS // numbers))
+    tested = int(draw.size(TEST))
+    if isinstance(first_y, np.ndarray) and first_y.dtype.kind == "i":
+        affordable = max(2, _REFERENCE_OUTPUTS // (first_y.size * track.outputs))
+        tested = min(tested, affordable)
+        most = min(most, max(64, affordable)) if source.make else most
     x, y = source.take(draw, TRAIN, np.linspace(0, size - 1, most).astype(int))
-    test_x, test_y = source.take(draw, TEST, slice(int(draw.size(TEST))))
+    test_x, test_y = source.take(draw, TEST, slice(tested))
     built_in_too = built_in_too and isinstance(y, np.ndarray)
     predictors = references.defaults(x, y, track.outputs) if built_in_too else {}
     predictors |= dict(track.references)

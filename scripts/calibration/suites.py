@@ -1,4 +1,4 @@
-"""Suites whose right answer is known."""
+"""Suites and benchmarks whose right answer is known."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,11 +6,21 @@ from pathlib import Path
 import numpy as np
 
 from calibration import families, replay
-from jaxbench.judge import speedup, suite
+from jaxbench.experiment.growth import grow
+from jaxbench.judge import benchmark, speedup, suite
 from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores
+from jaxbench.spec.runner import RunnerOptions
+from jaxbench.tuning.settings import Settings
 
 CELLS = list(families.PLACEBOS)[:6]
 """One, two and four knobs, and a cliff."""
+
+BENCHMARK_TRACKS = (
+    "a small language model and its decay",
+    "an accuracy",
+    "a loss with a high floor",
+    "AdamW and its decay",
+)
 
 CURVES: dict[str, Callable[[float], float]] = {
     "power law": lambda steps: steps**-0.5,
@@ -31,6 +41,21 @@ def placebo(seeds: int, folder: Path, decades: float, number: int) -> list[float
     pooled = suite.SuiteStudy(list(map(suite.Place, CELLS)), studies).pooled
     own = {decision.practical for decision in pooled.decisions}
     return [pooled.practical in ("helps", "harms", "mixed"), bool(own & {"helps", "harms"})]
+
+
+def placebo_benchmark(folder: Path, decades: float, number: int) -> list[float]:
+    """Whether any of six placebos gets a verdict, and whether any is left out of the best tier."""
+    rng = np.random.default_rng([number, 3])
+    studies = []
+    for family in map(families.FAMILIES.__getitem__, BENCHMARK_TRACKS):
+        table = families.table_of(family.table, folder, rng)
+        versions = (family.make(families.Chance(rng, decades), table, True) for _ in range(7))
+        arms = {f"arm {k}": table.arm(version) for k, version in enumerate(versions)}
+        studies += grow(table.task.runner(RunnerOptions()), arms, Settings(8, number))
+    done = benchmark.BenchmarkStudy(list(map(suite.Place, BENCHMARK_TRACKS)), studies)
+    tiers = benchmark.tiers([study.evidence for study in studies])
+    verdicts = {arm.practical for arm in done.arms}
+    return [bool(verdicts & {"helps", "harms", "mixed"}), not all(tiers.overall)]
 
 
 def doubled(curve: str, number: int) -> list[float]:

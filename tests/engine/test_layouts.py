@@ -30,7 +30,7 @@ TRACKS = {
     **{name: lambda _, name=name: short(name, 2) for name in catalog.TRACKS},
     "groups": lambda _: jb.Track.from_table(FRAME, "y", group="g", epochs=3),
     "time": lambda _: jb.Track.from_table(FRAME, "y", time="g", test=FRAME[:9], epochs=3),
-    "images": lambda _: jb.Track.from_arrays(IMAGES, np.arange(60) % 3, epochs=2),
+    "bytes": lambda _: jb.Track.from_arrays(IMAGES, np.arange(60) % 3, epochs=2),
     "text": lambda write: jb.Track.from_text(write("abracadabra " * 99), context=4, epochs=2),
 }
 

@@ -12,6 +12,9 @@ from jaxbench.spec.seeds import Seed, Stream
 from jaxbench.tracks import markov, pendulum
 from jaxbench.tracks.track import draw_data, score_references
 
+SMALL = sorted(catalog.TRACKS.keys() - catalog.SIZED_TRACKS.keys())
+"""test_generated.py has the others."""
+
 
 def drawn(track, number):
     return draw_data(track, Seed(0, number))
@@ -19,11 +22,12 @@ def drawn(track, number):
 
 def test_every_model_is_some_tracks_default():
     of_data_sets = {"resnet", "gpt"}  # test_datasets.py trains these.
-    named = {jb.Track.named(name).model for name in catalog.TRACKS}
-    assert named | of_data_sets == set(catalog.MODELS)
+    named = {jb.Track.named(name).model for name in SMALL}
+    assert named | of_data_sets | {"decoder"} == set(catalog.MODELS)
+    assert type(jb.Track.named("language").model) is type(jb.model("decoder"))
 
 
-@pytest.mark.parametrize("name", catalog.TRACKS)
+@pytest.mark.parametrize("name", SMALL)
 class TestContract:
     def test_data_depends_on_the_seed_alone_and_splits_are_apart(self, name):
         track = jb.Track.named(name)

@@ -137,9 +137,9 @@ def _why_coarse(name: str, arm: ArmEvidence, other: ArmEvidence) -> Iterator[str
     sliver = axis.scale == "log" and name != arm.step_size and high < SLIVER * low
     if sliver and any(low / 11 < end < high * 11 for end in ends):
         yield (
-            f"{name} starts between {low:.3g} and {high:.3g}, beside a wall or a bound, but a log "
-            "axis is tuned in steps of up to a decade, so few trials fell there. Use jb.linear, "
-            "or else start it on a wider range."
+            f"{name} starts between {low:.3g} and {high:.3g}, beside a bound or a much worse "
+            "value. But a log axis is tuned in steps of up to a decade, so few trials fell there. "
+            "Use jb.linear, or else start it on a wider range."
         )
     if theirs and axis.scale == theirs.scale == "linear":
         (first, last) = theirs.start

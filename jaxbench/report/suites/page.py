@@ -37,7 +37,10 @@ def _factor(factor: Factor | None, bound: str | None) -> str:
     if factor is None or factor.estimate is None:
         return "unknown"
     low, high = (number(end, missing="open", digits=3) for end in factor.ci)
-    return f"{bound or ''} {number(factor.estimate, digits=3)}× [{low}, {high}]".strip()
+    if not bound:
+        return f"{number(factor.estimate, digits=3)}× [{low}, {high}]"
+    end = low if bound == "at least" else high  # The estimate itself is then no bound.
+    return "unknown" if end == "open" else f"{bound} {end}×"
 
 
 def _in_both_units(speedup: Speedup) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxbench import stats
 from jaxbench.judge import speedup, suite, verdict
+from jaxbench.judge.evidence import ArmEvidence
 from jaxbench.judge.looks import Look
 from jaxbench.judge.study import Study
 from jaxbench.report import prose, records, training
@@ -17,6 +18,7 @@ from jaxbench.report.prose import percent, percents
 from jaxbench.report.serial import FORMAT_VERSION
 from jaxbench.report.suites import document as d
 from jaxbench.spec.errors import listing
+from jaxbench.tuning.tuner import TrainedArm
 
 ROLES = ("baseline", "idea")
 
@@ -169,14 +171,18 @@ def of(
     )
 
 
+def chosen_step_sizes(arm: TrainedArm, evidence: ArmEvidence) -> list[float]:
+    """The step size that each seed chose; none if the seeds did not tune it."""
+    name = evidence.step_size
+    if not (name and name in arm.tuning.retuned):
+        return []
+    return [cast(float, config[name]) for config in arm.configs]
+
+
 def _step_sizes(study: Study) -> dict[str, list[float]]:
-    """The step size that each seed chose, for each role whose seeds chose one."""
-    known = zip(study.evidence[0].arms.items(), study.arms, strict=True)
-    return {
-        role: [cast(float, config[evidence.step_size]) for config in arm.configs]
-        for (role, evidence), arm in known
-        if evidence.step_size and evidence.step_size in arm.tuning.retuned
-    }
+    """Those step sizes, for each role that has them."""
+    chosen = map(chosen_step_sizes, study.arms, study.evidence[0].arms.values())
+    return {role: sizes for role, sizes in zip(ROLES, chosen, strict=True) if sizes}
 
 
 def of_trained(done: suite.SuiteStudy, name: str, how_to_run: str, seconds: float) -> d.Suite:
