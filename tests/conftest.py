@@ -18,6 +18,12 @@ os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "float32")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
+
+# Hypothesis also draws the literals of whatever modules a worker has imported so far, which would
+# make even seeded examples depend on the order of the tests.
+if hasattr(providers, "_local_constants"):
+    providers._get_local_constants = lambda: providers._local_constants
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

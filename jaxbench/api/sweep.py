@@ -22,7 +22,7 @@ from jaxbench.spec.model import ModelSpec
 from jaxbench.spec.runner import RunnerOptions, ScriptOptions, Task
 from jaxbench.spec.runs import AnyArm, Configs, Jobs
 from jaxbench.spec.seeds import Seeds
-from jaxbench.spec.space import Config, plain_value, with_floats
+from jaxbench.spec.space import Config, as_space, plain_value, with_floats
 from jaxbench.storage import ownership, scratch
 from jaxbench.tuning import spaces
 
@@ -42,7 +42,7 @@ def _checked(configs: object, arm: AnyArm, task: Task) -> list[Config]:
     listed = configs if isinstance(configs, Sequence) else ()
     if not (listed and all(issubclass(kind, Mapping) for kind in set(map(type, listed)))):
         raise InputError("configs must be a list of dicts, such as [{'learning_rate': 0.01}].")
-    axes = task.space(arm).items()
+    axes = as_space(arm.space).items() if getattr(arm, "space", None) else ()
     fixed = {name: axis[0] for name, axis in axes if isinstance(axis, tuple) and len(axis) == 1}
     rows = [{**fixed, **config} for config in listed]
     for names in dict.fromkeys(map(tuple, rows)):

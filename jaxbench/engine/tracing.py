@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import re
 import types
 import uuid
 import warnings
 from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -282,7 +284,9 @@ def _without_library_frames(error: Exception) -> Exception:
     """`error` as raised at the user's line, or as bad input if no line of theirs was running."""
     if frames := errors.user_traceback(error):
         return error.with_traceback(frames)
+    # JAX says where the traced function is, which here is of no use to the user.
+    reason = re.sub(rf" at {re.escape(str(Path(__file__).parent))}\S*", "", errors.summary(error))
     return errors.InputError(
-        f"The arm cannot be trained on this track. {errors.summary(error)}\n"
+        f"The arm cannot be trained on this track. {reason}\n"
         "Check its hyperparameters and that its model suits the data. JAXBENCH_DEBUG=1 shows more."
     )

@@ -9,6 +9,7 @@ from calibration import families, replay
 from jaxbench.experiment.growth import grow
 from jaxbench.judge import benchmark, speedup, suite
 from jaxbench.judge.evidence import ArmEvidence, Cost, Evidence, compare_scores
+from jaxbench.judge.study import Study
 from jaxbench.spec.runner import RunnerOptions
 from jaxbench.tuning.settings import Settings
 
@@ -46,7 +47,7 @@ def placebo(seeds: int, folder: Path, decades: float, number: int) -> list[float
 def placebo_benchmark(folder: Path, decades: float, number: int) -> list[float]:
     """Whether any of six placebos gets a verdict, and whether any is left out of the best tier."""
     rng = np.random.default_rng([number, 3])
-    studies = []
+    studies: list[Study] = []
     for family in map(families.FAMILIES.__getitem__, BENCHMARK_TRACKS):
         table = families.table_of(family.table, folder, rng)
         versions = (family.make(families.Chance(rng, decades), table, True) for _ in range(7))

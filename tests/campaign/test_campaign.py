@@ -110,7 +110,7 @@ def test_a_reopened_campaign_needs_its_champion_and_does_not_train_it_again(tmp_
 
 
 def test_after_an_upgrade_a_campaign_opens_with_a_warning(night, monkeypatch):
-    monkeypatch.setattr(engine, "_software", lambda: "later")
+    monkeypatch.setattr(engine, "software", lambda: "later")
     monkeypatch.setattr(engine.identity, "of_program", lambda jaxpr: "another")
     with pytest.warns(UserWarning, match="software has changed"):
         assert jb.Campaign(night.folder, LINE, shrunk(1.0)).champion == "<i>less"

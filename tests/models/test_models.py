@@ -106,8 +106,8 @@ def test_sam_updates_batch_statistics_once_and_saved_weights_reproduce_the_score
 
 @pytest.mark.slow
 def test_an_nnx_model_learns():
-    grid = jb.sweep(LINE, jb.Arm(optax.adam, model=nnx_model), [{"learning_rate": 0.1}], seeds=1)
-    assert grid.test[0, 0] < LINE.reference_scores(seeds=1)["constant"] * 0.6
+    grid = jb.sweep(LINE, jb.Arm(optax.adam, model=nnx_model), [{"learning_rate": 0.1}], seeds=8)
+    assert grid.test.mean() < LINE.reference_scores(seeds=8)["constant"] * 0.6
 
 
 @pytest.mark.slow

@@ -49,7 +49,7 @@ def test_a_files_epochs_are_the_runs_length(project):
     Path("train.sh").write_text('printf "epoch,loss\\n10,9\\n$1,$2.$3\\n" > "$4/m.csv"\n')
     arms = [jb.Script(f"sh train.sh {given} {{seed}} {{dir}}") for given in ("20 2", "200 1")]
     report = jb.run(jb.Experiment(jb.Objective("loss"), *arms), seeds=6)
-    assert str(report).startswith("Not judged (unequal_length)")
+    assert report.to_dict()["headline"].endswith("is faulty (unequal_length).")
 
 
 def test_arms_that_print_at_other_steps_share_an_axis(project):

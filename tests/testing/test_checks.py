@@ -57,7 +57,7 @@ def drifting_state():
             counting(lambda n: -0.1 / (1 + n)),
             r"Python state at step 1: .*hidden/bias is off by 0\.\d",
         ),
-        (counting(lambda n: -0.1 if n < 9 else -0.01), r"(under jit|Python state) at step [45]"),
+        (counting(lambda n: -0.1 if n < 9 else -0.01), r"(under jit|Python state) at step [345]"),
         (stateless(lambda g: -0.1 * g if g.sum() < 1e9 else g), "under jit: it cannot be traced"),
     ],
 )

@@ -45,7 +45,9 @@ def test_a_knob_that_starts_where_it_is_idle_or_ruinous_is_found(lr, wd, root):
     best = 10**lr, 10**wd
     spaces = [{"wd": jb.log(0.01, 1), "lr": LR}]
     (arm,) = study([lambda lr, wd: two_knobs(lr, wd, best)], spaces, Settings(8, root)).arms
-    assert np.mean(arm.confirmed.chosen.test) < 0.97, "Without its help the best is 1."
+    scores = arm.confirmed.chosen.test  # Its good stretch is narrower than the lattice's spacing.
+    assert np.mean(scores) < 0.99, "Without its help the best is 1."
+    assert min(scores) < 0.96
     assert arm.located.place.walls["wd"].low is None
     assert 0.5 < math.log10(arm.located.place.walls["wd"].high / best[1]) < 3
 

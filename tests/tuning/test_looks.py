@@ -88,5 +88,6 @@ def test_adding_to_seeds_that_were_seen_is_found_out(tmp_path):
         assert findings(jb.audit(report)) == findings(report)
         return ("optional_stopping", None, "warning") in findings(report)
 
-    steps = [{"seeds": 3}, {"seeds": 5}, {"seeds": 5}, {"seeds": 6, "seed": 1}]
-    assert [stopping(**options) for options in steps] == [False, True, True, False]
+    steps = [{"seeds": 3}, {"seeds": 6}, {"seeds": 8}, {"seeds": 8}, {"seeds": 8, "seed": 1}]
+    # Three seeds could give no verdict, so that was no look.
+    assert [stopping(**options) for options in steps] == [False, False, True, True, True]

@@ -68,7 +68,7 @@ def test_a_list_is_tuned_on_every_seed_and_its_runs_are_no_unequal_budget():
     report = jb.run(toy(jb.Arm(optax.adam, {"b1": [0.5, 0.9]})), standard=False)
     body = report.to_dict()["bench_report"]
     assert body["idea"]["retuned"] == ["learning_rate", "b1"]
-    assert body["idea"]["trials_per_seed"] > body["baseline"]["trials_per_seed"]
+    assert [set(tried) for tried in body["idea"]["trial_knobs"]["b1"]] == [{0.5, 0.9}] * 8
     assert body["idea"]["knobs"]["b1"] == {"axis": "list", "taken_by": ["optimizer"]}
     assert "unequal_budget" not in {code for code, _, _ in findings(report)}
 
