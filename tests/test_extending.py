@@ -61,6 +61,7 @@ class Shrunk(jb.Arm):
         return learner._replace(finish=finish)
 
 
+@pytest.mark.slow
 def test_a_new_part_of_an_arm_gets_its_own_scores():
     arms = jb.Arm(optax.adam), Shrunk(optax.adam, factor=0.0), Shrunk(optax.adam)
     knobs = [{"learning_rate": 0.01}]

@@ -91,13 +91,13 @@ def _subwords(text: str, vocabulary: int) -> np.ndarray:
     """The text as the tokens of a byte-pair encoding that is trained on it."""
     require_count("vocabulary", vocabulary, least=257, most=2**20)
     try:
-        import tokenizers
+        from tokenizers import ByteLevelBPETokenizer
     except ImportError:
         raise InputError(
-            'vocabulary= needs the tokenizers library: the extra "subwords".'
+            'vocabulary= needs tokenizers 0.x. Install the extra "subwords".'
         ) from None
     lines = unicodedata.normalize("NFC", text).splitlines(keepends=True)
-    encoding = tokenizers.ByteLevelBPETokenizer()
+    encoding = ByteLevelBPETokenizer()
     encoding.train_from_iterator(lines, vocabulary, show_progress=False)
     tokens = (token for line in encoding.encode_batch(lines) for token in line.ids)
     return np.fromiter(tokens, np.int32)

@@ -60,6 +60,7 @@ def test_a_planted_gain_and_interaction_are_found_and_covered():
     assert np.mean(helped, axis=0) == pytest.approx(np.sign(list(truth.values())), abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_part_that_harms_has_a_negative_gain_in_either_direction(tmp_path):
     arm = arm_with(lambda on: -0.2 * on["a"], parts="a")
     turned = TableArm(lambda *given: 2 - np.array(arm.scores(*given)), arm.space)
@@ -76,6 +77,7 @@ def test_a_part_that_harms_has_a_negative_gain_in_either_direction(tmp_path):
     assert jb.audit(tmp_path).to_dict()["kind"] == "audit"
 
 
+@pytest.mark.slow
 def test_a_part_of_an_arm_goes_with_its_knobs(cli, write):
     idea = write(
         "import jax, optax, jaxbench as jb\nfrom helpers import LINE\n"

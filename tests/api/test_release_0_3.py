@@ -210,6 +210,7 @@ def test_status_reads_the_event_log(folder, cli):
 @pytest.mark.parametrize(
     "folder", [*(pytest.param(name, marks=SLOW) for name in (RUN, RACE, SUITE, ABLATION)), SCRIPT]
 )
+@pytest.mark.slow
 def test_the_same_command_works_in_its_folder(folder):
     events = Path(folder, "events.jsonl").read_bytes()
     repeat_command(folder)
@@ -218,6 +219,7 @@ def test_the_same_command_works_in_its_folder(folder):
     assert_repeats(jb.load(folder), folder)
 
 
+@pytest.mark.slow
 def test_the_same_sweep_works_in_its_folder():
     events = Path(SWEEP, "events.jsonl").read_bytes()
     repeat_command(SWEEP)
@@ -225,6 +227,7 @@ def test_the_same_sweep_works_in_its_folder():
     assert jb.load(SWEEP).test == pytest.approx(np.array(RECORDED["sweep"]["test"]), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_an_edited_script_carries_on_only_from_its_snapshot(cli, monkeypatch):
     monkeypatch.chdir("script")
     Path("train.py").write_text("raise SystemExit(1)\n")
@@ -249,6 +252,7 @@ def test_an_edited_script_carries_on_only_from_its_snapshot(cli, monkeypatch):
         SCRIPT,
     ],
 )
+@pytest.mark.slow
 def test_a_recipe_reruns_without_the_users_code(folder, stored, monkeypatch):
     monkeypatch.chdir(Path(folder).parents[1])
     for path in Path().glob("*.py"):
@@ -321,6 +325,7 @@ def test_an_engine_campaign_screens_a_stored_attempt_again():
     assert attempt["gain"] < -0.1
 
 
+@pytest.mark.slow
 def test_an_engine_campaign_exports_its_stored_champion():
     engine("export", "runs/night", "model")
     recorded = RECORDED["export"]

@@ -117,6 +117,7 @@ def test_labels_and_categories_keep_the_form_that_they_were_given_in(tmp_path, w
         assert export.predict(write(rows.to_csv())).tolist() == export.predict(rows).tolist()
 
 
+@pytest.mark.slow
 def test_a_model_that_calls_python_gives_a_verdict_but_no_export(tmp_path):
     def apply(w, x):
         return jax.pure_callback(np.tanh, x, x, vmap_method="expand_dims") @ w
@@ -179,6 +180,7 @@ def test_a_call_from_python_is_repeated_with_its_own_functions(tmp_path):
 
 
 @pytest.mark.usefixtures("project")
+@pytest.mark.slow
 def test_scripts_are_repeated_from_their_snapshot(cli):
     assert cli(*flags(), "--seeds", 2, "--out", "runs/a")[0] == 0
     Path("train.py").unlink()

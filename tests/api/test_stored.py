@@ -45,6 +45,7 @@ def test_a_campaign_opens_with_its_attempts(stored):
     assert jb.load(first.report).to_dict()["bench_report"]["idea"]["mean"] == first.score
 
 
+@pytest.mark.slow
 def test_a_campaign_carries_on_in_python(stored):
     before = (stored / "campaign/ledger.jsonl").read_bytes()
     with pytest.warns(UserWarning, match="software has changed"):

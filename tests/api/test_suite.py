@@ -19,6 +19,7 @@ def fixed(lr, name=None):
     return jb.Arm(lambda: optax.sgd(lr), name=name or f"sgd {lr}")
 
 
+@pytest.mark.slow
 def test_twice_a_small_step_size_is_twice_as_fast():
     suite = jb.suite(toy(fixed(0.004), fixed(0.002)), epochs=[10, 30, 90])
     report = suite.to_dict()
@@ -127,6 +128,7 @@ def every_tenth(lr):
     return optax.GradientTransformation(lambda params: (jnp.int32(0), jnp.eye(20)), update)
 
 
+@pytest.mark.slow
 def test_at_equal_compute_a_dearer_step_means_fewer_steps():
     arms = ["adam", "sam", jb.Arm(every_tenth)]
     report = jb.race(arms, LINE, epochs=100, seeds=2, protocol="fixed", budget="compute").to_dict()

@@ -44,6 +44,7 @@ def test_a_saturated_problem_gives_no_speed_up():
     assert report["speedup"] is None
 
 
+@pytest.mark.slow
 def test_a_suite_takes_its_lengths_as_an_array():
     report = jb.suite(jb.Experiment(TINY, sgd(0.01), sgd(0.1)), epochs=np.array([1, 2]), seeds=2)
     assert len(report.cells) == 2
@@ -71,6 +72,7 @@ def test_an_arm_that_a_range_holds_back_does_not_lose_in_silence():
     assert ("held_back", "baseline", "blocking") in findings(report)
 
 
+@pytest.mark.slow
 def test_a_problem_whose_answer_is_a_constant_can_be_judged():
     curvature = jnp.linspace(0.5, 30, 10)
     track = jb.Track(

@@ -66,6 +66,7 @@ def test_an_on_run_that_fails_loses_no_training():
 
 
 @pytest.mark.usefixtures("project")
+@pytest.mark.slow
 def test_status_of_running_and_killed_work_and_the_lines_that_it_prints(cli):
     write_script('time.sleep(100 * os.path.exists(os.environ["CALLS"] + "-hang"))')
     program = "from jaxbench.progress import watching; watching._TICK_SECONDS = 0.1\n"

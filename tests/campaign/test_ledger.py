@@ -40,6 +40,7 @@ def test_in_any_order_the_spent_shares_sum_to_under_alpha_and_no_seed_repeats(da
     assert len({ledger.screen().seed, ledger.total_root(0), *roots}) == 2 + len(roots)
 
 
+@pytest.mark.slow
 def test_a_write_may_stop_at_any_byte(tmp_path):
     def names(log):
         return [entry.begin.name for entry in log.ledger.entries]

@@ -61,6 +61,7 @@ def given(cli, folder, command, source):
     return status, json.loads(out)
 
 
+@pytest.mark.slow
 def test_a_screen_never_trains_a_champion_whose_variable_has_changed(tmp_path):
 
     def scaled(lr):
@@ -145,6 +146,7 @@ def test_a_campaign_survives_a_change_of_directory(tmp_path, monkeypatch):
     assert night.champion == "sgd"
 
 
+@pytest.mark.slow
 def test_a_champion_with_a_pinned_step_size_can_be_beaten_by_a_tuned_idea(tmp_path):
     night = jb.Campaign(tmp_path, TINY, sgd(0.01))
     assert night.attempt(jb.Arm(optax.sgd, name="tuned")).status == "kept"

@@ -14,6 +14,7 @@ def fixed(level, name, noise=0.002, **fields):
     return arm(lambda: level, None, name, noise, list(name.encode()), **fields)
 
 
+@pytest.mark.slow
 def test_no_worse_counts_from_the_best_champion_though_smaller_gains_come_between(tmp_path):
     night, seen = jb.Campaign(tmp_path, TABLE, fixed(1.0, "first")), []
     steps = (1.016, 0.02), (1.003, None), (1.022, 0.02), (1.015, 0.02), (0.9, None), (0.925, 0.02)

@@ -122,6 +122,7 @@ def test_a_hang_a_dear_edit_and_a_simplification_with_nothing_protected(start):
     assert (won["status"], won["findings"][0]["code"]) == ("kept", "unprotected")
 
 
+@pytest.mark.slow
 def test_the_champion_is_screened_again_when_data_change_but_not_when_notes_do(start, cli):
     Path("data").mkdir()
     Path(".gitignore").write_text("data\nnotes.log\n")

@@ -30,6 +30,7 @@ def test_new_then_run(cli, tmp_path, monkeypatch):
     assert (tmp_path / "my idea.py").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_json_is_the_only_output_and_check_sets_the_status(write):
     idea = write(
         TOY

@@ -111,6 +111,7 @@ def equinox_model():
 
 
 @pytest.mark.parametrize("make", [linen_model, nnx_model, equinox_model])
+@pytest.mark.slow
 def test_each_library_freezes_accumulates_and_keeps_the_best(make):
     model, frozen = make()
     arm = jb.Arm(optax.sgd, model=model, frozen=frozen, accumulate=3, keep="best")
@@ -157,6 +158,7 @@ print(peak, np.array_equal(grid.weights(0, 63).params["base"], base))
 @pytest.mark.parametrize(
     "optimizer", [optax.adam, pytest.param(optax.contrib.sophia, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_slices_match_whole_batches(layout, optimizer):
     def trained(slices):
         arm = jb.Arm(
@@ -197,6 +199,7 @@ def test_slices_give_every_derivative_and_lower_the_peak_memory():
     )
 
 
+@pytest.mark.slow
 def test_slices_are_charged_the_same_flops():
     arms = (jb.Arm(optax.sgd, {"learning_rate": [0.05]}, model=NET, accumulate=n) for n in (1, 4))
     body = jb.run(toy(*arms), seeds=2).to_dict()["bench_report"]
@@ -207,6 +210,7 @@ def blows_up(lr):
     return optax.sgd(lambda step: jnp.where(step < 20, lr, jnp.nan))
 
 
+@pytest.mark.slow
 def test_the_best_point_is_scored_through_a_kill_and_a_later_divergence_is_reported(
     layout, tmp_path, monkeypatch
 ):
@@ -235,6 +239,7 @@ def test_the_best_point_is_scored_through_a_kill_and_a_later_divergence_is_repor
     assert ("diverged_later", "idea", "warning") in findings(report) == findings(jb.audit(report))
 
 
+@pytest.mark.slow
 def test_steps_take_the_place_of_epochs(cli, write):
     arm = jb.Arm(optax.sgd, model=NET, init=lambda key, _: {"base": BASE, "head": HEAD})
     grid = jb.sweep(LINE, arm, RATE, seeds=1, steps=7)
@@ -250,6 +255,7 @@ def test_steps_take_the_place_of_epochs(cli, write):
 
 
 @pytest.mark.parametrize("library", ["linen", "nnx"])
+@pytest.mark.slow
 def test_frozen_batch_statistics_are_used_in_training_too(library):
     import flax.linen as nn
     from flax import nnx

@@ -50,6 +50,7 @@ def _real_out_of_memory():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+@pytest.mark.slow
 def test_out_of_memory_on_a_programs_later_call_narrows_the_width(monkeypatch):
     """From a program's second call on, jaxlib raises RESOURCE_EXHAUSTED as a ValueError."""
     from jaxbench.engine import batching
@@ -76,6 +77,7 @@ def test_a_callback_that_trains_on_a_cpu_trains_in_a_gpus_layout(monkeypatch):
     assert np.isfinite(_scores((_init, apply))).all()
 
 
+@pytest.mark.slow
 def test_bfloat16_reaches_a_product_inside_a_custom_vjp():
     """Under grad, JAX runs a custom_vjp's fwd and bwd rules, and not the rewritten call_jaxpr."""
     product = jax.custom_vjp(lambda x, w: x @ w)

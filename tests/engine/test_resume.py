@@ -197,6 +197,7 @@ def test_a_damaged_checkpoint_is_recomputed(tmp_path, damage):
     assert seen
 
 
+@pytest.mark.slow
 def test_a_full_disk_costs_the_files_but_not_the_verdict(tmp_path, monkeypatch, cli, write):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -208,6 +209,7 @@ def test_a_full_disk_costs_the_files_but_not_the_verdict(tmp_path, monkeypatch, 
     assert scores(bench(report)) == scores(bench(jb.run(toy(jb.Arm(optax.adam)))))
 
 
+@pytest.mark.slow
 def test_a_folder_may_have_any_name(tmp_path):
     experiment, out = toy(jb.Arm(optax.adam)), tmp_path / "run[1] *"
     assert jb.run(experiment, seeds=2, out=out).weights("idea").params["w"].shape == (3, 1)

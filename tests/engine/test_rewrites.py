@@ -54,6 +54,7 @@ def test_channel_first_convolutions():
         (nn.ConvTranspose(2, (3, 3, 2), strides=(2, 2, 1)), (2, 4, 5, 3, 3)),
     ],
 )
+@pytest.mark.slow
 def test_a_cpu_gets_every_convolution_of_a_gradient_with_its_channels_last(layer, shape):
     x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
     params = layer.init(jax.random.key(0), x)

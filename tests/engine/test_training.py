@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("layout")
 RATES = [{"learning_rate": 0.003}, {"learning_rate": 0.02}]
 
 
+@pytest.mark.slow
 def test_a_sweep_equals_a_plain_loop():
     track = short("tabular", epochs=3)
     grid = jb.sweep(track, jb.Arm(optax.adam), RATES, seeds=3)
@@ -26,6 +27,7 @@ def test_a_sweep_equals_a_plain_loop():
         )
 
 
+@pytest.mark.slow
 def test_both_arms_see_the_same_data_weights_order_and_keys():
     def spy(optimizer):
         def learner(lr):
@@ -56,6 +58,7 @@ def test_both_arms_see_the_same_data_weights_order_and_keys():
     assert not np.array_equal(idea["weights"][:, 1], baseline["weights"][:, 1])
 
 
+@pytest.mark.slow
 def test_a_second_experiment_of_the_same_shapes_compiles_nothing():
     def experiment():
         idea = jb.Arm(lambda lr, b1: optax.adam(lr, b1, 0.987), {"b1": [0.5, 0.9]})
@@ -110,6 +113,7 @@ def test_programs_that_differ_only_in_which_knob_they_read_are_told_apart():
     assert second < first / 10
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_calls_or_pieces():
     arm, configs = jb.Arm(optax.noisy_sgd), RATES
     whole = jb.sweep(LINE, arm, configs, seeds=70)

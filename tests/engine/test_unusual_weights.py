@@ -40,6 +40,7 @@ class Enclosing(eqx.Module):
 
 
 @pytest.mark.parametrize("model", [lambda rngs: Projected(rngs), lambda key: Enclosing(key)])
+@pytest.mark.slow
 def test_what_a_constructor_drew_stays_as_it_was(model):
     track = jb.Track.from_arrays(X, 2 * X[:, 0], epochs=100)
     grid = jb.sweep(track, jb.Arm(optax.adam, model=model), [{"learning_rate": 0.02}], seeds=1)
@@ -51,7 +52,7 @@ def test_a_drawn_array_is_among_the_weights_and_differs_by_seed():
 
     init = jax.jit(adapt(lambda rngs: Projected(rngs)).init)
     first, second = (init(jax.random.key(seed), X).state for seed in (0, 1))
-    assert list(first) == ["matrix"]
+    assert first.keys() - {"constant"} == {"matrix"}  # Older flax holds constants as state too.
     assert not np.allclose(first["matrix"], second["matrix"])
 
 
@@ -94,6 +95,7 @@ def test_a_model_in_float64_predicts_whatever_the_readers_mode(tmp_path):
     np.testing.assert_allclose(jb.load(tmp_path / "model").predict(X[:2]), expected, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_schedule_free_gets_the_batch_statistics_of_its_averaged_weights():
     class Normed(nn.Module):
         @nn.compact

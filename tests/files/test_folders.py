@@ -107,6 +107,7 @@ def test_a_moved_campaign_finds_its_tree(night, cli, tmp_path):
     assert jb.Campaign(moved).again(1).status == "discarded"
 
 
+@pytest.mark.slow
 def test_a_rerun_uses_the_snapshot_behind_an_absolute_path_and_names_changed_data(project):
     write({"rows.csv": "1"})
     words = [sys.executable, "-S", str(project / "train.py"), "0.1", "{seed}"]
@@ -130,6 +131,7 @@ def test_a_change_is_named_and_the_user_may_keep_the_runs():
     assert len(calls()) == 4
 
 
+@pytest.mark.slow
 def test_the_commands_own_output_and_other_experiments_are_no_change():
     for name, out in (("first.json", "runs/a"), ("first.json", "runs/b"), ("second.txt", "runs/b")):
         with open(name, "w") as file:
@@ -159,6 +161,7 @@ ODD = os.fsdecode(b"caf\xe9")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It needs names that are not UTF-8.")
+@pytest.mark.slow
 def test_names_that_are_not_utf_8_simply_work(night, cli):
     attempt = night()
     write({f"{ODD}.txt": "Notes", f"{ODD}/rows.csv": "1"})
@@ -202,6 +205,7 @@ print(json.dumps(night.attempt(".").status))
 """
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_during_a_confirmation_costs_no_alpha(monkeypatch):
     if not shutil.which("unshare") or subprocess.run(["unshare", "-Urm", "true"]).returncode:
         pytest.skip("This machine cannot mount a small disk.")
@@ -215,6 +219,7 @@ def test_a_disk_that_fills_during_a_confirmation_costs_no_alpha(monkeypatch):
     assert (failure[1:], status) == ([pytest.approx(0.05), 1], "kept")
 
 
+@pytest.mark.slow
 def test_the_end_of_an_attempt_is_recorded_from_the_reserve(night, monkeypatch):
     attempt = night()
     write_script("loss /= 2")

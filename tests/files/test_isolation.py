@@ -85,6 +85,7 @@ def test_no_run_sees_the_logs_of_the_others(way):
 
 
 @pytest.mark.parametrize("start", [AS_A_USER, NO_NAMESPACES], ids=["overlay", "no namespaces"])
+@pytest.mark.slow
 def test_an_ordinary_user_needs_no_set_up(start, tmp_path, monkeypatch):
     if not shutil.which("unshare") or subprocess.run([*start, "true"]).returncode:
         pytest.skip("This machine has no user namespaces to test in.")
@@ -120,6 +121,7 @@ def test_a_project_with_a_volume_mounted_in_it_is_kept_apart_too():
     assert printed.split() == [b"0.0", b"0"]
 
 
+@pytest.mark.slow
 def test_a_verdict_is_withheld_for_good_if_runs_share_a_file_that_they_name(tmp_path):
     write_script(f"open({str(tmp_path / 'last.pt')!r}, 'a').write('x')")
     for options in ({}, {"if_changed": "keep"}):
@@ -129,6 +131,7 @@ def test_a_verdict_is_withheld_for_good_if_runs_share_a_file_that_they_name(tmp_
     assert len(calls()) == 12
 
 
+@pytest.mark.slow
 def test_a_file_of_each_runs_own_in_a_named_folder_is_not_shared(tmp_path):
     (tmp_path / "board").mkdir()
     write_script(f"open(os.path.join({str(tmp_path / 'board')!r}, f'{{size}}-{{seed}}'), 'w')")

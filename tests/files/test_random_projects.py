@@ -162,6 +162,7 @@ def changes(far):
 
 
 @pytest.mark.parametrize("number", range(worlds.COUNT))
+@pytest.mark.slow
 def test_old_scores_never_come_back_and_unchanged_ones_are_not_trained_again(
     number, world, cli, monkeypatch
 ):

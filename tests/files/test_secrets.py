@@ -55,6 +55,7 @@ def test_a_setting_is_not_taken_for_a_secret(line):
 
 
 @given(st.text(min_size=1).filter(lambda text: text[0].isalpha() and not set(text) & set("({")))
+@pytest.mark.slow
 def test_masked_words_come_back_as_they_were(value):
     words = [f"DB_PASSWORD={value}", "python", "--secret", value]
     masked = secrets.masked_words(words)
@@ -89,6 +90,7 @@ def leaks(*folders):
     return [path for path in holding(SECRET, *folders) if not path.endswith("log.txt")]
 
 
+@pytest.mark.slow
 def test_an_experiment_keeps_no_secret_and_a_rerun_takes_them_from_the_environment(
     planted, cli, monkeypatch
 ):
@@ -105,6 +107,7 @@ def test_an_experiment_keeps_no_secret_and_a_rerun_takes_them_from_the_environme
     assert leaks("../out", "../again") == []
 
 
+@pytest.mark.slow
 def test_a_call_from_python_keeps_no_secret(planted):
     write_script(CHECKS.replace("== 10", "== -1"))
     arms = [jb.Script(planted(size), name=str(size)) for size in (1, 0.5)]
@@ -113,6 +116,7 @@ def test_a_call_from_python_keeps_no_secret(planted):
     assert leaks("../out", "../again") == []
 
 
+@pytest.mark.slow
 def test_a_campaign_on_a_tree_keeps_no_secret(planted, cli, monkeypatch):
     write_script(CHECKS.replace("== 10", "== -1"))
     start = "--script", planted(1), "--metric", "test_loss", "--protect", ".gitignore"

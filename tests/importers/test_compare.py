@@ -180,6 +180,7 @@ def test_nothing_is_dropped_silently(write, contents, words):
         jb.compare(*(write(content, f"file{k}") for k, content in enumerate(contents)))
 
 
+@pytest.mark.slow
 def test_compare_and_audit_do_not_import_jax(write, tmp_path):
     code = f"""
 import sys, jaxbench as jb

@@ -184,6 +184,7 @@ def test_known_runs_are_read_rightly_and_advice_leads_to_them(half, tmp_path):
 
 
 @pytest.mark.parametrize("column", ["sample_id", "q"])
+@pytest.mark.slow
 def test_items_that_share_a_seed_are_no_more_pairs(column):
     """No arm is better, but each trained model has luck of its own, from none to much."""
     significant = 0

@@ -68,6 +68,7 @@ def test_the_best_tier_holds_the_arms_that_none_is_ahead_of(report):
     assert level(lambda arm: arm["tracks"]["first"]) == {"best", "also best", "two-faced"}
 
 
+@pytest.mark.slow
 def test_six_placebos_seldom_get_any_verdict():
     placebos = {f"arm {k}": (1.0, 1.0) for k in range(7)}
     verdicts = [{arm.practical for arm in studied(placebos, root).arms} for root in range(30)]
@@ -95,6 +96,7 @@ def test_the_figures_are_pdfs_with_truetype_fonts(report):
         assert b"/Type3" not in content
 
 
+@pytest.mark.slow
 def test_a_users_own_figure_is_not_written_over(report, tmp_path):
     (tmp_path / "gains.pdf").write_text("mine")
     with pytest.raises(jb.InputError, match=r"gains\.pdf"):

@@ -133,6 +133,7 @@ def test_a_healthy_experiment_triggers_no_rule(healthy):
     assert healthy.worked
 
 
+@pytest.mark.slow
 def test_perfect_accuracy_at_every_step_size_is_not_an_inert_knob():
     x = np.repeat([[-1.0], [1.0]], 30, axis=0) + np.random.default_rng(0).normal(0, 0.01, (60, 1))
     model = (lambda key: jnp.zeros((1, 2)), lambda w, x: x @ w)

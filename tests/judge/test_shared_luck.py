@@ -31,6 +31,7 @@ def rmse(outputs, y):
 
 
 @pytest.mark.parametrize("options", [{}, {"metric": rmse}])
+@pytest.mark.slow
 def test_more_splits_of_one_table_do_not_make_its_luck_significant(options):
     rng = np.random.default_rng([5])
     x = rng.normal(size=(300, 10))
@@ -44,6 +45,7 @@ def test_more_splits_of_one_table_do_not_make_its_luck_significant(options):
 
 
 @pytest.mark.parametrize("command", ["run", "race", "suite"])
+@pytest.mark.slow
 def test_each_later_look_in_a_folder_gets_less_alpha(command, tmp_path):
     arms = lookup.scaled(1.0), lookup.scaled(0.5)
     subject = [arms, lookup.TABLE] if command == "race" else [jb.Experiment(lookup.TABLE, *arms)]

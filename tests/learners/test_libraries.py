@@ -58,6 +58,7 @@ def test_a_linen_module_has_any_stream_in_training_only(stream):
 
 
 @pytest.mark.parametrize(("lift", "stream"), [("scan", "dropout"), ("vmap", "noise")])
+@pytest.mark.slow
 def test_split_streams_give_different_masks(lift, stream):
     class Mask(nn.Module):
         @nn.compact
@@ -92,6 +93,7 @@ def test_attention_dropout_is_on_in_training_only(deterministic):
     assert evaluation.max() < 1e-4
 
 
+@pytest.mark.slow
 def test_a_shared_dropout_follows_each_calls_flag():
     class Shared(nn.Module):
         @nn.compact
@@ -106,6 +108,7 @@ def test_a_shared_dropout_follows_each_calls_flag():
     assert not evaluation.any()
 
 
+@pytest.mark.slow
 def test_a_value_sown_with_a_reduce_fn_starts_afresh_on_each_step():
     class Sows(nn.Module):
         @nn.compact
@@ -121,6 +124,7 @@ def test_a_value_sown_with_a_reduce_fn_starts_afresh_on_each_step():
 
 
 @pytest.mark.parametrize("layer", ["batch_norm", "dropout"])
+@pytest.mark.slow
 def test_a_frozen_nnx_layer_stays_frozen(layer):
     class Frozen(nnx.Module):
         def __init__(self, rngs):
@@ -156,6 +160,7 @@ def lookahead(optimizer):
 
 
 @pytest.mark.parametrize("chained", [False, True], ids=["alone", "chained"])
+@pytest.mark.slow
 def test_transparent_sam_is_scored_at_its_outer_parameters(chained):
     still = sam(optax.set_to_zero())
     transform = optax.chain(optax.clip(1e6), still) if chained else still
@@ -181,11 +186,13 @@ def test_a_wrapper_that_optax_cannot_put_around_lookahead_is_refused(wrap):
         score(wrap(lookahead(optax.sgd(0.1))))
 
 
+@pytest.mark.slow
 def test_flattened_schedule_free_is_scored_at_its_evaluation_parameters():
     inner = optax.contrib.schedule_free_sgd(0.1)
     assert score(optax.flatten(inner)) == pytest.approx(score(inner), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_dpsgd_gets_a_gradient_for_each_example():
     track = dataclasses.replace(LINE, model=(lambda key: jnp.zeros(4), lambda w, x: x @ w))
     private = optax.contrib.dpsgd(0.1, 1e6, 0.0, 0)  # No clipping, and no noise.

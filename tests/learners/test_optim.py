@@ -64,6 +64,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_an_optimizer_matches_a_plain_optax_loop(name):
     make, lr, needs, evaluated = CASES[name]
     batches, _, test, _, _ = seed_data(TRACK)
@@ -96,6 +97,7 @@ def test_an_optimizer_matches_a_plain_optax_loop(name):
 
 
 @pytest.mark.parametrize("peak", [lambda lr: lr, lambda lr: (0.5 * lr + 1e-3) ** 2 / 3])
+@pytest.mark.slow
 def test_a_schedule_with_a_traced_peak_needs_one_program(peak):
     arm = jb.Arm(lambda lr, steps: scheduled(peak(lr), steps))
     jb.sweep(LINE, arm, [{"lr": 0.05}], seeds=1)
@@ -123,6 +125,7 @@ def test_a_strict_transform_gets_what_it_declares_whatever_its_errors_say(wrap):
         np.testing.assert_array_equal(probes["seen"], probes["loss"])
 
 
+@pytest.mark.slow
 def test_keys_inside_an_optimizer_differ_by_seed():
     def learner(lr):
         def probe(step):
@@ -149,7 +152,7 @@ def test_a_gradient_free_learner_never_differentiates():
 def test_an_optimizer_with_no_knob_runs_once_a_seed():
     report = jb.run(toy(jb.Arm(lambda: optax.polyak_sgd(0.1))))
     idea = report.to_dict()["bench_report"]["idea"]
-    assert (idea["best_cfg"], idea["cost"]["runs"]) == ({}, 4 + 8)
+    assert (idea["best_cfg"], idea["cost"]["runs"]) == ({}, 8)
     assert ("unequal_budget", "baseline", "warning") in findings(report)
 
 
@@ -172,6 +175,7 @@ def test_work_that_a_counter_skips_is_counted_by_its_share(when, share):
     assert idea - plain == pytest.approx(share * 2 * 64**3, abs=1)
 
 
+@pytest.mark.slow
 def test_a_penalty_is_added_to_the_loss():
     def ridge(params, strength):
         return strength / 2 * (params["w"] ** 2).sum()

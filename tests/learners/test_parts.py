@@ -74,6 +74,7 @@ def test_an_average_weighs_each_step_by_a_power_of_the_decay(average, knobs, dec
     assert trained(knobs, average=average) == pytest.approx(score(mean), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_batch_size_sees_the_same_examples_in_the_same_order(layout):
     x, y = (np.concatenate(arrays) for arrays in zip(*BATCHES, strict=True))
     sizes = [5, 20, 1000]  # The last is more than there are rows, and leaves only two steps.
@@ -103,6 +104,7 @@ def search(learning_rate):
 
 
 @pytest.mark.parametrize("optimizer", [sam, search])
+@pytest.mark.slow
 def test_sam_and_line_searches_see_the_arms_loss_on_the_augmented_batch(optimizer):
     transform, w = optimizer(LR), jnp.zeros(3)
     state = transform.init(w)
@@ -120,6 +122,7 @@ def test_sam_and_line_searches_see_the_arms_loss_on_the_augmented_batch(optimize
     assert found == pytest.approx(score(np.array(w)), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_batch_statistics_follow_augmented_batches_and_are_averaged():
     class Normed(nn.Module):
         @nn.compact
@@ -143,6 +146,7 @@ def test_an_augmentations_key_is_new_for_each_step_and_seed_but_the_same_for_eac
     np.testing.assert_array_equal(losses[0], losses[1])
 
 
+@pytest.mark.slow
 def test_the_usual_cross_entropy_takes_shares_for_labels():
     x = np.random.default_rng(0).normal(size=(60, 3))
     track = jb.Track.from_arrays(x, x.argmax(axis=1), epochs=2, model=jb.model("mlp_tiny", width=4))

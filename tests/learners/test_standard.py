@@ -28,6 +28,7 @@ def test_the_schedule_rises_and_falls_to_zero():
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "adam", optax.scale_by_adam])
+@pytest.mark.slow
 def test_it_is_adamw_with_a_schedule_and_no_decay_of_biases(optimizer):
     track, model = short("tabular"), nn.Sequential([nn.Dense(4), nn.relu, nn.Dense(1)])
     found = jb.sweep(track, jb.standard(optimizer, model=model), [KNOBS], seeds=1)
@@ -109,6 +110,7 @@ def test_hidden_layers_are_told_from_embeddings_and_the_head(model, expected):
     assert {path: tuple(map(set, axes)) for path, axes in found if axes} == expected
 
 
+@pytest.mark.slow
 def test_muon_orthogonalises_a_convolution_and_gives_the_head_adams_step(tmp_path):
     configs = [{"learning_rate": rate, "weight_decay": 0.0} for rate in (0.0, 1.0)]
     grid = jb.sweep("vision", jb.standard("muon"), configs, seeds=1, steps=1, out=tmp_path)
@@ -135,6 +137,7 @@ def test_the_default_baseline_is_the_standard_one_on_the_ideas_model():
         jb.standard(lambda: optax.adam(1.0))
 
 
+@pytest.mark.slow
 def test_a_winner_also_meets_the_standard_baseline():
     def shrunk(lr):
         return optax.chain(optax.add_decayed_weights(1.0), optax.sgd(lr))

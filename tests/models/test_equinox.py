@@ -78,6 +78,7 @@ def test_state_and_dropout_work_and_a_knob_in_a_field_is_not_trained():
     assert not np.allclose(*grid.probes["loss"][2:])
 
 
+@pytest.mark.slow
 def test_saved_weights_and_built_modules_can_start_a_run():
     trained = sweep(mlp)
     given = mlp(jax.random.key(7))

@@ -165,6 +165,7 @@ def test_an_nnx_class_gets_its_sizes_and_knobs():
     assert own < deaf / 10
 
 
+@pytest.mark.slow
 def test_a_penalty_reads_what_the_model_sows():
     class Sower(nn.Module):
         @nn.compact
@@ -183,6 +184,7 @@ def test_a_penalty_reads_what_the_model_sows():
     np.testing.assert_allclose(penalised - plain, 12, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_callers_strict_and_double_precision_settings_are_respected():
     x = np.random.default_rng(0).normal(size=(50, 3))
     track = jb.Track.from_arrays(x, x[:, :2], epochs=1)
@@ -192,6 +194,7 @@ def test_a_callers_strict_and_double_precision_settings_are_respected():
         assert jb.sweep(track, arm, seeds=1).probes["loss"].dtype == np.float64
 
 
+@pytest.mark.slow
 def test_an_arm_is_named_after_its_parts():
     def ridge(params):
         return 0.0

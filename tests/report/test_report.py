@@ -42,6 +42,7 @@ def test_the_report_is_a_superset_of_version_1(healthy):
     assert f"{100 * (1 - idea.mean() / baseline.mean()):.3g}% lower MSE" in document["verdict"]
 
 
+@pytest.mark.slow
 def test_a_report_loads_back_and_gives_tables_and_figures(healthy, tmp_path):
     healthy.save(tmp_path)
     loaded = jb.load(tmp_path)
@@ -92,6 +93,7 @@ def test_a_narrow_sweep_and_an_exact_reference_leave_the_tuning_plot_readable():
     assert axes.get_ylim()[0] > 1
 
 
+@pytest.mark.slow
 def test_format_1_weights_stay_loadable(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "data/format_1/run", tmp_path / "run[1]")
     jb.run(toy(jb.Arm(optax.adam)), seeds=2, out=folder)
@@ -142,6 +144,7 @@ def test_a_foreign_report_in_the_folder_is_kept(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["my notes"]
 
 
+@pytest.mark.slow
 def test_names_stay_text(nasty):
     assert "<script" not in nasty.to_html()
     assert "&lt;script&gt;alert(1)&lt;/script&gt;|=1+1_%" in nasty.to_html()

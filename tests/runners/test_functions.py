@@ -48,6 +48,7 @@ def test_scores_match_a_plain_loop(layout):
         grid.weights(config=0, seed=0)
 
 
+@pytest.mark.slow
 def test_saved_runs_are_used_until_anything_that_it_reads_changes(tmp_path, monkeypatch):
     def run():
         report = jb.run(jb.Experiment(OBJECTIVE, arm(), arm(64)), seeds=2, out=tmp_path)

@@ -20,12 +20,14 @@ def test_a_script_is_ended_when_its_score_is_nan():
     assert (report["idea"]["per_seed"], report["idea"]["lost_seeds"]) == ([None, None], [])
 
 
+@pytest.mark.slow
 def test_a_nan_before_the_first_evaluation_ends_nothing():
     write_script("if size < 1: print('val_loss nan', flush=True); time.sleep(1.3)")
     report = jb.run(experiment(), seeds=2).to_dict()["bench_report"]
     assert None not in report["idea"]["per_seed"]
 
 
+@pytest.mark.slow
 def test_a_run_that_seeks_a_wall_is_not_waited_for(monkeypatch):
     monkeypatch.setattr(hopeless, "PATIENCE", 1.5)
     write_script("if lr < 1e-3 and size < 1: time.sleep(200)")
@@ -34,6 +36,7 @@ def test_a_run_that_seeks_a_wall_is_not_waited_for(monkeypatch):
     assert report["bench_report"]["idea"]["mean"] < 0.55
 
 
+@pytest.mark.slow
 def test_an_empty_value_drops_its_word():
     write_script("assert sys.argv[4:] in ([], ['--slow']); loss += len(sys.argv[4:])")
     space = {"switch": ["--slow", ""]}
@@ -43,6 +46,7 @@ def test_an_empty_value_drops_its_word():
     )
 
 
+@pytest.mark.slow
 def test_tune_takes_bounds(cli):
     scores = ["--metric", "val_loss", "--seeds", 2, "--workers", 2, "--json"]
     cli("script", command(1), command(2), "--tune", "lr=1e-3..1e-2:min=1e-4:max=0.02", *scores)

@@ -36,6 +36,7 @@ def judged(cli):
     return call
 
 
+@pytest.mark.slow
 def test_the_direction_follows_the_name_or_is_asked_for(judged):
     body = "print('accuracy', s := score(0.9, 0.8), 'quality', s)"
     assert judged(body, "--metric", "accuracy") == ("harms", [])
@@ -44,6 +45,7 @@ def test_the_direction_follows_the_name_or_is_asked_for(judged):
     assert judged(body, "--metric", "quality", "--lower-is-better") == ("helps", [])
 
 
+@pytest.mark.slow
 def test_without_an_ideal_no_gain_is_negligible(judged):
     body = "print('val_bpb', score(0.998, 0.992, 5e-4))"
     assert judged(body, "--metric", "val_bpb") == ("helps", [])
@@ -58,6 +60,7 @@ def test_without_an_ideal_no_gain_is_negligible(judged):
         ("break", "unequal_length"),
     ],
 )
+@pytest.mark.slow
 def test_runs_that_the_machine_spoiled_are_withheld_and_then_tried_again(
     judged, monkeypatch, mishap, code
 ):
@@ -74,6 +77,7 @@ def test_runs_that_the_machine_spoiled_are_withheld_and_then_tried_again(
     assert judged(body, *flags) == ("helps", [])
 
 
+@pytest.mark.slow
 def test_a_passing_lack_of_memory_is_tried_again_at_once(judged):
     body = """
         with open(os.environ["CALLS"] + arm + str(seed), "a") as file:
@@ -93,6 +97,7 @@ def test_a_passing_lack_of_memory_is_tried_again_at_once(judged):
         "sys.exit('ValueError: the loss is NaN') if seed % 4 else print('val_loss nan')",
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_ends_in_nan_has_diverged(judged, ending):
     body = f"print('val_loss', score(1, 0.5))\nif arm == 'new':\n    {ending}"
     assert judged(body, "--metric", "val_loss") == ("harms", [])
@@ -128,6 +133,7 @@ def test_a_run_that_ends_in_nan_has_diverged(judged, ending):
         ),
     ],
 )
+@pytest.mark.slow
 def test_an_unclear_verdict_is_withheld_until_a_flag_settles_it(
     judged, body, code, way_on, verdict
 ):
@@ -136,11 +142,13 @@ def test_an_unclear_verdict_is_withheld_until_a_flag_settles_it(
     assert judged(body, "--metric", "loss", *way_on.split()) == (verdict, [])
 
 
+@pytest.mark.slow
 def test_a_count_out_of_a_total_is_a_share(judged):
     body = "print(f'Accuracy: {round(score(9860, 9930, 5))}/10000')"
     assert judged(body, "--metric", "Accuracy", "--ideal", 1) == ("helps", [])
 
 
+@pytest.mark.slow
 def test_rounding_widens_the_interval_and_ties_are_no_error(judged):
     hidden = "print(f'loss {0.152 + seed % 3 / 100 - 0.004 * (arm == \"new\"):.2f}')"
     assert judged(hidden, "--metric", "loss", "--ideal", 0) == ("inconclusive", [])
@@ -148,6 +156,7 @@ def test_rounding_widens_the_interval_and_ties_are_no_error(judged):
     assert judged(solved, "--metric", "accuracy") == ("helps", [])
 
 
+@pytest.mark.slow
 def test_a_tuned_arm_does_not_beat_an_untuned_one(judged):
     body = "print('loss', score(1, 1) + abs(float(sys.argv[3]) - 0.5))"
     arms = [f"{ARMS[0]} 0.1", f"{ARMS[1]} {{x}}"]
@@ -157,6 +166,7 @@ def test_a_tuned_arm_does_not_beat_an_untuned_one(judged):
     )
 
 
+@pytest.mark.slow
 def test_a_replacement_must_reach_every_arm_that_it_is_given_to(judged):
     for name, line in (("a", "GAP = 0"), ("b", "GAP=0")):
         Path(f"{name}.py").write_text(f"{HEAD}{line}\nprint('loss', score(1, 1) + GAP)")
@@ -167,6 +177,7 @@ def test_a_replacement_must_reach_every_arm_that_it_is_given_to(judged):
     assert judged("", "--metric", "loss", *edit, arms=arms) == ("harms", [])
 
 
+@pytest.mark.slow
 def test_with_nothing_tuned_the_headline_says_as_written(cli):
     Path("train.py").write_text(HEAD + "print('loss', score(2, 1))")
     assert " as written" in cli("script", *ARMS, "--metric", "loss")[1].splitlines()[0]
@@ -187,6 +198,7 @@ def test_a_campaign_on_a_tree_must_say_what_it_protects(cli):
 
 
 @pytest.mark.parametrize("full_every", [2, 5])
+@pytest.mark.slow
 def test_a_baseline_whose_runs_are_mostly_cut_short_does_not_lose(judged, full_every):
     body = f"""
         for epoch in range(1, 5 if arm == "old" and seed % {full_every} else 21):
@@ -195,6 +207,7 @@ def test_a_baseline_whose_runs_are_mostly_cut_short_does_not_lose(judged, full_e
     assert judged(body, "--metric", "loss", "--seeds", 16) == ("not judged", ["unequal_length"])
 
 
+@pytest.mark.slow
 def test_the_validation_curve_shows_overfitting_where_the_test_score_is_printed_once(judged):
     body = """
         for pair in (2, 2), (1, 1.4), (1.5, 1.1):

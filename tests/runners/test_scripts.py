@@ -81,6 +81,7 @@ def test_with_one_score_a_noisier_arm_is_not_flattered():
     assert np.mean([helps(root, True) for root in range(40)]) <= 0.05
 
 
+@pytest.mark.slow
 def test_the_command_line_announces_its_runs_shows_what_it_read_and_resumes(cli):
     status, out, err = cli(*flags(), "--name", "old", "--name", "new", "--out", "runs/a", "--json")
     first = json.loads(out)
@@ -104,6 +105,7 @@ def test_the_command_line_announces_its_runs_shows_what_it_read_and_resumes(cli)
     assert findings(jb.audit("runs/a")) == findings(jb.load("runs/a")) == set()
 
 
+@pytest.mark.slow
 def test_nothing_imports_jax():
     code = "import sys; from jaxbench.cli import main\n"
     code += f"try: main({flags()!r})\nfinally: print('jax' in sys.modules)"
@@ -230,6 +232,7 @@ def test_an_editable_install_leads_into_the_runs_own_copy(project, tmp_path):
     assert jb.sweep(jb.Objective("loss"), arm, seeds=1).test.item() == 2
 
 
+@pytest.mark.slow
 def test_an_edit_changes_no_run_and_stops_a_resume_unless_from_the_snapshot(project):
     def edit(run):
         Path("train.py").write_text("raise SystemExit(1)")
@@ -242,6 +245,7 @@ def test_an_edit_changes_no_run_and_stops_a_resume_unless_from_the_snapshot(proj
     assert more.to_frame().score[:3].tolist() == first.to_frame().score[:3].tolist()
 
 
+@pytest.mark.slow
 def test_a_seed_in_the_source_is_replaced_or_found_out(cli):
     write_script("loss *= math.pi\nseed = 42\ndata_seed = 421\nassert data_seed % 1000 == 421")
     fixed = ["script", *(command(size, 0.1, 0) for size in (1.0, 0.5)), *flags()[3:]]
@@ -264,6 +268,7 @@ def test_a_seed_in_the_source_is_replaced_or_found_out(cli):
         ("time.sleep(60)", "time limit of 0.3 s"),
     ],
 )
+@pytest.mark.slow
 def test_a_command_that_never_works_stops_within_a_few_runs_and_can_be_mended(extra, message):
     write_script(extra)
     with pytest.raises(jb.InputError, match=message):
@@ -273,6 +278,7 @@ def test_a_command_that_never_works_stops_within_a_few_runs_and_can_be_mended(ex
     assert jb.run(experiment(), seeds=6, out="runs/a").worked
 
 
+@pytest.mark.slow
 def test_a_crash_a_hang_no_score_and_nan_each_rank_last():
     ends = ["sys.exit(3)", "time.sleep(60)", "sys.exit()", "loss = math.nan"]
     write_script(

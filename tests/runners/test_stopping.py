@@ -81,6 +81,7 @@ def test_a_score_printed_on_a_schedulers_signal_is_not_kept_though_the_script_he
         assert process.stdout.read().split() == [b"val_loss", b"0", b"interrupted"]
 
 
+@pytest.mark.slow
 def test_a_run_whose_job_was_cancelled_is_not_scored_and_does_not_replace_a_later_try():
     endings = []
 

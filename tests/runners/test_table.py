@@ -52,6 +52,7 @@ def test_a_runs_status_and_reason_follow_it():
     assert moved.errors == {0: "why"}
 
 
+@pytest.mark.slow
 def test_a_new_report_shows_what_a_loaded_one_does(tmp_path):
     def fragile(knobs, rows):
         return [np.where(rows % 4, valley(knobs["lr"], 0.1), np.nan)] * 2

@@ -45,6 +45,7 @@ def test_rows_that_are_no_curve_are_refused(tmp_path, text):
         written.values(tmp_path, "loss")
 
 
+@pytest.mark.slow
 def test_a_files_epochs_are_the_runs_length(project):
     Path("train.sh").write_text('printf "epoch,loss\\n10,9\\n$1,$2.$3\\n" > "$4/m.csv"\n')
     arms = [jb.Script(f"sh train.sh {given} {{seed}} {{dir}}") for given in ("20 2", "200 1")]

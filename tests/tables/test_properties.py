@@ -60,6 +60,7 @@ def random_file(rng):
 
 
 @pytest.mark.parametrize("large", [delimited.LARGE, 0], ids=["small", "as if large"])
+@pytest.mark.slow
 def test_a_table_reads_back_or_is_refused(large, monkeypatch):
     monkeypatch.setattr(delimited, "LARGE", large)
     tally = collections.Counter()

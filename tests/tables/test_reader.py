@@ -66,6 +66,7 @@ def test_every_form_reads_as_the_clean_file(write, form):
 
 @settings(max_examples=300)
 @given(st.data())
+@pytest.mark.slow
 def test_tables_round_trip(tmp_path_factory, data):
     def pick(*options):
         return data.draw(st.sampled_from(options))

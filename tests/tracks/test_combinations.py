@@ -134,6 +134,7 @@ def plain_score(track, seed, x, y, start, wrap, loss, metric, augment):
 
 
 @pytest.mark.parametrize("number", range(CASES))
+@pytest.mark.slow
 def test_a_score_is_a_plain_loops(number, monkeypatch):
     rng = np.random.default_rng(number)
 

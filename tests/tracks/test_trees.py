@@ -29,6 +29,7 @@ def recast(change, **fields):
     )
 
 
+@pytest.mark.slow
 def test_pytrees_train_as_the_same_numbers_in_one_array_do(layout):
     track = recast(
         lambda x, y: ({"a": x[:, :1], "rest": (x[:, 1], x[:, 2])}, {"y": y}),
@@ -60,6 +61,7 @@ def test_a_losses_key_is_new_at_each_step_and_the_same_at_each_scoring():
     assert (len(np.unique(grid.probes["loss"])), len(np.unique(grid.curves))) == (80, 2)
 
 
+@pytest.mark.slow
 def test_outputs_that_are_a_tuple_get_a_verdict_and_no_reference():
     model = (lambda key: jnp.zeros((2, 3)), lambda w, x: (x @ w[0], x @ w[1]))
     track = dataclasses.replace(LINE, model=model, loss=lambda o, y: mse(o[0] + o[1], y))
@@ -104,6 +106,7 @@ def test_extra_metrics_are_reported_and_decide_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("group", [None, "g"])
+@pytest.mark.slow
 def test_an_extra_metric_sees_the_targets_own_units(group):
     x = np.random.default_rng(0).normal(size=90)
     frame = pd.DataFrame({"x": x, "y": 1000 * x**2, "g": np.sqrt(np.arange(90)).astype(int)})

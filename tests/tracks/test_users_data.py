@@ -38,6 +38,7 @@ def test_splits_cover_the_rows_once_and_scaling_comes_from_training():
 
 
 @pytest.mark.parametrize("split", [{}, {"group": "g"}])
+@pytest.mark.slow
 def test_scores_are_in_original_units_and_ignore_padding(split, layout):
     frame = FRAME.assign(y=1000 * Y + 1e9, g=np.arange(100) ** 2 // 700)
     track = jb.Track.from_table(frame, "y", drop=[] if split else ["g"], epochs=1, **split)
@@ -76,6 +77,7 @@ def rmse(outputs, y):
 
 
 @pytest.mark.parametrize("own", [{"metric": rmse}, {"loss": rmse}, {"metric": rmse, "group": "g"}])
+@pytest.mark.slow
 def test_a_users_score_sees_the_whole_split_in_the_targets_units(own, layout):
     frame = FRAME.assign(y=100 * Y + 3e4, g=np.arange(100) ** 2 // 700)
     track = jb.Track.from_table(frame, "y", drop=[] if "group" in own else ["g"], epochs=1, **own)
@@ -98,6 +100,7 @@ def test_an_autoencoder_has_no_linear_reference():
     assert "linear" in jb.Track.from_arrays(X, X[:, ::-1]).reference_scores(seeds=1)
 
 
+@pytest.mark.slow
 def test_a_large_split_is_scored_whole(layout):
     x = np.random.default_rng(1).normal(size=(2501, 3))
     track = jb.Track.from_arrays(X, Y, test=(x, x[:, 0] ** 3), epochs=1)
@@ -179,6 +182,7 @@ def test_training_length_suits_the_size():
     assert (small.epochs, large.epochs) == (91, 2)
 
 
+@pytest.mark.slow
 def test_own_loss_metric_and_direction():
     track = jb.Track(
         "close",

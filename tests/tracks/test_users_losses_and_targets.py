@@ -44,6 +44,7 @@ def _images(rows, classes):
     return datasets.Dataset.from_dict(columns).cast_column("label", label)
 
 
+@pytest.mark.slow
 def test_a_two_headed_loss_is_scored_on_the_outputs_it_trained():
 
     def nll(out, y):
@@ -55,6 +56,7 @@ def test_a_two_headed_loss_is_scored_on_the_outputs_it_trained():
     assert trained < min(untrained, 1.0)
 
 
+@pytest.mark.slow
 def test_a_metric_that_calls_the_model_sees_the_whole_split():
 
     def rmse(model, x, y):
@@ -92,6 +94,7 @@ def test_a_column_of_outputs_is_never_set_against_a_vector_of_targets(fields):
         jb.sweep(jb.Track.from_arrays(*noisy_line(), epochs=1, **fields), sgd(0.01), seeds=1)
 
 
+@pytest.mark.slow
 def test_a_pairwise_loss_may_set_every_row_against_every_other():
     def ranking(out, y):
         return jnp.mean(jax.nn.softplus(-jnp.sign(y[:, None] - y) * (out[:, None] - out)))
@@ -177,6 +180,7 @@ def test_test_labels_that_training_never_has_are_pointed_out():
         jb.Track.from_table(frame[:60], "y", test=frame[60:].assign(y=frame.y + "."))
 
 
+@pytest.mark.slow
 def test_dict_outputs_reach_the_loss_of_a_regression_on_arrays():
     model = (LINEAR[0], lambda p, x: {"mean": x @ p})
     track = jb.Track.from_arrays(
@@ -192,6 +196,7 @@ def test_a_sweep_refuses_a_decay_outside_0_and_1():
         )
 
 
+@pytest.mark.slow
 def test_an_equinox_inference_argument_turns_dropout_off_for_scoring():
     eqx = pytest.importorskip("equinox")
 

@@ -135,6 +135,7 @@ def test_the_metrics_zero_unit_and_direction_change_no_choice(shift, scale, nega
     assert choices(change=lambda loss: factor * (loss + shift), higher=negate) == choices()
 
 
+@pytest.mark.slow
 def test_starts_that_are_three_decades_off_are_not_a_win():
     def arm(a, b):
         return lambda lr, wd: valley(lr, 3e-3 * a) * lookup.decay(wd, 3e-3 * b)

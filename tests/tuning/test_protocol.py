@@ -22,6 +22,7 @@ def test_tuned_adam_on_tabular(healthy):
 
 
 @pytest.mark.parametrize("own_arrays", [False, True])
+@pytest.mark.slow
 def test_the_test_targets_change_no_choice(own_arrays):
     def track(change):
         (x, y), _, (test_x, test_y), _ = draw_line(np.random.default_rng(0))
@@ -55,6 +56,7 @@ def test_each_seed_reports_its_best_trial_by_validation():
     assert (idea["per_seed_cfg"][5], idea["per_seed"][5]) == (configs[best], grid.test[best, 5])
 
 
+@pytest.mark.slow
 def test_more_seeds_keep_the_earlier_pairs_and_a_new_root_moves_them():
     few, more, moved = (
         bench(toy(jb.Arm(optax.adam)), **options)["comparison"]["per_seed_diffs"]
@@ -64,6 +66,7 @@ def test_more_seeds_keep_the_earlier_pairs_and_a_new_root_moves_them():
     assert len(set(more) | set(moved)) == 76
 
 
+@pytest.mark.slow
 def test_a_list_is_tuned_on_every_seed_and_its_runs_are_no_unequal_budget():
     report = jb.run(toy(jb.Arm(optax.adam, {"b1": [0.5, 0.9]})), standard=False)
     body = report.to_dict()["bench_report"]
@@ -80,6 +83,7 @@ def test_the_fixed_protocol_says_what_it_does_not_cover():
     assert "tuning luck is not covered" in report["limitations"]
 
 
+@pytest.mark.slow
 def test_a_diverged_seed_is_never_dropped():
     def fragile(lr, key):
         return optax.sgd(jnp.where(jax.random.uniform(key) < 0.3, jnp.nan, lr))
@@ -112,6 +116,7 @@ def test_a_value_that_the_users_code_rejects_is_a_wall():
     assert "share must lie between" in document["limitations"]
 
 
+@pytest.mark.slow
 def test_with_another_root_seed_start_from_begins_where_the_tuning_ended(tmp_path, cli, write):
     far = jb.Arm(optax.adam, {"learning_rate": jb.log(1e-7, 1e-6)})
     first = jb.run(toy(far), seeds=2, out=tmp_path / "first")

@@ -13,6 +13,7 @@ import jaxbench as jb
 
 
 @pytest.mark.parametrize("out", [None, "second"])
+@pytest.mark.slow
 def test_the_engine_trains_only_the_new_arm(tmp_path, out):
     first = jb.run(toy(jb.Arm(optax.adam)), out=tmp_path / "first", standard=False)
     options = {"start_from": tmp_path / "first", "out": out and tmp_path / out, "standard": False}
@@ -24,6 +25,7 @@ def test_the_engine_trains_only_the_new_arm(tmp_path, out):
         assert second.weights("baseline").params["w"].shape == (3, 1)
 
 
+@pytest.mark.slow
 def test_a_script_that_was_edited_since_is_met_as_it_was(project, cli):
     options = {"seeds": 2, "executor": jb.Local(2)}
     first = jb.run(experiment(tuned=True), out="runs/first", **options).to_dict()["bench_report"]
@@ -43,6 +45,7 @@ def test_a_script_that_was_edited_since_is_met_as_it_was(project, cli):
 
 
 @pytest.mark.parametrize("is_tracked", [False, True])
+@pytest.mark.slow
 def test_a_kept_baseline_is_trained_again_on_other_data(project, is_tracked):
     Path("rows.csv").write_text("a,b\n1,2\n")
     if is_tracked:
