@@ -92,10 +92,12 @@ def compiled(track: jb.Track, arm: jb.Arm, card: backend.Backend) -> Compiled:
         contextlib.closing(Trainer(track, RunnerOptions(), None)) as trainer,
     ):
         _, run, rewritten, feed = trainer.tracer(arm, {"learning_rate": 1e-3})
-        shape = plan.calls_for(RUNS, run, feed.budget, card)[1]
+        shape = plan.calls_for(
+            RUNS, run, feed.budget, card, most=plan.slots_that_fit(rewritten, card)
+        )[1]
         program = program_for(rewritten, shape, feed, card, trainer._compiler)
         program.device_bytes()
-    return Compiled(program, nbytes(feed.shared_shapes), shape.width * plan.run_bytes(run))
+    return Compiled(program, nbytes(feed.shared_shapes), shape.width * plan.run_bytes(rewritten))
 
 
 def faults(made: Compiled) -> Iterator[str]:

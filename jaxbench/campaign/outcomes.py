@@ -16,6 +16,7 @@ from jaxbench.judge.study import Study
 from jaxbench.report import report, training
 from jaxbench.report.document import CheckRecord, Document
 from jaxbench.report.prose import percent, percents
+from jaxbench.stats.rounding import with_rounding
 from jaxbench.stats.significance import proportional_interval
 
 _NOT_OF_A_SCREEN = ("unequal_budget", "underpowered", "unsettled", "tuning_luck")
@@ -34,7 +35,8 @@ def figures(study: Study) -> tuple[Figures, float | None]:
     champion = np.array(evidence.baseline.scores)
     if not (study.settings.narrow or test.on_ranks) and np.all(champion * champion[0] > 0):
         ends = proportional_interval(champion, evidence.idea.scores, test.alpha * evidence.share)
-        if test.row_luck or evidence.rounding:  # The proportional interval allows for neither.
+        ends = with_rounding(dataclasses.replace(test, ci=ends), evidence.rounding).ci
+        if test.row_luck:  # The proportional interval does not allow for that.
             ends = min(ends[0], test.ci[0]), max(ends[1], test.ci[1])
     low, high = sorted(unit * end + 0.0 for end in ends)
     spread = None if test.on_ranks else float(np.std(test.diffs, ddof=1) * abs(unit))

@@ -81,6 +81,11 @@ def run_bytes(run: Run) -> float:
     return run.held_bytes + _SPARE * max(run.working_bytes, drawing)
 
 
+def slots_that_fit(run: Run, backend: Backend) -> float:
+    """How many runs a call can hold in a device's memory."""
+    return backend.room(run.pool_bytes) / run_bytes(run)
+
+
 def _widest(run: Run, budget: Budget, backend: Backend, most: float) -> int:
     work = _step_work(run, backend)
     choices = backend.choices
@@ -90,8 +95,7 @@ def _widest(run: Run, budget: Budget, backend: Backend, most: float) -> int:
     if not backend.wide:
         whole_runs = choices.call_work / (work * budget.steps)
         fill = min(_LOOP_SLOTS, _LOOP_BYTES / run.held_bytes, whole_runs)
-    fit = backend.room(run.pool_bytes) / run_bytes(run)
-    return _rung(min(fill, fit, most), up=False)
+    return _rung(min(fill, slots_that_fit(run, backend), most), up=False)
 
 
 def _side_by_side(

@@ -194,7 +194,9 @@ class Trainer:
     def _calls(self, group: _Group) -> list[tuple[_Group, Call]]:
         """Cut `group` into calls of even size, and start compiling their program."""
         written = group.traced.written
-        most = self._widest[group.traced.written.fingerprint]
+        # As it is compiled, a run may hold more, such as the patches of its convolutions.
+        fitting = plan.slots_that_fit(group.traced.compiled, self.backend)
+        most = min(self._widest[written.fingerprint], fitting)
         feed = group.traced.feed
         keeps_best = group.traced.method.arm.keep == "best"
         widths = self._widths[written.fingerprint]
