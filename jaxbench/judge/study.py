@@ -138,7 +138,7 @@ class Study:
         courses = [[one.courses.get(k, Course()) for k in range(len(one))] for one in chosen]
         skipped = ["best_checkpoints"] if self.setup.take else []
         return runs.findings(
-            runs.Scored(evidence, self.settings.alpha, True, courses), skipped=skipped
+            runs.ScoredRuns(evidence, self.settings.alpha, True, courses), skipped=skipped
         )
 
     def between(self, baseline: TrainedArm, idea: TrainedArm) -> Evidence:

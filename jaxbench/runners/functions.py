@@ -95,7 +95,7 @@ class FunctionTask(Task):
         knobs.route([arm.receiver], dict.fromkeys([*names, *self.lengths]))
 
 
-class _Group(NamedTuple):
+class _FunctionRuns(NamedTuple):
     """The `rows` of one request that share a program."""
 
     request: int
@@ -103,10 +103,10 @@ class _Group(NamedTuple):
     work: Work
     ids: np.ndarray
 
-    def take(self, positions: np.ndarray) -> "_Group":
+    def take(self, positions: np.ndarray) -> "_FunctionRuns":
         part, keys, values = self.work
         work = Work(part, keys[positions], {k: column[positions] for k, column in values.items()})
-        return _Group(self.request, self.rows[positions], work, self.ids[positions])
+        return _FunctionRuns(self.request, self.rows[positions], work, self.ids[positions])
 
 
 def _unscored(arrays: Mapping[str, np.ndarray], ids: np.ndarray, seconds: float) -> Runs:
@@ -189,7 +189,7 @@ class FunctionRunner(Runner):
         software = f"{engine.software()}, {self.setup.precision}"
         return Identity(identity.of_text(programs, tuning)[:32], software, outline)
 
-    def _groups(self, request: int, jobs: Jobs) -> Iterator[_Group]:
+    def _groups(self, request: int, jobs: Jobs) -> Iterator[_FunctionRuns]:
         """This process's share of the jobs. A run's id says what it computes, and nothing else."""
         by_program: dict[TracedFunction, list[int]] = {}
         for row in hosts.own_share(len(jobs)).tolist():
@@ -203,12 +203,12 @@ class FunctionRunner(Runner):
             computation = identity.of_text(part.fingerprint, jax.__version__, generator)[:24]
             columns = zip(keys, *values.values(), strict=True)
             ids = [f"{computation}/{b''.join(c.tobytes() for c in run).hex()}" for run in columns]
-            yield _Group(request, rows, Work(part, keys, values), np.array(ids))
+            yield _FunctionRuns(request, rows, Work(part, keys, values), np.array(ids))
 
     def train(self, stage: str, requests: Sequence[Jobs], keep_weights: bool = False) -> list[Runs]:
         ended: list[tuple[int, np.ndarray, Runs]] = []
 
-        def end(group: _Group, returned: Runs, resumed: bool) -> None:
+        def end(group: _FunctionRuns, returned: Runs, resumed: bool) -> None:
             jobs = requests[group.request].take(group.rows)
             runs = _scored(returned, jobs, self.task.scoring)
             self._listener(RunsTrained(len(runs)))
@@ -238,7 +238,7 @@ class FunctionRunner(Runner):
             _in_order([one[1:] for one in gathered if one[0] == k]) for k in range(len(requests))
         ]
 
-    def _are_saved(self, group: _Group) -> np.ndarray:
+    def _are_saved(self, group: _FunctionRuns) -> np.ndarray:
         return (
             self._store.steps(group.ids) == DONE if self._store else np.zeros(len(group.ids), bool)
         )

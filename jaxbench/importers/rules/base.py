@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from jaxbench.importers import names
 from jaxbench.importers.arms import ArmRows
-from jaxbench.judge.rules.runs import Masks, Scored
+from jaxbench.judge.rules.runs import Masks, ScoredRuns
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Case(Scored):
+class Case(ScoredRuns):
     """A comparison, and the rows behind it. A fixed target has no rows, so `runs` may be one."""
 
     runs: Sequence[ArmRows]

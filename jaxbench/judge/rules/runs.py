@@ -35,7 +35,7 @@ def arm_of(name: str, scores: np.ndarray) -> ArmEvidence:
 
 
 @dataclasses.dataclass(frozen=True)
-class Scored:
+class ScoredRuns:
     """A comparison of runs, which can be tested again on other scores.
 
     Attributes:
@@ -73,7 +73,7 @@ class Scored:
         """The same comparison, with the masked runs as the worst."""
         return self.rescored(list(map(np.where, masks, [np.nan] * len(masks), self.scores)))
 
-    def differs_from(self, other: "Scored") -> bool:
+    def differs_from(self, other: "ScoredRuns") -> bool:
         """Whether `other` has another verdict."""
         return verdict.practical(self.evidence) != verdict.practical(other.evidence)
 
@@ -101,7 +101,7 @@ class Scored:
         )
 
 
-def stand_ins(case: Scored, flattering: bool) -> list[np.ndarray]:
+def stand_ins(case: ScoredRuns, flattering: bool) -> list[np.ndarray]:
     """Which scores are figures such as 0, -1 or 9999, far beyond the best or else the worst."""
     pooled = np.concatenate(case.scores)
     rest = np.unique(pooled[np.isfinite(pooled) & ~np.isin(pooled, _STAND_INS)])
@@ -117,7 +117,7 @@ def stand_ins(case: Scored, flattering: bool) -> list[np.ndarray]:
     return [np.isin(scores, figures) for scores in case.scores]
 
 
-def sentinel(case: Scored) -> Results:
+def sentinel(case: ScoredRuns) -> Results:
     """A figure stands in for a run that has no score."""
     for flattering in (True, False):
         masks = stand_ins(case, flattering)
@@ -138,7 +138,7 @@ def sentinel(case: Scored) -> Results:
         )
 
 
-def _began_alike(case: Scored, large: Masks) -> bool:
+def _began_alike(case: ScoredRuns, large: Masks) -> bool:
     """Whether the runs with large scores and the others began at one level, and so share a unit."""
     firsts = abs(np.array([course.first for arm in case.courses for course in arm]))
     if not (firsts.size and np.all(firsts > 0)):
@@ -147,7 +147,7 @@ def _began_alike(case: Scored, large: Masks) -> bool:
     return bool(np.median(firsts[is_large]) < 10 * np.median(firsts[~is_large]))
 
 
-def two_scales(case: Scored) -> Results:
+def two_scales(case: ScoredRuns) -> Results:
     """Some scores are about a hundred or a thousand times the others."""
     sizes = [abs(scores) for scores in case.scores]
     pooled = np.concatenate(case.scores)
@@ -178,7 +178,7 @@ def two_scales(case: Scored) -> Results:
     )
 
 
-def repeated_scores(case: Scored) -> Results:
+def repeated_scores(case: ScoredRuns) -> Results:
     """The seeds changed nothing, or the same runs were listed several times."""
     count = len(case.scores[-1])
     named = zip(case.arms.values(), case.scores, strict=True)
@@ -234,7 +234,7 @@ def cut_short(courses: Sequence[Course], others: Sequence[Course] = ()) -> np.nd
     return np.asarray(is_usual & (lengths * LONGER < full) & ~has_settled)
 
 
-def _at_best(case: Scored) -> Scored | None:
+def _at_best(case: ScoredRuns) -> ScoredRuns | None:
     """The comparison of each run's best checkpoint; None if no run has another than its last."""
     if not case.courses:
         return None
@@ -244,7 +244,7 @@ def _at_best(case: Scored) -> Scored | None:
     return None if all(map(np.array_equal, best, case.scores)) else case.rescored(best)
 
 
-def unequal_length(case: Scored) -> Results:
+def unequal_length(case: ScoredRuns) -> Results:
     """One arm trained for longer, or a few runs were cut short."""
     if not (case.courses and all(np.isfinite(_lengths(courses)).any() for courses in case.courses)):
         return
@@ -287,7 +287,7 @@ def unequal_length(case: Scored) -> Results:
         )
 
 
-def best_checkpoints(case: Scored) -> Results:
+def best_checkpoints(case: ScoredRuns) -> Results:
     """The arm that is behind at the end was ahead at its best, so the verdict is about stopping."""
     opposite = {"helps": "harms", "harms": "helps"}.get(verdict.practical(case.evidence))
     best = _at_best(case) if opposite else None
@@ -302,7 +302,7 @@ def best_checkpoints(case: Scored) -> Results:
         )
 
 
-RULES: tuple[Callable[[Scored], Results], ...] = (
+RULES: tuple[Callable[[ScoredRuns], Results], ...] = (
     sentinel,
     two_scales,
     repeated_scores,
@@ -312,7 +312,7 @@ RULES: tuple[Callable[[Scored], Results], ...] = (
 
 
 def findings(
-    case: Scored, rules: Sequence[Callable[..., Results]] = RULES, skipped: Collection[str] = ()
+    case: ScoredRuns, rules: Sequence[Callable[..., Results]] = RULES, skipped: Collection[str] = ()
 ) -> list[Finding]:
     """What these rules find."""
     return [

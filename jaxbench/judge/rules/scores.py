@@ -9,7 +9,7 @@ import numpy as np
 from jaxbench.judge import verdict
 from jaxbench.judge.evidence import SHARED_ROWS, ArmEvidence, Evidence, with_test
 from jaxbench.judge.rules.base import Fault, Results, Unchecked, exceeds_noise
-from jaxbench.judge.rules.runs import Scored
+from jaxbench.judge.rules.runs import ScoredRuns
 from jaxbench.spec.errors import listing
 from jaxbench.spec.runs import finite_mean
 from jaxbench.stats.power import fewest_pairs
@@ -82,7 +82,7 @@ def failed_runs(evidence: Evidence) -> Results:
     masks = [np.isin(np.arange(len(arm.scores)), arm.lost) for arm in evidence.arms.values()]
     test = evidence.comparison
     alone = dataclasses.replace(evidence, row_luck=test.row_luck)
-    case = Scored(with_test(alone, test.alpha), test.alpha)
+    case = ScoredRuns(with_test(alone, test.alpha), test.alpha)
     yield Fault(
         None,
         f"Some runs failed without diverging ({case.where(masks)}); the limitations give the first "
