@@ -17,7 +17,8 @@ html_theme, html_title = "furo", f"jaxbench {release}"
 html_show_copyright = html_show_sourcelink = False
 myst_heading_anchors = 3
 default_role = "code"
-autodoc_member_order, autodoc_typehints, autodoc_preserve_defaults = "bysource", "none", True
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
 napoleon_use_ivar, add_module_names = True, False
 
 REFERENCE = Path(__file__).parent / "reference"
