@@ -283,9 +283,8 @@ class Trainer:
 
         def attempt(call: Call) -> Runs | None:
             try:
-                with backend.enable_x64(
-                    x64
-                ):  # The caller may have set it for their own thread only.
+                # The caller may have set it for their own thread only.
+                with backend.enable_x64(x64):
                     return train_call(call, context)
             except _XLA_ERRORS as error:
                 if not _is_out_of_memory(error):
